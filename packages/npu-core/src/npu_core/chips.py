@@ -1,0 +1,118 @@
+"""The chip table: cores, on-chip memories and pipes."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from npu_core import settings
+from npu_core.errors import UnknownChipError
+
+__all__ = ["CHIPS", "Arch", "Chip", "Pipe", "Space", "current_chip", "find_chip"]
+
+KIB = 1024
+
+
+class Space(enum.StrEnum):
+    """A memory. The simulator's `npu::Space` lists the same names in the same order."""
+
+    GM = "gm"
+    UB = "ub"
+    L1 = "l1"
+    L0A = "l0a"
+    L0B = "l0b"
+    L0C = "l0c"
+    BIAS = "bias"
+    SCALING = "scaling"
+
+
+class Pipe(enum.StrEnum):
+    """An instruction queue of a core. `ALL` appears only in barriers."""
+
+    S = "S"
+    V = "V"
+    M = "M"
+    MTE1 = "MTE1"
+    MTE2 = "MTE2"
+    MTE3 = "MTE3"
+    FIX = "FIX"
+    ALL = "ALL"
+
+
+class Arch(enum.StrEnum):
+    """A generation of chips with one instruction set."""
+
+    A3 = "a3"
+    """The 910B and the 910_93."""
+    A5 = "a5"
+    """The 950."""
+
+
+@dataclass(frozen=True)
+class Chip:
+    name: str
+    arch: Arch
+    cube_cores: int
+    soc_version: int
+    """What `torch_npu.npu.get_soc_version()` gives."""
+    memory: Mapping[Space, int] = field(compare=False, repr=False)
+    """Bytes of each on-chip memory, for one core."""
+    vector_bytes: int = 256
+
+    @property
+    def vector_cores(self) -> int:
+        return 2 * self.cube_cores
+
+    @property
+    def has_strided_dma(self) -> bool:
+        """Whether one transfer can pack elements that are not neighbours in GM."""
+        return self.arch is Arch.A5
+
+    def alignment(self, space: Space) -> int:
+        return 512 if space is Space.L0C else 32
+
+
+_CUBE_INPUTS = {Space.L1: 512 * KIB, Space.L0A: 64 * KIB, Space.L0B: 64 * KIB}
+_MEMORY = {
+    Arch.A3: {Space.UB: 192 * KIB, **_CUBE_INPUTS, Space.L0C: 128 * KIB, Space.BIAS: KIB, Space.SCALING: 2 * KIB},
+    Arch.A5: {Space.UB: 248 * KIB, **_CUBE_INPUTS, Space.L0C: 256 * KIB, Space.BIAS: 4 * KIB, Space.SCALING: 4 * KIB},
+}
+
+CHIPS: Mapping[str, Chip] = {
+    name: Chip(name, arch, cores, version, _MEMORY[arch])
+    for name, arch, cores, version in [
+        ("Ascend910B1", Arch.A3, 24, 220),
+        ("Ascend910B2", Arch.A3, 24, 221),
+        ("Ascend910B3", Arch.A3, 20, 223),
+        ("Ascend910B4", Arch.A3, 20, 224),
+        ("Ascend910_9391", Arch.A3, 24, 250),
+        ("Ascend910_9392", Arch.A3, 24, 251),
+        ("Ascend910_9381", Arch.A3, 24, 252),
+        ("Ascend910_9382", Arch.A3, 24, 253),
+        ("Ascend910_9372", Arch.A3, 20, 254),
+        ("Ascend910_9362", Arch.A3, 20, 255),
+        ("Ascend950PR_9579", Arch.A5, 28, 260),
+        ("Ascend950PR_9589", Arch.A5, 32, 260),
+        ("Ascend950PR_9599", Arch.A5, 36, 260),
+    ]
+}
+
+_FAMILIES = {"Ascend910B": "Ascend910B1", "Ascend910_93": "Ascend910_9391", "Ascend950": "Ascend950PR_9589"}
+
+
+def find_chip(name: str, source: str = "") -> Chip:
+    """Look a chip or a family up. Case and the prefix `Ascend` do not matter."""
+    wanted = "ascend" + name.strip().casefold().removeprefix("ascend")
+    for known in (*_FAMILIES, *CHIPS):
+        if known.casefold() == wanted:
+            return CHIPS[_FAMILIES.get(known, known)]
+    raise UnknownChipError(
+        f"unknown chip {name!r}" + (f" in {source}" if source else ""),
+        hint=f"name a family ({', '.join(_FAMILIES)}) or one of {', '.join(CHIPS)}",
+    )
+
+
+def current_chip() -> Chip:
+    """The chip that `NPU_SOC` names."""
+    return find_chip(settings.SOC.get(), settings.SOC.variable)

@@ -1,0 +1,119 @@
+"""The hooks. A plugin is a module in the entry-point group `npu` whose functions are marked `@hookimpl`.
+
+Plugin modules are imported by every `npu` command, so they import torch and other heavy code inside
+their hook functions, never at the top.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from npu_core.cache import Entry
+    from npu_core.diagnostics import Diagnostic
+    from npu_core.ir import Kernel
+    from npu_core.ops import Instruction
+    from npu_core.pipeline import Artifact, Launcher, Options, Pass, Sources
+    from npu_core.settings import Setting
+
+__all__ = ["hookimpl"]
+
+hookspec = pluggy.HookspecMarker("npu")
+hookimpl = pluggy.HookimplMarker("npu")
+
+SHAPING_HOOKS = ("npu_instructions", "npu_passes", "npu_options", "npu_lower", "npu_codegen", "npu_compile")
+"""The hooks that decide what a kernel becomes. The code behind them is part of its cache key."""
+
+
+@hookspec
+def npu_options(kernel: Kernel, options: Options) -> Options | None:
+    """Change how a kernel is built, before anything else happens to it.
+
+    Each implementation is given what the one before returned. Return None to change nothing.
+    """
+
+
+@hookspec(firstresult=True)
+def npu_lower(kernel: Kernel, options: Options) -> Kernel | None:
+    """Turn a kernel into the verified form that the target takes.
+
+    The first result is used. The built-in one runs the passes of `npu_passes`.
+    """
+
+
+@hookspec(firstresult=True)
+def npu_codegen(kernel: Kernel, options: Options) -> Sources | None:
+    """Write the source files of a lowered kernel.
+
+    The first result is used. Return None when `options.target` is not yours.
+    """
+
+
+@hookspec(firstresult=True)
+def npu_cache(entry: Entry, build: Callable[[Path], None]) -> Path | None:
+    """Find the folder that holds `entry`, calling `build` on an empty folder if there is none.
+
+    The first result is used.
+    """
+
+
+@hookspec(firstresult=True)
+def npu_compile(sources: Sources, options: Options, folder: Path) -> bool | None:
+    """Compile the sources, which lie in `folder`, into the same folder.
+
+    The first result is used. Return True, or None when `options.target` is not yours.
+    """
+
+
+@hookspec(firstresult=True)
+def npu_launch(artifact: Artifact) -> Launcher | None:
+    """Load a built kernel and return the function that launches it.
+
+    The first result is used. It is called once for a kernel, not for each launch. To wrap launches,
+    implement it with `@hookimpl(wrapper=True)` and return a function around the result.
+    """
+
+
+@hookspec
+def npu_diagnostic(diagnostic: Diagnostic) -> None:
+    """See each diagnostic that building or running a kernel gives, before it is raised or shown."""
+
+
+@hookspec
+def npu_targets() -> Iterable[str]:
+    """Name the targets that this plugin can build for."""
+    return ()
+
+
+@hookspec
+def npu_instructions() -> Iterable[Instruction]:
+    """Add instructions to the instruction table."""
+    return ()
+
+
+@hookspec
+def npu_passes() -> Iterable[Pass]:
+    """Add passes. Each says which passes it runs before and after."""
+    return ()
+
+
+@hookspec
+def npu_settings() -> Iterable[Setting[Any]]:
+    """Declare settings, so that `npu run` and `npu doctor` check them."""
+    return ()
+
+
+@hookspec
+def npu_commands() -> Iterable[tuple[str, Any]]:
+    """Add commands to `npu`: pairs of a name and a typer command function or a `typer.Typer`."""
+    return ()
+
+
+@hookspec
+def npu_standins() -> Iterable[tuple[str, str]]:
+    """Offer stand-in modules: pairs of the name that scripts import and the package that serves it."""
+    return ()

@@ -1,0 +1,48 @@
+"""Structured logs on stderr. The application's own structlog configuration is left alone."""
+
+from __future__ import annotations
+
+import json
+import sys
+from datetime import datetime
+from typing import cast
+
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger
+
+from npu_core import settings
+
+__all__ = ["log"]
+
+_LEVELS = ("debug", "info", "warning", "error", "critical")
+
+
+class _Stderr:
+    """Looks `sys.stderr` up for each line, so that redirection works, and writes the line in one piece."""
+
+    def write(self, line: str) -> None:
+        if sys.stderr is not None and not sys.stderr.closed:
+            sys.stderr.write(line + "\n")
+            sys.stderr.flush()
+
+    debug = info = warning = error = critical = write
+
+
+def _render(_logger: object, level: str, event: EventDict) -> str:
+    debugging = settings.COMPILE_DEBUG.get() and not settings.LOG_LEVEL.is_set()
+    if _LEVELS.index(level) < _LEVELS.index("debug" if debugging else settings.LOG_LEVEL.get()):
+        raise structlog.DropEvent
+    now, rank = datetime.now(), settings.RANK.get()
+    if settings.LOG_FORMAT.get() == "json":
+        stamp = now.astimezone().isoformat(timespec="milliseconds")
+        return json.dumps({"time": stamp, "rank": rank, "level": level, **event}, default=str, ensure_ascii=False)
+    return f"[{now:%Y-%m-%d %H:%M:%S}] [RANK{rank}] [{level.upper()}] {event['event']}"
+
+
+log = cast(
+    FilteringBoundLogger,
+    structlog.wrap_logger(
+        _Stderr(), processors=[_render], wrapper_class=structlog.make_filtering_bound_logger(0), context_class=dict
+    ).bind(),
+)
+"""The logger. The event is a whole sentence; keyword fields appear in JSON lines only."""

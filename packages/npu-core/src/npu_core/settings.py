@@ -1,0 +1,141 @@
+"""Every setting, declared once. Values come from the environment at the moment of use."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from npu_core.errors import SettingError
+
+__all__ = [
+    "CACHE_DIR",
+    "COMPILE_DEBUG",
+    "CXX",
+    "DEVICE_COUNT",
+    "DISABLE_CACHES",
+    "FLAG",
+    "HOST_ARCH",
+    "KERNEL_TIMEOUT",
+    "LOG_FORMAT",
+    "LOG_LEVEL",
+    "PATH",
+    "RANK",
+    "SIM_MODE",
+    "SOC",
+    "TARGET",
+    "TEXT",
+    "THREADS",
+    "Setting",
+    "ValueType",
+    "choice",
+    "integer",
+]
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class ValueType(Generic[T_co]):
+    """How a setting's text is read. `parse` raises ValueError for text that is not `expected`."""
+
+    expected: str
+    parse: Callable[[str], T_co]
+
+
+@dataclass(frozen=True)
+class Setting(Generic[T]):
+    """An environment variable with a type, a default and help. Empty counts as unset."""
+
+    variable: str
+    type: ValueType[T]
+    default: T
+    help: str
+
+    def is_set(self) -> bool:
+        return bool(os.environ.get(self.variable, "").strip())
+
+    def get(self) -> T:
+        text = os.environ.get(self.variable, "").strip()
+        if not text:
+            return self.default
+        try:
+            return self.type.parse(text)
+        except ValueError:
+            raise SettingError(
+                f"{self.variable} is {text!r}, but it must be {self.type.expected}",
+                hint=f"correct or unset {self.variable}",
+            ) from None
+
+
+def choice(*values: str) -> ValueType[str]:
+    """One of `values`, in any case."""
+    folded = [value.casefold() for value in values]
+    return ValueType(f"one of {', '.join(values)}", lambda text: values[folded.index(text.casefold())])
+
+
+def integer(lowest: int, highest: int) -> ValueType[int]:
+    """A whole number within bounds."""
+
+    def parse(text: str) -> int:
+        if not lowest <= int(text) <= highest:
+            raise ValueError(text)
+        return int(text)
+
+    return ValueType(f"a whole number from {lowest} to {highest}", parse)
+
+
+def _seconds(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise ValueError(text)
+    return float(text)
+
+
+_FLAG_WORDS = ("0", "1", "false", "true", "no", "yes", "off", "on")
+
+FLAG = ValueType("0 or 1", lambda text: _FLAG_WORDS.index(text.casefold()) % 2 == 1)
+TEXT = ValueType("text", str)
+PATH = ValueType("a path", lambda text: Path(os.path.expanduser(text)).absolute())
+
+SOC = Setting("NPU_SOC", TEXT, "Ascend950", "The chip to compile for and to simulate.")
+TARGET = Setting("NPU_TARGET", TEXT, "sim", "The target that builds and runs kernels.")
+SIM_MODE = Setting(
+    "NPU_SIM_MODE",
+    choice("fast", "step"),
+    "fast",
+    "`fast` fuses instructions and skips copies; `step` runs the placed program one instruction at a time.",
+)
+THREADS = Setting("NPU_THREADS", integer(0, 1024), 0, "Host threads for the simulator. 0 follows torch's own number.")
+KERNEL_TIMEOUT = Setting(
+    "NPU_KERNEL_TIMEOUT",
+    ValueType("a number of seconds, 0 or more", _seconds),
+    600.0,
+    "Seconds after which a running kernel is stopped with an error. 0 means never.",
+)
+DEVICE_COUNT = Setting("NPU_DEVICE_COUNT", integer(1, 16), 8, "How many simulated devices torch sees.")
+CXX = Setting("NPU_CXX", TEXT, "g++", "The C++ compiler for the host.")
+HOST_ARCH = Setting(
+    "NPU_HOST_ARCH", TEXT, "native", "The compiler's `-march` for simulated kernels, such as `x86-64-v3` for AVX2."
+)
+CACHE_DIR: Setting[Path | None] = Setting(
+    "TORCHINDUCTOR_NPU_EXT_CACHE_DIR",
+    PATH,
+    None,
+    "The kernel cache. By default `.npu_kernels_<user>` in the temporary folder.",
+)
+DISABLE_CACHES = Setting(
+    "TORCHINDUCTOR_FORCE_DISABLE_CACHES",
+    FLAG,
+    False,
+    "Build every kernel anew in each process, even when it is cached.",
+)
+COMPILE_DEBUG = Setting("TORCH_COMPILE_DEBUG", FLAG, False, "torch's debug switch. It lowers the log level to `debug`.")
+LOG_LEVEL = Setting("NPU_LOG_LEVEL", choice("debug", "info", "warning", "error"), "info", "The least level to log.")
+LOG_FORMAT = Setting("NPU_LOG_FORMAT", choice("text", "json"), "text", "Log as text or as JSON lines.")
+RANK = Setting("RANK", integer(0, 2**31 - 1), 0, "This process's rank, which torchrun sets. Logs carry it.")
+
+CORE_SETTINGS: tuple[Setting[Any], ...] = tuple(value for value in list(vars().values()) if isinstance(value, Setting))

@@ -1,0 +1,93 @@
+"""The host's C++ compiler."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from npu_core import settings
+from npu_core.errors import CompileError, CompilerNotFoundError, SettingError
+from npu_core.logs import log
+
+__all__ = ["Compiler", "find_compiler"]
+
+_INSTALL_HINT = "install g++ (`apt install g++` or `dnf install gcc-c++`), or set NPU_CXX to a C++17 compiler"
+_SHOWN_LINES = 30
+
+
+@dataclass(frozen=True)
+class Compiler:
+    path: str
+    version: str
+    """The first line of `--version`."""
+
+    def arch_flags(self) -> tuple[str, ...]:
+        """The flags that select the host's vector instructions."""
+        return (f"-march={settings.HOST_ARCH.get()}",)
+
+    def identity(self) -> str:
+        """A hash of the compiler and of the CPU features that `arch_flags` turns on, for cache keys."""
+        return hashlib.sha256((self.version + _predefined_macros(self.path, self.arch_flags())).encode()).hexdigest()
+
+    def build_library(self, sources: Sequence[str], output: str, flags: Sequence[str], folder: Path) -> None:
+        """Compile `sources` to the shared library `output`. Relative names are taken from `folder`."""
+        command = [self.path, "-shared", "-std=c++17", "-fPIC", "-pipe", *sources, "-o", output, *flags]
+        log.debug(shlex.join(command), folder=folder)
+        result = _run(command, folder)
+        if result.returncode != 0:
+            lines = result.stderr.strip().splitlines()
+            shown = lines[:_SHOWN_LINES] + ["..."] * (len(lines) > _SHOWN_LINES)
+            raise CompileError(
+                "\n".join([f"{Path(self.path).name} could not build {output}:", *shown]),
+                hint=f"the command was: {shlex.join(command)}",
+            )
+
+
+def find_compiler() -> Compiler:
+    """The compiler that `NPU_CXX` names."""
+    return _probe(settings.CXX.get(), os.environ.get("PATH"))
+
+
+@functools.cache
+def _probe(name: str, search_path: str | None) -> Compiler:
+    path = shutil.which(name, path=search_path)
+    if path is None:
+        raise CompilerNotFoundError(
+            f"the simulator needs a C++ compiler, and {name!r} was not found", hint=_INSTALL_HINT
+        )
+    path = os.path.abspath(path)
+    result = _run([path, "--version"])
+    if result.returncode != 0 or not result.stdout:
+        raise CompilerNotFoundError(f"{path} is not a working C++ compiler", hint=_INSTALL_HINT)
+    return Compiler(path, result.stdout.splitlines()[0])
+
+
+@functools.cache
+def _predefined_macros(path: str, flags: tuple[str, ...]) -> str:
+    preprocess = [path, "-x", "c++", "-E", "-dM", os.devnull]
+    result = _run([*preprocess, *flags])
+    if result.returncode == 0:
+        return "\n".join(sorted(result.stdout.splitlines()))
+    if _run(preprocess).returncode != 0:
+        raise CompilerNotFoundError(f"{path} cannot compile C++: {result.stderr.strip()}", hint=_INSTALL_HINT)
+    variable = settings.HOST_ARCH.variable
+    raise SettingError(
+        f"{variable} is {settings.HOST_ARCH.get()!r}, which {Path(path).name} does not know",
+        hint=f"correct or unset {variable}",
+    )
+
+
+def _run(command: list[str], folder: Path | None = None) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False
+        )
+    except OSError as error:
+        raise CompilerNotFoundError(f"{command[0]} does not start: {error.strerror}", hint=_INSTALL_HINT) from None
