@@ -16,6 +16,7 @@ __all__ = [
     "IRSyntaxError",
     "InvalidKernelError",
     "LaunchError",
+    "LoadError",
     "MemoryOverflowError",
     "NpuError",
     "PluginError",
@@ -91,6 +92,12 @@ class CompileError(NpuError):
     """The C++ compiler refused generated code."""
 
     kind = "COMPILE_FAILED"
+
+
+class LoadError(NpuError):
+    """A library was built, but does not load."""
+
+    kind = "LOAD_FAILED"
 
 
 class CacheError(NpuError):

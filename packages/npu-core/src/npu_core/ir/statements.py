@@ -1,0 +1,175 @@
+"""Statements and kernels."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from npu_core.diagnostics import Location
+from npu_core.ir.expr import ONE, Expr, Node, Var
+from npu_core.ir.memory import Buffer, Indexable, Operand, Pointer, Tensor
+
+Attribute: TypeAlias = bool | int | float | str
+
+
+class Level(enum.StrEnum):
+    LOGICAL = "logical"
+    """Buffers, views and regions, with no addresses or sync."""
+    PLACED = "placed"
+    """Tiles with addresses, and explicit sync."""
+
+
+class Unit(enum.StrEnum):
+    """A kind of core."""
+
+    VECTOR = "vector"
+    CUBE = "cube"
+
+
+@dataclass(frozen=True, slots=True)
+class Statement(Node):
+    location: Location | None = field(default=None, kw_only=True, compare=False)
+
+
+Block: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Assign(Statement):
+    """Set a variable. In a region each element has its own, which does not outlive the region."""
+
+    target: Var
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Statement):
+    """Run an instruction of the instruction table. None stands for an optional operand that is left out."""
+
+    op: str
+    operands: tuple[Operand | None, ...] = ()
+    attributes: tuple[tuple[str, Attribute], ...] = ()
+    result: Var | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class For(Statement):
+    """Python's `for var in range(start, stop, step)`. The bounds are read once.
+
+    With `stages` above one, transfers of one iteration may overlap the work of the one before.
+    """
+
+    var: Var
+    start: Expr
+    stop: Expr
+    step: Expr
+    body: Block
+    stages: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class While(Statement):
+    condition: Expr
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class If(Statement):
+    condition: Expr
+    body: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Break(Statement):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Continue(Statement):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Return(Statement):
+    """End this core."""
+
+
+@dataclass(frozen=True, slots=True)
+class Section(Statement):
+    """Code for one kind of core. Code outside sections runs on all; without sections, cores are vector cores."""
+
+    unit: Unit
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Axis(Node):
+    """An axis of a region: `var` runs from 0 to `extent`, which is never negative or above `capacity`."""
+
+    var: Var
+    extent: Expr
+    capacity: int
+
+
+@dataclass(frozen=True, slots=True)
+class Parallel(Statement):
+    """A region of per-element code, made of `Assign`, `Store` and `Reduce`. Elements do not depend on each other."""
+
+    axes: tuple[Axis, ...]
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Store(Statement):
+    """Write one element, unless `mask` is false. Outside a region, only arrays can be written this way.
+
+    With `atomic`, the value is added to what a GM tensor holds.
+    """
+
+    base: Indexable
+    indices: tuple[Expr, ...]
+    value: Expr
+    mask: Expr | None = None
+    atomic: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce(Statement):
+    """In a region, combine `value` over those of the last two axes that `indices` do not use.
+
+    `op` is `sum`, `prod`, `max` or `min`. With `accumulate`, what the element held joins in.
+    """
+
+    base: Tensor | Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+    op: str
+    accumulate: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace(Node):
+    """GM that the launch provides, undefined at the start. The host works out its `size` in bytes."""
+
+    pointer: Pointer
+    size: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel(Node):
+    """A program for `block_dim` blocks.
+
+    The host runs `tiling` before each launch. `block_dim`, the workspaces and the body can read its
+    variables, which like the parameters are constant from then on.
+    """
+
+    name: str
+    level: Level
+    params: tuple[Pointer | Var, ...]
+    body: Block
+    block_dim: Expr = ONE
+    tiling: tuple[Assign, ...] = ()
+    workspaces: tuple[Workspace, ...] = ()
+    location: Location | None = field(default=None, compare=False)

@@ -1,0 +1,102 @@
+"""Walking and rewriting nodes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar, cast
+
+from npu_core.ir.expr import Apply, Expr, Node, Var, apply
+from npu_core.ir.expr import cast as convert
+from npu_core.ir.statements import Assign, Block, Call, For, If, Kernel, Parallel, Section, Statement, Unit, While
+
+N = TypeVar("N", bound=Node)
+Tree = TypeVar("Tree", bound=Node | tuple[Any, ...])
+
+
+@functools.cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind) if field.name != "location")
+
+
+def find(tree: Node | tuple[Any, ...] | None, kind: type[N]) -> Iterator[N]:
+    """Every node of one kind in `tree`, itself included, parents first."""
+    pending: list[Any] = [tree]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, tuple):
+            pending.extend(reversed(item))
+        elif isinstance(item, Node):
+            if isinstance(item, kind):
+                yield item
+            pending.extend(getattr(item, name) for name in reversed(_field_names(cast(Any, type(item)))))
+
+
+def rewrite(tree: Tree, change: Callable[[Node], Node]) -> Tree:
+    """Rebuild `tree` with `change` applied to each node, children first. Expressions are folded again."""
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, tuple):
+            rebuilt = tuple(map(visit, item))
+            return item if all(new is old for new, old in zip(rebuilt, item, strict=True)) else rebuilt
+        if not isinstance(item, Node):
+            return item
+        fields = {name: getattr(item, name) for name in _field_names(cast(Any, type(item)))}
+        changed = {name: new for name, old in fields.items() if (new := visit(old)) is not old}
+        if changed and isinstance(item, Apply) and item.op != "bitcast":
+            args = changed["args"]
+            return change(convert(args[0], item.dtype) if item.op == "cast" else apply(item.op, *args))
+        return change(dataclasses.replace(cast(Any, item), **changed) if changed else item)
+
+    return cast(Tree, visit(tree))
+
+
+def substitute(tree: Tree, values: Mapping[Var, Expr]) -> Tree:
+    return rewrite(tree, lambda node: values.get(node, node) if isinstance(node, Var) else node)
+
+
+def blocks_of(statement: Statement) -> tuple[Block, ...]:
+    """The blocks directly inside a statement."""
+    if isinstance(statement, If):
+        return statement.body, statement.otherwise
+    return (statement.body,) if isinstance(statement, For | While | Section | Parallel) else ()
+
+
+def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    """The statement with `change` applied to each block directly inside it."""
+    if isinstance(statement, If):
+        return dataclasses.replace(statement, body=change(statement.body), otherwise=change(statement.otherwise))
+    if isinstance(statement, For | While | Section | Parallel):
+        return dataclasses.replace(statement, body=change(statement.body))
+    return statement
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement of a block, nested ones too, in the order of the text."""
+    for statement in block:
+        yield statement
+        for inner in blocks_of(statement):
+            yield from walk(inner)
+
+
+def calls(block: Block) -> Iterator[Call]:
+    return (statement for statement in walk(block) if isinstance(statement, Call))
+
+
+def assigned(block: Block) -> set[Var]:
+    """The variables that running `block` may change."""
+    found: set[Var] = set()
+    for statement in walk(block):
+        match statement:
+            case Assign(target=var) | For(var=var) | Call(result=Var() as var):
+                found.add(var)
+            case Parallel(axes=axes):
+                found.update(axis.var for axis in axes)
+    return found
+
+
+def units(kernel: Kernel) -> frozenset[Unit]:
+    """The kinds of core that a kernel runs on."""
+    found = frozenset(statement.unit for statement in walk(kernel.body) if isinstance(statement, Section))
+    return found or frozenset({Unit.VECTOR})

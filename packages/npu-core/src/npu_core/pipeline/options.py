@@ -1,0 +1,90 @@
+"""What flows between the stages of a build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from npu_core import settings
+from npu_core.chips import Chip, Pipe, current_chip
+from npu_core.diagnostics import Location
+from npu_core.ir import Kernel
+
+
+def _default_mode() -> Literal["fast", "step"]:
+    return "step" if settings.SIM_MODE.get() == "step" else "fast"
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to build a kernel. The defaults come from the settings."""
+
+    chip: Chip = field(default_factory=current_chip)
+    target: str = field(default_factory=settings.TARGET.get)
+    mode: Literal["fast", "step"] = field(default_factory=_default_mode)
+    """Only `step` kernels can be observed."""
+    skip_copies: bool = True
+    """Whether fast mode may assume that no argument that is written overlaps another."""
+    source_comments: bool = True
+    """Name the user's lines in the generated code. Without them, equal kernels share a cache entry."""
+    host_source: str = "call_kernel.cpp"
+    """The name of the file with the host's tiling and launch code."""
+    extras: Mapping[str, str] = field(default_factory=dict)
+    """What front ends tell plugins, such as `{"sanitize": "1"}`."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A statement of a built kernel. Generated code and observers know it by its index."""
+
+    op: str
+    pipe: Pipe
+    location: Location | None
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The generated code of one kernel."""
+
+    files: Mapping[str, str]
+    """Text by file name."""
+    library: str
+    """The name of the file that compiling them makes."""
+    toolchain: str
+    """Identifies everything else that shapes the library: headers, compiler, flags and host."""
+    sites: tuple[Site, ...] = ()
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A built kernel in the cache."""
+
+    kernel: Kernel
+    """The lowered kernel."""
+    options: Options
+    sources: Sources
+    folder: Path
+
+    @property
+    def library(self) -> Path:
+        return self.folder / self.sources.library
+
+
+Launcher: TypeAlias = Callable[..., None]
+"""Runs a kernel. It takes a torch tensor (or None) for each pointer and a number for each scalar."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A step of lowering. It sees every kernel, and returns as it is one that it has no work on.
+
+    The built-in passes are, in order: `verify-input`, `vectorise`, `split-transfers`, `double-buffer`,
+    `plan-memory`, `insert-sync` and `verify`.
+    """
+
+    name: str
+    run: Callable[[Kernel, Options], Kernel]
+    after: tuple[str, ...] = ()
+    before: tuple[str, ...] = ()

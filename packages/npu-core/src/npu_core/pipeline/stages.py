@@ -1,0 +1,92 @@
+"""Takes a kernel through the stages: lowering, codegen, cache, compile and launch."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from npu_core import cache, plugins
+from npu_core.errors import LoadError, NpuError, TargetError
+from npu_core.ir import Kernel
+from npu_core.logs import log
+from npu_core.pipeline.options import Artifact, Launcher, Options, Sources
+
+
+@dataclass(frozen=True)
+class CompiledKernel:
+    artifact: Artifact
+    launch: Launcher
+    """Runs the kernel and waits for it. A fault raises `AICError`."""
+
+
+def build(kernel: Kernel, options: Options | None = None) -> CompiledKernel:
+    """Lower, generate, compile and load a kernel of either level."""
+    options = options or Options()
+    hooks = plugins.manager().hook
+    with _reported():
+        for implementation in hooks.npu_options.get_hookimpls():
+            offered = {"kernel": kernel, "options": options}
+            changed = implementation.function(*(offered[name] for name in implementation.argnames))
+            options = changed if isinstance(changed, Options) else options
+        return build_lowered(lower(kernel, options), options)
+
+
+def lower(kernel: Kernel, options: Options | None = None) -> Kernel:
+    """The verified, placed form of a kernel."""
+    lowered: Kernel = plugins.manager().hook.npu_lower(kernel=kernel, options=options or Options())
+    return lowered
+
+
+def generate(kernel: Kernel, options: Options) -> Sources:
+    """The source files of a lowered kernel."""
+    sources: Sources | None = plugins.manager().hook.npu_codegen(kernel=kernel, options=options)
+    if sources is None:
+        known = ", ".join(plugins.manager().collect("npu_targets"))
+        raise TargetError(f"there is no target {options.target!r}", hint=f"the installed targets are: {known}")
+    return sources
+
+
+def build_lowered(kernel: Kernel, options: Options) -> CompiledKernel:
+    """`build`, for a kernel that `lower` has returned and options that are final."""
+    hooks = plugins.manager().hook
+    sources = generate(kernel, options)
+    entry = cache.Entry(_folder_name(kernel.name), _digest(sources, options))
+
+    def compile_into(folder: Path) -> None:
+        for name, text in sources.files.items():
+            (folder / name).write_text(text, encoding="utf-8")
+        hooks.npu_compile(sources=sources, options=options, folder=folder)
+
+    def load() -> CompiledKernel:
+        artifact = Artifact(kernel, options, sources, cache.fetch(entry, compile_into))
+        return CompiledKernel(artifact, hooks.npu_launch(artifact=artifact))
+
+    try:
+        return load()
+    except LoadError as error:
+        log.warning(f"Kernel load failed for {kernel.name}, so it is built again: {error.diagnostic.message}")
+        cache.discard(entry)
+        return load()
+
+
+def _folder_name(name: str) -> str:
+    safe = re.sub(r"\W", "_", name).encode()
+    return safe[:200].decode(errors="ignore") or "kernel"
+
+
+def _digest(sources: Sources, options: Options) -> str:
+    parts = (sorted(sources.files.items()), sources.toolchain, options.chip.name, options.target, plugins.fingerprint())
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+@contextlib.contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except NpuError as error:
+        plugins.manager().hook.npu_diagnostic(diagnostic=error.diagnostic)
+        raise
