@@ -1,0 +1,8 @@
+"""torch's `npu` device: the real one where there is a chip, and a simulated one in host memory elsewhere.
+
+Importing this package does not import torch.
+"""
+
+from npu_core.device.startup import DeviceError, ensure_device, is_simulated
+
+__all__ = ["DeviceError", "ensure_device", "is_simulated"]

@@ -1,0 +1,103 @@
+// The pool as torch sees it: device memory, pinned memory, and the memory of CPU kernels that work
+// for the device.
+#pragma once
+
+#include <ATen/core/CachingHostAllocator.h>
+#include <c10/core/CPUAllocator.h>
+
+#include "pool.h"
+
+namespace npu_device {
+
+inline void free_block(void* data) { Pool::get().give_back(data); }
+
+inline c10::DataPtr take_block(int arena, size_t bytes, bool counted, c10::Device device) {
+  void* data = Pool::get().take(arena, bytes, counted);
+  return {data, data, &free_block, device};
+}
+
+struct DeviceAllocator final : c10::DeviceAllocator {
+  using Stat = c10::CachingAllocator::Stat;
+
+  static DeviceAllocator* get() {
+    static auto* allocator = new DeviceAllocator;
+    return allocator;
+  }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    return take_block(current_device, bytes, true, {kNpu, current_device});
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return &free_block; }
+  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t) override { Pool::get().release_idle(); }
+  void recordStream(const c10::DataPtr&, c10::Stream) override {}
+  Pool::Stats getDeviceStats(c10::DeviceIndex device) override { return Pool::get().stats(resolve(device)); }
+  void resetAccumulatedStats(c10::DeviceIndex device) override {
+    Pool::get().reset_stats(resolve(device), &Stat::reset_accumulated);
+  }
+  void resetPeakStats(c10::DeviceIndex device) override { Pool::get().reset_stats(resolve(device), &Stat::reset_peak); }
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    const size_t total = host_memory(), reserved = getDeviceStats(device).reserved_bytes[0].current;
+    return {total - std::min(total, reserved), total};
+  }
+};
+
+struct PinnedAllocator final : at::HostAllocator {
+  static PinnedAllocator* get() {
+    static auto* allocator = new PinnedAllocator;
+    return allocator;
+  }
+
+  c10::DataPtr allocate(size_t bytes) override { return take_block(kPinned, bytes, true, c10::kCPU); }
+  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+  bool record_event(void* data, void*, c10::Stream) override { return Pool::get().holds(kPinned, data); }
+  void empty_cache() override { Pool::get().release_idle(); }
+  at::HostStats get_stats() override {
+    const auto pool = Pool::get().stats(kPinned);
+    at::HostStats stats;
+    stats.active_requests = pool.active[0];
+    stats.active_bytes = pool.active_bytes[0];
+    stats.allocations = pool.segment[0];
+    stats.allocated_bytes = pool.reserved_bytes[0];
+    return stats;
+  }
+  void reset_accumulated_stats() override { Pool::get().reset_stats(kPinned, &DeviceAllocator::Stat::reset_accumulated); }
+  void reset_peak_stats() override { Pool::get().reset_stats(kPinned, &DeviceAllocator::Stat::reset_peak); }
+};
+
+// Stands in front of torch's CPU allocator. While a thread runs a CPU kernel for a device, its
+// allocations come from that device's arena, so results become device tensors without a copy.
+// All other allocations go to the allocator that was there before.
+struct HostRouter final : c10::Allocator {
+  static inline thread_local int arena = -1;
+  static inline c10::Allocator* stock = nullptr;
+
+  struct Scope {
+    explicit Scope(int device) : outer(std::exchange(arena, device)) {}
+    ~Scope() { arena = outer; }
+    const int outer;
+  };
+
+  static HostRouter* get() {
+    static auto* allocator = new HostRouter;
+    return allocator;
+  }
+
+  static void install() {
+    stock = c10::GetCPUAllocator();
+    c10::SetCPUAllocator(get(), std::numeric_limits<uint8_t>::max());
+  }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    return arena < 0 ? stock->allocate(bytes) : take_block(arena, bytes, false, c10::kCPU);
+  }
+  c10::DeleterFnPtr raw_deleter() const override {
+    return [](void* data) {
+      if (!Pool::get().give_back(data)) stock->raw_deallocate(data);
+    };
+  }
+  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+};
+
+}  // namespace npu_device

@@ -1,0 +1,36 @@
+// Registers the simulated device with torch. This is the only translation unit, because each one
+// would parse torch's headers again.
+#include "autocast.h"
+#include "autograd.h"
+#include "guard.h"
+#include "hooks.h"
+#include "operators.h"
+
+#define NPU_EXPORT extern "C" __attribute__((visibility("default")))
+
+using namespace npu_device;
+
+// The most devices that autograd can still serve, or -1 for any number.
+NPU_EXPORT int npu_device_limit() {
+  return AutogradEngine::queue_count() ? int(AutogradEngine::queue_count()) : -1;
+}
+
+// Returns null, or the reason why it failed.
+NPU_EXPORT const char* npu_device_start(int count) try {
+  TORCH_CHECK(0 < count && count <= kMaxDevices, "there can be 1 to ", kMaxDevices, " devices");
+  device_count = count;
+  c10::SetAllocator(kNpu, DeviceAllocator::get());
+  at::setHostAllocator(kNpu, PinnedAllocator::get());
+  HostRouter::install();
+  c10::impl::DeviceGuardImplRegistrar(kNpu, new Guard);
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+  register_operators();
+  register_autocast();
+  (new torch::Library(torch::Library::DEF, "npu_device", std::nullopt, __FILE__, __LINE__))
+      ->def("default_generator", +[](int64_t device) { return at::Generator(default_generator(device)); });
+  if (AutogradEngine::has_started() && AutogradEngine::queue_count() == 0) AutogradEngine::start_again();
+  return nullptr;
+} catch (const std::exception& error) {
+  static std::string reason;
+  return (reason = error.what()).c_str();
+}

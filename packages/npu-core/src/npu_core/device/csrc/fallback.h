@@ -1,0 +1,110 @@
+// Runs any operator on the device through its CPU kernel.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "generator.h"
+#include "host_view.h"
+
+namespace npu_device {
+
+// Calls `visit` on each tensor of an argument or a result.
+template <class Visit>
+void for_tensors(const c10::IValue& value, Visit visit) {
+  if (value.isTensor()) {
+    visit(value.toTensor());
+  } else if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef())
+      if (item.isTensor()) visit(item.toTensor());
+  }
+}
+
+// Replaces each tensor of an argument or a result. A list is the caller's, so a new one is made.
+inline void map_tensors(c10::IValue& value, c10::function_ref<at::Tensor(const at::Tensor&)> map) {
+  if (value.isTensor()) {
+    value = map(value.toTensor());
+  } else if (value.isTensorList() || value.isOptionalTensorList()) {
+    c10::impl::GenericList mapped(value.toList().elementType());
+    for (const c10::IValue& item : value.toListRef()) mapped.push_back(item.isTensor() ? map(item.toTensor()) : item);
+    value = std::move(mapped);
+  }
+}
+
+inline bool is_written(const c10::Argument& argument) {
+  return argument.alias_info() && argument.alias_info()->isWrite();
+}
+
+inline bool is_generator(const c10::Argument& argument) {
+  const auto* optional = argument.type()->castRaw<c10::OptionalType>();
+  return (optional ? optional->getElementType() : argument.type())->kind() == c10::TypeKind::GeneratorType;
+}
+
+// The device that a call runs on: that of its first device tensor, or the one that it names.
+inline c10::DeviceIndex device_of(c10::ArrayRef<c10::IValue> arguments) {
+  c10::DeviceIndex found = -1;
+  for (const c10::IValue& value : arguments) {
+    for_tensors(value, [&](const at::Tensor& tensor) {
+      if (found < 0 && tensor.defined() && tensor.is_privateuseone()) found = tensor.device().index();
+    });
+    if (value.isDevice() && value.toDevice().is_privateuseone()) found = value.toDevice().index();
+  }
+  return resolve(found);
+}
+
+// Refuses what an accelerator refuses. It takes scalars and indices from the CPU, and nothing else.
+inline void check_device(const c10::FunctionSchema& schema, const c10::Argument& argument, const c10::IValue& value,
+                         c10::Device device) {
+  for_tensors(value, [&](const at::Tensor& tensor) {
+    if (!tensor.defined() || tensor.device() == device) return;
+    const bool scalar = tensor.dim() == 0 && !is_written(argument);
+    const bool on_host_by_design = value.isOptionalTensorList() || argument.name() == "input_lengths" ||
+                                   argument.name() == "target_lengths";
+    TORCH_CHECK(tensor.is_cpu() && (scalar || on_host_by_design),
+                "Expected all tensors to be on the same device, but found at least two devices, ", device, " and ",
+                tensor.device(), "! (argument '", argument.name(), "' of ", schema.name(), ")");
+  });
+}
+
+inline at::Generator host_generator(const c10::IValue& value, c10::DeviceIndex device) {
+  const at::Generator generator = value.isNone() ? default_generator(device) : value.toGenerator();
+  TORCH_CHECK(generator.device().is_privateuseone(), "Expected a 'npu' device type for generator but found '",
+              generator.device().type(), "'");
+  return generator.get<Generator>()->host;
+}
+
+// While this lives, the thread runs CPU kernels on behalf of `device`.
+struct OnHost {
+  explicit OnHost(c10::DeviceIndex device) : memory(device) {}
+
+  HostRouter::Scope memory;
+  c10::impl::ExcludeDispatchKeyGuard keys{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                          c10::autocast_dispatch_keyset};
+};
+
+inline void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  const size_t count = schema.arguments().size(), first = stack->size() - count;
+  const c10::Device device(kNpu, device_of(torch::jit::last(*stack, count)));
+  HostView view(device.index());
+  for (size_t index = 0; index < count; ++index) {
+    const c10::Argument& argument = schema.arguments()[index];
+    c10::IValue& value = (*stack)[first + index];
+    if (value.isTensor() || value.isList()) {
+      check_device(schema, argument, value, device);
+      map_tensors(value, [&](const at::Tensor& tensor) { return view.to_host(tensor, is_written(argument)); });
+    } else if (value.isDevice() && value.toDevice().is_privateuseone()) {
+      value = c10::Device(c10::kCPU);
+    } else if (value.isGenerator() || (value.isNone() && is_generator(argument))) {
+      value = host_generator(value, device.index());
+    }
+  }
+  {
+    OnHost on_host(device.index());
+    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+  }
+  view.write_back();
+  for (size_t index = first; index < stack->size(); ++index)
+    map_tensors((*stack)[index], [&](const at::Tensor& tensor) { return view.to_device(tensor); });
+}
+
+}  // namespace npu_device

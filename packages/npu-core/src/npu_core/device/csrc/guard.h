@@ -1,0 +1,68 @@
+// Devices, streams and events behind torch's device guard.
+#pragma once
+
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include <atomic>
+#include <chrono>
+
+#include "state.h"
+
+namespace npu_device {
+
+struct Guard final : c10::impl::DeviceGuardImplInterface {
+  using Clock = std::chrono::steady_clock;  // An event is the time at which it was recorded.
+
+  static c10::Stream stream(c10::Device device, c10::StreamId id) {
+    return c10::Stream(c10::Stream::UNSAFE, {kNpu, resolve(device.index())}, id);
+  }
+
+  c10::DeviceType type() const override { return kNpu; }
+  c10::DeviceIndex deviceCount() const noexcept override { return device_count; }
+  c10::Device getDevice() const override { return {kNpu, current_device}; }
+  void setDevice(c10::Device device) const override { current_device = resolve(device.index()); }
+  void uncheckedSetDevice(c10::Device device) const noexcept override {
+    if (device.has_index() && device.index() < device_count) current_device = device.index();
+  }
+  c10::Device exchangeDevice(c10::Device device) const override {
+    return {kNpu, std::exchange(current_device, resolve(device.index()))};
+  }
+  void synchronizeDevice(c10::DeviceIndex device) const override { wait_for_queued_work(resolve(device)); }
+
+  c10::Stream getStream(c10::Device device) const override {
+    return stream(device, current_stream[resolve(device.index())]);
+  }
+  c10::Stream getDefaultStream(c10::Device device) const override { return stream(device, 0); }
+  c10::Stream getNewStream(c10::Device device, int) const override {
+    static std::atomic<c10::StreamId> last = 0;
+    return stream(device, ++last);
+  }
+  c10::Stream getStreamFromGlobalPool(c10::Device device, bool) const override { return getNewStream(device, 0); }
+  c10::Stream exchangeStream(c10::Stream next) const override {
+    return stream(next.device(), std::exchange(current_stream[resolve(next.device_index())], next.id()));
+  }
+  void synchronizeStream(const c10::Stream& stream) const override { wait_for_queued_work(stream.device_index()); }
+  bool queryStream(const c10::Stream& stream) const override {
+    synchronizeStream(stream);
+    return true;
+  }
+
+  // Recording waits for the stream, so an event is complete from then on.
+  void record(void** event, const c10::Stream& stream, c10::DeviceIndex, c10::EventFlag) const override {
+    synchronizeStream(stream);
+    if (!*event) *event = new Clock::time_point;
+    *static_cast<Clock::time_point*>(*event) = Clock::now();
+  }
+  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
+    delete static_cast<Clock::time_point*>(event);
+  }
+  void block(void*, const c10::Stream&) const override {}
+  bool queryEvent(void*) const override { return true; }
+  void synchronizeEvent(void*) const override {}
+  double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
+    const auto span = *static_cast<Clock::time_point*>(end) - *static_cast<Clock::time_point*>(start);
+    return std::chrono::duration<double, std::milli>(span).count();
+  }
+};
+
+}  // namespace npu_device

@@ -1,0 +1,41 @@
+// What torch asks of an accelerator outside operators: generators, pinned memory and storage.
+#pragma once
+
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+
+#include "generator.h"
+#include "allocators.h"
+
+namespace npu_device {
+
+struct Hooks final : at::PrivateUse1HooksInterface {
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
+  bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
+
+  c10::DeviceIndex deviceCount() const override { return device_count; }
+  c10::DeviceIndex getCurrentDevice() const override { return current_device; }
+  void setCurrentDevice(c10::DeviceIndex device) const override { current_device = resolve(device); }
+  c10::DeviceIndex exchangeDevice(c10::DeviceIndex device) const override {
+    return std::exchange(current_device, resolve(device));
+  }
+  c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex device) const override { return exchangeDevice(device); }
+
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex device) const override { return default_generator(device); }
+  at::Generator getNewGenerator(c10::DeviceIndex device) const override { return new_generator(device); }
+
+  c10::Allocator* getPinnedMemoryAllocator() const override { return PinnedAllocator::get(); }
+  bool isPinnedPtr(const void* data) const override { return Pool::get().holds(kPinned, data); }
+
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
+    TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+    const c10::Device device(kNpu, resolve(storage.device().index()));
+    wait_for_queued_work(device.index());
+    c10::DataPtr data = take_block(device.index(), bytes, true, device);
+    if (data && storage.data()) std::memcpy(data.get(), storage.data(), std::min(bytes, storage.nbytes()));
+    storage.set_data_ptr_noswap(std::move(data));
+    storage.set_nbytes(bytes);
+  }
+};
+
+}  // namespace npu_device

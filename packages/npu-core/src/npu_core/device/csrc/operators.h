@@ -1,0 +1,141 @@
+// The operators that the device runs itself: those that make, reshape and move storage, and those
+// whose CPU kernel cannot stand in.
+#pragma once
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/_reshape_alias_native.h>
+#include <ATen/ops/as_strided_native.h>
+#include <ATen/ops/is_set_to_native.h>
+#include <ATen/ops/native_dropout_native.h>
+#include <ATen/ops/resize_native.h>
+#include <ATen/ops/set_native.h>
+#include <ATen/ops/view_native.h>
+#include <torch/library.h>
+
+#include "fallback.h"
+
+namespace npu_device {
+
+// Makes a device the current one for a scope.
+struct OnDevice {
+  explicit OnDevice(c10::Device device) : outer(std::exchange(current_device, resolve(device.index()))) {}
+  ~OnDevice() { current_device = outer; }
+  const c10::DeviceIndex outer;
+};
+
+constexpr c10::DispatchKeySet kDeviceKeys(c10::DispatchKey::PrivateUse1);
+
+inline at::Tensor empty(c10::IntArrayRef size, std::optional<at::ScalarType> dtype, std::optional<at::Layout>,
+                        std::optional<at::Device> device, std::optional<bool> pinned,
+                        std::optional<at::MemoryFormat> format) {
+  TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
+  OnDevice on_device(device.value_or(kNpu));
+  return at::detail::empty_generic(size, DeviceAllocator::get(), kDeviceKeys, c10::dtype_or_default(dtype), format);
+}
+
+inline at::Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride, std::optional<at::ScalarType> dtype,
+                                std::optional<at::Layout>, std::optional<at::Device> device,
+                                std::optional<bool> pinned) {
+  TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
+  OnDevice on_device(device.value_or(kNpu));
+  return at::detail::empty_strided_generic(size, stride, DeviceAllocator::get(), kDeviceKeys,
+                                           c10::dtype_or_default(dtype));
+}
+
+// The CPU kernels of `resize_` and `set_` grow a storage through its own allocator, so they serve
+// here once that allocates on the right device.
+inline const at::Tensor& resize(const at::Tensor& self, c10::IntArrayRef size, std::optional<at::MemoryFormat> format) {
+  OnDevice on_device(self.device());
+  wait_for_queued_work(current_device);
+  return at::native::resize_(self, size, format);
+}
+
+inline at::Tensor& set_storage(at::Tensor& self, at::Storage source, int64_t offset, c10::IntArrayRef size,
+                               c10::IntArrayRef stride) {
+  OnDevice on_device(self.device());
+  return at::native::set_storage_cpu_(self, std::move(source), offset, size, stride);
+}
+
+inline at::Tensor& set_empty(at::Tensor& self) {
+  return set_storage(self, empty({0}, self.scalar_type(), {}, self.device(), {}, {}).storage(), 0, {0}, {1});
+}
+
+inline at::Tensor copy_from(const at::Tensor& source, const at::Tensor& target, bool) {
+  const auto device = (target.is_privateuseone() ? target : source).device().index();
+  if (source.is_privateuseone()) wait_for_queued_work(source.device().index());
+  HostView view(device);
+  OnHost on_host(device);
+  view.to_host(target).copy_(view.to_host(source));
+  return target;
+}
+
+// Lets `parameter.data = parameter.npu()` keep the parameter, as it does on CUDA. Without this,
+// `module.npu()` would untie shared weights and leave optimizers with stale parameters.
+inline bool can_swap_data(const at::Tensor& self, const at::Tensor& from) {
+  auto plain = [](const at::Tensor& tensor) {
+    return tensor.key_set().has(c10::DispatchKey::Dense) && (tensor.is_cpu() || tensor.is_privateuseone());
+  };
+  return (plain(self) && plain(from)) || self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
+}
+
+// Fake tensors predict contiguous results for a convolution outside torch's own backends, and
+// compiled graphs rely on that.
+inline void run_contiguous(const char* name, torch::jit::Stack* stack) {
+  const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, "");
+  run_on_host(op, stack);
+  for (size_t index = stack->size() - op.schema().returns().size(); index < stack->size(); ++index)
+    map_tensors((*stack)[index], [](const at::Tensor& tensor) { return tensor.defined() ? tensor.contiguous() : tensor; });
+}
+
+inline void convolution(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  run_contiguous("aten::convolution", stack);
+}
+
+inline void convolution_backward(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  // `convolution_backward` takes the sizes of the bias after the gradient, the input and the weight.
+  const auto gradient = stack->end() - op.schema().arguments().size();
+  stack->insert(gradient + 3, std::vector<int64_t>{gradient->toTensor().size(1)});
+  run_contiguous("aten::convolution_backward", stack);
+}
+
+inline void register_operators() {
+  using torch::CppFunction;
+  auto library = [](const char* space, c10::DispatchKey key) {
+    return new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
+  };
+  auto* aten = library("aten", c10::DispatchKey::PrivateUse1);
+  aten->impl("empty.memory_format", &empty);
+  aten->impl("empty_strided", &empty_strided);
+  aten->impl("as_strided", &at::native::as_strided_tensorimpl);
+  aten->impl("view", &at::native::view);
+  aten->impl("_reshape_alias", &at::native::_reshape_alias);
+  aten->impl("resize_", &resize);
+  aten->impl("set_", &set_empty);
+  aten->impl("set_.source_Storage", &at::native::set_);
+  aten->impl("set_.source_Storage_storage_offset", &set_storage);
+  aten->impl("set_.source_Tensor", &at::native::set_tensor_);
+  aten->impl("is_set_to", &at::native::is_set_to);
+  aten->impl("_copy_from", &copy_from);
+  aten->impl("_has_compatible_shallow_copy_type", &can_swap_data);
+  aten->impl("record_stream", +[](at::Tensor&, at::Stream) {});
+  // It takes no generator, so on CPU twins it would draw from the CPU's. Its code suits any device.
+  aten->impl("native_dropout", &at::native::native_dropout_cpu);
+  aten->impl("convolution_overrideable", CppFunction::makeFromBoxedFunction<&convolution>());
+  aten->impl("convolution_backward_overrideable", CppFunction::makeFromBoxedFunction<&convolution_backward>());
+
+  // A composite kernel would win over the backend fallback, and it rounds and allocates in other ways.
+  auto& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = name.getNamespace() == "aten" ? dispatcher.findSchema(name) : std::nullopt;
+    if (op && op->hasKernelForDispatchKey(c10::DispatchKey::CPU) &&
+        !op->hasKernelForDispatchKey(c10::DispatchKey::PrivateUse1))
+      aten->impl(c10::toString(name).c_str(), CppFunction::makeFromBoxedFunction<&run_on_host>());
+  }
+  library("_", c10::DispatchKey::PrivateUse1)->fallback(CppFunction::makeFromBoxedFunction<&run_on_host>());
+
+  // These keys resolve a lazy conjugate or negation by copying, which would come straight back here.
+  for (auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative})
+    library("aten", key)->impl("_copy_from", CppFunction::makeFallthrough());
+}
+
+}  // namespace npu_device

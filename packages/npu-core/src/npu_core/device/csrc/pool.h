@@ -1,0 +1,180 @@
+// Blocks of host memory that are kept when they are freed: page faults on a fresh output can cost
+// several times the kernel that fills it.
+#pragma once
+
+#include <c10/core/CachingDeviceAllocator.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+#include "state.h"
+
+namespace npu_device {
+
+constexpr size_t kAlignment = 512;
+constexpr int kPinned = kMaxDevices;  // Pinned host memory has an arena after those of the devices.
+
+inline size_t host_memory() { return size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE); }
+
+class Pool {
+ public:
+  using Stats = c10::CachingDeviceAllocator::DeviceStats;
+
+  // Never destroyed: tensors outlive static destructors.
+  static Pool& get() {
+    static Pool* pool = new Pool;
+    return *pool;
+  }
+
+  // A block is `counted` as allocated only once it backs a device tensor. The temporaries of CPU
+  // kernels are not, so the statistics do not depend on the host's libraries.
+  void* take(int arena_index, size_t bytes, bool counted) {
+    if (bytes == 0) return nullptr;
+    std::lock_guard lock(mutex_);
+    Arena& arena = arenas_[arena_index];
+    void* data = bytes <= total_ ? reuse_or_reserve(arena, capacity(bytes)) : nullptr;
+    arena.stats.num_ooms += data == nullptr;
+    TORCH_CHECK_WITH(OutOfMemoryError, data, "NPU out of memory. Tried to allocate ",
+                     c10::CachingAllocator::format_size(bytes), "; the simulated devices share the host's ",
+                     c10::CachingAllocator::format_size(total_), ".");
+    Block& block = live_[data] = {bytes, arena_index, counted};
+    if (counted) count(block, true);
+    return data;
+  }
+
+  // Counts a block that was taken uncounted. False when `data` is no such block of this arena.
+  bool adopt(int arena_index, void* data) {
+    std::lock_guard lock(mutex_);
+    auto found = live_.find(data);
+    if (found == live_.end() || found->second.arena != arena_index || found->second.counted) return false;
+    found->second.counted = true;
+    count(found->second, true);
+    return true;
+  }
+
+  // False when `data` is not from the pool.
+  bool give_back(void* data) {
+    std::lock_guard lock(mutex_);
+    auto found = live_.find(data);
+    if (found == live_.end()) return false;
+    const Block block = found->second;
+    live_.erase(found);
+    if (block.counted) count(block, false);
+    arenas_[block.arena].idle[capacity(block.bytes)].push_back(data);
+    idle_bytes_ += capacity(block.bytes);
+    return true;
+  }
+
+  bool holds(int arena_index, const void* data) {
+    std::lock_guard lock(mutex_);
+    auto found = live_.find(const_cast<void*>(data));
+    return found != live_.end() && found->second.arena == arena_index;
+  }
+
+  void release_idle() {
+    std::lock_guard lock(mutex_);
+    release_idle_locked();
+  }
+
+  Stats stats(int arena_index) {
+    std::lock_guard lock(mutex_);
+    return arenas_[arena_index].stats;
+  }
+
+  void reset_stats(int arena_index, void (c10::CachingAllocator::Stat::*reset)()) {
+    std::lock_guard lock(mutex_);
+    Stats& stats = arenas_[arena_index].stats;
+    for (auto* array : {&stats.allocation, &stats.segment, &stats.active, &stats.allocated_bytes,
+                        &stats.reserved_bytes, &stats.active_bytes, &stats.requested_bytes})
+      for (auto& stat : *array) (stat.*reset)();
+  }
+
+ private:
+  struct Block {
+    size_t bytes;
+    int arena;
+    bool counted;
+  };
+  struct Arena {
+    ska::flat_hash_map<size_t, std::vector<void*>> idle;  // By capacity.
+    Stats stats;
+  };
+
+  Pool() {
+    // A data loader may fork while another thread allocates.
+    auto unlock = [] { get().mutex_.unlock(); };
+    pthread_atfork([] { get().mutex_.lock(); }, unlock, unlock);
+  }
+
+  static size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
+
+  // Four sizes to each doubling, so that changing shapes still find blocks to reuse.
+  static size_t capacity(size_t bytes) {
+    const size_t power_below = size_t(1) << (63 - __builtin_clzll(bytes));
+    return round_up(bytes, std::max(kAlignment, power_below / 4));
+  }
+
+  static void record(c10::CachingAllocator::StatArray& array, size_t block_bytes, size_t amount, bool up) {
+    using c10::CachingAllocator::StatType;
+    for (auto type : {StatType::AGGREGATE, block_bytes <= (1 << 20) ? StatType::SMALL_POOL : StatType::LARGE_POOL})
+      up ? array[size_t(type)].increase(amount) : array[size_t(type)].decrease(amount);
+  }
+
+  void count(const Block& block, bool up) {
+    Stats& stats = arenas_[block.arena].stats;
+    const size_t rounded = round_up(block.bytes, kAlignment);
+    record(stats.allocation, rounded, 1, up);
+    record(stats.active, rounded, 1, up);
+    record(stats.allocated_bytes, rounded, rounded, up);
+    record(stats.active_bytes, rounded, rounded, up);
+    record(stats.requested_bytes, rounded, block.bytes, up);
+  }
+
+  static void count_reserved(Arena& arena, size_t size, bool up) {
+    record(arena.stats.segment, size, 1, up);
+    record(arena.stats.reserved_bytes, size, size, up);
+    ++(up ? arena.stats.num_device_alloc : arena.stats.num_device_free);
+  }
+
+  void* reuse_or_reserve(Arena& arena, size_t size) {
+    if (auto& idle = arena.idle[size]; !idle.empty()) {
+      void* data = idle.back();
+      idle.pop_back();
+      idle_bytes_ -= size;
+      return data;
+    }
+    // The host overcommits, so a cache that waited for a failed allocation would meet the OOM killer first.
+    if (idle_bytes_ > total_ / 8) release_idle_locked();
+    void* data = std::aligned_alloc(kAlignment, size);
+    if (!data) {
+      release_idle_locked();
+      ++arena.stats.num_alloc_retries;
+      data = std::aligned_alloc(kAlignment, size);
+    }
+    if (data) count_reserved(arena, size, true);
+    return data;
+  }
+
+  void release_idle_locked() {
+    for (Arena& arena : arenas_) {
+      for (auto& [size, blocks] : arena.idle)
+        for (void* data : blocks) {
+          std::free(data);
+          count_reserved(arena, size, false);
+        }
+      arena.idle.clear();
+    }
+    idle_bytes_ = 0;
+  }
+
+  const size_t total_ = host_memory();
+  std::mutex mutex_;
+  Arena arenas_[kPinned + 1];
+  ska::flat_hash_map<void*, Block> live_;
+  size_t idle_bytes_ = 0;
+};
+
+}  // namespace npu_device

@@ -1,0 +1,27 @@
+// How many devices there are, and which device and stream each thread uses.
+#pragma once
+
+#include <c10/core/Device.h>
+#include <c10/core/Stream.h>
+
+namespace npu_device {
+
+constexpr auto kNpu = c10::DeviceType::PrivateUse1;
+constexpr int kMaxDevices = 16;
+
+inline c10::DeviceIndex device_count = 0;
+inline thread_local c10::DeviceIndex current_device = 0;
+inline thread_local c10::StreamId current_stream[kMaxDevices] = {};
+
+// The device that `index` names. -1 names the current one.
+inline c10::DeviceIndex resolve(c10::DeviceIndex index) {
+  TORCH_CHECK(index < device_count, "invalid device npu:", int(index), ": there are ", int(device_count),
+              " simulated devices (NPU_DEVICE_COUNT sets the number)");
+  return index < 0 ? current_device : index;
+}
+
+// Everything that must see finished work calls this first: synchronisation, events and eager
+// operators. Kernels run to their end inside their launch, so nothing is ever left to wait for.
+inline void wait_for_queued_work(c10::DeviceIndex) {}
+
+}  // namespace npu_device

@@ -1,0 +1,33 @@
+"""CANN's tuning switches. They are kept and can be read back, but the simulated device has nothing to tune."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+
+config = SimpleNamespace(allow_internal_format=False)
+matmul = SimpleNamespace(allow_hf32=False)
+conv = SimpleNamespace(allow_hf32=True)
+
+_options: dict[str, object] = {"jitCompile": "disable", "MM_BMM_ND_ENABLE": "enable"}
+
+
+def set_option(option: dict[str, object]) -> None:
+    if not isinstance(option, dict):
+        raise TypeError(f"npu options must be a dict, not {type(option).__name__}")
+    _options.update(option)
+
+
+def set_compile_mode(jit_compile: bool = False) -> None:
+    _options["jitCompile"] = "enable" if jit_compile else "disable"
+
+
+def is_jit_compile_false() -> bool:
+    return _options["jitCompile"] == "disable"
+
+
+def set_mm_bmm_format_nd(is_nd: bool = True) -> None:
+    _options["MM_BMM_ND_ENABLE"] = "enable" if is_nd else "disable"
+
+
+def get_mm_bmm_format_nd() -> bool:
+    return _options["MM_BMM_ND_ENABLE"] == "enable"

@@ -1,0 +1,31 @@
+"""Gives torch the simulated device."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from types import ModuleType
+
+import torch
+
+from npu_core.device import npu
+from npu_core.device.npu.devices import attach
+from npu_core.device.startup import DeviceError
+
+
+def register(library: ctypes.PyDLL, count: int) -> None:
+    torch.utils.rename_privateuse1_backend("npu")
+    if failure := library.npu_device_start(count):
+        raise DeviceError(f"torch refused the simulated npu device: {failure.decode()}")
+    attach(count)
+    npu.default_generators = tuple(map(npu.random.default_generator, range(count)))
+    torch._register_device_module("npu", npu)
+    publish(npu, "torch.npu")
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+
+
+def publish(package: ModuleType, name: str) -> None:
+    """Make a package and its loaded modules importable under a second name."""
+    for known, module in list(sys.modules.items()):
+        if known == package.__name__ or known.startswith(f"{package.__name__}."):
+            sys.modules[name + known.removeprefix(package.__name__)] = module
