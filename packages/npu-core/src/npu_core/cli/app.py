@@ -1,0 +1,76 @@
+"""Puts `npu` together from the commands that plugins offer."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from npu_core import __version__, plugins
+from npu_core.cli import run
+from npu_core.errors import NpuError
+from npu_core.logs import log
+
+RUN_OPTIONS = "run:options"
+"""A function offered under this name adds its parameters to `npu run`: see `run.with_options`."""
+
+
+def main() -> None:
+    try:
+        _assemble()(prog_name="npu")
+    except NpuError as error:
+        print(error, file=sys.stderr)
+        sys.exit(1)
+
+
+def _assemble() -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_npu)
+    offers = list(_offers())
+    # The built-in commands come first, so a plugin's command of the same name replaces one.
+    for name, command in dict(offers).items():
+        if name == "run":
+            extended = run.with_options(command, [function for key, function in offers if key == RUN_OPTIONS])
+            app.command(name, context_settings={"allow_interspersed_args": False})(extended)
+        elif isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        elif name != RUN_OPTIONS:
+            app.command(name)(command)
+    return app
+
+
+def _offers() -> Iterator[tuple[str, Any]]:
+    # Plugins import their commands inside the hook, so this is where a broken one shows.
+    for implementation in plugins.manager().hook.npu_commands.get_hookimpls():
+        try:
+            offers: Any = implementation.function()
+            yield from [(name, command) for name, command in offers or ()]
+        except Exception as error:
+            plugin = implementation.plugin_name
+            log.warning(
+                f"The commands of plugin {plugin!r} are skipped: {type(error).__name__}: {error}", plugin=plugin
+            )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"npu {__version__}")
+        raise typer.Exit
+
+
+def _npu(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Compile, run and check kernels for Ascend NPUs, with or without a chip.
+
+    Start with `npu run script.py`. If that fails, `npu doctor` checks the machine.
+    """

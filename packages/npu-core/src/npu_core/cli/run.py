@@ -1,0 +1,82 @@
+"""`npu run`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from npu_core import chips, settings
+from npu_core.cli import process
+from npu_core.standins import offers, switch
+
+Finisher = Callable[[int], int]
+"""Is given the script's exit code when it has ended, and returns the one for `npu run`."""
+
+_FINISHERS = "npu.run.finishers"
+
+
+def run(
+    context: typer.Context,
+    command: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="The script and its arguments.")],
+    module: Annotated[bool, typer.Option("-m", help="SCRIPT is a module, as with `python -m`.")] = False,
+    soc: Annotated[str | None, typer.Option(metavar="CHIP", help="The chip, in place of `NPU_SOC`.")] = None,
+    target: Annotated[str | None, typer.Option(metavar="NAME", help="The target, in place of `NPU_TARGET`.")] = None,
+) -> None:
+    """Run a script unchanged, as `python` would, with stand-ins for modules such as torch_npu.
+
+    Everything after SCRIPT belongs to the script. Examples:
+
+    * `npu run train.py --epochs 3`
+    * `npu run --soc Ascend910B -m pytest -q`
+    """
+    if soc is not None:
+        os.environ[settings.SOC.variable] = chips.find_chip(soc, "--soc").name
+    if target is not None:
+        offers.check_target(target, "--target")
+        os.environ[settings.TARGET.variable] = target
+    offers.check_configuration()
+
+    standins = offers.offered()
+    if not offers.is_simulated():
+        standins.pop("torch_npu", None)
+    python = [sys.executable, *(["-m"] if module else []), *command]
+    environment = switch.run_environment(standins)
+
+    finishers: list[Finisher] = context.meta.get(_FINISHERS, [])
+    if not finishers:
+        process.become(python, environment)
+    code = process.supervise(python, environment)
+    for finish in finishers:
+        code = finish(code)
+    process.exit_as(code)
+
+
+def with_options(command: Callable[..., None], extensions: Sequence[Callable[..., Any]]) -> Callable[..., None]:
+    """Add the parameters of each extension to the options of `command`.
+
+    An extension is called with its own options before the script starts. It may set environment
+    variables, which the script inherits, and may return a `Finisher`.
+    """
+    if not extensions:
+        return command
+    declared = {function: inspect.signature(function, eval_str=True).parameters for function in (command, *extensions)}
+
+    @functools.wraps(command)
+    def extended(**values: Any) -> None:
+        def call(function: Callable[..., Any]) -> Any:
+            return function(**{name: values[name] for name in declared[function]})
+
+        values["context"].meta[_FINISHERS] = [finisher for finisher in map(call, extensions) if finisher is not None]
+        call(command)
+
+    merged = {name: parameter for parameters in declared.values() for name, parameter in parameters.items()}
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in merged.values()]
+    extended.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    extended.__annotations__ = {name: parameter.annotation for name, parameter in merged.items()}
+    return extended
