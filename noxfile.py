@@ -1,0 +1,73 @@
+"""Development tasks. All share the one environment, .venv, that `make setup` keeps current."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).resolve().parent
+PACKAGES = sorted(path.parent for path in ROOT.glob("packages/*/pyproject.toml"))
+BIN = ROOT / ".venv" / "bin"
+
+nox.options.default_venv_backend = "none"
+nox.options.sessions = ["lint", "typecheck", "test"]
+
+
+def run(session: nox.Session, program: str, *arguments: str | Path, **variables: str) -> None:
+    """Run a program of .venv."""
+    session.run("make", "--silent", "--no-print-directory", "setup", log=False)
+    session.run(BIN / program, *arguments, env={"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **variables})
+
+
+@nox.session
+def demo(session: nox.Session) -> None:
+    """Compile and run the manual's script on the simulator."""
+    run(session, "npu", "run", "examples/demo.py")
+
+
+@nox.session
+def test(session: nox.Session) -> None:
+    """Run the tests that are not marked slow. Arguments go to pytest."""
+    run(session, "pytest", "-q", "-n", "2", "-m", "not slow", *session.posargs)
+
+
+@nox.session
+def slow(session: nox.Session) -> None:
+    """Run the tests that are marked slow, except those of `installs`."""
+    run(session, "pytest", "-q", "-n", "2", "-m", "slow and not installs", *session.posargs)
+
+
+@nox.session
+def installs(session: nox.Session) -> None:
+    """Install from wheels and from the last commit into new environments, and run the manual's script."""
+    run(session, "pytest", "-q", "-m", "installs", "tests", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, formatting and the packages' import rules."""
+    run(session, "ruff", "check", ".")
+    run(session, "ruff", "format", "--check", ".")
+    run(session, "lint-imports")
+
+
+@nox.session
+def typecheck(session: nox.Session) -> None:
+    """Run strict mypy on the packages' source."""
+    run(session, "mypy", *(package.relative_to(ROOT) / "src" for package in PACKAGES))
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Time compiled kernels beside stock Inductor. Arguments go to benchmarks/run.py."""
+    run(session, "python", "benchmarks/run.py", *session.posargs)
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Build each project's release sdist and wheel into dist/, or into the folder given."""
+    output = Path(session.invoked_from, session.posargs[0]) if session.posargs else ROOT / "dist"
+    for project in (*PACKAGES, ROOT):
+        run(session, "python", "-m", "build", "--no-isolation", "--outdir", output, project, NPU_RELEASE_BUILD="1")
