@@ -60,6 +60,13 @@ def typecheck(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Write the generated pages of docs/ anew."""
+    for generator in sorted(ROOT.glob("docs/generate_*.py")):
+        run(session, "python", generator)
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Time compiled kernels beside stock Inductor. Arguments go to benchmarks/run.py."""
     run(session, "python", "benchmarks/run.py", *session.posargs)
