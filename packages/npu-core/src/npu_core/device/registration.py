@@ -7,21 +7,24 @@ import sys
 from types import ModuleType
 
 import torch
+from torch.utils import backend_registration
 
 from npu_core.device import npu
 from npu_core.device.npu.devices import attach
+from npu_core.device.recurrent import register_cells
 from npu_core.device.startup import DeviceError
 
 
 def register(library: ctypes.PyDLL, count: int) -> None:
-    torch.utils.rename_privateuse1_backend("npu")
+    backend_registration.rename_privateuse1_backend("npu")
     if failure := library.npu_device_start(count):
         raise DeviceError(f"torch refused the simulated npu device: {failure.decode()}")
     attach(count)
     npu.default_generators = tuple(map(npu.random.default_generator, range(count)))
-    torch._register_device_module("npu", npu)
+    torch._register_device_module("npu", npu)  # type: ignore[no-untyped-call]
     publish(npu, "torch.npu")
-    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
+    register_cells()
 
 
 def publish(package: ModuleType, name: str) -> None:

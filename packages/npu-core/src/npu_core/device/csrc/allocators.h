@@ -9,6 +9,8 @@
 
 namespace npu_device {
 
+using c10::CachingAllocator::Stat;
+
 inline void free_block(void* data) { Pool::get().give_back(data); }
 
 inline c10::DataPtr take_block(int arena, size_t bytes, bool counted, c10::Device device) {
@@ -17,8 +19,6 @@ inline c10::DataPtr take_block(int arena, size_t bytes, bool counted, c10::Devic
 }
 
 struct DeviceAllocator final : c10::DeviceAllocator {
-  using Stat = c10::CachingAllocator::Stat;
-
   static DeviceAllocator* get() {
     static auto* allocator = new DeviceAllocator;
     return allocator;
@@ -62,8 +62,8 @@ struct PinnedAllocator final : at::HostAllocator {
     stats.allocated_bytes = pool.reserved_bytes[0];
     return stats;
   }
-  void reset_accumulated_stats() override { Pool::get().reset_stats(kPinned, &DeviceAllocator::Stat::reset_accumulated); }
-  void reset_peak_stats() override { Pool::get().reset_stats(kPinned, &DeviceAllocator::Stat::reset_peak); }
+  void reset_accumulated_stats() override { Pool::get().reset_stats(kPinned, &Stat::reset_accumulated); }
+  void reset_peak_stats() override { Pool::get().reset_stats(kPinned, &Stat::reset_peak); }
 };
 
 // Stands in front of torch's CPU allocator. While a thread runs a CPU kernel for a device, its

@@ -1,9 +1,8 @@
 // Mixed precision. The operators that take part, and their policies, are those of CUDA.
 #pragma once
 
-#include <torch/library.h>
-
 #include "fallback.h"
+#include "registry.h"
 
 // Declared in ATen/autocast_mode.h, which includes every operator and would double the build time.
 namespace at::autocast {
@@ -67,14 +66,12 @@ struct Autocast final : c10::OperatorKernel {
 
 inline void register_autocast() {
   constexpr auto key = c10::DispatchKey::AutocastPrivateUse1;
-  (new torch::Library(torch::Library::IMPL, "_", key, __FILE__, __LINE__))->fallback(torch::CppFunction::makeFallthrough());
-  auto* aten = new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
-  for (const c10::OperatorName& name : c10::Dispatcher::singleton().getRegistrationsForDispatchKey(c10::DispatchKey::AutocastCUDA)) {
-    if (name.getNamespace() != "aten" ||
-        !c10::Dispatcher::singleton().findOp(name)->hasKernelForDispatchKey(c10::DispatchKey::AutocastCUDA))
-      continue;
+  library("_", key)->fallback(torch::CppFunction::makeFallthrough());
+  auto* aten = library("aten", key);
+  for (const c10::OperatorName& name : aten_operators_with(c10::DispatchKey::AutocastCUDA)) {
     const Cast policy = cast_policy(std::string_view(name.name).substr(sizeof("aten::") - 1));
-    aten->impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Autocast>(policy)));
+    aten->impl(c10::toString(name).c_str(),
+               torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Autocast>(policy)));
   }
 }
 

@@ -3,8 +3,8 @@
 
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 
-#include "generator.h"
 #include "allocators.h"
+#include "generator.h"
 
 namespace npu_device {
 

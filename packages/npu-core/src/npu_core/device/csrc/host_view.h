@@ -64,12 +64,11 @@ class HostView {
   };
 
   static at::Tensor retag(const at::Tensor& like, c10::Storage storage, c10::DispatchKey key) {
-    auto tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key), like.dtype());
-    auto* impl = tensor.unsafeGetTensorImpl();
-    impl->set_sizes_and_strides(like.sizes(), like.strides(), like.storage_offset());
-    if (like.is_conj()) impl->_set_conj(true);
-    if (like.is_neg()) impl->_set_neg(true);
-    if (like._is_zerotensor()) impl->_set_zero(true);
+    constexpr c10::DispatchKeySet lazy({c10::DispatchKey::Conjugate, c10::DispatchKey::Negative,
+                                        c10::DispatchKey::ZeroTensor});
+    const auto keys = c10::DispatchKeySet(key) | (like.key_set() & lazy);
+    auto tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, like.dtype());
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(like.sizes(), like.strides(), like.storage_offset());
     return tensor;
   }
 

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/native/transformers/attention.h>
+#include <ATen/ops/_fused_sdp_choice_native.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/is_set_to_native.h>
@@ -10,9 +12,9 @@
 #include <ATen/ops/resize_native.h>
 #include <ATen/ops/set_native.h>
 #include <ATen/ops/view_native.h>
-#include <torch/library.h>
 
 #include "fallback.h"
+#include "registry.h"
 
 namespace npu_device {
 
@@ -84,7 +86,7 @@ inline void run_contiguous(const char* name, torch::jit::Stack* stack) {
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, "");
   run_on_host(op, stack);
   for (size_t index = stack->size() - op.schema().returns().size(); index < stack->size(); ++index)
-    map_tensors((*stack)[index], [](const at::Tensor& tensor) { return tensor.defined() ? tensor.contiguous() : tensor; });
+    if (c10::IValue& result = (*stack)[index]; result.toTensor().defined()) result = result.toTensor().contiguous();
 }
 
 inline void convolution(const c10::OperatorHandle&, torch::jit::Stack* stack) {
@@ -100,9 +102,6 @@ inline void convolution_backward(const c10::OperatorHandle& op, torch::jit::Stac
 
 inline void register_operators() {
   using torch::CppFunction;
-  auto library = [](const char* space, c10::DispatchKey key) {
-    return new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
-  };
   auto* aten = library("aten", c10::DispatchKey::PrivateUse1);
   aten->impl("empty.memory_format", &empty);
   aten->impl("empty_strided", &empty_strided);
@@ -120,18 +119,19 @@ inline void register_operators() {
   aten->impl("record_stream", +[](at::Tensor&, at::Stream) {});
   // It takes no generator, so on CPU twins it would draw from the CPU's. Its code suits any device.
   aten->impl("native_dropout", &at::native::native_dropout_cpu);
+  // Only nn.TransformerEncoder asks, and on a yes it would go on with nested tensors.
+  aten->impl("_nested_tensor_from_mask_left_aligned", +[](const at::Tensor&, const at::Tensor&) { return false; });
   aten->impl("convolution_overrideable", CppFunction::makeFromBoxedFunction<&convolution>());
   aten->impl("convolution_backward_overrideable", CppFunction::makeFromBoxedFunction<&convolution_backward>());
 
   // A composite kernel would win over the backend fallback, and it rounds and allocates in other ways.
-  auto& dispatcher = c10::Dispatcher::singleton();
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    const auto op = name.getNamespace() == "aten" ? dispatcher.findSchema(name) : std::nullopt;
-    if (op && op->hasKernelForDispatchKey(c10::DispatchKey::CPU) &&
-        !op->hasKernelForDispatchKey(c10::DispatchKey::PrivateUse1))
+  for (const c10::OperatorName& name : aten_operators_with(c10::DispatchKey::CPU))
+    if (!has_kernel(name, c10::DispatchKey::PrivateUse1))
       aten->impl(c10::toString(name).c_str(), CppFunction::makeFromBoxedFunction<&run_on_host>());
-  }
   library("_", c10::DispatchKey::PrivateUse1)->fallback(CppFunction::makeFromBoxedFunction<&run_on_host>());
+
+  // Without a choice of its own, attention would always hold the whole score matrix.
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&at::native::_fused_sdp_choice_cpp);
 
   // These keys resolve a lazy conjugate or negation by copying, which would come straight back here.
   for (auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative})

@@ -36,7 +36,7 @@ class Event(torch.Event):
 class Stream(torch.Stream):
     def __new__(cls, device: DeviceLike = None, priority: int = 0, **identity: int) -> Self:
         if identity:
-            return super().__new__(cls, **identity)  # type: ignore[call-overload,no-any-return]
+            return super().__new__(cls, **identity)
         return super().__new__(cls, torch.device("npu", device_index(device)), priority=priority)
 
     @property

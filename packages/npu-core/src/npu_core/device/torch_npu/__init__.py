@@ -1,5 +1,7 @@
 """The stand-in for `torch_npu`. Importing it brings the simulated device up."""
 
+# ruff: noqa: E402
+
 from __future__ import annotations
 
 
@@ -7,17 +9,33 @@ def _autoload() -> None:
     """torch calls this during its own import when the real package is installed, so it comes before the imports."""
 
 
-from npu_core.device import ensure_device  # noqa: E402
+from npu_core.device import DeviceError, is_simulated
 
-ensure_device()
+if not is_simulated():
+    raise DeviceError("the torch_npu stand-in cannot serve a real chip", hint="import the real torch_npu")
 
-from typing import NoReturn  # noqa: E402
+from typing import NoReturn
 
-from npu_core.device import npu  # noqa: E402
-from npu_core.device.missing import not_provided  # noqa: E402
-from npu_core.device.registration import publish  # noqa: E402
+from npu_core.device import npu
+from npu_core.device.missing import not_provided
+from npu_core.device.registration import publish
+from npu_core.device.torch_npu import _C as _C
+from npu_core.device.torch_npu.attention import npu_fusion_attention
+from npu_core.device.torch_npu.formats import Format, get_npu_format, npu_format_cast, npu_format_cast_
+from npu_core.device.torch_npu.fused import npu_dtype_cast, npu_rms_norm, npu_rotary_mul, npu_swiglu
 
-__all__ = ["npu"]
+__all__ = [
+    "Format",
+    "get_npu_format",
+    "npu",
+    "npu_dtype_cast",
+    "npu_format_cast",
+    "npu_format_cast_",
+    "npu_fusion_attention",
+    "npu_rms_norm",
+    "npu_rotary_mul",
+    "npu_swiglu",
+]
 
 __version__ = "2.13.0+simulated"
 

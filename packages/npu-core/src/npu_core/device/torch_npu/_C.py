@@ -1,0 +1,14 @@
+"""The part of torch_npu's extension module that kernel launchers call."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+from npu_core.device.missing import not_provided
+from npu_core.device.npu.streams import current_raw_stream
+
+_npu_getCurrentRawStream = current_raw_stream
+
+
+def __getattr__(name: str) -> NoReturn:
+    raise not_provided("torch_npu._C", name)

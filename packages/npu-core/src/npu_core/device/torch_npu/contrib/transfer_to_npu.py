@@ -1,0 +1,62 @@
+"""Importing this sends a CUDA script to the npu, for the rest of the process."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._device import _device_constructors
+
+from npu_core.device import npu
+from npu_core.logs import log
+
+_MORE_FACTORIES = (
+    *("empty_like", "full_like", "ones_like", "rand_like", "randint_like", "randn_like", "zeros_like"),
+    *("normal", "load", "set_default_device"),
+)
+_TENSOR_METHODS = ("to", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
+
+
+def _moved(value: object) -> object:
+    if isinstance(value, torch.device) and value.type == "cuda":
+        return torch.device("npu", value.index)
+    if isinstance(value, str) and value.partition(":")[0] == "cuda":
+        return "npu" + value.removeprefix("cuda")
+    return value
+
+
+def _redirected(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def on_npu(*args: object, **kwargs: object) -> Any:
+        return function(*map(_moved, args), **{name: _moved(value) for name, value in kwargs.items()})
+
+    return on_npu
+
+
+def _redirect(owner: object, *names: str) -> None:
+    for name in names:
+        setattr(owner, name, _redirected(getattr(owner, name)))
+
+
+def _transfer() -> None:
+    # torch caches this set at the first call, and needs the originals in it.
+    factories = [function.__name__ for function in _device_constructors()]
+    _redirect(torch, *(name for name in factories if hasattr(torch, name)), *_MORE_FACTORIES)
+    _redirect(torch.Tensor, *_TENSOR_METHODS)
+    _redirect(torch.nn.Module, "to", "to_empty")
+    _redirect(torch.amp.autocast, "__init__")
+    _redirect(torch.amp.GradScaler, "__init__")
+    _redirect(npu.device, "__init__")
+    for owner in (torch.Tensor, torch.nn.Module):
+        setattr(owner, "cuda", _redirected(vars(owner)["npu"]))  # noqa: B010
+    for name in npu.__all__:
+        if hasattr(torch.cuda, name):
+            ours = getattr(npu, name)
+            setattr(torch.cuda, name, _redirected(ours) if callable(ours) and not isinstance(ours, type) else ours)
+    setattr(torch.Tensor, "is_cuda", vars(torch.Tensor)["is_npu"])  # noqa: B010
+    log.info("transfer_to_npu: `torch.cuda`, `.cuda()` and the device `cuda` now mean the npu.")
+
+
+_transfer()
