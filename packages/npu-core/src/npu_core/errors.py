@@ -20,6 +20,7 @@ __all__ = [
     "MemoryOverflowError",
     "NpuError",
     "PluginError",
+    "SanitizerError",
     "SettingError",
     "TargetError",
     "UnknownChipError",
@@ -150,3 +151,11 @@ class AICError(NpuError):
     core: str = ""
     pipe: str = ""
     pc: int | None = None
+
+
+class SanitizerError(NpuError):
+    """The sanitizer found errors in a launch. `findings` holds all that it found."""
+
+    kind = "SANITIZER"
+
+    findings: tuple[Diagnostic, ...] = ()

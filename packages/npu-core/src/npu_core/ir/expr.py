@@ -12,6 +12,7 @@ from npu_core.ir.dtypes import DType
 
 INDEX = DType.I64
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_PREDICATES = (*COMPARISONS, "isnan", "isinf", "signbit")
 
 
 class Node:
@@ -147,12 +148,12 @@ def apply(op: str, *operands: ExprLike) -> Expr:
     """`op` on operands of one dtype, which Python numbers take on. `select` takes its condition first."""
     condition = (as_expr(operands[0]),) if op == "select" else ()
     values = operands[len(condition) :]
-    dtype = next((value for value in values if isinstance(value, Expr)), None) or as_expr(values[0])
-    args = tuple(value if isinstance(value, Expr) else const(value, dtype.dtype) for value in values)
-    if any(arg.dtype is not dtype.dtype for arg in args):
+    dtype = as_expr(next((value for value in values if isinstance(value, Expr)), values[0])).dtype
+    args = tuple(value if isinstance(value, Expr) else const(value, dtype) for value in values)
+    if any(arg.dtype is not dtype for arg in args):
         found = " and ".join(str(arg.dtype) for arg in args)
         raise InvalidKernelError(f"`{op}` mixes {found}", hint="cast the operands to one dtype")
-    return _fold(Apply(op, condition + args, DType.BOOL if op in COMPARISONS else dtype.dtype))
+    return _fold(Apply(op, condition + args, DType.BOOL if op in _PREDICATES else dtype))
 
 
 def cast(value: ExprLike, dtype: DType) -> Expr:

@@ -21,7 +21,9 @@ from npu_core.ir.printer import TEXT_VERSION
 T = TypeVar("T")
 
 _DTYPES = {dtype.label: dtype for dtype in DType}
-_BUILTINS = {value.name: value for value in (e.BLOCK_IDX, e.BLOCK_NUM, e.SUBBLOCK_IDX, e.SUBBLOCK_NUM)}
+_BUILTINS: dict[str, object] = {
+    value.name: value for value in (e.BLOCK_IDX, e.BLOCK_NUM, e.SUBBLOCK_IDX, e.SUBBLOCK_NUM)
+}
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "sub",

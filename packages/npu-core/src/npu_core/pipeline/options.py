@@ -31,6 +31,8 @@ class Options:
     """Name the user's lines in the generated code. Without them, equal kernels share a cache entry."""
     host_source: str = "call_kernel.cpp"
     """The name of the file with the host's tiling and launch code."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """Further files for the kernel's source to include, as text by name."""
     extras: Mapping[str, str] = field(default_factory=dict)
     """What front ends tell plugins, such as `{"sanitize": "1"}`."""
 

@@ -1,0 +1,42 @@
+"""The instruction table. Each instruction is declared once, and plugins add theirs through `npu_instructions`."""
+
+from npu_core.ops.binding import Argument, Bound, bind, lookup, table
+from npu_core.ops.conversion import DIRECT_CASTS
+from npu_core.ops.declaration import (
+    Access,
+    Copy,
+    Fold,
+    Footprint,
+    Instruction,
+    Lanes,
+    Native,
+    Option,
+    Ordering,
+    Port,
+    Spread,
+)
+from npu_core.ops.dtype_sets import on
+from npu_core.ops.elementwise import binary, unary
+
+__all__ = [
+    "DIRECT_CASTS",
+    "Access",
+    "Argument",
+    "Bound",
+    "Copy",
+    "Fold",
+    "Footprint",
+    "Instruction",
+    "Lanes",
+    "Native",
+    "Option",
+    "Ordering",
+    "Port",
+    "Spread",
+    "binary",
+    "bind",
+    "lookup",
+    "on",
+    "table",
+    "unary",
+]

@@ -1,0 +1,159 @@
+"""The elementwise instructions of the vector unit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from npu_core.chips import Arch
+from npu_core.ir import Const, DType
+from npu_core.ops.binding import Bound
+from npu_core.ops.declaration import Access, Code, Instruction, Lanes, Port, Spread
+from npu_core.ops.dtype_sets import A3_NUMBERS, F32, FLOATS, HALF_AND_SINGLE, INTEGERS, NUMBERS, WIDE_INTEGERS, on
+
+DTypes = Mapping[Arch, frozenset[DType]]
+Reference = Callable[..., Any]
+
+DST = Port("dst", Access.WRITE)
+
+
+def _method(name: str) -> Reference:
+    return lambda first, *others: getattr(first, name)(*others)
+
+
+def unary(name: str, doc: str, code: Code, dtypes: DTypes, reference: Reference | None = None) -> Instruction:
+    """Declare `dst = f(a)`. The reference is by default the tensor method of the same name."""
+    ports = (DST, Port("a"))
+    return Instruction(name, doc, ports, dtypes=dtypes, meaning=Lanes(code), reference=reference or _method(name))
+
+
+def binary(
+    name: str, doc: str, code: Code, dtypes: DTypes, reference: Reference | None = None, *, broadcast: bool = False
+) -> Instruction:
+    """Declare `dst = f(a, b)`. `b` may be a scalar and, with `broadcast`, a row or a column."""
+    ports = (DST, Port("a"), Port("b", scalar=True, broadcast=broadcast))
+    return Instruction(name, doc, ports, dtypes=dtypes, meaning=Lanes(code), reference=reference or _method(name))
+
+
+def _comparison(name: str, symbol: str) -> Instruction:
+    return Instruction(
+        name,
+        f"The mask of `a {symbol} b`.",
+        (Port("dst", Access.WRITE, dtype=DType.MASK), Port("a"), Port("b", scalar=True)),
+        dtypes=on(A3_NUMBERS, NUMBERS | {DType.BOOL}),
+        meaning=Lanes(f"npu::to_mask($a {symbol} $b)"),
+        reference=_method(name),
+    )
+
+
+def _extreme(general: str, against_constant: str) -> Code:
+    def code(bound: Bound) -> str:
+        # Against a constant that is neither zero nor NaN, one host instruction gives the IEEE result.
+        limit = bound.get("b")
+        plain = isinstance(limit, Const) and not math.isnan(limit.value) and abs(limit.value) >= 2**-14
+        return f"npu::{against_constant if plain else general}($a, $b)"
+
+    return code
+
+
+def _divide(a: Any, b: Any) -> Any:
+    return a / b if a.is_floating_point() else a.div(b, rounding_mode="trunc")
+
+
+def _fma(a: Any, b: Any, c: Any) -> Any:
+    return (a.double() * b.double() + c.double()).to(a.dtype)
+
+
+_ARITHMETIC = on(A3_NUMBERS, NUMBERS)
+_BITS = on(INTEGERS | {DType.MASK})
+_SHIFTS = on(WIDE_INTEGERS | {DType.I16, DType.U16, DType.U32}, INTEGERS)
+_REAL = on(HALF_AND_SINGLE)
+
+INSTRUCTIONS = (
+    binary("add", "`a + b`. Integers wrap.", "$a + $b", _ARITHMETIC, broadcast=True),
+    binary("sub", "`a - b`. Integers wrap.", "$a - $b", _ARITHMETIC, broadcast=True),
+    binary("mul", "`a * b`. Integers wrap.", "$a * $b", _ARITHMETIC, broadcast=True),
+    Instruction(
+        "div",
+        "`a / b`. Integers round towards zero, and give -1 where `b` is zero.",
+        (DST, Port("a", scalar=True), Port("b", scalar=True, broadcast=True)),
+        dtypes=on(HALF_AND_SINGLE | {DType.I64}, NUMBERS - {DType.I8, DType.U8}),
+        meaning=Lanes("npu::divide($a, $b)"),
+        reference=_divide,
+    ),
+    binary(
+        "rem",
+        "The remainder of `a / b` rounded towards zero, with the sign of `a`.",
+        "npu::remainder($a, $b)",
+        on(F32 | WIDE_INTEGERS, F32 | WIDE_INTEGERS | {DType.U32, DType.U64}),
+        _method("fmod"),
+    ),
+    binary(
+        "max",
+        "The greater. NaN wins, and 0 is greater than -0.",
+        _extreme("maximum", "at_least"),
+        _ARITHMETIC,
+        _method("maximum"),
+        broadcast=True,
+    ),
+    binary(
+        "min",
+        "The lesser. NaN wins, and -0 is less than 0.",
+        _extreme("minimum", "at_most"),
+        _ARITHMETIC,
+        _method("minimum"),
+        broadcast=True,
+    ),
+    binary("pow", "`a` to the power of `b`, as in C.", "npu::power($a, $b)", on(F32)),
+    binary("and", "Bitwise and.", "$a & $b", _BITS, _method("bitwise_and")),
+    binary("or", "Bitwise or.", "$a | $b", _BITS, _method("bitwise_or")),
+    binary("xor", "Bitwise exclusive or.", "$a ^ $b", _BITS, _method("bitwise_xor")),
+    binary(
+        "shl",
+        "`a << b`. A count that is negative or too large shifts every bit out.",
+        "npu::shift_left($a, $b)",
+        _SHIFTS,
+        _method("bitwise_left_shift"),
+    ),
+    binary(
+        "shr",
+        "`a >> b`, arithmetic for signed types. A count that is negative or too large shifts every bit out.",
+        "npu::shift_right($a, $b)",
+        _SHIFTS,
+        _method("bitwise_right_shift"),
+    ),
+    unary("not", "Bitwise complement.", "~$a", _BITS, _method("bitwise_not")),
+    unary("neg", "`-a`.", "-$a", _ARITHMETIC),
+    unary("abs", "The magnitude.", "npu::absolute($a)", _ARITHMETIC),
+    unary("relu", "`a` or, where that is negative, zero.", "npu::relu($a)", on(HALF_AND_SINGLE | {DType.I32})),
+    unary("exp", "`e` to the power of `a`.", "npu::exp($a)", _REAL),
+    unary("log", "The natural logarithm.", "npu::log($a)", _REAL),
+    unary("sqrt", "The square root.", "npu::sqrt($a)", _REAL),
+    unary("rsqrt", "One over the square root.", "1.0f / npu::sqrt($a)", _REAL),
+    unary("recip", "`1 / a`.", "1.0f / $a", _REAL, _method("reciprocal")),
+    unary("sin", "The sine.", "npu::sin($a)", on(F32)),
+    unary("cos", "The cosine.", "npu::cos($a)", on(F32)),
+    unary("floor", "Round down to a whole number.", "npu::to_whole<npu::Round::floor>($a)", on(F32)),
+    unary("ceil", "Round up to a whole number.", "npu::to_whole<npu::Round::ceil>($a)", on(F32)),
+    unary("trunc", "Round towards zero to a whole number.", "npu::to_whole<npu::Round::trunc>($a)", on(F32)),
+    unary("round", "Round to the nearest whole number, ties to even.", "npu::to_whole<npu::Round::rint>($a)", on(F32)),
+    Instruction(
+        "fma",
+        "`a * b + c`, with no rounding of the product.",
+        (DST, Port("a"), Port("b", scalar=True), Port("c")),
+        dtypes=on(HALF_AND_SINGLE, FLOATS),
+        meaning=Lanes("npu::fma($a, $b, $c)"),
+        reference=_fma,
+    ),
+    *map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"), ("==", "!=", "<", "<=", ">", ">=")),
+    Instruction(
+        "select",
+        "`a` where the mask is set, `b` elsewhere.",
+        (DST, Port("mask", dtype=DType.MASK), Port("a"), Port("b", scalar=True)),
+        dtypes=on(A3_NUMBERS, NUMBERS | {DType.BOOL}),
+        spread=Spread.SELECT,
+        meaning=Lanes("npu::select($mask, $a, $b)"),
+        reference=lambda mask, a, b: a.where(mask, b),
+    ),
+)

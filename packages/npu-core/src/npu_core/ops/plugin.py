@@ -1,0 +1,19 @@
+"""Registers the built-in instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from npu_core.hookspecs import hookimpl
+
+if TYPE_CHECKING:
+    from npu_core.ops import Instruction
+
+
+@hookimpl
+def npu_instructions() -> Iterable[Instruction]:
+    from npu_core.ops import composite, conversion, elementwise, reduction, sync, transfer
+
+    families = (transfer, elementwise, conversion, reduction, composite, sync)
+    return [instruction for family in families for instruction in family.INSTRUCTIONS]
