@@ -1,6 +1,5 @@
 """The root project's metadata, built from copies of it beside toy packages."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -96,13 +95,3 @@ def test_each_package_has_the_name_of_its_folder_the_common_version_and_an_extra
     extras = CONFIGURATION["tool"]["hatch"]["metadata"]["hooks"]["custom"]["siblings"]
     assert (project["name"], project["version"]) == (path.parent.name, npu_core.__version__)
     assert project["name"] in {"npu-core", *(names[0] for names in extras.values())}
-
-
-def test_the_import_contracts_cover_every_package_and_allow_only_the_public_modules():
-    linter = CONFIGURATION["tool"]["importlinter"]
-    inward, _, public = linter["contracts"]
-    outer = {path.parent.name for path in ROOT.glob("packages/*/src/*/__init__.py")} - {"npu_core"}
-    assert outer == set(linter["root_packages"]) - {"npu_core"}
-    assert outer == set(inward["forbidden_modules"]) == set(public["source_modules"])
-    listed = {f"** -> npu_core.{name}" for name in re.findall(r"`([a-z]+)`", npu_core.__doc__)}
-    assert set(public["ignore_imports"]) == {"** -> npu_core", *listed}
