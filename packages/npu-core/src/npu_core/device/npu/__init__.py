@@ -150,6 +150,7 @@ __all__ = [
 default_generators: tuple[torch.Generator, ...] = ()
 
 # The private names that torch looks for in a device module.
+_initialized = True  # Without it, checkpointing would silently replay dropout with other numbers.
 _lazy_init = init
 _exchange_device = _maybe_exchange_device = devices.exchange_device
 _set_stream_by_id = streams.set_stream_by_id

@@ -23,6 +23,7 @@ from npu_core.device.torch_npu import _C as _C
 from npu_core.device.torch_npu.attention import npu_fusion_attention
 from npu_core.device.torch_npu.formats import Format, get_npu_format, npu_format_cast, npu_format_cast_
 from npu_core.device.torch_npu.fused import npu_dtype_cast, npu_rms_norm, npu_rotary_mul, npu_swiglu
+from npu_core.device.torch_npu.quantization import npu_trans_quant_param
 
 __all__ = [
     "Format",
@@ -35,6 +36,7 @@ __all__ = [
     "npu_rms_norm",
     "npu_rotary_mul",
     "npu_swiglu",
+    "npu_trans_quant_param",
 ]
 
 __version__ = "2.13.0+simulated"

@@ -107,7 +107,7 @@ def _split_heads(query: Tensor, key: Tensor, value: Tensor, heads: int, layout: 
     tensors = [query, key, value]
     if layout in ("BSH", "SBH"):
         key_heads = key.shape[2] * heads // query.shape[2]
-        tensors = [x.unflatten(2, (n, -1)) for x, n in zip(tensors, (heads, key_heads, key_heads), strict=True)]
+        tensors = [torch.unflatten(x, 2, (n, -1)) for x, n in zip(tensors, (heads, key_heads, key_heads), strict=True)]
     if layout == "TND":
         tensors = [x[None] for x in tensors]
     order = {"BNSD": (0, 1, 2, 3), "SBH": (1, 2, 0, 3)}.get(layout, (0, 2, 1, 3))

@@ -29,7 +29,7 @@ def npu_rotary_mul(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "hal
         raise ValueError(f"rotary_mode is {rotary_mode!r}, but must be 'half' or 'interleave'")
     x = self.float()
     shape, pair = ((2, -1), -2) if rotary_mode == "half" else ((-1, 2), -1)
-    first, second = x.unflatten(-1, shape).unbind(pair)
+    first, second = torch.unflatten(x, -1, shape).unbind(pair)
     return (x * r1 + torch.stack((-second, first), pair).flatten(-2) * r2).to(self.dtype)
 
 

@@ -1,0 +1,60 @@
+import gc
+
+import pytest
+import torch
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def unused():
+    """A device that holds nothing."""
+    gc.collect()
+    torch.npu.empty_cache()
+    torch.npu.reset_peak_memory_stats(5)
+    return "npu:5"
+
+
+def test_every_allocation_is_aligned():
+    for size in (1, 3, 129, 100_001):
+        x = torch.ones(size, device="npu")
+        made = [x, x + 1, x.nonzero(), x.cpu().npu(), torch.neg(x, out=x.new_empty(0)), *x.sort()]
+        assert [tensor.data_ptr() % 512 for tensor in made] == [0] * len(made)
+
+
+def test_results_of_operators_reuse_freed_blocks_and_are_not_copied(unused):
+    x = torch.ones(MIB, device=unused)
+    addresses = {x.exp().data_ptr() for _ in range(5)}
+    assert len(addresses) == 1
+    assert 8 * MIB <= torch.npu.memory_reserved(unused) < 9 * MIB
+
+
+def test_statistics_follow_the_tensors_of_one_device(unused):
+    x = torch.ones(MIB, device=unused)
+    y, z = x * 2, x[:1].clone()
+    assert torch.npu.memory_allocated(unused) == 8 * MIB + 512
+    assert torch.npu.memory_allocated(6) == 0
+    del x, y
+    assert torch.npu.memory_stats(unused)["allocation.all.current"] == 1
+    assert torch.npu.max_memory_allocated(unused) == 8 * MIB + 512
+    assert f"{8 * MIB + 512:,}" in torch.npu.memory_summary(unused)
+    torch.npu.reset_peak_memory_stats(unused)
+    torch.npu.empty_cache()
+    assert torch.npu.max_memory_allocated(unused) == torch.npu.memory_reserved(unused) == 512
+    free, total = torch.npu.mem_get_info(unused)
+    assert total - free == 512 and z.item() == 1
+
+
+def test_a_failed_operator_leaks_nothing(unused):
+    with pytest.raises(IndexError):
+        torch.ones(MIB, device=unused)[torch.tensor([MIB])]
+    on_cpu = torch.ones(MIB)
+    gc.collect()
+    torch.npu.empty_cache()
+    assert torch.npu.memory_reserved(unused) == 0 and on_cpu.is_cpu
+
+
+def test_running_out_of_memory_is_an_error_to_recover_from():
+    with pytest.raises(torch.OutOfMemoryError, match="NPU out of memory"):
+        torch.empty(1 << 50, device="npu")
+    assert torch.ones(2, device="npu").sum().item() == 2

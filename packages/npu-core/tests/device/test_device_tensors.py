@@ -1,0 +1,137 @@
+import copy
+import io
+import pickle
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+
+def test_a_tensor_moves_computes_and_prints():
+    x = torch.tensor([1.0, 2.0]).npu()
+    assert x.is_npu and not x.cpu().is_npu
+    assert repr(x * 2 + 1) == "tensor([3., 5.], device='npu:0')"
+    assert x.npu(3).device == torch.device("npu:3")
+    assert x.to("npu:1").sum().item() == 3
+
+
+def test_views_and_in_place_operators_share_memory():
+    x = torch.zeros(4, 6, device="npu")
+    x.t()[1:3].add_(1)
+    x.unfold(1, 2, 2)[0, 2].fill_(5)
+    torch.view_as_complex(x.view(4, 3, 2))[3].mul_(2)
+    assert x.tolist() == [[0, 1, 1, 0, 5, 5], [0, 1, 1, 0, 0, 0], [0, 1, 1, 0, 0, 0], [0, 2, 2, 0, 0, 0]]
+
+
+def test_out_is_resized_and_its_other_views_follow():
+    out = torch.empty(0, device="npu:1")
+    other = out.view(-1)
+    assert torch.add(torch.ones(2, 300, device="npu:1"), 1, out=out) is out
+    assert out.shape == (2, 300) and out.device.index == 1
+    assert other.as_strided((600,), (1,)).sum().item() == 1200
+
+
+def test_out_of_the_right_size_keeps_its_memory_and_strides():
+    base = torch.zeros(3, 4, device="npu")
+    torch.mul(torch.ones(3, device="npu"), 7, out=base[:, 1])
+    assert base.sum(0).tolist() == [0, 21, 0, 0]
+
+
+def test_resize_and_set_keep_data_and_device():
+    x = torch.arange(3.0, device="npu:2").resize_(1000)
+    y = torch.empty(0, device="npu:2").set_(x)
+    x.untyped_storage().resize_(8000)
+    assert y[:3].tolist() == [0, 1, 2] and y.is_set_to(x)
+    assert x.untyped_storage().device == y.set_().untyped_storage().device == torch.device("npu:2")
+
+
+def test_overlapping_operands_are_refused():
+    x = torch.arange(6.0, device="npu")
+    with pytest.raises(RuntimeError, match="single memory location"):
+        x[1:].add_(x[:-1])
+
+
+def test_lazy_conjugates_and_zero_tensors_survive():
+    z = torch.tensor([1 + 2j, 3 - 1j])
+    assert_close(z.npu().conj().cpu(), z.conj())
+    assert_close(torch.fft.ifft(z.npu().conj()).cpu(), torch.fft.ifft(z.conj()))
+    x = torch.ones(2, device="npu", requires_grad=True)
+    assert torch.autograd.grad(x.sgn().sum(), x)[0].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("other", ["cpu", "npu:1"])
+@pytest.mark.parametrize(
+    "mix",
+    [torch.add, torch.mm, torch.Tensor.mul_, lambda a, b: torch.cat([a, b]), lambda a, b: torch.neg(a, out=b)],
+)
+def test_mixed_devices_are_refused(mix, other):
+    a, b = torch.ones(2, 2, device="npu:0"), torch.ones(2, 2, device=other)
+    for pair in ((a, b), (b, a)):
+        with pytest.raises(RuntimeError, match="same device"):
+            mix(*pair)
+
+
+def test_scalars_and_indices_may_come_from_the_cpu():
+    x = torch.arange(4.0, device="npu")
+    x[torch.tensor([0])] = torch.tensor(9.0)
+    assert (torch.tensor(2.0) * x)[torch.tensor([0, 3])].tolist() == [18, 6]
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.tensor(2.0).add_(x[0])
+
+
+def test_a_device_that_does_not_exist_is_refused():
+    with pytest.raises(RuntimeError, match="NPU_DEVICE_COUNT"):
+        torch.ones(1, device=f"npu:{torch.npu.device_count()}")
+
+
+def test_sparse_results_are_refused():
+    with pytest.raises(NotImplementedError, match="dense tensors only"):
+        torch.eye(2, device="npu").to_sparse()
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_copies_are_independent(duplicate):
+    x = torch.arange(6.0, device="npu:1").view(2, 3).t()
+    y = duplicate(x)
+    x.zero_()
+    assert (y.tolist(), y.stride(), y.device) == ([[0, 3], [1, 4], [2, 5]], x.stride(), x.device)
+
+
+@pytest.mark.parametrize(
+    ("saved_on", "location", "loaded_on"),
+    [
+        ("npu:1", None, "npu:1"),
+        ("npu:1", "cpu", "cpu"),
+        ("cpu", "npu:2", "npu:2"),
+        ("npu:1", {"npu:1": "npu"}, "npu:0"),
+    ],
+)
+def test_save_and_load_keep_shared_storage(saved_on, location, loaded_on):
+    x, file = torch.arange(4.0, device=saved_on), io.BytesIO()
+    torch.save([x, x[2:]], file)
+    file.seek(0)
+    whole, tail = torch.load(file, map_location=location)
+    tail.neg_()
+    assert (whole.tolist(), str(whole.device)) == ([0, 1, -2, -3], loaded_on)
+
+
+def test_pinned_memory_and_non_blocking_copies():
+    x = torch.arange(4.0)
+    pinned = x.pin_memory()
+    assert pinned[1:].is_pinned() and not x.is_pinned()
+    assert_close(pinned.to("npu", non_blocking=True).to("cpu", non_blocking=True), x)
+    assert next(iter(torch.utils.data.DataLoader(x, batch_size=2, pin_memory=True))).is_pinned()
+
+
+def test_a_custom_cpu_operator_runs_and_keeps_what_it_holds():
+    held = torch.ones(3)
+
+    @torch.library.custom_op("device_test::held", mutates_args=(), device_types="cpu")
+    def add_to_held(x: torch.Tensor) -> torch.Tensor:
+        nonlocal held
+        held = held + x
+        return held
+
+    result = add_to_held(torch.ones(3, device="npu"))
+    assert result.is_npu and result.mul_(5).tolist() == [10, 10, 10]
+    assert held.tolist() == [2, 2, 2]
