@@ -68,9 +68,10 @@ def test_transfer_to_npu_runs_a_cuda_script(run_python):
         from npu_core.device.torch_npu.contrib import transfer_to_npu
         device = torch.device("cuda:1" if torch.cuda.is_available() else "cpu")
         torch.cuda.set_device(device)
-        with torch.autocast("cuda"):
+        with torch.cuda.amp.autocast():
             y = torch.nn.Linear(2, 2).to(device)(torch.ones(2).cuda() + torch.randn(2, device="cuda"))
-        y.sum().backward()
+        y = torch.compile(lambda y: y + torch.ones(2, dtype=y.dtype, device="cuda"), backend="aot_eager")(y)
+        torch.cuda.amp.GradScaler().scale(y.sum()).backward()
         torch.cuda.synchronize()
         print(y.device, y.dtype, y.is_cuda, torch.cuda.memory_allocated() > 0)
     """)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -52,8 +53,9 @@ def _transfer() -> None:
     for owner in (torch.Tensor, torch.nn.Module):
         setattr(owner, "cuda", _redirected(vars(owner)["npu"]))  # noqa: B010
     for name in npu.__all__:
-        if hasattr(torch.cuda, name):
-            ours = getattr(npu, name)
+        ours = getattr(npu, name)
+        # torch reaches into the submodules of `torch.cuda`, so they stay.
+        if hasattr(torch.cuda, name) and not isinstance(ours, ModuleType):
             setattr(torch.cuda, name, _redirected(ours) if callable(ours) and not isinstance(ours, type) else ours)
     setattr(torch.Tensor, "is_cuda", vars(torch.Tensor)["is_npu"])  # noqa: B010
     log.info("transfer_to_npu: `torch.cuda`, `.cuda()` and the device `cuda` now mean the npu.")
