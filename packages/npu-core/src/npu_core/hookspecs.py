@@ -109,11 +109,20 @@ def npu_settings() -> Iterable[Setting[Any]]:
 
 @hookspec
 def npu_commands() -> Iterable[tuple[str, Any]]:
-    """Add commands to `npu`: pairs of a name and a typer command function or a `typer.Typer`."""
+    """Add commands to `npu`: pairs of a name and a typer command function or a `typer.Typer`.
+
+    Under the name `run:options`, a function's parameters become further options of `npu run`.
+    """
     return ()
 
 
 @hookspec
 def npu_standins() -> Iterable[tuple[str, str]]:
     """Offer stand-in modules: pairs of the name that scripts import and the package that serves it."""
+    return ()
+
+
+@hookspec
+def npu_pl_names() -> Iterable[tuple[str, object]]:
+    """Add names to `pypto_pro.language`: pairs of a name and its value. A later plugin's name replaces an earlier's."""
     return ()

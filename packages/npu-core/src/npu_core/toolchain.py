@@ -18,7 +18,7 @@ from npu_core.logs import log
 
 __all__ = ["Compiler", "find_compiler"]
 
-_INSTALL_HINT = "install g++ (`apt install g++` or `dnf install gcc-c++`), or set NPU_CXX to a C++17 compiler"
+_INSTALL_HINT = "install g++ (`apt install g++` or `dnf install gcc-c++`), or set NPU_CXX to a C++20 compiler"
 _SHOWN_LINES = 30
 
 

@@ -6,11 +6,14 @@ import itertools
 from collections import defaultdict
 
 from npu_core.ir.expr import INTEGER_MEANING, Apply, Builtin, Expr, Var, static
+from npu_core.ir.memory import Tile
 from npu_core.ir.statements import Assign, Block, Call, For, Kernel, Parallel, Statement
 from npu_core.ir.traversal import blocks_of, find
 
 Interval = tuple[int, int]
 """The least and the greatest value."""
+Spans = tuple[tuple[int, int], ...]
+"""Ranges of bytes, each from its first up to but without its second."""
 
 _MAX_VALUES = 64
 _MAX_DEPTH = 48
@@ -21,6 +24,10 @@ _BUILTINS = {
     "subblock_idx": (0, 1),
     "subblock_num": (1, 2),
 }
+
+
+def overlap(first: Spans, second: Spans) -> bool:
+    return any(begin < other_end and other_begin < end for begin, end in first for other_begin, other_end in second)
 
 
 class Ranges:
@@ -61,6 +68,14 @@ class Ranges:
         if found is None and highest - lowest < _MAX_VALUES:
             return frozenset(range(lowest, highest + 1))
         return found if found is not None and len(found) <= _MAX_VALUES else None
+
+    def spans(self, tile: Tile) -> Spans:
+        """The bytes of its memory that a tile may take up."""
+        size = tile.type.bytes if tile.pitch is None else tile.type.bytes_at(max(self.bounds(tile.pitch)[1], 0))
+        if (addresses := self.values(tile.address)) is not None:
+            return tuple((address, address + size) for address in sorted(addresses))
+        lowest, highest = self.bounds(tile.address)
+        return ((lowest, highest + size),)
 
     def _collect(self, block: Block, defined: set[Var]) -> None:
         defined = set(defined)

@@ -4,6 +4,7 @@ from npu_core.ops.binding import Argument, Bound, bind, lookup, table
 from npu_core.ops.conversion import DIRECT_CASTS
 from npu_core.ops.declaration import (
     Access,
+    Code,
     Copy,
     Fold,
     Footprint,
@@ -23,6 +24,7 @@ __all__ = [
     "Access",
     "Argument",
     "Bound",
+    "Code",
     "Copy",
     "Fold",
     "Footprint",

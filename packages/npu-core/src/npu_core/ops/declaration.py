@@ -112,6 +112,7 @@ class Copy:
     """The bits of `src` become those of `dst`. `unless` gives other code where the options call for it."""
 
     unless: Callable[[Bound], str | None] = lambda bound: None
+    transposed: bool = False
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ INSTRUCTIONS = (
         "Copy a tile with rows and columns swapped.",
         (Port("dst", Access.WRITE), Port("src", footprint=Footprint.TRANSPOSED)),
         spread=Spread.TRANSPOSE,
-        meaning=Native("npu::copy($dst, $src.transposed())"),
+        meaning=Copy(transposed=True),
         reference=lambda src: src.T,
     ),
     Instruction(
@@ -136,7 +136,7 @@ INSTRUCTIONS = (
         " An index outside `src` is a fault.",
         (Port("dst", Access.WRITE), Port("src", footprint=Footprint.OWN, spaces=GM), *_INDEXING),
         pipe=Pipe.MTE2,
-        meaning=Native("npu::gather(core, $site, $dst, $src, $index, $mask)"),
+        meaning=Native("npu::gather<$T>(core, $site, $dst, $src, $index, $mask)"),
     ),
     Instruction(
         "scatter_gm",

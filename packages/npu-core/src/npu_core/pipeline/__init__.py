@@ -1,7 +1,7 @@
 """From a kernel in the tile IR to a function that launches it."""
 
 from npu_core.pipeline.options import Artifact, Launcher, Options, Pass, Site, Sources
-from npu_core.pipeline.stages import CompiledKernel, build, build_lowered, generate, lower
+from npu_core.pipeline.stages import CompiledKernel, build, build_lowered, compile_lowered, generate, lower
 
 __all__ = [
     "Artifact",
@@ -13,6 +13,7 @@ __all__ = [
     "Sources",
     "build",
     "build_lowered",
+    "compile_lowered",
     "generate",
     "lower",
 ]

@@ -50,37 +50,35 @@ def generate(kernel: Kernel, options: Options) -> Sources:
     return sources
 
 
-def build_lowered(kernel: Kernel, options: Options) -> CompiledKernel:
-    """`build`, for a kernel that `lower` has returned and options that are final."""
-    hooks = plugins.manager().hook
+def compile_lowered(kernel: Kernel, options: Options) -> Artifact:
+    """Generate a lowered kernel's code, and find it in the cache or compile it there."""
     sources = generate(kernel, options)
-    entry = cache.Entry(_folder_name(kernel.name), _digest(sources, options))
 
     def compile_into(folder: Path) -> None:
         for name, text in sources.files.items():
             (folder / name).write_text(text, encoding="utf-8")
-        hooks.npu_compile(sources=sources, options=options, folder=folder)
+        plugins.manager().hook.npu_compile(sources=sources, options=options, folder=folder)
 
-    def load() -> CompiledKernel:
-        artifact = Artifact(kernel, options, sources, cache.fetch(entry, compile_into))
-        return CompiledKernel(artifact, hooks.npu_launch(artifact=artifact))
+    return Artifact(kernel, options, sources, cache.fetch(_entry(kernel, sources, options), compile_into))
 
+
+def build_lowered(kernel: Kernel, options: Options) -> CompiledKernel:
+    """`build`, for a kernel that `lower` has returned and options that are final."""
+    hooks = plugins.manager().hook
+    artifact = compile_lowered(kernel, options)
     try:
-        return load()
+        return CompiledKernel(artifact, hooks.npu_launch(artifact=artifact))
     except LoadError as error:
         log.warning(f"Kernel load failed for {kernel.name}, so it is built again: {error.diagnostic.message}")
-        cache.discard(entry)
-        return load()
+    cache.discard(_entry(kernel, artifact.sources, options))
+    artifact = compile_lowered(kernel, options)
+    return CompiledKernel(artifact, hooks.npu_launch(artifact=artifact))
 
 
-def _folder_name(name: str) -> str:
-    safe = re.sub(r"\W", "_", name).encode()
-    return safe[:200].decode(errors="ignore") or "kernel"
-
-
-def _digest(sources: Sources, options: Options) -> str:
+def _entry(kernel: Kernel, sources: Sources, options: Options) -> cache.Entry:
+    name = re.sub(r"\W", "_", kernel.name).encode()[:200].decode(errors="ignore") or "kernel"
     parts = (sorted(sources.files.items()), sources.toolchain, options.chip.name, options.target, plugins.fingerprint())
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+    return cache.Entry(name, hashlib.sha256(repr(parts).encode()).hexdigest()[:32])
 
 
 @contextlib.contextmanager

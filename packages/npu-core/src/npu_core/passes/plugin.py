@@ -1,0 +1,28 @@
+"""Registers the built-in passes, and lowers kernels by running everyone's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from npu_core.hookspecs import hookimpl
+
+if TYPE_CHECKING:
+    from npu_core.ir import Kernel
+    from npu_core.pipeline import Options, Pass
+
+
+@hookimpl
+def npu_passes() -> Iterable[Pass]:
+    from npu_core.passes.schedule import BUILT_IN
+
+    return BUILT_IN
+
+
+@hookimpl
+def npu_lower(kernel: Kernel, options: Options) -> Kernel:
+    from npu_core.passes.schedule import ordered_passes
+
+    for step in ordered_passes():
+        kernel = step.run(kernel, options)
+    return kernel

@@ -1,0 +1,43 @@
+"""The built-in passes, and the order in which all passes run."""
+
+from __future__ import annotations
+
+import graphlib
+import itertools
+
+from npu_core import ir, plugins
+from npu_core.errors import PluginError
+from npu_core.passes.verify import verify
+from npu_core.pipeline import Options, Pass
+
+
+def _verified(kernel: ir.Kernel, options: Options) -> ir.Kernel:
+    verify(kernel, options.chip)
+    return kernel
+
+
+_STEPS = (("verify-input", _verified), ("verify", _verified))
+BUILT_IN = tuple(
+    Pass(name, run, after=() if index == 0 else (_STEPS[index - 1][0],)) for index, (name, run) in enumerate(_STEPS)
+)
+
+
+def ordered_passes() -> list[Pass]:
+    """Every plugin's passes. All of them run between the two verifiers."""
+    passes: list[Pass] = plugins.manager().collect("npu_passes")
+    by_name = {step.name: step for step in passes}
+    first, last = BUILT_IN[0].name, BUILT_IN[-1].name
+    order: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
+    for step in passes:
+        if by_name[step.name] is not step:
+            raise PluginError(f"two plugins declare the pass `{step.name}`", hint="see `npu plugins`")
+        for other in itertools.chain(step.after, step.before):
+            if other not in by_name:
+                raise PluginError(f"the pass `{step.name}` is ordered against `{other}`, and there is none such")
+        order.add(step.name, *step.after, *({first} - {step.name}))
+        for later in {*step.before, last} - {step.name}:
+            order.add(later, step.name)
+    try:
+        return [by_name[name] for name in order.static_order()]
+    except graphlib.CycleError as error:
+        raise PluginError(f"these passes must each run before the next: {', '.join(error.args[1])}") from None

@@ -1,0 +1,192 @@
+"""The verifiers of both levels. They refuse what is malformed, and what the chip cannot do, at the user's line."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from npu_core import ir, ops
+from npu_core.chips import Chip, Space
+from npu_core.errors import InvalidKernelError, NpuError
+from npu_core.passes.verify_call import check_call, check_window
+
+MAX_ARRAY_BYTES = 256 * 1024
+_REDUCTIONS = ("sum", "prod", "max", "min")
+_BITWISE = ("and", "or", "xor", "not", "shl", "shr")
+_OF_BOOLS = ("and", "or", "xor", "not", "min", "max", "select", "cast", "bitcast", *ir.COMPARISONS)
+
+
+def verify(kernel: ir.Kernel, chip: Chip) -> None:
+    """Check a kernel at its own level."""
+    try:
+        _Verifier(kernel, chip).run()
+    except NpuError as error:
+        raise error.at(kernel.location) from None
+
+
+@dataclass(frozen=True)
+class _Place:
+    unit: ir.Unit | None = None
+    in_section: bool = False
+    in_loop: bool = False
+    in_region: bool = False
+
+
+class _Verifier:
+    def __init__(self, kernel: ir.Kernel, chip: Chip) -> None:
+        self._kernel, self._chip = kernel, chip
+        self._constants = {param for param in kernel.params if isinstance(param, ir.Var)}
+        self._known = set(self._constants)
+        self._pointers = {param for param in kernel.params if isinstance(param, ir.Pointer)}
+        self._pointers |= {workspace.pointer for workspace in kernel.workspaces}
+        self._named: dict[str, ir.Node] = {}
+
+    def run(self) -> None:
+        kernel = self._kernel
+        names = [param.name for param in kernel.params] + [workspace.pointer.name for workspace in kernel.workspaces]
+        if len(set(names)) < len(names):
+            raise InvalidKernelError(f"two parameters of `{kernel.name}` have the same name")
+        for step in kernel.tiling:
+            if step.target in self._constants:
+                raise InvalidKernelError(f"the parameter `{step.target.name}` is assigned", location=step.location)
+            self._on_host(step.value, step.target.dtype)
+            self._known.add(step.target)
+        for size in (kernel.block_dim, *(workspace.size for workspace in kernel.workspaces)):
+            self._on_host(size, None)
+        self._constants = set(self._known)
+        self._known |= ir.assigned(kernel.body)
+        units = ir.units(kernel)
+        self._block(kernel.body, _Place(next(iter(units)) if len(units) == 1 else None))
+        arrays = [node for node in self._named.values() if isinstance(node, ir.Array)]
+        if sum(max(array.dtype.bytes_for(array.length), array.length) for array in arrays) > MAX_ARRAY_BYTES:
+            raise InvalidKernelError(f"the scalar arrays of `{kernel.name}` take more than {MAX_ARRAY_BYTES} bytes")
+
+    def _on_host(self, value: ir.Expr, dtype: ir.DType | None) -> None:
+        if any(isinstance(node, ir.Builtin | ir.Element) for node in ir.find(value, ir.Expr)):
+            raise InvalidKernelError(f"the host cannot work out `{ir.to_text(value)}`")
+        self._values(value, _Place())
+        _expect(value, dtype)
+
+    def _block(self, block: ir.Block, place: _Place) -> None:
+        for statement in block:
+            try:
+                inner = self._statement(statement, place)
+            except NpuError as error:
+                raise error.at(statement.location) from None
+            for body in ir.blocks_of(statement):
+                self._block(body, inner)
+
+    def _statement(self, statement: ir.Statement, place: _Place) -> _Place:
+        """Check one statement, and give the place of those inside it."""
+        kind = type(statement).__name__
+        if place.in_region and not isinstance(statement, ir.Assign | ir.Store | ir.Reduce):
+            raise InvalidKernelError(f"a region of per-element code cannot hold a `{kind}`")
+        self._values(ir.map_blocks(statement, lambda _: ()), place)
+        for var in ir.assigned((ir.map_blocks(statement, lambda _: ()),)) & self._constants:
+            raise InvalidKernelError(f"`{var.name}` comes from the host, and cannot be assigned")
+        match statement:
+            case ir.Assign(target, value):
+                _expect(value, target.dtype)
+            case ir.Call():
+                check_call(ops.bind(statement), self._chip, self._kernel.level, place.unit)
+            case ir.For(var, start, stop, step):
+                for value in (var, start, stop, step):
+                    _expect(value, None)
+                if ir.static(step) == 0:
+                    raise InvalidKernelError("the step of this loop is zero")
+                return replace(place, in_loop=True)
+            case ir.While(condition) | ir.If(condition):
+                _expect(condition, ir.DType.BOOL)
+                return replace(place, in_loop=place.in_loop or isinstance(statement, ir.While))
+            case ir.Break() | ir.Continue() if not place.in_loop:
+                raise InvalidKernelError(f"`{kind.lower()}` is outside any loop")
+            case ir.Section(unit):
+                if place.in_section and place.unit is not unit:
+                    raise InvalidKernelError(f"a {unit} section inside a {place.unit} section would never run")
+                return replace(place, unit=unit, in_section=True)
+            case ir.Parallel(axes):
+                self._region(axes, place)
+                return replace(place, in_region=True)
+            case ir.Store(base, indices, value, mask):
+                self._element(ir.Element(base, indices, mask), place)
+                _expect(value, base.dtype)
+            case ir.Reduce(base, indices, value, op):
+                if not place.in_region or op not in _REDUCTIONS:
+                    raise InvalidKernelError(f"a reduction stands in a region, and is one of {', '.join(_REDUCTIONS)}")
+                self._element(ir.Element(base, indices), place)
+                _expect(value, base.dtype)
+        return place
+
+    def _region(self, axes: tuple[ir.Axis, ...], place: _Place) -> None:
+        if self._kernel.level is ir.Level.PLACED:
+            raise InvalidKernelError("a placed kernel has no per-element code")
+        if place.unit is not ir.Unit.VECTOR:
+            raise InvalidKernelError("per-element code runs on vector cores", kind="WRONG_SECTION")
+        for axis in axes:
+            _expect(axis.extent, None)
+            if axis.capacity < 1 or not 0 <= (ir.static(axis.extent) or 0) <= axis.capacity:
+                raise InvalidKernelError(
+                    f"the extent of `{axis.var.name}` is not from 0 to its capacity {axis.capacity}"
+                )
+
+    def _values(self, tree: ir.Node, place: _Place) -> None:
+        for node in ir.find(tree, ir.Node):
+            if isinstance(node, ir.Var | ir.Pointer | ir.Buffer | ir.Array):
+                self._name(node)
+            elif isinstance(node, ir.Apply):
+                _check_apply(node, place.in_region)
+            elif isinstance(node, ir.Element):
+                self._element(node, place)
+            elif isinstance(node, ir.Tensor) and len(node.shape) != len(node.strides):
+                raise InvalidKernelError(f"`{node.name}` has {node.rank} sizes but {len(node.strides)} strides")
+            elif isinstance(node, ir.View | ir.Tile):
+                check_window(node, self._chip, self._kernel.level)
+
+    def _name(self, node: ir.Var | ir.Pointer | ir.Buffer | ir.Array) -> None:
+        if self._named.setdefault(node.name, node) != node:
+            raise InvalidKernelError(f"`{node.name}` names two different things")
+        match node:
+            case ir.Var() if node not in self._known:
+                raise InvalidKernelError(f"nothing gives `{node.name}` a value")
+            case ir.Pointer() if node not in self._pointers:
+                raise InvalidKernelError(f"`{node.name}` is not a parameter or a workspace")
+            case ir.Buffer() if self._kernel.level is ir.Level.PLACED:
+                raise InvalidKernelError(f"the buffer `{node.name}` has no address in a placed kernel")
+            case ir.Buffer(shape=shape, space=space) if space is Space.GM or min(shape, default=1) < 1:
+                raise InvalidKernelError(f"the buffer `{node.name}` must be on the chip, with sizes of 1 or more")
+            case ir.Array(length=length) if length < 1:
+                raise InvalidKernelError(f"the array `{node.name}` is empty")
+
+    def _element(self, element: ir.Element, place: _Place) -> None:
+        base = element.base
+        if not place.in_region and not (isinstance(base, ir.Array) and element.mask is None):
+            raise InvalidKernelError(f"`{base.name}` is indexed outside a region", hint="use `getval` or `setval`")
+        if len(element.indices) != base.rank:
+            raise InvalidKernelError(f"`{base.name}` has {base.rank} axes, but {len(element.indices)} indices")
+        for index in element.indices:
+            _expect(index, None)
+        if element.mask is not None:
+            _expect(element.mask, ir.DType.BOOL)
+
+
+def _expect(value: ir.Expr, dtype: ir.DType | None) -> None:
+    """`None` stands for any integer."""
+    if not (value.dtype.is_integer if dtype is None else value.dtype is dtype):
+        raise InvalidKernelError(f"`{ir.to_text(value)}` is {value.dtype}, where {dtype or 'an integer'} is needed")
+
+
+def _check_apply(node: ir.Apply, in_region: bool) -> None:
+    instruction, dtype = ops.lookup(node.op), node.args[-1].dtype
+    if not instruction.is_elementwise or len(node.args) != len(instruction.ports) - 1:
+        raise InvalidKernelError(f"`{node.op}` is not a function of {len(node.args)} values")
+    if node.op == "select":
+        _expect(node.args[0], ir.DType.BOOL)
+    if node.op == "bitcast" and node.dtype.bits != dtype.bits:
+        raise InvalidKernelError(f"`bitcast` from {dtype} to {node.dtype} changes the width")
+    declared = [found for dtypes in (instruction.dtypes or {}).values() for found in dtypes]
+    only_floats = bool(declared) and all(found.is_float for found in declared)
+    if (
+        (dtype.is_float and node.op in _BITWISE)
+        or (only_floats and not dtype.is_float and not (in_region and node.op in ("floor", "ceil", "trunc", "round")))
+        or (dtype is ir.DType.BOOL and not in_region and node.op not in _OF_BOOLS)
+    ):
+        raise InvalidKernelError(f"`{node.op}` does not take {dtype}", hint="cast the operands first")

@@ -1,0 +1,116 @@
+"""Checks one instruction against its declaration and the chip."""
+
+from __future__ import annotations
+
+from npu_core import ir, ops
+from npu_core.chips import Chip, Pipe, Space
+from npu_core.errors import InvalidKernelError, MemoryOverflowError, UnsupportedError
+
+_CUBE_PIPES = (Pipe.M, Pipe.MTE1, Pipe.FIX)
+
+
+def check_window(window: ir.Window, chip: Chip, level: ir.Level) -> None:
+    if isinstance(window, ir.View):
+        rank = window.base.rank
+        if len(window.offsets) != rank or any(dim.axis not in (None, *range(rank)) for dim in window.dims):
+            raise InvalidKernelError(f"this view does not match the {rank} axes of `{window.name}`")
+        if level is ir.Level.PLACED and len(window.dims) != 2:
+            raise InvalidKernelError(f"a placed kernel needs a 2-D view of `{window.name}`")
+        return
+    kind = window.type
+    if level is ir.Level.LOGICAL:
+        raise InvalidKernelError(f"the tile `{window.name}` has an address, but the kernel is logical")
+    if kind.space is Space.GM or kind.rows < 1 or kind.cols < 1:
+        raise InvalidKernelError(f"the tile `{window.name}` must be on the chip, with sizes of 1 or more")
+    address = ir.static(window.address)
+    if address is None:
+        return
+    if address < 0 or address % chip.alignment(kind.space):
+        raise InvalidKernelError(
+            f"the tile `{window.name}` is at byte {address} of {kind.space.name}",
+            kind="MISALIGNED_ACCESS",
+            hint=f"use a multiple of {chip.alignment(kind.space)}",
+        )
+    pitch = kind.pitch if window.pitch is None else ir.static(window.pitch)
+    if pitch is not None and (end := address + kind.bytes_at(pitch)) > chip.memory[kind.space]:
+        raise MemoryOverflowError(
+            f"the tile `{window.name}` ends at byte {end} of {kind.space.name}, which has {chip.memory[kind.space]}",
+            needed=end,
+            available=chip.memory[kind.space],
+            hint="make the tile smaller, or move it down",
+            location=None,
+        )
+
+
+def check_call(bound: ops.Bound, chip: Chip, level: ir.Level, unit: ir.Unit | None) -> None:
+    """`unit` is None for code that both kinds of core run."""
+    instruction, op = bound.instruction, bound.call.op
+    if instruction.meaning is None or (instruction.dtypes is not None and chip.arch not in instruction.dtypes):
+        raise UnsupportedError(f"the {chip.name} has no instruction `{op}`")
+    result = bound.call.result
+    if instruction.has_result != (result is not None) or (result and bound.dtype not in (None, result.dtype)):
+        raise InvalidKernelError(
+            f"`{op}` gives {bound.dtype or 'a value'}" if instruction.has_result else f"`{op}` gives no value"
+        )
+    for argument in bound.arguments:
+        _check_argument(argument, bound)
+    if bound.dtype is not None and not instruction.accepts(bound.dtype, chip):
+        allowed = ", ".join(str(dtype) for dtype in ir.DType if instruction.accepts(dtype, chip))
+        raise UnsupportedError(f"the {chip.name} has no `{op}` of {bound.dtype}", hint=f"it has it for {allowed}")
+    _check_shapes(bound, level)
+    _check_unit(bound, unit)
+    if instruction.check is not None:
+        instruction.check(bound, chip)
+
+
+def _check_argument(argument: ops.Argument, bound: ops.Bound) -> None:
+    port, value, window = argument.port, argument.value, argument.window
+    what = f"`{port.name}` of `{bound.call.op}`"
+    if window is None:
+        if argument.access is not ops.Access.VALUE and not port.scalar:
+            raise InvalidKernelError(f"{what} cannot be a scalar")
+    elif argument.access is ops.Access.VALUE:
+        raise InvalidKernelError(f"{what} must be a scalar")
+    elif isinstance(value, ir.Broadcast) and not port.broadcast:
+        raise UnsupportedError(f"{what} cannot be a row or a column", hint="`broadcast` it to a whole tile first")
+    elif window.space not in port.spaces:
+        allowed = " or ".join(space.name for space in Space if space in port.spaces)
+        raise InvalidKernelError(f"{what} is in {window.space.name}, but must be in {allowed}", kind="WRONG_SPACE")
+    wanted = bound.dtype if port.dtype == "main" else port.dtype
+    if wanted is ir.DType.MASK and window is None:
+        wanted = ir.DType.BOOL
+    if not (value.dtype is wanted or wanted == "any" or (wanted == "integer" and value.dtype.is_integer)):
+        raise InvalidKernelError(
+            f"{what} is {value.dtype}, but must be {wanted}", kind="WRONG_DTYPE", hint="cast it first"
+        )
+
+
+def _check_shapes(bound: ops.Bound, level: ir.Level) -> None:
+    """A view says how much it spans, so it must agree with the others. A tile is read as far as is needed."""
+    given = (operand for operand in bound.call.operands if operand is not None)
+    for operand, argument in zip(given, bound.arguments, strict=True):
+        before, after = ir.window_of(operand), argument.window
+        if level is ir.Level.PLACED or before is None or after is None:
+            continue
+        for old, new in zip(map(ir.static, before.shape), map(ir.static, after.shape), strict=True):
+            if None not in (old, new) and old != new:
+                shapes = (", ".join(map(ir.to_text, window.shape)) for window in (before, after))
+                raise InvalidKernelError(
+                    f"`{before.name}` is [{next(shapes)}], where `{bound.call.op}` needs [{next(shapes)}]",
+                    kind="WRONG_SHAPE",
+                )
+
+
+def _check_unit(bound: ops.Bound, unit: ir.Unit | None) -> None:
+    spaces = {window.space for _, window in bound.memory()} - {Space.GM}
+    if not spaces:
+        return
+    pipe = bound.pipe
+    on_cube = pipe in _CUBE_PIPES or Space.UB not in spaces
+    needed = ir.Unit.CUBE if on_cube else ir.Unit.VECTOR
+    if unit is not needed:
+        raise InvalidKernelError(
+            f"`{bound.call.op}` runs on the {needed} core here, but stands outside a {needed} section",
+            kind="WRONG_SECTION",
+            hint=f"move it into a {needed} section",
+        )

@@ -1,0 +1,1 @@
+"""Targets: what turns placed kernels into something that runs."""

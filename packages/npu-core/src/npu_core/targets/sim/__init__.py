@@ -1,0 +1,1 @@
+"""The simulator target: a kernel becomes C++ for the host."""

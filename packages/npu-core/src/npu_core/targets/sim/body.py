@@ -1,0 +1,180 @@
+"""Writes the statements of a kernel as the body of its C++ function."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from npu_core import ir, ops
+from npu_core.chips import Pipe
+from npu_core.pipeline import Options, Site
+from npu_core.targets.sim import cpp
+from npu_core.targets.sim.dataflow import Step, Use, inputs_of
+from npu_core.targets.sim.fusion import Plan
+from npu_core.targets.sim.loops import Loop
+from npu_core.targets.sim.scalars import Scalars, fill_in, type_words
+
+
+class Body:
+    """After `write`, holds the text and what it needs: loop functions, headers and the table of sites."""
+
+    def __init__(self, spell: Scalars, plan: Plan, ranges: ir.Ranges, options: Options) -> None:
+        self.out = cpp.Writer(depth=1)
+        self.functions: dict[str, str] = {}
+        """The name of each loop, by its definition."""
+        self.headers: dict[Path, None] = {}
+        self.sites: list[tuple[Site, ops.Bound | None]] = []
+        self._spell, self._plan, self._ranges, self._options = spell, plan, ranges, options
+        self._loop: Loop | None = None
+        self._group_changes: set[ir.Var | ir.Array] = set()
+        self._declared: dict[ir.Window, str] = {}
+        """Windows that are in scope, and whose variables have not changed."""
+        self._forwarded: dict[Step, str] = {}
+        self._last_comment = ""
+
+    def enter(self, statement: ir.Statement, bound: ops.Bound | None = None) -> int:
+        """Give a statement its site."""
+        op = bound.call.op if bound else type(statement).__name__.lower()
+        self.sites.append((Site(op, bound.pipe if bound else Pipe.S, statement.location), bound))
+        self._spell.site = len(self.sites) - 1
+        return self._spell.site
+
+    def write(self, steps: list[Step]) -> None:
+        self._declared = {}
+        for step in steps:
+            site = self.enter(step.statement, step.bound)
+            self._comment(step)
+            if step.bound is None:
+                self._statement(step, site)
+            else:
+                self._instruction(step, step.bound, site)
+            if step.changes or step.blocks:
+                self._declared = {}
+
+    def _comment(self, step: Step) -> None:
+        location = step.statement.location
+        if location is not None and self._options.source_comments:
+            text = cpp.comment(f"{Path(location.file).name}:{location.line}")
+            if text != self._last_comment:
+                if self.out.lines and self.out.lines[-1].strip() == self._last_comment:
+                    self.out.lines.pop()
+                self.out.add(text)
+            self._last_comment = text
+
+    def _statement(self, step: Step, site: int) -> None:
+        out, spell = self.out, self._spell
+        match step.statement:
+            case ir.Assign(target, value):
+                out.add(f"{spell(target)} = {spell(value)};")
+            case ir.Store(base, indices, value):
+                out.add(f"{spell(ir.Element(base, indices))} = {spell(value)};")
+            case ir.For(var, start, stop, stride):
+                counter = spell.names.fresh(f"next_{var.name}")
+                with out.braces(
+                    f"for (int64 {counter} : npu::range({site}, {spell(start)}, {spell(stop)}, {spell(stride)}))"
+                ):
+                    out.add(f"{spell(var)} = {counter};", f"core.poll({site});")
+                    self.write(step.blocks[0])
+            case ir.While(condition):
+                with out.braces(f"while ({spell(condition)})"):
+                    out.add(f"core.spin({site});")
+                    self.write(step.blocks[0])
+            case ir.If(condition):
+                with out.braces(f"if ({spell(condition)})"):
+                    self.write(step.blocks[0])
+                if step.blocks[1]:
+                    out.lines.pop()
+                    with out.braces("} else"):
+                        self.write(step.blocks[1])
+            case ir.Section(unit):
+                with out.braces(f"if (core.unit == npu::Unit::{unit})"):
+                    self.write(step.blocks[0])
+            case other:
+                out.add(f"{type(other).__name__.lower()};")
+
+    def _instruction(self, step: Step, bound: ops.Bound, site: int) -> None:
+        if bound.instruction.header is not None:
+            self.headers[bound.instruction.header] = None
+        if step in self._plan.skipped:
+            self._check(step.uses[0])
+            self._forwarded[step] = self._window(step.uses[1])
+            return
+        if self._options.mode == "step" and bound.instruction.ordering is ops.Ordering.NONE:
+            self._announce(step, site)
+        group = self._plan.groups.get(step)
+        if group is None:
+            self._alone(step, bound, site)
+            return
+        if self._loop is None:
+            span = step.siblings[step.position : group.members[-1].position]
+            self._group_changes = {changed for other in span for changed in other.changes}
+            self._loop = Loop(group, self._window, self._snapshot)
+        loop = self._loop
+        loop.add(step)
+        for use in step.uses:
+            if use.source is None:
+                self._check(use)
+        if step is group.members[-1]:
+            names = dict.fromkeys(member.bound.call.op for member in group.members if member.bound)
+            definition = loop.definition()
+            if definition not in self.functions:
+                self.functions[definition] = self._spell.names.fresh("_".join([*list(names)[:5], "loop"]))
+            self.out.add(f"{self.functions[definition]}({', '.join(['core', *loop.arguments])});")
+            self._loop = None
+
+    def _alone(self, step: Step, bound: ops.Bound, site: int) -> None:
+        meaning = bound.instruction.meaning
+        if isinstance(meaning, ops.Copy):
+            code: ops.Code = meaning.unless(bound) or f"npu::copy($dst, $src{'.transposed()' * meaning.transposed})"
+        else:
+            assert isinstance(meaning, ops.Native), "the verifier refuses instructions without a meaning"
+            code = meaning.code
+        windows = {id(use.argument): self._window(use) for use in step.uses}
+        words = type_words(bound) | {"site": str(site)}
+        for port in bound.instruction.ports:
+            given = [
+                self._spell(argument.value) if isinstance(argument.value, ir.Expr) else windows[id(argument)]
+                for argument in bound.arguments
+                if argument.port is port
+            ]
+            words[port.name] = ", ".join(given) if given or port.variadic else "nullptr"
+        result = "" if bound.call.result is None else f"{self._spell(bound.call.result)} = "
+        self.out.add(f"{result}{fill_in(code, bound, words)};")
+
+    def _announce(self, step: Step, site: int) -> None:
+        operands = []
+        for use in step.uses:
+            port, value = cpp.string(use.argument.port.name), use.argument.value
+            axis = value.axis if isinstance(value, ir.Broadcast) else -1
+            operands.append(f"{{{port}, npu::Use::{use.argument.access}, {axis}, &{self._window(use)}}}")
+        self.out.add(
+            f"core.step({site}, {{{', '.join(operands)}}});" if operands else f"core.step({site}, nullptr, 0);"
+        )
+
+    def _window(self, use: Use) -> str:
+        if use.source is not None and self._plan.is_forwarded(use):
+            return self._forwarded[use.source.step]
+        if use.window not in self._declared:
+            name = self._declared[use.window] = self._spell.names.fresh(use.window.name)
+            self.out.add(f"const npu::Window {name} = {self._spell.window(use.window)};")
+        return self._declared[use.window]
+
+    def _snapshot(self, value: ir.Expr) -> str:
+        """A scalar as it is now, for a loop that runs further down."""
+        if self._group_changes.isdisjoint(inputs_of(value)) and isinstance(value, ir.Var):
+            return self._spell(value)
+        name = self._spell.names.fresh(f"{value.name}_now" if isinstance(value, ir.Var) else "scalar")
+        self.out.add(f"const {cpp.scalar_type(value.dtype)} {name} = {self._spell(value)};")
+        return name
+
+    def _check(self, use: Use) -> None:
+        """Check the bounds of a tile that may never be touched, unless they are certain."""
+        tile = use.window
+        if not isinstance(tile, ir.Tile) or tile in self._declared:
+            return
+        size, bounds = self._options.chip.memory[tile.space], self._ranges.bounds
+        axes = (tile.row, tile.rows, tile.type.rows), (tile.col, tile.cols, tile.type.cols)
+        inside = all(
+            bounds(start)[0] >= 0 and bounds(start)[1] + bounds(count)[1] <= most for start, count, most in axes
+        )
+        if not inside or not all(begin >= 0 and end <= size for begin, end in use.spans):
+            self._window(use)

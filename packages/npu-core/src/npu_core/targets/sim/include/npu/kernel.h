@@ -1,0 +1,6 @@
+// All that a generated kernel needs.
+#pragma once
+
+#include "indexed.h"
+#include "loops.h"
+#include "scalar.h"

@@ -1,0 +1,138 @@
+"""Launches a built kernel on the simulator, and turns a fault into an error at the user's line."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import functools
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from npu_core import ir, pipeline, plugins, settings
+from npu_core.diagnostics import Related
+from npu_core.errors import AICError, LaunchError, LoadError, NpuError
+from npu_core.pipeline import Artifact
+from npu_core.targets.sim import native
+
+_FAULT, _ALIASED = 1, 2
+_HINTS = {
+    "GM_OUT_OF_BOUNDS": "check the offsets, and clamp the valid shape of the last tile to what is left of the tensor",
+    "TILE_OUT_OF_BOUNDS": "check the tile's address, and keep its valid shape within its capacity",
+    "DEADLOCK": "each wait needs one set with the same id, on every path through the kernel",
+    "TIMEOUT": f"if the loop does end, raise {settings.KERNEL_TIMEOUT.variable}",
+}
+
+
+class Order(enum.IntEnum):
+    """The order in which cores run."""
+
+    FREE = 0
+    ASCENDING = 1
+    """On one thread, an instruction of each core in turn. It needs step mode."""
+    DESCENDING = 2
+
+
+class Simulation:
+    """A kernel that is loaded on the simulator."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        self.artifact = artifact
+        library = native.load_kernel(artifact.library)
+        if not hasattr(library, "npu_launch"):
+            raise LoadError(
+                f"{artifact.library} has no launch function", hint=f"delete {artifact.folder} and run again"
+            )
+        self._entry = library.npu_launch
+        self._entry.argtypes, self._entry.restype = (ctypes.c_char_p,), ctypes.c_int
+        params = artifact.kernel.params
+        self._pointers = [index for index, param in enumerate(params) if isinstance(param, ir.Pointer)]
+        self._scalars = [index for index, param in enumerate(params) if isinstance(param, ir.Var)]
+        self._narrow = [i for i in self._scalars if params[i].dtype.is_integer and params[i].dtype.bits < 64]
+        codes = "".join(_scalar_code(params[index].dtype) for index in self._scalars)
+        self._pack = struct.Struct(f"=qdQq{3 * len(self._pointers)}Q{codes}").pack
+
+    def launch(self, *args: Any) -> None:
+        """Run the kernel to its end."""
+        self.run(args)
+
+    def run(self, args: Sequence[Any], observer: int = 0, order: Order = Order.FREE) -> None:
+        """`launch`, under the `npu::Observer` at the address `observer`, and with the cores in some order."""
+        if (observer or order) and self.artifact.options.mode != "step":
+            raise LaunchError("only a kernel that was built in step mode can be observed or stepped")
+        status = self._entry(self._request(args, observer, order))
+        if status == _ALIASED:
+            self._with_copies.run(args)
+        elif status == _FAULT:
+            error = self._error(native.runtime().npu_last_report().decode(errors="replace"))
+            plugins.manager().hook.npu_diagnostic(diagnostic=error.diagnostic)
+            raise error
+
+    @functools.cached_property
+    def _with_copies(self) -> Simulation:
+        """The same kernel, for arguments that overlap."""
+        options = replace(self.artifact.options, skip_copies=False)
+        return Simulation(pipeline.compile_lowered(self.artifact.kernel, options))
+
+    def _request(self, args: Sequence[Any], observer: int, order: Order) -> bytes:
+        params = self.artifact.kernel.params
+        if len(args) != len(params):
+            raise self._refusal(f"takes {len(params)} arguments, not {len(args)}")
+        words = [settings.THREADS.get() or torch.get_num_threads(), settings.KERNEL_TIMEOUT.get(), observer, order]
+        for index in self._pointers:
+            tensor = args[index]
+            if tensor is None:
+                words += (0, 0, 0)
+                continue
+            if not isinstance(tensor, torch.Tensor) or not (tensor.is_cpu or tensor.device.type == "npu"):
+                found = f"a tensor on {tensor.device}" if isinstance(tensor, torch.Tensor) else type(tensor).__name__
+                raise self._refusal(f"needs a tensor on the npu for `{params[index].name}`, not {found}")
+            storage = tensor.untyped_storage()
+            begin = storage.data_ptr()
+            words += (tensor.data_ptr() or begin, begin, begin and begin + storage.nbytes())
+        try:
+            request = self._pack(*words, *[args[index] for index in self._scalars])
+            if all(params[i].dtype.wrap(args[i]) == args[i] for i in self._narrow):
+                return request
+        except (struct.error, OverflowError):
+            pass
+        wrong = next(index for index in self._scalars if not _fits(args[index], params[index].dtype))
+        raise self._refusal(f"needs {params[wrong].dtype} for `{params[wrong].name}`, not {args[wrong]!r}")
+
+    def _refusal(self, reason: str) -> LaunchError:
+        return LaunchError(f"kernel `{self.artifact.kernel.name}` {reason}", location=self.artifact.kernel.location)
+
+    def _error(self, report: str) -> NpuError:
+        kernel, sites = self.artifact.kernel, self.artifact.sources.sites
+        rows = [line.split("\t", 4) for line in report.split("\n") if line.count("\t") >= 4]
+        kind, core, index, pc, message = rows[0]
+        site = sites[int(index)] if int(index) >= 0 else None
+        location = (site and site.location) or kernel.location
+        if core == "host":
+            return LaunchError(f"kernel `{kernel.name}` cannot be launched: {message}", kind=kind, location=location)
+        waiting: dict[str, list[str]] = {}
+        for _, other, at, _, what in rows[1:]:
+            waiting.setdefault(at, []).append(f"{other} {what}")
+        related = [Related("; ".join(who), place) for at, who in waiting.items() if (place := sites[int(at)].location)]
+        pipe = "" if site is None else site.pipe.value
+        where = f"kernel `{kernel.name}`, {core}" + (f", pipe {pipe}" if pipe else "")
+        error = AICError(
+            f"AIC Error in {where}: {message}", kind=kind, hint=_HINTS.get(kind, ""), location=location, related=related
+        )
+        error.kernel, error.core, error.pipe, error.pc = kernel.name, core, pipe, int(pc) if int(pc) >= 0 else None
+        return error
+
+
+def _scalar_code(dtype: ir.DType) -> str:
+    return "d" if dtype.is_float else "Q" if dtype is ir.DType.U64 else "q"
+
+
+def _fits(value: Any, dtype: ir.DType) -> bool:
+    try:
+        struct.pack(f"={_scalar_code(dtype)}", value)
+    except (struct.error, OverflowError):
+        return False
+    return not dtype.is_integer or bool(dtype.wrap(value) == value)

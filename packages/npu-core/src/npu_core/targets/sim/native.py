@@ -1,0 +1,103 @@
+"""Builds and loads native code: the runtime library, kernels and observers."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from npu_core import cache
+from npu_core.errors import LoadError
+from npu_core.pipeline import Options
+from npu_core.toolchain import Compiler, find_compiler
+
+INCLUDE_DIR = Path(__file__).parent / "include"
+_RUNTIME_DIR = Path(__file__).parent / "runtime"
+
+# The first two keep results the same on every host; the third makes integers wrap, as they do on the chip.
+_MEANING_FLAGS = ("-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing")
+_COMMON_FLAGS = (*_MEANING_FLAGS, "-fvisibility=hidden", "-Wno-psabi")
+# A kernel finds the runtime and the C library in the process, which spares it most of the link.
+_KERNEL_FLAGS = ("-fno-exceptions", "-fno-rtti", "-fno-plt", "-fno-tree-vectorize", "-nostdlib", "-lgcc")
+
+
+def identity(options: Options) -> str:
+    """What shapes a kernel's library, besides its sources."""
+    return f"{_headers_digest()} {find_compiler().identity()} {' '.join(_kernel_flags(options))}"
+
+
+def compile_kernel(source: str, library: str, options: Options, folder: Path) -> None:
+    compiler = find_compiler()
+    compiler.build_library([source], library, [*_kernel_flags(options), *_host_flags(compiler)], folder)
+
+
+def load_kernel(path: Path) -> ctypes.PyDLL:
+    runtime()
+    return _load(path)
+
+
+def runtime() -> ctypes.PyDLL:
+    """The runtime library, which is built once for a user and a host."""
+    return _runtime(find_compiler())
+
+
+def load_plugin_library(name: str, sources: Sequence[Path]) -> ctypes.PyDLL:
+    """Build C++ files against the simulator's headers, once for a user and a host, and load them."""
+    runtime()
+    return _library(name, sources, (), os.RTLD_LOCAL)
+
+
+@functools.cache
+def _runtime(_compiler: Compiler) -> ctypes.PyDLL:
+    library = _library("simulator", sorted(_RUNTIME_DIR.glob("*.cpp")), ("-fopenmp",), os.RTLD_GLOBAL)
+    python = ctypes.pythonapi
+    library.npu_attach_python(python.PyEval_SaveThread, python.PyEval_RestoreThread, python.PyErr_CheckSignals)
+    library.npu_last_report.restype = ctypes.c_char_p
+    return library
+
+
+def _library(name: str, sources: Sequence[Path], extra_flags: Sequence[str], mode: int) -> ctypes.PyDLL:
+    compiler = find_compiler()
+    flags = ["-O2", *_COMMON_FLAGS, *extra_flags]
+    headers = sorted({header for source in sources for header in source.parent.glob("*.h")})
+    digest = _digest([*sources, *headers], _headers_digest(), compiler.identity(), *flags)
+    entry = cache.Entry(name, digest, cache.library_root())
+
+    def build(folder: Path) -> None:
+        # As one unit, the standard headers are read once.
+        (folder / "unit.cpp").write_text("")
+        includes = [flag for source in sources for flag in ("-include", str(source))]
+        compiler.build_library(["unit.cpp"], f"{name}.so", [*flags, *includes, *_host_flags(compiler)], folder)
+
+    try:
+        return _load(cache.fetch(entry, build) / f"{name}.so", mode)
+    except LoadError:
+        cache.discard(entry)
+        return _load(cache.fetch(entry, build) / f"{name}.so", mode)
+
+
+def _load(path: Path, mode: int = os.RTLD_LOCAL) -> ctypes.PyDLL:
+    try:
+        return ctypes.PyDLL(str(path), mode)
+    except OSError as error:
+        raise LoadError(f"{path.name} does not load: {error}", hint=f"delete {path.parent} and run again") from None
+
+
+def _kernel_flags(options: Options) -> list[str]:
+    return ["-O2" if options.mode == "fast" else "-O1", *_COMMON_FLAGS, *_KERNEL_FLAGS]
+
+
+def _host_flags(compiler: Compiler) -> list[str]:
+    return [*compiler.arch_flags(), f"-I{INCLUDE_DIR}"]
+
+
+@functools.cache
+def _headers_digest() -> str:
+    return _digest(sorted(INCLUDE_DIR.rglob("*.h")))
+
+
+def _digest(files: Sequence[Path], *words: str) -> str:
+    return hashlib.sha256(repr(([path.read_bytes() for path in files], words)).encode()).hexdigest()[:32]

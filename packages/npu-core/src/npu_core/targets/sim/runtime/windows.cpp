@@ -1,0 +1,144 @@
+// Makes the windows that instructions work on, and checks their bounds.
+#include <cstdarg>
+#include <cstdio>
+
+#include "launch.h"
+
+namespace npu {
+namespace {
+
+using int128 = __int128;
+
+constexpr const char* kSpaceNames[] = {"GM", "UB", "L1", "L0A", "L0B", "L0C", "the bias buffer", "the scaling buffer"};
+constexpr int kFractalShift = 4;
+// Far beyond any memory, and small enough that the product of three still fits 128 bits.
+constexpr int64 kHuge = 1ll << 40;
+
+struct Message {
+  char text[400];
+
+  __attribute__((format(printf, 2, 3))) explicit Message(const char* format, ...) {
+    va_list values;
+    va_start(values, format);
+    std::vsnprintf(text, sizeof text, format, values);
+    va_end(values);
+  }
+};
+
+bool is_huge(int64 value) { return value > kHuge || value < -kHuge; }
+
+void lay_out(Window& window, const TileSpec& spec, int64 pitch) {
+  const bool transposed = spec.layout == Layout::DN || spec.layout == Layout::ZN || spec.layout == Layout::NN;
+  Axis &across = transposed ? window.col : window.row, &along = transposed ? window.row : window.col;
+  along.stride = 1;
+  if (spec.layout == Layout::ND || spec.layout == Layout::DN) {
+    across.stride = pitch;
+    return;
+  }
+  across.stride = spec.block;
+  along.shift = __builtin_ctz(spec.block);
+  if (spec.layout == Layout::NZ || spec.layout == Layout::ZN) {
+    along.block_stride = pitch * spec.block;
+  } else {
+    along.block_stride = int64(spec.block) << kFractalShift;
+    across.shift = kFractalShift;
+    across.block_stride = pitch << kFractalShift;
+  }
+}
+
+// The greatest offset of the indices from 0 to count - 1. A packed tile's blocks may overlap.
+int128 farthest(const Axis& axis, int64 count) {
+  const int64 last = axis.origin + count - 1, block = last >> axis.shift, span = (1ll << axis.shift) - 1;
+  const int128 end = int128(block) * axis.block_stride + int128(last & span) * axis.stride;
+  if (block == axis.origin >> axis.shift) return end;
+  const int128 before = int128(block - 1) * axis.block_stride + int128(span) * axis.stride;
+  return end > before ? end : before;
+}
+
+Fiber* owner_of(Fiber& core, Space space, int subblock) {
+  if (core.memory[int(space)]) return &core;
+  if (core.launch->block_size == 1) return nullptr;
+  if (space != Space::ub) return &core.block->cores[0];
+  return &core.block->cores[1 + (subblock == 1)];
+}
+
+}  // namespace
+
+Window Core::tile(int site, const TileSpec& spec, int64 address, int64 rows, int64 cols, int64 row, int64 col,
+                  int64 pitch, int subblock) {
+  Fiber& core = *static_cast<Fiber*>(this);
+  const char* memory = kSpaceNames[int(spec.space)];
+  const char* kind = "TILE_OUT_OF_BOUNDS";
+  const Fiber* owner = owner_of(core, spec.space, subblock);
+  if (!owner) core.fail(site, NPU_CALLER, kind, Message("`%s` is in %s, which this core lacks", spec.name, memory).text);
+  if (rows < 0 || cols < 0) {
+    core.fail(site, NPU_CALLER, kind, Message("the valid shape of `%s` is [%lld, %lld]", spec.name, rows, cols).text);
+  }
+  Window window{owner->memory[int(spec.space)] + address, rows, cols, {}, {}, spec.bits, spec.space, owner->index, address, spec.name, &spec};
+  window.row.origin = row, window.col.origin = col;
+  lay_out(window, spec, pitch < 0 ? spec.pitch : pitch);
+  if (window.empty()) return window;
+
+  const int64 size = core.launch->program.memory[int(spec.space)];
+  const bool wild = row < 0 || col < 0 || is_huge(row) || is_huge(col) || is_huge(rows) || is_huge(cols) || is_huge(pitch);
+  const int128 end = wild ? 0 : address + ((farthest(window.row, rows) + farthest(window.col, cols) + 1) * spec.bits + 7) / 8;
+  const bool in_memory = !wild && address >= 0 && end <= size;
+  if (wild || row + rows > spec.rows || col + cols > spec.cols) {
+    const Message message("[%lld, %lld] elements at [%lld, %lld] leave the tile `%s`, which is [%lld, %lld]", rows, cols, row,
+                          col, spec.name, spec.rows, spec.cols);
+    Observer* observer = core.launch->observer;
+    if (!in_memory || !observer || !observer->past_edge(core, site, kind, message.text)) core.fail(site, NPU_CALLER, kind, message.text);
+  } else if (!in_memory) {
+    const Message message("`%s` spans bytes %lld to %lld of %s, which has %lld", spec.name, address, int64(end), memory, size);
+    core.fail(site, NPU_CALLER, kind, message.text);
+  }
+  return window;
+}
+
+Window Core::view(int site, int pointer, int bits, int64 byte_offset, const Extent* axes, int rank, Dim rows, Dim cols) {
+  Fiber& core = *static_cast<Fiber*>(this);
+  const Storage& storage = core.launch->storages[pointer];
+  const char* name = core.launch->program.pointers[pointer].name;
+  const char* kind = "GM_OUT_OF_BOUNDS";
+  if (rows.size < 0 || cols.size < 0) {
+    core.fail(site, NPU_CALLER, kind, Message("the window of `%s` is [%lld, %lld]", name, rows.size, cols.size).text);
+  }
+  Window window{storage.data, rows.size, cols.size, {}, {}, bits, Space::gm, pointer, 0, name, nullptr};
+  if (window.empty()) return window;
+
+  bool wild = is_huge(rows.size) || is_huge(cols.size) || is_huge(rows.step) || is_huge(cols.step);
+  int128 first = 0, below = 0, above = 0;
+  int crossed = -1;
+  int128 from = 0, to = 0;
+  for (int axis = 0; axis < rank && !wild; ++axis) {
+    const Extent& extent = axes[axis];
+    int128 least = extent.start, greatest = extent.start;
+    wild = is_huge(extent.stride);
+    for (const Dim* dim : {&rows, &cols}) {
+      if (dim->axis != axis || wild) continue;
+      const int128 reach = int128(dim->size - 1) * dim->step;
+      (reach < 0 ? least : greatest) += reach;
+      (reach * extent.stride < 0 ? below : above) += reach * extent.stride;
+      (dim == &rows ? window.row : window.col).stride = dim->step * extent.stride;
+    }
+    first += int128(extent.start) * extent.stride;
+    if (crossed < 0 && (least < 0 || greatest >= extent.size)) crossed = axis, from = least, to = greatest;
+  }
+  const int128 begin = byte_offset + ((first + below) * bits >> 3), end = byte_offset + (((first + above + 1) * bits + 7) >> 3);
+  const bool in_storage = !wild && begin >= storage.begin - storage.data && end <= storage.end - storage.data;
+  if (crossed >= 0 && (!in_storage || core.launch->observer)) {
+    const Message message("indices %lld to %lld leave axis %d of `%s`, which has %lld elements", int64(from), int64(to), crossed,
+                          name, axes[crossed].size);
+    if (!in_storage) core.fail(site, NPU_CALLER, kind, message.text);
+    core.launch->observer->past_edge(core, site, kind, message.text);
+  } else if (!in_storage) {
+    const Message message("bytes %lld to %lld of `%s` are outside its storage, which has %lld bytes from there", int64(begin),
+                          int64(end), name, int64(storage.end - storage.data));
+    core.fail(site, NPU_CALLER, kind, message.text);
+  }
+  window.address = int64(byte_offset + (first * bits >> 3));
+  window.data += window.address;
+  return window;
+}
+
+}  // namespace npu

@@ -1,0 +1,133 @@
+"""Scalar expressions and windows as C++."""
+
+from __future__ import annotations
+
+from string import Template
+
+from npu_core import ir, ops
+from npu_core.chips import Space
+from npu_core.ir import DType
+from npu_core.targets.sim import cpp
+
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
+_COMPARE = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_LOGIC = {"and": "&&", "or": "||", "xor": "!="}
+_DIVISIONS = ("div", "rem", "floordiv", "mod")
+
+
+class Scalars:
+    """Spells the values of one kernel. `site` is the statement that a fault in them is laid to."""
+
+    def __init__(self, kernel: ir.Kernel, names: cpp.Identifiers) -> None:
+        self.names = names
+        self.site = -1
+        self.tile_specs: dict[str, str] = {}
+        """The declaration of each tile that has been spelled, by its C++ name."""
+        pointers = [param for param in kernel.params if isinstance(param, ir.Pointer)]
+        self.pointers = (*pointers, *(workspace.pointer for workspace in kernel.workspaces))
+
+    def __call__(self, node: ir.Expr) -> str:
+        return self._spell(node, bare=True)
+
+    def window(self, window: ir.Window) -> str:
+        """The call that makes a window and checks its bounds."""
+        return self._tile(window) if isinstance(window, ir.Tile) else self._view(window)
+
+    def _tile(self, tile: ir.Tile) -> str:
+        kind = tile.type
+        spec = self.names.of((tile.name, kind), f"{tile.name}_tile")
+        fields = (cpp.string(tile.name), f"npu::Space::{kind.space}", f"npu::Layout::{kind.layout}")
+        numbers = (kind.dtype.bits, kind.rows, kind.cols, kind.pitch, kind.block)
+        self.tile_specs[spec] = f"constexpr npu::TileSpec {spec}{{{', '.join(map(str, (*fields, *numbers)))}}};"
+        args = [*map(self, (tile.address, tile.rows, tile.cols, tile.row, tile.col))]
+        args += ["-1" if tile.pitch is None else self(tile.pitch), str(-1 if tile.subblock is None else tile.subblock)]
+        for default in ("-1", "-1", "0", "0"):
+            if args[-1] != default:
+                break
+            args.pop()
+        return f"core.tile({self.site}, {spec}, {', '.join(args)})"
+
+    def _view(self, view: ir.View) -> str:
+        tensor = view.base
+        assert isinstance(tensor, ir.Tensor), "the verifier allows no buffer in a placed kernel"
+        axes = zip(tensor.shape, tensor.strides, view.offsets, strict=True)
+        extents = ", ".join(f"{{{', '.join(map(self._index, axis))}}}" for axis in axes) or "{1, 0, 0}"
+        dims = ", ".join(
+            f"{{{self._index(dim.size)}, {-1 if dim.axis is None else dim.axis}, {self._index(dim.step)}}}"
+            for dim in view.dims
+        )
+        pointer = self.pointers.index(tensor.pointer)
+        return f"core.view({self.site}, {pointer}, {tensor.dtype.bits}, {self(tensor.offset)}, {{{extents}}}, {dims})"
+
+    def _index(self, node: ir.Expr) -> str:
+        return self(ir.cast(node, ir.INDEX))
+
+    def _spell(self, node: ir.Expr, bare: bool = False) -> str:
+        match node:
+            case ir.Const():
+                text = cpp.constant(node)
+                return f"({text})" if text.startswith("-") and not bare else text
+            case ir.Var(name):
+                return self.names.of(node, name)
+            case ir.Builtin(name):
+                return f"core.{name}"
+            case ir.Element(base, (index,)):
+                return f"npu::element({self.site}, {self.names.of(base, base.name)}, {self(index)})"
+        assert isinstance(node, ir.Apply), "the verifier allows no other expression here"
+        text = self._operator(node)
+        if text is None:
+            return self._function(node)
+        if node.dtype in (DType.F16, DType.BF16):
+            return f"npu::rounded<{cpp.lane_type(node.dtype)}>({text})"
+        # C++ widens narrow integers, and gives small literals the type int.
+        if node.dtype.is_integer and (node.dtype.bits < 32 or node.op == "select"):
+            return f"{cpp.scalar_type(node.dtype)}({text})"
+        return text if bare else f"({text})"
+
+    def _operator(self, node: ir.Apply) -> str | None:
+        op, dtype = node.op, node.args[-1].dtype
+        symbol = _COMPARE.get(op) or (_LOGIC if dtype is DType.BOOL else _INFIX).get(op)
+        if symbol or (op == "div" and dtype.is_float):
+            return f" {symbol or '/'} ".join(map(self._spell, node.args))
+        if op == "select":
+            return "{} ? {} : {}".format(*map(self._spell, node.args))
+        if op in ("neg", "not"):
+            return ("-" if op == "neg" else "!" if dtype is DType.BOOL else "~") + self._spell(node.args[0])
+        return None
+
+    def _function(self, node: ir.Apply) -> str:
+        op, source, args = node.op, node.args[-1].dtype, [*map(self, node.args)]
+        if not source.is_float and op in ("min", "max", *_DIVISIONS):
+            site = [str(self.site)] if op in _DIVISIONS else []
+            return f"npu::{op}<{cpp.scalar_type(source)}>({', '.join(site + args)})"
+        if op == "cast" and (node.dtype is DType.BOOL or not (source.is_float or node.dtype.is_float)):
+            return f"{cpp.scalar_type(node.dtype)}({args[0]})"
+        instruction = ops.lookup(op)
+        if instruction.expand is not None:
+            return self._spell(instruction.expand(*node.args))
+        return self._through_lanes(node, args)
+
+    def _through_lanes(self, node: ir.Apply, args: list[str]) -> str:
+        """Use the instruction's own meaning, and take one lane of the result."""
+        source, result = node.args[-1].dtype, cpp.lane_type(node.dtype)
+        tiles = [ir.Tile.whole("", ir.TileType(Space.UB, value.dtype, 1, 1), 0) for value in (node, *node.args)]
+        truncates = node.op == "cast" and source.is_float and not node.dtype.is_float
+        bound = ops.bind(ir.call(node.op, *tiles, mode="trunc") if truncates else ir.call(node.op, *tiles))
+        words = type_words(bound)
+        for argument, text in zip(bound.arguments[1:], args, strict=True):
+            kind = cpp.lane_type(argument.value.dtype)
+            words[f"held_{argument.port.name}"] = held = f"npu::splat<{kind}>({text})"
+            words[argument.port.name] = f"{kind}::widen({held})"
+        assert isinstance(bound.instruction.meaning, ops.Lanes), "the verifier allows only elementwise instructions"
+        return f"npu::first<{result}>({result}::narrow({fill_in(bound.instruction.meaning.code, bound, words)}))"
+
+
+def type_words(bound: ops.Bound) -> dict[str, str]:
+    """What `$T` and `$T_port` stand for in an instruction's code, and its attributes."""
+    words = {name: cpp.literal(value) for name, value in bound.attributes.items()}
+    words |= {f"T_{argument.port.name}": cpp.lane_type(argument.value.dtype) for argument in bound.arguments}
+    return words | ({} if bound.dtype is None else {"T": cpp.lane_type(bound.dtype)})
+
+
+def fill_in(code: ops.Code, bound: ops.Bound, words: dict[str, str]) -> str:
+    return Template(code if isinstance(code, str) else code(bound)).substitute(words)
