@@ -1,0 +1,1 @@
+"""The hooks through which the sanitizer joins the toolkit."""
