@@ -1,0 +1,109 @@
+"""The nodes of an AscIR graph. They hold no names from the user's program or from Inductor."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+
+import sympy
+
+from npu_core.diagnostics import Location
+from npu_core.ir import Const, DType
+
+
+@dataclass(frozen=True)
+class Axis:
+    symbol: sympy.Symbol
+    size: sympy.Expr
+    hint: int
+    """A likely size. It guides tiling, and nothing may rely on it."""
+    reduced: bool = False
+
+    @property
+    def is_static(self) -> bool:
+        return bool(self.size.is_Integer)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor in GM, seen as `extent` elements in a row."""
+
+    name: str
+    dtype: DType
+    extent: sympy.Expr
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A number that each launch passes. Sizes are among them, and index expressions use their symbols."""
+
+    symbol: sympy.Symbol
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """A value at each point of the axes, or a store. `op` is an elementwise instruction or one of:
+
+    - `constant`, and `scalar` (whose `index` is the scalar's symbol);
+    - `index`: the value of `index`;
+    - `load` and `store`: the element of `operand` at `index`, or at the computed `address`, where `mask` holds;
+    - `reduce`: its argument, combined over the reduced axes by `combine`;
+    - `cast` and `bitcast`.
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[Node, ...] = ()
+    constant: Const | None = None
+    operand: Operand | None = None
+    index: sympy.Expr | None = None
+    address: Node | None = None
+    mask: Node | None = None
+    combine: str = ""
+    location: Location | None = None
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (*self.args, *(node for node in (self.address, self.mask) if node is not None))
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A kernel. Its parameters are the operands, then the scalars. Every load comes before every store."""
+
+    axes: tuple[Axis, ...]
+    operands: tuple[Operand, ...]
+    scalars: tuple[Scalar, ...]
+    stores: tuple[Node, ...]
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        return in_order(self.stores)
+
+    @property
+    def accesses(self) -> list[Node]:
+        return [node for node in self.nodes if node.operand is not None]
+
+    @property
+    def kept_axes(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.axes if not axis.reduced)
+
+    @property
+    def reduced_axes(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.axes if axis.reduced)
+
+
+def in_order(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """The nodes that `roots` need, each after its inputs. The inputs of `known` nodes are left out."""
+    done: dict[Node, None] = {}
+    pending = list(roots)[::-1]
+    while pending:
+        node = pending[-1]
+        missing = [] if node in known else [other for other in node.inputs if other not in done]
+        if missing:
+            pending += reversed(missing)
+        else:
+            done[pending.pop()] = None
+    return list(done)

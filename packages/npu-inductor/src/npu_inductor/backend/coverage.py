@@ -1,0 +1,132 @@
+"""Decides for each operator of an npu graph whether it is lowered, and says why if it is not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._inductor.ops_handler import OP_NAMES
+from torch._ops import OpOverload
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils import _pytree as pytree
+
+from npu_core.ir import DType
+from npu_inductor.backend.operators import instruction_for
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_MOVES = _names("""
+    alias as_strided as_strided_ broadcast_in_dim copy_ detach detach_ diagonal empty empty_strided expand expand_as
+    inductor_force_stride_order lift_fresh lift_fresh_copy new_empty_strided permute reshape select set_ slice split
+    split_with_sizes squeeze squeeze_ sym_numel sym_size sym_storage_offset sym_stride unbind unfold unsqueeze
+    unsqueeze_ view view_of _assert_tensor_metadata _unsafe_view
+""")
+"""They only rename or move elements, so they are lowered for every dtype."""
+
+_COMPOSED = _names("""
+    _adaptive_avg_pool2d _neg_view _unsafe_index _unsafe_masked_index addcdiv addcmul amax amin any argmax argmin
+    as_strided_copy as_strided_scatter avg_pool2d avg_pool2d_backward cat clone constant_pad_nd convert_element_type
+    copy copy_strided diagonal_scatter embedding full gather glu index iota max mean min prod repeat rev
+    scalar_tensor select_scatter slice_scatter sum upsample_nearest2d_backward var var_mean
+""")
+"""Their lowerings are made of indexing, arithmetic and the four reductions."""
+
+_FAMILIES = {
+    "matrix products do not run on the cube unit in generated kernels": _names(
+        "_int_mm _scaled_mm addbmm addmm baddbmm bmm dot mm mv"
+    ),
+    "convolutions have no lowering": _names("_convolution convolution convolution_backward"),
+    "scatters have no lowering": _names("""
+        _unsafe_index_put _unsafe_index_put_ _unsafe_masked_index_put_accumulate index_put index_put_ scatter scatter_
+        scatter_add scatter_add_ scatter_reduce scatter_reduce_
+    """),
+    "it copies between devices": _names("device_put"),
+}
+
+_DIVISIONS = _names("div floor_divide fmod remainder")
+
+
+def tensors_in(values: Any) -> Iterator[torch.Tensor]:
+    """The example tensors in a nest of FX nodes and values."""
+    for leaf in pytree.tree_leaves(values):
+        if isinstance(leaf, Node):
+            yield from tensors_in(leaf.meta.get("val"))
+        elif isinstance(leaf, torch.Tensor):
+            yield leaf
+
+
+def is_on_npu(node: Node | None) -> bool:
+    """Whether a node is an operator that reads or makes an npu tensor."""
+    if node is None or not isinstance(node.target, OpOverload):
+        return False
+    return any(tensor.device.type == "npu" for tensor in tensors_in([node, *node.all_input_nodes]))
+
+
+def is_host_scalar(tensor: torch.Tensor) -> bool:
+    """torch lets these join npu tensors, and Dynamo passes Python's floats as them."""
+    return tensor.device.type == "cpu" and tensor.dim() == 0
+
+
+def fallback_reason(node: Node) -> str:
+    """Why an npu operator must run eagerly. Empty if it need not."""
+    target = node.target
+    assert isinstance(target, OpOverload)
+    name = target.overloadpacket.__name__
+    inputs, outputs = list(tensors_in(node.all_input_nodes)), list(tensors_in(node))
+    if target.namespace not in ("aten", "prims"):
+        return "it has no lowering"
+    if name in _MOVES and target is not torch.ops.aten.view.dtype and _is_plain_move(inputs, outputs):
+        return ""
+    if family := next((reason for reason, names in _FAMILIES.items() if name in names), ""):
+        return family
+    if name not in _MOVES | _COMPOSED:
+        if torch.Tag.nondeterministic_seeded in target.tags:
+            return "random numbers come from the eager generator"
+        if not _is_pointwise(target):
+            return "it has no lowering"
+        if instruction_for(name) is None:
+            return f"the instruction table has no `{name}`"
+    return _operand_fault(name, inputs, outputs) or _division_fault(name, node, outputs)
+
+
+def _is_pointwise(target: OpOverload) -> bool:
+    name = target.overloadpacket.__name__
+    return name in OP_NAMES or name.startswith("__") or (torch.Tag.pointwise in target.tags and name[-1] != "_")
+
+
+def _is_plain_move(inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> bool:
+    kinds = {(tensor.dtype, tensor.device, tensor.layout) for tensor in (*inputs, *outputs)}
+    return len(kinds) == 1 and not any(dtype.is_complex or layout != torch.strided for dtype, _, layout in kinds)
+
+
+def _operand_fault(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> str:
+    # A host scalar becomes a float32 parameter, unless torch would compute in its float64.
+    may_pass_scalars = name not in ("copy", "copy_") and any(tensor.dim() for tensor in inputs)
+    for tensor in (*inputs, *outputs):
+        if DType.from_torch(tensor.dtype) is None and not (
+            may_pass_scalars and is_host_scalar(tensor) and tensor.dtype is torch.float64
+        ):
+            return f"the chip has no {tensor.dtype}"
+        if tensor.layout != torch.strided:
+            return f"the layout {tensor.layout} has no lowering"
+    placed = [tensor for tensor in inputs if name in ("copy", "copy_") or not is_host_scalar(tensor)]
+    if len({tensor.device for tensor in (*placed, *outputs)}) > 1:
+        return "its tensors are on different devices"
+    return ""
+
+
+def _division_fault(name: str, node: Node, outputs: list[torch.Tensor]) -> str:
+    if name not in _DIVISIONS or outputs[0].is_floating_point():
+        return ""
+    divisor = node.args[1].meta.get("val") if isinstance(node.args[1], Node) else node.args[1]
+    if isinstance(divisor, int):
+        # A constant is cut to the tensor's width first, so 256 is zero to a uint8.
+        is_safe = divisor % (1 << 8 * outputs[0].itemsize) != 0
+    else:
+        is_safe = isinstance(divisor, torch.SymInt) and outputs[0].itemsize >= 4 and statically_known_true(divisor > 0)
+    return "" if is_safe else "the divisor may be zero, which the vector unit does not report for integers"

@@ -1,0 +1,85 @@
+"""Sends each npu operator to a lowering or to its eager kernel, and keeps the record of which."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._inductor import ir
+from torch._inductor.graph import GraphLowering
+from torch._inductor.virtualized import ops
+from torch._ops import OpOverload
+from torch.fx import Graph, GraphModule, Node
+from torch.utils import _pytree as pytree
+
+from npu_inductor.backend.coverage import fallback_reason, is_host_scalar, is_on_npu, tensors_in
+from npu_inductor.backend.lowerings import LOWERINGS
+from npu_inductor.statistics import Operator
+
+_REASON = "npu_fallback_reason"
+
+
+def lower(graph: GraphLowering, stock: Callable[[Any, Any], Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Lower the graph's current node. `stock` is what Inductor would do with its arguments."""
+    node = graph.current_node
+    assert isinstance(node.target, OpOverload)
+    if fallback_reason(node):
+        # Collectives and plugins' operators have lowerings that only wrap the eager call in the right way.
+        if node.target.namespace in ("aten", "prims"):
+            node.meta["should_fallback"] = True
+        return stock(args, kwargs)
+
+    if device := next((tensor.device for tensor in tensors_in(node)), None):
+        args, kwargs = pytree.tree_map_only(ir.IRNode, lambda value: _bring_to(device, value), (args, kwargs))
+    known = len(graph.operations)
+    own = LOWERINGS.get(node.target)
+    result = own(*args, **kwargs) if own else None
+    if result is None:
+        result = stock(args, kwargs)
+    if any(isinstance(made, ir.ExternKernel) for made in graph.operations[known:]):
+        node.meta[_REASON] = "Inductor has no lowering for these arguments"
+    return result
+
+
+def _bring_to(device: torch.device, value: ir.IRNode) -> ir.IRNode:
+    """Make a host scalar a value of `device`. Otherwise Inductor may put the whole operator on the CPU."""
+    source = value.get_device()
+    if source is None or source.type != "cpu":
+        return value
+    dtype = torch.float32 if value.get_dtype() is torch.float64 else value.get_dtype()
+    if isinstance(value, ir.Constant):
+        return ir.Constant(value=value.value, dtype=dtype, device=device)
+    stored = ir.ExternKernel.realize_input(value)
+    name, offset = stored.get_name(), stored.get_layout().offset
+    return ir.Pointwise.create(device=device, dtype=dtype, inner_fn=lambda _: ops.load(name, offset), ranges=[])
+
+
+def keep_host_scalars_eager(graph: Graph) -> None:
+    """Arithmetic on the Python numbers that npu operators take is not worth a CPU kernel and its compile time."""
+    for node in reversed(graph.nodes):
+        value = node.meta.get("val")
+        is_scalar = isinstance(node.target, OpOverload) and isinstance(value, torch.Tensor) and is_host_scalar(value)
+        if (
+            is_scalar
+            and not node.target.is_view
+            and all(tensor.dim() == 0 for tensor in tensors_in(node.all_input_nodes))
+            and any(is_on_npu(user) or "should_fallback" in user.meta for user in node.users)
+        ):
+            node.meta["should_fallback"] = True
+
+
+def operators_of(module: torch.nn.Module) -> Counter[Operator]:
+    """The npu operators of a graph that has been lowered, and of its subgraphs."""
+    graphs = (part.graph for part in module.modules() if isinstance(part, GraphModule))
+    return Counter(_describe(node) for graph in graphs for node in graph.nodes if is_on_npu(node))
+
+
+def _describe(node: Node) -> Operator:
+    signature = f"({_spell((node.args, node.kwargs))}) -> ({_spell(node)})"
+    return Operator(str(node.target), signature, node.meta.get(_REASON) or fallback_reason(node))
+
+
+def _spell(values: Any) -> str:
+    return ",".join(f"Tensor({tensor.dtype}, {tensor.shape}, {tensor.device.type})" for tensor in tensors_in(values))

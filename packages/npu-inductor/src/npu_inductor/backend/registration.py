@@ -1,0 +1,98 @@
+"""Tells Dynamo and Inductor about the `npu` device. Graphs without it take the paths that they took before."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._dynamo.device_interface import register_interface_for_device
+from torch._inductor import compile_fx as inductor
+from torch._inductor.codegen.common import register_backend_for_device, register_device_op_overrides
+from torch._inductor.custom_graph_pass import CustomGraphModulePass
+from torch._inductor.graph import GraphLowering
+
+from npu_core import plugins
+from npu_core.chips import current_chip
+from npu_core.device import is_simulated
+from npu_inductor import statistics
+from npu_inductor.backend import dispatch
+from npu_inductor.backend.coverage import is_on_npu
+from npu_inductor.backend.device_interface import NpuInterface, NpuOpOverrides
+from npu_inductor.backend.random_state import register_random_state
+from npu_inductor.backend.scheduling import NpuScheduling
+from npu_inductor.backend.wrapper import NpuWrapper
+
+_NPU_CONFIG = {
+    # Inductor's own random numbers are a function of a saved seed, which a backward graph may evaluate again.
+    # Their eager stand-ins ignore the seed, so that would silently give another dropout mask.
+    "fallback_random": True,
+    # Convolutions run eagerly, so changing their layout only adds copies.
+    "layout_optimization": False,
+}
+
+
+class _NpuPass(CustomGraphModulePass):
+    def __call__(self, gm: torch.fx.GraphModule) -> None:
+        dispatch.keep_host_scalars_eager(gm.graph)
+
+    def uuid(self) -> str:
+        """Inductor's cache key holds this, and nothing else about the backend."""
+        return f"{_source_digest()}-{plugins.fingerprint()}-{current_chip().name}"
+
+
+@functools.cache
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+@functools.cache
+def register() -> None:
+    register_backend_for_device("npu", NpuScheduling, NpuWrapper, device_custom_pass=_NpuPass())
+    register_device_op_overrides("npu", NpuOpOverrides())
+    for name in ("npu", *(f"npu:{index}" for index in range(NpuInterface.device_count()))):
+        register_interface_for_device(name, NpuInterface)
+    _route_lowerings()
+    _configure_npu_graphs()
+    if is_simulated():
+        register_random_state()
+    atexit.register(statistics.report)
+
+
+def _route_lowerings() -> None:
+    # Inductor has no lowerings by device, and skips a device's own pass unless it is in the graph's signature.
+    stock = GraphLowering.call_function
+
+    @functools.wraps(stock)
+    def call_function(self: GraphLowering, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not is_on_npu(self.current_node):
+            return stock(self, target, args, kwargs)
+        return dispatch.lower(self, functools.partial(stock, self, target), args, kwargs)
+
+    GraphLowering.call_function = call_function  # type: ignore[method-assign]
+
+
+def _configure_npu_graphs() -> None:
+    stock = inductor.compile_fx
+
+    @functools.wraps(stock)
+    def compile_fx(model_: torch.fx.GraphModule, example_inputs_: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        is_missing = any(getattr(torch._inductor.config, name) != value for name, value in _NPU_CONFIG.items())
+        if not (is_missing and _uses_npu(model_, example_inputs_)):
+            return stock(model_, example_inputs_, *args, **kwargs)
+        # As `config_patches` they also reach the backward graph, which is compiled later.
+        kwargs["config_patches"] = {**(kwargs.get("config_patches") or {}), **_NPU_CONFIG}
+        return stock(model_, example_inputs_, *args, **kwargs)
+
+    inductor.compile_fx = compile_fx
+
+
+def _uses_npu(model: torch.nn.Module, inputs: Sequence[Any]) -> bool:
+    nodes = model.graph.nodes if isinstance(model, torch.fx.GraphModule) else ()
+    values = (*inputs, *(node.meta.get("example_value", node.meta.get("val")) for node in nodes))
+    return any(isinstance(value, torch.Tensor) and value.device.type == "npu" for value in values)

@@ -1,0 +1,216 @@
+"""Runs the loop bodies of fused nodes, and records what they do as one AscIR graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import sympy
+import torch
+from torch._inductor.codegen.wrapper import pexpr
+from torch._inductor.scheduler import SchedulerNode
+from torch._inductor.virtualized import V
+
+from npu_core.diagnostics import Location
+from npu_core.ir import INDEX, DType
+from npu_inductor.ascir.graph import Axis, Graph, Node, in_order
+from npu_inductor.ascir.indexing import evaluate, is_integer_step
+from npu_inductor.backend.arithmetic import Arithmetic, Literal, Value, compute_dtype
+from npu_inductor.backend.domain import Domain
+from npu_inductor.backend.locations import location_of
+from npu_inductor.backend.parameters import Parameters, real_name
+
+_COMBINE = {"sum": "sum", "prod": "prod", "max": "max", "min": "min", "any": "max"}
+_COMBINE_BOOL = {"sum": "max", "prod": "min"}
+_SYMPY_OPERATORS = {
+    "CeilToInt": "ceil_to_int",
+    "Equality": "eq",
+    "FloatPow": "pow",
+    "FloatTrueDiv": "truediv",
+    "FloorToInt": "floor_to_int",
+    "GreaterThan": "ge",
+    "IntTrueDiv": "truediv",
+    "LessThan": "le",
+    "RoundToInt": "round_to_int",
+    "StrictGreaterThan": "gt",
+    "StrictLessThan": "lt",
+    "ToFloat": "to_dtype",
+    "TruncToInt": "trunc_to_int",
+    "Unequality": "ne",
+    "ceiling": "ceil_to_int",
+    "floor": "floor_to_int",
+}
+"""Inductor's operators for the sympy classes whose own name, in lower case, is not one."""
+_INDEXING_OPERATORS = ("embedding", "gather", "index", "_unsafe_index")
+
+
+def trace(nodes: Sequence[SchedulerNode], domain: Domain) -> tuple[Graph, list[str]]:
+    """The graph of fused nodes, and the arguments that the wrapper passes to its kernel."""
+    tracer = _Tracer(domain, {real_name(name) for node in nodes for name in node.get_buffer_names()})
+    for node in nodes:
+        tracer.run(node)
+    return tracer.finish()
+
+
+class _Tracer(Arithmetic):
+    def __init__(self, domain: Domain, written: set[str]) -> None:
+        super().__init__()
+        self._domain, self._written = domain, written
+        self._symbols = frozenset(domain.ranges)
+        self._parameters = Parameters()
+        self._axes = tuple(
+            Axis(
+                symbol, self._parameters.integer(size), V.graph.sizevars.optimization_hint(size), at >= len(domain.kept)
+            )
+            for at, (symbol, size) in enumerate(domain.ranges.items())
+        )
+        self._mask: Node | None = None
+        self._contents: dict[tuple[str, sympy.Expr], Value] = {}
+        self._stores: dict[tuple[str, sympy.Expr], Node] = {}
+        self._indirect: dict[sympy.Symbol, Node] = {}
+        self._in_range: dict[sympy.Symbol, Node] = {}
+        self._unchecked: dict[Node, tuple[Node | None, Location | None]] = {}
+        self._indexing_location: Location | None = None
+
+    def run(self, node: SchedulerNode) -> None:
+        assert node.node is not None
+        origins = node.node.get_origins()
+        indexing = (origin for origin in origins if getattr(origin.target, "_opname", "") in _INDEXING_OPERATORS)
+        self._builder.location = location_of(origins)
+        self._indexing_location = location_of(indexing) or self._builder.location
+        with V.set_ops_handler(cast(Any, self)):
+            node._body(*self._domain.loop_indices(node), allow_same_symbol_in_index=True)
+
+    def finish(self) -> tuple[Graph, list[str]]:
+        stores = list(self._stores.values())
+        if stores:
+            stores = [*self._checks(stores[0]), *stores]
+        operands, scalars, arguments = self._parameters.signature({node.operand for node in in_order(stores)})
+        return Graph(self._axes, operands, scalars, tuple(stores)), arguments
+
+    def _checks(self, output: Node) -> list[Node]:
+        """The chip has no assertion, so a bad index that no load trips over stores outside a tensor, and faults."""
+        b, checks = self._builder, []
+        for condition, (mask, location) in self._unchecked.items():
+            failed = b.apply("not", condition)
+            failed = failed if mask is None else b.apply("and", mask, failed)
+            nowhere, zero = b.constant(-1, INDEX), b.constant(0, output.dtype)
+            checks.append(replace(output, args=(zero,), index=None, address=nowhere, mask=failed, location=location))
+        return checks
+
+    def load(self, name: str, index: sympy.Expr) -> Value:
+        name, index = real_name(name), self._domain.simplify(index)
+        if (name, index) in self._contents:
+            return self._contents[name, index]
+        if V.graph.get_buffer(name).get_device_or_error().type == "cpu":
+            element = f"reinterpret_tensor({name}, (), (), {pexpr(index)})" if index != 0 or _rank(name) else name
+            return self._scalar(f"{element}.item()", compute_dtype(V.graph.get_dtype(name)))
+        operand = self._parameters.operand(name, name in self._written)
+        load = Node("load", operand.dtype, operand=operand, mask=self._mask)
+        if self._is_direct(index):
+            return self._widen(self._builder.add(replace(load, index=self._parameters.integer(index, self._symbols))))
+        return self._widen(
+            self._builder.add(replace(load, address=self._address(index), location=self._indexing_location))
+        )
+
+    def store(self, name: str, index: sympy.Expr, value: Value, mode: str | None = None) -> None:
+        assert mode is None and self._mask is None, "scatters fall back before they get here"
+        key = real_name(name), self._domain.simplify(index)
+        self._contents[key] = value
+        if name not in V.graph.removed_buffers:
+            operand = self._parameters.operand(key[0], is_written=True)
+            stored = self._stored(value, V.graph.get_dtype(name))
+            store = Node("store", operand.dtype, (stored,), operand=operand)
+            if self._is_direct(key[1]):
+                store = replace(store, index=self._parameters.integer(key[1], self._symbols))
+            else:
+                store = replace(store, address=self._address(key[1]))
+            self._stores[key] = self._builder.add(store)
+
+    store_reduction = store
+
+    def reduction(self, dtype: torch.dtype, src_dtype: torch.dtype, reduction_type: str, value: Value) -> Value:
+        source = self._node(value, compute_dtype(dtype))
+        combine = _COMBINE[reduction_type]
+        combine = _COMBINE_BOOL.get(combine, combine) if source.dtype.is_bool else combine
+        return self._builder.add(Node("reduce", source.dtype, (source,), combine=combine))
+
+    def masked(self, mask: Value, body: Callable[[], Value], other: bool | int | float) -> Value:
+        outer, condition = self._mask, self._node(mask, DType.BOOL)
+        self._mask = condition if outer is None else self._builder.apply("and", outer, condition)
+        value = self._node(body())
+        self._mask = outer
+        return self.where(condition, value, self._node(Literal(other, torch.float32), value.dtype))
+
+    def index_expr(self, expr: sympy.Expr, dtype: torch.dtype) -> Value:
+        return self._node(self._evaluate(self._domain.simplify(expr)), compute_dtype(dtype))
+
+    value_expr = index_expr
+
+    def indirect_indexing(self, value: Value, size: sympy.Expr, check: bool = True, wrap_neg: bool = True) -> Any:
+        b, position, limit = self._builder, self._node(value, INDEX), self._node(self.index_expr(size, torch.int64))
+        if wrap_neg:
+            is_negative = b.apply("lt", position, b.constant(0, INDEX))
+            position = b.apply("select", is_negative, b.apply("add", position, limit), position)
+        symbol = sympy.Symbol(f"tmp{len(self._indirect)}", integer=True, nonnegative=True)
+        self._indirect[symbol] = position
+        if check:
+            self._in_range[symbol] = self._require(position, limit, lower=True, upper=True)
+        return symbol
+
+    def check_bounds(self, expr: sympy.Expr, size: sympy.Expr, lower: bool, upper: bool) -> None:
+        position, limit = (self._node(self.index_expr(part, torch.int64)) for part in (expr, size))
+        if lower or upper:
+            self._require(position, limit, lower, upper)
+
+    def _require(self, position: Node, limit: Node, lower: bool, upper: bool) -> Node:
+        b = self._builder
+        bounds = [b.apply("ge", position, b.constant(0, INDEX))] * lower + [b.apply("lt", position, limit)] * upper
+        condition = functools.reduce(functools.partial(b.apply, "and"), bounds)
+        self._unchecked[condition] = self._mask, self._indexing_location
+        return condition
+
+    def _address(self, index: sympy.Expr) -> Node:
+        """A flat index, which is negative where an indirect one is outside its own dimension."""
+        b, address = self._builder, self._node(self._evaluate(index), INDEX)
+        for symbol, in_range in self._in_range.items():
+            if index.has(symbol):
+                address = b.apply("select", in_range, address, b.constant(-1, INDEX))
+                self._unchecked.pop(in_range, None)
+        return address
+
+    def _is_direct(self, expr: sympy.Expr) -> bool:
+        """Whether an integer expression needs only the axes, numbers from the host and integer arithmetic."""
+        if expr in self._symbols or not expr.has(*self._symbols, *self._indirect):
+            return bool(expr.is_integer)
+        return is_integer_step(expr) and all(map(self._is_direct, expr.args))
+
+    def _evaluate(self, expr: sympy.Expr) -> Value:
+        if expr in self._indirect:
+            return self._indirect[expr]
+        if self._is_direct(expr):
+            return self._builder.index(self._parameters.integer(expr, self._symbols))
+        if expr.is_number:
+            return Literal(float(expr), torch.float32)
+        if not expr.has(*self._symbols, *self._indirect):
+            return self._scalar(pexpr(expr), DType.F32 if isinstance(expr, sympy.Expr) else DType.BOOL)
+        if is_integer_step(expr):
+            return evaluate(expr, lambda part: None if part is expr else self._evaluate(part), self._apply)
+        args = [self._evaluate(arg) for arg in expr.args]
+        if isinstance(expr, sympy.Pow) and expr.exp == -1:
+            return self.truediv(Literal(1.0, torch.float32), args[0])
+        kind = type(expr).__name__
+        name = _SYMPY_OPERATORS.get(kind, kind.removeprefix("OpaqueUnaryFn_").lower())
+        operator: Callable[..., Value] = getattr(self, name)
+        if name.endswith("_to_int") or name == "to_dtype":
+            return operator(args[0], torch.int64 if expr.is_integer else torch.float32)
+        return functools.reduce(operator, args) if expr.is_Add or expr.is_Mul else operator(*args)
+
+    def _scalar(self, argument: str, dtype: DType) -> Node:
+        return self._builder.add(Node("scalar", dtype, index=self._parameters.scalar(argument, dtype).symbol))
+
+
+def _rank(buffer: str) -> int:
+    return len(V.graph.get_buffer(buffer).get_size())

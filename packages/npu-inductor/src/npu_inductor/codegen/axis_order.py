@@ -1,0 +1,76 @@
+"""Chooses the two axes that a tile spans, so that as many accesses as possible are dense."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from dataclasses import dataclass
+
+from npu_core.logs import log
+from npu_inductor.ascir.graph import Axis, Graph, Node
+from npu_inductor.ascir.indexing import strides
+
+TILE_ELEMENTS = 8192
+"""Larger tiles gain nothing more, and leave fewer to share among the cores."""
+
+
+class Road(enum.Enum):
+    """How an access reaches a tile. The value is its cost for an element, relative to the others."""
+
+    BROADCAST = 0.25
+    DENSE = 1.0
+    TRANSPOSED = 3.0
+    STRIDED = 6.0
+    GATHERED = 16.0
+
+
+_ROW_COST = 4.0
+_TILE_COST = 256.0
+
+
+@dataclass(frozen=True)
+class Plane:
+    """The axes along a tile's rows and columns. The others are loops around it."""
+
+    row: Axis | None
+    col: Axis | None
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in (self.row, self.col) if axis is not None)
+
+    def road(self, access: Node) -> Road:
+        if access.index is None or access.mask is not None:
+            return Road.GATHERED
+        steps = strides(access.index, tuple(axis.symbol for axis in self.axes))
+        if steps is None:
+            return Road.GATHERED
+        if not steps or steps[-1] == 0:
+            return Road.BROADCAST
+        if steps[-1] == 1:
+            return Road.DENSE
+        return Road.TRANSPOSED if steps[0] == 1 else Road.STRIDED
+
+
+def choose_plane(graph: Graph, accesses: list[Node]) -> Plane:
+    # Inner axes come first, and so win ties.
+    inner_first = graph.axes[::-1]
+    planes = [Plane(row, col) for col, row in itertools.permutations(inner_first, 2)]
+    planes += [Plane(None, col) for col in inner_first]
+    if graph.reduced_axes:
+        planes = [plane for plane in planes if any(axis.reduced for axis in plane.axes)]
+    plane = min(planes, key=lambda plane: _cost(plane, accesses), default=Plane(None, None))
+
+    order = ", ".join(str(axis.symbol) for axis in (*(a for a in graph.axes if a not in plane.axes), *plane.axes))
+    log.debug(f"Finally transposed order is ({order}) with score {_cost(plane, accesses):.2f}")
+    for access in accesses:
+        index = "an indirect index" if access.index is None else access.index
+        log.debug(f"Road for {index} under ({order}) is {plane.road(access).name.lower()}")
+    return plane
+
+
+def _cost(plane: Plane, accesses: list[Node]) -> float:
+    rows, cols = (max(axis.hint, 1) if axis else 1 for axis in (plane.row, plane.col))
+    overhead = _ROW_COST / min(cols, TILE_ELEMENTS) + _TILE_COST / min(rows * cols, TILE_ELEMENTS)
+    # A strided store costs more than a strided load: it writes parts of blocks.
+    return sum((plane.road(access).value + overhead) * (1.5 if access.op == "store" else 1) for access in accesses)

@@ -1,0 +1,108 @@
+"""Writes nodes as the per-element code of a `parallel` region."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+
+import sympy
+
+from npu_core import ir
+from npu_inductor.ascir.graph import Node, in_order
+from npu_inductor.ascir.indexing import evaluate, strides
+from npu_inductor.codegen.axis_order import Plane
+from npu_inductor.codegen.frame import POINT, Frame, Tile
+
+
+@contextlib.contextmanager
+def open_region(
+    frame: Frame, tile: Tile, plane: Plane, held: Mapping[Node, ir.Buffer] | None = None
+) -> Iterator[Region]:
+    """A region over a tile. The nodes in `held` are read from their buffers, not computed."""
+    rows, cols = (POINT if axis is None else tile[axis] for axis in (plane.row, plane.col))
+    with frame.builder.parallel(("row", rows.extent, rows.capacity), ("col", cols.extent, cols.capacity)) as (row, col):
+        yield Region(frame, tile, plane, (row, col), dict(held or {}))
+
+
+class Region:
+    def __init__(
+        self, frame: Frame, tile: Tile, plane: Plane, variables: tuple[ir.Var, ir.Var], held: Mapping[Node, ir.Buffer]
+    ) -> None:
+        self._frame, self._builder, self._held, self._variables = frame, frame.builder, held, variables
+        spanned = [(axis, var) for axis, var in zip((plane.row, plane.col), variables, strict=True) if axis]
+        self._offsets = {axis.symbol: var for axis, var in spanned}
+        self._kept: ir.Expr = next((var for axis, var in spanned if not axis.reduced), ir.ZERO)
+        self._starts = {axis.symbol: span.start for axis, span in tile.items()}
+        self._values: dict[Node, ir.Expr] = {}
+        self._indices: dict[sympy.Expr, ir.Expr] = {}
+
+    def position(self, buffer: ir.Buffer) -> tuple[ir.Expr, ...]:
+        """This element's place in a buffer, which has the tile's shape or that of its kept axis."""
+        return self._variables if buffer.rank == 2 else (self._kept,)
+
+    def value(self, node: Node) -> ir.Expr:
+        for needed in in_order([node], known={*self._values, *self._held}):
+            if needed not in self._values:
+                self._builder.location = needed.location
+                self._values[needed] = self._frame.let(f"{needed.op}_{len(self._values)}", self._compute(needed))
+        return self._values[node]
+
+    def hold(self, node: Node, buffer: ir.Buffer) -> None:
+        self._builder.store(buffer, self.position(buffer), self.value(node))
+
+    def reduce(self, node: Node, buffer: ir.Buffer, accumulate: bool) -> None:
+        value = self.value(node.args[0])
+        self._builder.location = node.location
+        self._builder.reduce(buffer, self.position(buffer), value, node.combine, accumulate)
+
+    def store(self, stores: Sequence[Node]) -> None:
+        # All values come first, since a store may overwrite what another one's value is loaded from.
+        for node in (node for store in stores for node in store.inputs):
+            self.value(node)
+        for store in stores:
+            self._builder.location = store.location
+            element = self._element(store)
+            self._builder.store(element.base, element.indices, self._values[store.args[0]], element.mask)
+
+    def _compute(self, node: Node) -> ir.Expr:
+        if node in self._held:
+            return ir.Element(self._held[node], self.position(self._held[node]))
+        if node.constant is not None:
+            return node.constant
+        args = tuple(self._values[arg] for arg in node.args)
+        match node.op:
+            case "scalar":
+                return self._frame.scalars[node.index]
+            case "index":
+                return self._index(node.index)
+            case "load":
+                return self._element(node)
+            case "cast":
+                return ir.cast(args[0], node.dtype)
+            case "bitcast":
+                return ir.bitcast(args[0], node.dtype)
+        return ir.apply(node.op, *args)
+
+    def _element(self, access: Node) -> ir.Element:
+        assert access.operand is not None
+        index = self._values[access.address] if access.address else self._index(access.index)
+        mask = self._values[access.mask] if access.mask else None
+        return ir.Element(self._frame.tensors[access.operand], (index,), mask)
+
+    def _index(self, index: sympy.Expr) -> ir.Expr:
+        """Inline if it is affine in the region's axes, which the vectoriser turns into a transfer."""
+        if index not in self._indices:
+            self._indices[index] = evaluate(index, self._affine, self._step)
+        return self._indices[index]
+
+    def _step(self, op: str, *args: ir.Expr) -> ir.Expr:
+        return self._builder.let("position", ir.apply(op, *args))
+
+    def _affine(self, index: sympy.Expr) -> ir.Expr | None:
+        steps = strides(index, tuple(self._offsets))
+        if steps is None:
+            return None
+        total = self._frame.integer(index, self._starts)
+        for step, var in zip(steps, self._offsets.values(), strict=True):
+            total = total + self._frame.integer(step, self._starts) * var
+        return total

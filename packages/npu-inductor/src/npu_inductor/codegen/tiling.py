@@ -1,0 +1,84 @@
+"""Chooses the capacity of a tile."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from npu_core.ir import round_up
+from npu_inductor.ascir.graph import Axis, Node
+from npu_inductor.codegen.axis_order import TILE_ELEMENTS, Plane, Road
+
+_LANES = 64
+"""float32 elements in one vector."""
+_LEAST_DYNAMIC_COLS = 128
+_ROWS_TO_TRANSPOSE = 64
+_ROWS_TO_REDUCE = 8
+_BLOCK_ELEMENTS = 8
+
+
+@dataclass(frozen=True)
+class Tiling:
+    plane: Plane
+    rows: int
+    cols: int
+
+    def step(self, axis: Axis) -> int:
+        return self.rows if axis == self.plane.row else self.cols if axis == self.plane.col else 1
+
+    def covers(self, axis: Axis) -> bool:
+        """Whether one tile holds the whole axis, at every size."""
+        return axis.is_static and int(axis.size) <= self.step(axis)
+
+    @property
+    def footprint(self) -> int:
+        return self.rows * _padded(self.cols)
+
+
+def choose_tiling(plane: Plane, accesses: list[Node], room: int, rereads: bool) -> Tiling:
+    """A tile of at most `room` elements. `rereads` says that the reduced axes are swept more than once."""
+    row, col = plane.row, plane.col
+    if col is None:
+        return Tiling(plane, 1, 1)
+    target = min(room, TILE_ELEMENTS)
+
+    least_rows = 1
+    if row is not None and any(plane.road(access) is Road.TRANSPOSED for access in accesses):
+        least_rows = _ROWS_TO_TRANSPOSE
+    elif row is not None and row.reduced and not col.reduced:
+        least_rows = row.hint if rereads and row.hint * _LANES <= target else _ROWS_TO_REDUCE
+    if row is not None and row.is_static:
+        least_rows = min(least_rows, row.hint)
+
+    most_cols = max(target // max(least_rows, 1), min(target, _LANES))
+    if col.reduced and rereads and col.is_static and col.hint <= room:
+        cols = max(col.hint, 1)
+    elif col.is_static:
+        cols = _even_step(col.hint, most_cols, _LANES)
+    else:
+        likely = max(1 << (col.hint - 1).bit_length(), _LEAST_DYNAMIC_COLS) if row else most_cols
+        cols = min(likely, _round_down(most_cols, _LANES))
+
+    most_rows = max(target // _padded(cols), 1)
+    if row is None:
+        return Tiling(plane, 1, cols)
+    return Tiling(plane, _even_step(row.hint, most_rows, _BLOCK_ELEMENTS) if row.is_static else most_rows, cols)
+
+
+def _even_step(size: int, limit: int, multiple: int) -> int:
+    """A step of at most `limit` that divides `size`, or else leaves a tail that is nearly as long."""
+    if size <= limit:
+        return max(size, 1)
+    if limit < multiple:
+        multiple = 1
+    limit = _round_down(limit, multiple)
+    dividing = (step for step in range(limit, limit // 2, -multiple) if size % step == 0)
+    steps = -(-size // limit)
+    return next(dividing, round_up(-(-size // steps), multiple))
+
+
+def _round_down(value: int, multiple: int) -> int:
+    return value - value % multiple or value
+
+
+def _padded(cols: int) -> int:
+    return round_up(cols, _BLOCK_ELEMENTS)
