@@ -13,7 +13,18 @@ if TYPE_CHECKING:
 
 @hookimpl
 def npu_instructions() -> Iterable[Instruction]:
-    from npu_core.ops import composite, conversion, elementwise, reduction, sync, transfer
+    from npu_core.ops import (
+        composite,
+        conversion,
+        cube,
+        debug,
+        elementwise,
+        extremes,
+        padding,
+        reduction,
+        sync,
+        transfer,
+    )
 
-    families = (transfer, elementwise, conversion, reduction, composite, sync)
+    families = (transfer, elementwise, conversion, reduction, extremes, composite, padding, cube, sync, debug)
     return [instruction for family in families for instruction in family.INSTRUCTIONS]

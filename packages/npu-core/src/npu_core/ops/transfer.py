@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from npu_core.chips import Chip, Pipe, Space
 from npu_core.errors import InvalidKernelError, UnsupportedError
@@ -14,6 +14,7 @@ from npu_core.ops.dtype_sets import FLOATS
 GM = frozenset({Space.GM})
 ON_CHIP = frozenset(Space) - GM
 ATOMIC_DTYPES = FLOATS | {DType.I8, DType.I16, DType.I32}
+ATOMIC = {"atomic": Option(False, (False, True))}
 
 _MOVE_PIPES = {
     (Space.UB, Space.UB): Pipe.V,
@@ -64,47 +65,75 @@ def _move_pipe(bound: Bound) -> Pipe:
     path = bound.window("src").space, bound.window("dst").space
     if path not in _MOVE_PIPES:
         source, target = (space.name for space in path)
-        raise UnsupportedError(f"`move` has no path from {source} to {target}", location=bound.call.location)
+        hint = "`drain` leads out of L0C" if path[0] is Space.L0C else ""
+        raise UnsupportedError(f"`move` has no path from {source} to {target}", hint=hint, location=bound.call.location)
     return _MOVE_PIPES[path]
 
 
-def _written(plain: Access) -> Port:
-    def access(attributes: Mapping[str, Attribute]) -> Access:
-        return Access.ATOMIC if attributes["atomic"] else plain
+def _check_move(bound: Bound, chip: Chip) -> None:
+    dst, src = bound.window("dst"), bound.window("src")
+    widens = dst.space is Space.BIAS and dst.dtype is DType.F32 and src.dtype.is_float
+    if dst.dtype is not src.dtype and not widens:
+        raise InvalidKernelError(
+            f"`src` of `move` is {src.dtype}, but must be {dst.dtype}", kind="WRONG_DTYPE", hint="cast it first"
+        )
 
-    return Port("dst", access, Footprint.SAME if plain is Access.WRITE else Footprint.OWN, spaces=GM)
+
+def _converting_move(bound: Bound) -> str | None:
+    if bound.window("dst").dtype is bound.window("src").dtype:
+        return None
+    return "npu::copy_as(core, $dst, npu::type_of<$T_dst>, $src, npu::type_of<$T_src>)"
 
 
-_ATOMIC = {"atomic": Option(False, (False, True))}
+def _padding_load(bound: Bound) -> str | None:
+    if bound.get("rest") is None:
+        return None
+    bits = "0" if bound.get("value") is None else "npu::bits_of<$T>($value)"
+    return f"npu::copy($dst, $src), npu::fill_bits($rest, {bits})"
+
+
+def atomic_or(plain: Access) -> Callable[[Mapping[str, Attribute]], Access]:
+    """The access of a destination that the attribute `atomic` adds to."""
+    return lambda attributes: Access.ATOMIC if attributes["atomic"] else plain
+
+
+_LOADED = frozenset({Space.UB, Space.L1})
 _SCALAR_SPACES = frozenset({Space.GM, Space.UB})
 _INDEXING = (Port("index", dtype=DType.I64), Port("mask", dtype=DType.MASK, optional=True))
 
 INSTRUCTIONS = (
     Instruction(
         "load",
-        "Copy a window of GM into a tile, in the tile's layout.",
-        (Port("dst", Access.WRITE, spaces=frozenset({Space.UB, Space.L1})), Port("src", spaces=GM)),
+        "Copy a window of GM into a tile, in the tile's layout. The chip writes whole 32-byte blocks: `rest` names"
+        " what the data leaves of them, and is set to `value`, or to zero.",
+        (
+            Port("dst", Access.WRITE, spaces=_LOADED),
+            Port("src", spaces=GM),
+            Port("rest", Access.WRITE, Footprint.OWN, spaces=_LOADED, optional=True),
+            Port("value", Access.VALUE, optional=True),
+        ),
         pipe=Pipe.MTE2,
-        meaning=Copy(),
+        meaning=Copy(_padding_load),
         check=lambda bound, chip: _check_dma(bound.window("src"), bound.window("dst"), chip),
     ),
     Instruction(
         "store",
         "Copy a UB tile to a window of GM or, with `atomic`, add it.",
-        (_written(Access.WRITE), Port("src")),
+        (Port("dst", atomic_or(Access.WRITE), spaces=GM), Port("src")),
         pipe=Pipe.MTE3,
-        options=_ATOMIC,
+        options=ATOMIC,
         domain="src",
         meaning=Copy(lambda bound: "npu::atomic_add<$T>($dst, $src)" if bound.attributes["atomic"] else None),
         check=_check_store,
     ),
     Instruction(
         "move",
-        "Copy between on-chip tiles, converting the layout.",
-        (Port("dst", Access.WRITE, spaces=ON_CHIP), Port("src", spaces=ON_CHIP)),
+        "Copy between on-chip tiles, converting the layout. On the way to the bias buffer, f16 and bf16 become f32.",
+        (Port("dst", Access.WRITE, spaces=ON_CHIP), Port("src", dtype="any", spaces=ON_CHIP)),
         pipe=_move_pipe,
-        meaning=Copy(),
+        meaning=Copy(_converting_move),
         reference=lambda src: src,
+        check=_check_move,
     ),
     Instruction(
         "transpose",
@@ -142,9 +171,9 @@ INSTRUCTIONS = (
         "scatter_gm",
         "`dst[index[i, j]] = src[i, j]` or, with `atomic`, `+=`, unless the mask is clear."
         " An index outside `dst` is a fault.",
-        (_written(Access.UPDATE), Port("src"), *_INDEXING),
+        (Port("dst", atomic_or(Access.UPDATE), Footprint.OWN, spaces=GM), Port("src"), *_INDEXING),
         pipe=Pipe.MTE3,
-        options=_ATOMIC,
+        options=ATOMIC,
         domain="src",
         meaning=Native("npu::scatter<$T>(core, $site, $dst, $src, $index, $mask, $atomic)"),
         check=_check_atomic,

@@ -1,0 +1,100 @@
+"""Instructions with which a kernel prints, checks itself and stops.
+
+Text goes to the process's standard output, whole lines at a time. A line that a core leaves open ends with the launch.
+"""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+
+from npu_core.chips import Chip, Pipe, Space
+from npu_core.ir import DType
+from npu_core.ops.binding import Bound
+from npu_core.ops.declaration import Access, Footprint, Instruction, Native, Option, Port, Spread
+from npu_core.ops.formats import check_format
+from npu_core.targets.sim import cpp
+
+PRINTING = frozenset({"printf", "assert", "dump_data"})
+"""The instructions that write to standard output."""
+
+_VALUES = Port("values", Access.VALUE, dtype="any", variadic=True)
+_LOC = Option(False, (False, True))
+_DUMP_PIPES = {Space.UB: Pipe.V, Space.L0C: Pipe.FIX}
+
+
+def _literal(text: str) -> str:
+    """A C++ string that also passes through the code template unchanged."""
+    return cpp.string(text).replace("$", "$$")
+
+
+def _message(bound: Bound, lead: str = "", *, whole_lines: bool = False) -> str:
+    """The `npu::Message` of a call: its place, `lead`, and its format with the values."""
+    place, text = bound.call.location, str(bound.attributes["format"])
+    if bound.attributes["loc"] and place is not None:
+        lead = f"[{PurePath(place.file).name}:{place.line}] {lead}"
+    text = lead.replace("%", "%%") + text
+    if whole_lines and text and not text.endswith("\n"):
+        text += "\n"
+    return f"{{{_literal(text)}, {{$values}}}}" if bound.get("values") is not None else f"{{{_literal(text)}}}"
+
+
+def _check(bound: Bound, chip: Chip) -> None:
+    dtypes = [argument.value.dtype for argument in bound.arguments if argument.port is _VALUES]
+    check_format(str(bound.attributes["format"]), dtypes)
+
+
+def _assert(bound: Bound) -> str:
+    text = bound.attributes["text"]
+    lead = f"Assertion failed: {text}\n" if text else "Assertion failed\n"
+    return f"if (!($condition)) npu::print(core, {_message(bound, lead, whole_lines=True)})"
+
+
+def _trap(bound: Bound) -> str:
+    one_line = " ".join(str(bound.attributes["message"]).replace("\0", " ").split())
+    return f'core.fault($site, "TRAP", "%s", {_literal(one_line)})'
+
+
+INSTRUCTIONS = (
+    Instruction(
+        "printf",
+        "Print `values` by `format`, whose specifiers are `%[flags][width][.precision]` and one of `d`, `i`, `u`, `x`,"
+        " `f` and `p`. With `loc`, `[file:line] ` comes first.",
+        (_VALUES,),
+        pipe=Pipe.S,
+        options={"format": Option(), "loc": _LOC},
+        spread=Spread.NONE,
+        meaning=Native(lambda bound: f"npu::print(core, {_message(bound)})"),
+        check=_check,
+    ),
+    Instruction(
+        "dump_data",
+        "Print a heading as `printf` would, and then a line for each row of `src`.",
+        (Port("src", footprint=Footprint.OWN, spaces=frozenset(Space)), _VALUES),
+        pipe=lambda bound: _DUMP_PIPES.get(bound.window("src").space, Pipe.S),
+        options={"format": Option(""), "loc": _LOC},
+        domain="src",
+        spread=Spread.NONE,
+        meaning=Native(lambda bound: f"npu::dump(core, $src, npu::type_of<$T>, {_message(bound, whole_lines=True)})"),
+        check=_check,
+    ),
+    Instruction(
+        "assert",
+        "Unless `condition` holds, print `Assertion failed: ` and `text`, and below it `values` as `printf` would."
+        " The kernel goes on.",
+        (Port("condition", Access.VALUE, dtype=DType.BOOL), _VALUES),
+        pipe=Pipe.S,
+        options={"text": Option(""), "format": Option(""), "loc": _LOC},
+        spread=Spread.NONE,
+        meaning=Native(_assert),
+        check=_check,
+    ),
+    Instruction(
+        "trap",
+        "Stop the launch with an AIC Error of kind TRAP, which says `message`.",
+        (),
+        pipe=Pipe.S,
+        options={"message": Option("the kernel reached a trap")},
+        spread=Spread.NONE,
+        meaning=Native(_trap),
+    ),
+)
