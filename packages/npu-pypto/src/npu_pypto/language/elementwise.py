@@ -1,0 +1,147 @@
+"""Instructions that compute each element from those at the same position. They cover `out`'s valid shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from npu_core import ir
+from npu_core.chips import Space
+from npu_pypto.errors import DTypeError
+from npu_pypto.language.operands import require_apart, source, vector_tiles
+from npu_pypto.tracing.emitter import Emitter
+from npu_pypto.tracing.issue import issue
+from npu_pypto.values import scalars
+from npu_pypto.values.base import Scalar, Value
+from npu_pypto.values.control import described, intrinsic
+from npu_pypto.values.datatypes import spell
+from npu_pypto.values.enums import RoundMode, member
+from npu_pypto.values.tiles import Tile, as_tile
+
+
+def compute(emitter: Emitter, op: str, out: Value, lhs: Value, *others: Value) -> None:
+    """`out = op(lhs, *others)`, where the others may be scalars."""
+    result, first = vector_tiles(out=out, lhs=lhs)
+    sources = [source(emitter, result, value, "rhs", result.dtype) for value in (first, *others)]
+    issue(emitter, op, [result.window(emitter), *sources], [t for t in (result, first, *others) if isinstance(t, Tile)])
+
+
+def convert(emitter: Emitter, out: Value, src: Value, mode: Value) -> None:
+    result, given = as_tile(out, "out", Space.UB), as_tile(src, "src", Space.UB)
+    rounding = member(mode, RoundMode, "mode")
+    operands = [result.window(emitter), source(emitter, result, given, "src", given.dtype)]
+    if result.dtype is given.dtype and (result.dtype is not ir.DType.F32 or rounding is RoundMode.CAST_NONE):
+        issue(emitter, "move", operands, [result, given])
+    else:
+        issue(
+            emitter,
+            "cast",
+            operands,
+            [result, given],
+            mode="rint" if rounding is RoundMode.CAST_NONE else rounding.value,
+        )
+
+
+def _unary(name: str, doc: str) -> Callable[[Tile, Tile], None]:
+    def lower(emitter: Emitter, out: Tile, src: Tile) -> None:
+        compute(emitter, name, out, as_tile(src, "src", Space.UB))
+
+    return intrinsic(described(lower, name, doc))
+
+
+def _binary(name: str, doc: str, op: str | None = None) -> Callable[[Tile, Tile, Tile | Scalar], None]:
+    def lower(emitter: Emitter, out: Tile, lhs: Tile, rhs: Tile | Scalar) -> None:
+        compute(emitter, op or name, out, lhs, rhs)
+
+    return intrinsic(described(lower, name, f"{doc} `rhs` is a tile or a scalar."))
+
+
+def _comparison(name: str, symbol: str) -> Callable[[Tile, Tile, Tile | Scalar], None]:
+    def lower(emitter: Emitter, out: Tile, lhs: Tile, rhs: Tile | Scalar) -> None:
+        first = as_tile(lhs, "lhs", Space.UB)
+        window = first.window(emitter)
+        operands = [_as_mask(emitter, out, "out", window), window, source(emitter, first, rhs, "rhs", first.dtype)]
+        issue(emitter, name, operands, [tile for tile in (out, lhs, rhs) if isinstance(tile, Tile)])
+
+    doc = f"One bit of the UINT8 tile `out` for each `lhs {symbol} rhs`, for `select`. `rhs` is a tile or a scalar."
+    return intrinsic(described(lower, name, doc))
+
+
+add = _binary("add", "`out = lhs + rhs`.")
+sub = _binary("sub", "`out = lhs - rhs`.")
+mul = _binary("mul", "`out = lhs * rhs`.")
+div = _binary("div", "`out = lhs / rhs`. Integers round towards zero.")
+and_ = _binary("and_", "`out = lhs & rhs`.", "and")
+or_ = _binary("or_", "`out = lhs | rhs`.", "or")
+shl = _binary("shl", "`out = lhs << rhs`.")
+shr = _binary("shr", "`out = lhs >> rhs`, which keeps the sign of signed types.")
+adds = _binary("adds", "Another name of `add`.", "add")
+subs = _binary("subs", "Another name of `sub`.", "sub")
+muls = _binary("muls", "Another name of `mul`.", "mul")
+divs = _binary("divs", "Another name of `div`.", "div")
+
+neg = _unary("neg", "`out = -src`.")
+abs = _unary("abs", "`out = |src|`.")
+exp = _unary("exp", "`out = e ** src`.")
+log = _unary("log", "The natural logarithm.")
+sqrt = _unary("sqrt", "The square root.")
+rsqrt = _unary("rsqrt", "`out = 1 / sqrt(src)`.")
+recip = _unary("recip", "`out = 1 / src`.")
+relu = _unary("relu", "`out = max(src, 0)`.")
+
+eq = _comparison("eq", "==")
+ne = _comparison("ne", "!=")
+lt = _comparison("lt", "<")
+le = _comparison("le", "<=")
+gt = _comparison("gt", ">")
+ge = _comparison("ge", ">=")
+
+
+@intrinsic
+def xor(emitter: Emitter, out: Tile, lhs: Tile, rhs: Tile, tmp: Tile) -> None:
+    """`out = lhs ^ rhs`. `tmp` is scratch space, apart from the other three."""
+    scratch, *others = vector_tiles(tmp=tmp, out=out, lhs=lhs, rhs=rhs)
+    require_apart(emitter, scratch, *others)
+    compute(emitter, "xor", out, lhs, rhs)
+
+
+@intrinsic
+def select(emitter: Emitter, out: Tile, mask: Tile, lhs: Tile, rhs: Tile | Scalar, tmp: Tile) -> None:
+    """`lhs` where a comparison set the bit of `mask`, and `rhs`, a tile or a scalar, elsewhere. `tmp` is not used."""
+    result, first = vector_tiles(out=out, lhs=lhs)
+    as_tile(tmp, "tmp", Space.UB)
+    window = result.window(emitter)
+    sources = [source(emitter, result, value, "rhs", result.dtype) for value in (first, rhs)]
+    tiles = [tile for tile in (out, mask, lhs, rhs) if isinstance(tile, Tile)]
+    issue(emitter, "select", [window, _as_mask(emitter, mask, "mask", window), *sources], tiles)
+
+
+@intrinsic
+def cast(emitter: Emitter, out: Tile, src: Tile, *, mode: RoundMode = RoundMode.CAST_ROUND) -> None:
+    """Convert to `out`'s dtype. From FP32 to FP32, `mode` rounds to a whole number."""
+    convert(emitter, out, src, mode)
+
+
+@intrinsic
+def expands(emitter: Emitter, out: Tile, scalar: Scalar) -> None:
+    """Set every element of a Vec or Mat tile to `scalar`."""
+    tile = as_tile(out, "out", Space.UB, Space.L1)
+    issue(emitter, "fill", [tile.window(emitter), scalars.convert(scalar, tile.dtype)], [tile])
+
+
+@intrinsic
+def fill_index(emitter: Emitter, out: Tile, start: Scalar) -> None:
+    """`out[0, j] = start + j`."""
+    tile = as_tile(out, "out", Space.UB)
+    window = tile.window(emitter)
+    issue(emitter, "iota", [window.with_shape(ir.ONE, window.cols), scalars.convert(start, tile.dtype)], [tile])
+
+
+def _as_mask(emitter: Emitter, value: Value, what: str, data: ir.Tile) -> ir.Tile:
+    """The bits that go with `data`. Each row of the tile holds those of one row, from its first byte."""
+    tile = as_tile(value, what, Space.UB)
+    if not tile.dtype.is_integer:
+        raise DTypeError(f"the mask `{tile.name}` holds {spell(tile.dtype)}", hint="masks are tiles of pl.DT_UINT8")
+    window, bits = tile.window(emitter), tile.dtype.bits
+    kind = replace(tile.type, dtype=ir.DType.MASK, cols=tile.type.cols * bits)
+    return replace(window, type=kind, rows=data.rows, cols=data.cols, col=window.col * bits)

@@ -1,0 +1,191 @@
+"""Loads, stores and single elements: between GM and tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from npu_core import ir
+from npu_core.chips import Space
+from npu_pypto.errors import ArgumentError, DTypeError, ShapeError
+from npu_pypto.language import fixpipe
+from npu_pypto.tracing.emitter import Emitter
+from npu_pypto.tracing.issue import issue
+from npu_pypto.values import scalars
+from npu_pypto.values.base import Scalar, Value
+from npu_pypto.values.control import intrinsic
+from npu_pypto.values.datatypes import spell
+from npu_pypto.values.enums import AtomicType, ReluPreMode, STPhase, member
+from npu_pypto.values.tensors import Tensor, as_tensor
+from npu_pypto.values.tiles import Tile, as_tile
+
+Offsets = Sequence[Scalar]
+Order = Sequence[int] | None
+
+
+@intrinsic
+def load(emitter: Emitter, dst_tile: Tile, src_tensor: Value, offsets: Offsets, *, order: Order = None) -> None:
+    """Fill the valid shape of a Vec or Mat tile from a tensor, starting at one element offset for each axis.
+
+    `order` names the tensor's axes along which the tile's rows and columns go: by default the last two.
+    A descending order transposes.
+    """
+    _load(emitter, dst_tile, src_tensor, offsets, order, in_tiles=False)
+
+
+@intrinsic
+def load_tile(
+    emitter: Emitter, dst_tile: Tile, src_tensor: Value, tile_offsets: Offsets, *, order: Order = None
+) -> None:
+    """`load`, with the offsets of the two axes of `order` counted in whole tiles."""
+    _load(emitter, dst_tile, src_tensor, tile_offsets, order, in_tiles=True)
+
+
+@intrinsic
+def store(
+    emitter: Emitter,
+    dst_tensor: Value,
+    src_tile: Tile,
+    offsets: Offsets,
+    *,
+    relu_pre_mode: ReluPreMode | None = None,
+    scale: Value = None,
+    order: Order = None,
+    atomic: AtomicType = AtomicType.AtomicNone,
+    phase: STPhase | None = None,
+) -> None:
+    """Write the valid shape of a Vec or Acc tile to a tensor or, with `AtomicAdd`, add it.
+
+    `offsets` and `order` are as in `load`, but the order ascends. An Acc tile is converted to the tensor's
+    dtype on the way, after `relu_pre_mode`; `phase` pairs with that of the matmul.
+    """
+    _store(emitter, dst_tensor, src_tile, offsets, order, False, atomic, fixpipe.Options(relu_pre_mode, scale, phase))
+
+
+@intrinsic
+def store_tile(
+    emitter: Emitter,
+    dst_tensor: Value,
+    src_tile: Tile,
+    tile_offsets: Offsets,
+    *,
+    relu_pre_mode: ReluPreMode | None = None,
+    scale: Value = None,
+    order: Order = None,
+    atomic: AtomicType = AtomicType.AtomicNone,
+    phase: STPhase | None = None,
+) -> None:
+    """`store`, with the offsets of the two axes of `order` counted in whole tiles."""
+    _store(
+        emitter, dst_tensor, src_tile, tile_offsets, order, True, atomic, fixpipe.Options(relu_pre_mode, scale, phase)
+    )
+
+
+@intrinsic
+def getval(emitter: Emitter, container: Value, offset: Scalar) -> Value:
+    """One element of a tensor or a Vec tile, counted through its memory. `container[i, j]` takes coordinates."""
+    holder, position = _element(container, offset)
+    return holder.get(emitter, position)
+
+
+@intrinsic
+def setval(emitter: Emitter, container: Value, offset: Scalar, value: Scalar) -> None:
+    """Write one element of a tensor or a Vec tile, counted through its memory, as `container[i, j] = value` does."""
+    holder, position = _element(container, offset)
+    holder.set(emitter, position, value)
+
+
+def _element(container: Value, offset: Value) -> tuple[Tile | Tensor, tuple[ir.Expr, ...]]:
+    if isinstance(container, Tile):
+        return container, container.position(scalars.index(offset, "the offset"))
+    flat = as_tensor(container, "container").flat()
+    return flat, flat.coordinates((offset,))
+
+
+def _load(emitter: Emitter, dst: Value, src: Value, offsets: Value, order: Value, in_tiles: bool) -> None:
+    tile, tensor = as_tile(dst, "dst_tile", Space.UB, Space.L1), as_tensor(src, "src_tensor")
+    _require_same_dtype(tile, tensor)
+    window = tile.window(emitter)
+    for view in _views(emitter, tensor, window, offsets, _axes(tensor, window, order), in_tiles):
+        issue(emitter, "load", [window, view], [tile])
+
+
+def _store(
+    emitter: Emitter,
+    dst: Value,
+    src: Value,
+    offsets: Value,
+    order: Value,
+    in_tiles: bool,
+    atomic: Value,
+    options: fixpipe.Options,
+) -> None:
+    tensor, tile = as_tensor(dst, "dst_tensor"), as_tile(src, "src_tile", Space.UB, Space.L0C)
+    adds = member(atomic, AtomicType, "atomic") is AtomicType.AtomicAdd
+    window = tile.window(emitter)
+    axes = _axes(tensor, window, order)
+    if _descends(axes):
+        raise ArgumentError(f"in a store, order must be ascending, not {list(axes)}", hint="use pl.transpose first")
+    if tile.space is Space.UB:
+        options.require_none()
+        _require_same_dtype(tile, tensor)
+    for view in _views(emitter, tensor, window, offsets, axes, in_tiles):
+        if tile.space is Space.UB:
+            issue(emitter, "store", [view, window], [tile], atomic=adds)
+        else:
+            fixpipe.to_gm(emitter, view, tile, adds, options)
+
+
+def _require_same_dtype(tile: Tile, tensor: Tensor) -> None:
+    if tile.dtype is not tensor.dtype:
+        raise DTypeError(
+            f"the tile `{tile.name}` holds {spell(tile.dtype)}, but the tensor `{tensor.name}` {spell(tensor.dtype)}",
+            hint="transfers do not convert: use pl.cast, or read the bits as another type with pl.make_tensor",
+        )
+
+
+def _axes(tensor: Tensor, window: ir.Tile, order: Value) -> tuple[int | None, int | None]:
+    """The tensor's axes for the tile's rows and columns."""
+    rank = len(tensor.shape)
+    if order is None and rank < 2:
+        return (0, None) if window.type.cols == 1 else (None, 0)
+    if order is None:
+        return rank - 2, rank - 1
+    axes = [scalars.constant(axis, "`order`") for axis in scalars.indices(order, "`order`")]
+    if len(set(axes)) != 2 or len(axes) != 2 or not all(0 <= axis < rank for axis in axes):
+        raise ShapeError(f"`order` cannot be {axes}", hint=f"name two of the {rank} axes of `{tensor.name}`, from 0")
+    return axes[0], axes[1]
+
+
+def _descends(axes: tuple[int | None, int | None]) -> bool:
+    return axes[0] is not None and axes[1] is not None and axes[0] > axes[1]
+
+
+def _views(
+    emitter: Emitter,
+    tensor: Tensor,
+    window: ir.Tile,
+    offsets: Value,
+    axes: tuple[int | None, int | None],
+    in_tiles: bool,
+) -> Iterator[ir.View]:
+    """The part of a tensor that goes with a tile's window. What the caller emits runs for the right one."""
+    starts = tensor.coordinates(offsets if isinstance(offsets, tuple) else (offsets,))
+    # PyPTO Pro pairs tile sizes and strides with the axes in ascending order, even where it transposes.
+    swapped = _descends(axes)
+    ascending = axes[::-1] if swapped else axes
+    if in_tiles:
+        sizes = dict(zip(ascending, (window.type.rows, window.type.cols), strict=True))
+        starts = tensor.coordinates(tuple(start * sizes.get(axis, 1) for axis, start in enumerate(starts)))
+    dims = tuple(ir.Dim(size, axis) for size, axis in zip(window.shape, axes, strict=True))
+    stepped = tensor.stepped.read(emitter)
+    for base in tensor.bases(emitter):
+        if ir.static(stepped) != 1:
+            with emitter.when(scalars.opposite(stepped)):
+                yield ir.View(base, starts, dims)
+        if ir.static(stepped) != 0:
+            steps = tuple(step.read(emitter) for step in (tensor.steps[::-1] if swapped else tensor.steps))
+            first = sum((start * stride for start, stride in zip(starts, base.strides, strict=True)), ir.ZERO)
+            offset = base.offset + first * base.dtype.bytes_for(1)
+            with emitter.when(stepped):
+                yield ir.View.of(replace(base, shape=window.shape, strides=steps, offset=offset))

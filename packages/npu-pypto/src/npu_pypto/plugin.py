@@ -1,0 +1,43 @@
+"""Registers the language's names, its instructions, its setting and the `pypto` stand-in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from npu_core import settings
+from npu_core.hookspecs import hookimpl
+
+if TYPE_CHECKING:
+    from npu_core.ops import Instruction
+
+WORK_PATH: settings.Setting[Path | None] = settings.Setting(
+    "ASCEND_WORK_PATH", settings.PATH, None, "Where PyPTO Pro's `build` folder goes, in place of the current folder."
+)
+
+
+@hookimpl
+def npu_pl_names() -> Iterable[tuple[str, object]]:
+    from npu_pypto import language
+    from npu_pypto.language import reduction, unavailable
+
+    built_in = {name: getattr(language, name) for name in language.__all__}
+    return (unavailable.NAMES | reduction.FIXED_DIM | built_in).items()
+
+
+@hookimpl
+def npu_instructions() -> Iterable[Instruction]:
+    from npu_pypto import instructions
+
+    return instructions.INSTRUCTIONS
+
+
+@hookimpl
+def npu_settings() -> Iterable[settings.Setting[Any]]:
+    return [WORK_PATH]
+
+
+@hookimpl
+def npu_standins() -> Iterable[tuple[str, str]]:
+    return [("pypto", "npu_pypto.standin")]

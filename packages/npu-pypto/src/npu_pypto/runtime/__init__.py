@@ -1,0 +1,1 @@
+"""`pl.jit` and the host side of a launch."""

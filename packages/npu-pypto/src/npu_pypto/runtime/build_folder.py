@@ -1,0 +1,52 @@
+"""The folder in which users find the files of a built kernel."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+from npu_core.logs import log
+from npu_core.pipeline import Artifact
+from npu_pypto.plugin import WORK_PATH
+
+
+def folder_for(kernel: str, arch: str, static_shapes: object, dtypes: object, packed_key: int | None) -> Path:
+    """`build/<kernel>__<arch>[__shape_<hash>]/[dt_<hash>/]tk_<packed>`. What is None has no part in the name."""
+    work = WORK_PATH.get()
+    base = re.sub(r"[^\w.-]", "_", kernel).encode()[:200].decode(errors="ignore") + f"__{arch}"
+    if static_shapes is not None:
+        base += f"__shape_{_digest(repr(static_shapes).encode())}"
+    folder = (Path.cwd() if work is None else work / "PYPTO_PRO") / "build" / base
+    if dtypes is not None:
+        folder /= f"dt_{_digest(repr(dtypes).encode())}"
+    return folder / ("tk_none" if packed_key is None else f"tk_{packed_key:x}")
+
+
+def publish(artifact: Artifact, folder: Path) -> None:
+    """Make `folder` hold the sources and the library of `artifact`, and those of no other build."""
+    import filelock
+
+    library = artifact.library.read_bytes()
+    files = {name: (artifact.folder / name).read_bytes() for name in artifact.sources.files}
+    files[f"call_kernel_{_digest(library)}.so"] = library
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder / ".lock"):
+            for name, content in files.items():
+                draft = folder / f".{name}.{os.getpid()}"
+                draft.write_bytes(content)
+                draft.replace(folder / name)
+            for old in (*folder.glob("call_kernel_*.so"), *folder.glob("*_tiling.h")):
+                if old.name not in files:
+                    old.unlink()
+    except OSError as error:
+        log.warning(
+            f"The kernel's files stay in {artifact.folder}, because {folder} cannot be written: {error.strerror}."
+            f" Set {WORK_PATH.variable} to a folder that can."
+        )
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]

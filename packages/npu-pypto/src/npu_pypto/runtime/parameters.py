@@ -1,0 +1,198 @@
+"""A kernel's parameters: what a launch may pass for each, and what the IR gets for it."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from npu_core import ir
+from npu_core.diagnostics import Location, Related
+from npu_pypto.errors import LaunchArgumentError, LayoutError, SignatureError
+from npu_pypto.runtime.tiling_data import TilingData, TilingLayout, layout_of
+from npu_pypto.tracing.emitter import Emitter
+from npu_pypto.values import parameter_types as annotated
+from npu_pypto.values.base import Value
+from npu_pypto.values.datatypes import DataType, spell, to_ir
+from npu_pypto.values.enums import TensorLayout
+from npu_pypto.values.tensors import Pointer, Tensor
+
+Maker = Callable[[Emitter], Value]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A parameter of the IR, and how it is computed from the argument at `position`."""
+
+    parameter: ir.Pointer | ir.Var
+    position: int
+    take: Callable[[Any], Any]
+
+
+@dataclass
+class Interface:
+    """What the parameters have declared for one build."""
+
+    names: ir.Names = field(default_factory=ir.Names)
+    feeds: list[Feed] = field(default_factory=list)
+    extras: list[Feed] = field(default_factory=list)
+    """Sizes and addresses. They come last, and only if the kernel reads them."""
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    position: int
+    location: Location
+
+    def check(self, value: Any) -> Hashable:
+        """Refuse an argument that does not fit. Return what of it is compiled in, or None."""
+        raise NotImplementedError
+
+    def declare(self, interface: Interface, value: Any) -> Maker:
+        raise NotImplementedError
+
+    def mismatch(self, expected: str, found: object, hint: str) -> LaunchArgumentError:
+        declared = Related("declared here", self.location)
+        return LaunchArgumentError(f"`{self.name}` must {expected}, not {found}", hint=hint, related=[declared])
+
+    def _extra(self, interface: Interface, suffix: str, dtype: ir.DType, take: Callable[[Any], int]) -> ir.Var:
+        var = ir.Var(interface.names.fresh(f"{self.name}_{suffix}"), dtype)
+        interface.extras.append(Feed(var, self.position, lambda tensor: 0 if tensor is None else take(tensor)))
+        return var
+
+
+@dataclass(frozen=True)
+class ScalarParameter(Parameter):
+    dtype: ir.DType
+
+    def check(self, value: Any) -> None:
+        dtype = self.dtype
+        lowest, highest = dtype.limits
+        whole = isinstance(value, numbers.Integral) and lowest <= int(value) <= highest
+        if not (isinstance(value, numbers.Real) if dtype.is_float else whole):
+            found = "a tensor" if isinstance(value, torch.Tensor) else repr(value)
+            raise self.mismatch(f"be a value of {spell(dtype)}", found, "pass a Python number that the type holds")
+
+    def declare(self, interface: Interface, value: Any) -> Maker:
+        var = ir.Var(interface.names.fresh(self.name), self.dtype)
+        take = float if self.dtype.is_float else bool if self.dtype.is_bool else int
+        interface.feeds.append(Feed(var, self.position, take))
+        return lambda emitter: var
+
+
+@dataclass(frozen=True)
+class PointerParameter(Parameter):
+    dtype: ir.DType
+
+    def check(self, value: Any) -> Hashable:
+        if value is not None and not isinstance(value, torch.Tensor):
+            raise self.mismatch("be a tensor", type(value).__name__, "check the order of the arguments")
+        if value is not None and value.device.type != "npu":
+            raise self.mismatch("be on an npu device", value.device, "move it there with .npu()")
+        return None
+
+    def declare(self, interface: Interface, value: Any) -> Maker:
+        pointer = self._pointer(interface)
+        return lambda emitter: pointer
+
+    def _pointer(self, interface: Interface) -> Pointer:
+        parameter = ir.Pointer(interface.names.fresh(self.name), self.dtype)
+        interface.feeds.append(Feed(parameter, self.position, lambda tensor: tensor))
+        start = self._extra(interface, "address", ir.DType.U64, torch.Tensor.data_ptr)
+        return Pointer(self.dtype, ir.Const(self.position), frozenset({(self.position, parameter)}), start)
+
+
+@dataclass(frozen=True)
+class TensorParameter(PointerParameter):
+    sizes: tuple[int | annotated.Size, ...]
+    open_ended: bool
+    layout: TensorLayout
+
+    def check(self, value: Any) -> Hashable:
+        super().check(value)
+        is_static = self.open_ended or annotated.Size.STATIC in self.sizes
+        if value is None:
+            if is_static:
+                raise self.mismatch("be a tensor", None, "only a tensor without static sizes can be left out")
+            return None
+        if value.dtype != self.dtype.to_torch():
+            raise self.mismatch(f"have the dtype {self.dtype.to_torch()}", value.dtype, "convert it with .to()")
+        shape = value.shape
+        ranks_agree = len(shape) >= len(self.sizes) if self.open_ended else len(shape) == len(self.sizes)
+        if not ranks_agree or any(isinstance(a, int) and a != b for a, b in zip(self.sizes, shape, strict=False)):
+            sizes = [str(getattr(size, "name", size)) for size in self.sizes] + ["..."] * self.open_ended
+            hint = "a size that varies is declared as pl.DYNAMIC"
+            raise self.mismatch(f"have the shape [{', '.join(sizes)}]", list(shape), hint)
+        return self._fixed_sizes(value) if is_static else None
+
+    def declare(self, interface: Interface, value: Any) -> Maker:
+        pointer = self._pointer(interface)
+        shape = [
+            self._extra(interface, f"shape{axis}", ir.INDEX, lambda tensor, axis=axis: tensor.shape[axis])  # type: ignore[misc]
+            if size is None
+            else ir.Const(size)
+            for axis, size in enumerate(self._fixed_sizes(value))
+        ]
+        return lambda emitter: dataclasses.replace(
+            Tensor.over(emitter, self.name, pointer, shape), layout=self.layout, declared=frozenset({self.position})
+        )
+
+    def _fixed_sizes(self, value: Any) -> tuple[int | None, ...]:
+        sizes = self.sizes if value is None else value.shape
+        dynamic = {axis for axis, size in enumerate(self.sizes) if size is annotated.Size.DYNAMIC}
+        return tuple(size if isinstance(size, int) and axis not in dynamic else None for axis, size in enumerate(sizes))
+
+
+@dataclass(frozen=True)
+class TilingParameter(Parameter):
+    layout: TilingLayout
+
+    def check(self, value: Any) -> None:
+        self.layout.pack(value)
+
+    def declare(self, interface: Interface, value: Any) -> Maker:
+        pointer = ir.Pointer(interface.names.fresh(self.name), ir.DType.U8)
+        interface.feeds.append(Feed(pointer, self.position, self.layout.pack))
+        interface.headers[f"{self.layout.name}_tiling.h"] = self.layout.header()
+        return lambda emitter: TilingData(self.layout, pointer)
+
+
+def parse_parameter(name: str, position: int, location: Location, annotation: object) -> Parameter:
+    match annotation:
+        case DataType():
+            return ScalarParameter(name, position, location, to_ir(annotation))
+        case annotated.Ptr(dtype):
+            return PointerParameter(name, position, location, to_ir(dtype))
+        case annotated.Tensor(shape, dtype, layout):
+            open_ended = isinstance(shape, list | tuple) and bool(shape) and shape[-1] is ...
+            if layout not in (None, TensorLayout.ND, TensorLayout.NZ):
+                raise LayoutError(
+                    f"a tensor cannot have the layout {layout!r}",
+                    hint="use pl.ND or pl.NZ, and transpose with `order=[1, 0]` in pl.load",
+                )
+            sizes = _sizes(name, shape[:-1] if open_ended else shape)
+            return TensorParameter(name, position, location, to_ir(dtype), sizes, open_ended, layout or TensorLayout.ND)
+        case type() if dataclasses.is_dataclass(annotation):
+            return TilingParameter(name, position, location, layout_of(annotation))
+    raise SignatureError(
+        f"the parameter `{name}` needs an annotation" + ("" if annotation is None else f" other than {annotation!r}"),
+        hint="use pl.Tensor[shape, dtype], pl.Ptr[dtype], a type such as pl.DT_INT32, or a TilingData dataclass",
+    )
+
+
+def _sizes(name: str, shape: Any) -> tuple[int | annotated.Size, ...]:
+    def allowed(size: object) -> bool:
+        return isinstance(size, annotated.Size) or (isinstance(size, numbers.Integral) and int(size) > 0)
+
+    if not isinstance(shape, list | tuple) or not all(map(allowed, shape)):
+        raise SignatureError(
+            f"`{name}` cannot have the shape {shape!r}",
+            hint="list positive numbers, pl.DYNAMIC and pl.STATIC; `...` may come last",
+        )
+    return tuple(size if isinstance(size, annotated.Size) else int(size) for size in shape)

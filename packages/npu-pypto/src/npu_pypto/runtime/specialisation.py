@@ -1,0 +1,91 @@
+"""One build of a kernel: for one TilingKey, one choice of dtypes and one set of static shapes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from npu_core import ir, pipeline, plugins
+from npu_core.errors import InvalidKernelError, NpuError
+from npu_pypto.runtime import build_folder
+from npu_pypto.runtime.parameters import Feed, Interface, Parameter, TensorParameter
+from npu_pypto.tracing.kernel import Program, Traced, trace
+
+
+@dataclass(frozen=True)
+class Translation:
+    """A kernel in placed IR. Its last parameter is `block_dim`."""
+
+    kernel: ir.Kernel
+    feeds: tuple[Feed, ...]
+    headers: dict[str, str]
+    traced: Traced
+
+
+def translate(name: str, program: Program, parameters: Sequence[Parameter], args: Sequence[Any]) -> Translation:
+    interface = Interface()
+    block_dim = ir.Var(interface.names.fresh("block_dim"))
+    makers = {parameter.name: parameter.declare(interface, args[parameter.position]) for parameter in parameters}
+    try:
+        traced = trace(program, makers, interface.names, block_dim)
+    except NpuError as error:
+        plugins.manager().hook.npu_diagnostic(diagnostic=error.diagnostic)
+        raise
+    read = set(ir.find(traced.body, ir.Var))
+    feeds = (*interface.feeds, *(feed for feed in interface.extras if feed.parameter in read))
+    kernel = ir.Kernel(
+        name,
+        ir.Level.PLACED,
+        (*(feed.parameter for feed in feeds), block_dim),
+        traced.body,
+        block_dim,
+        workspaces=traced.workspaces,
+        location=program.source.locate(program.source.tree),
+    )
+    return Translation(kernel, feeds, interface.headers, traced)
+
+
+class Build:
+    """A translation, compiled and loaded."""
+
+    def __init__(self, translation: Translation, parameters: Sequence[Parameter], options: pipeline.Options) -> None:
+        self._feeds = translation.feeds
+        self._compiled = _compile(translation, replace(options, headers=translation.headers))
+        self._dense = [
+            p for p in parameters if isinstance(p, TensorParameter) and p.position in translation.traced.dense
+        ]
+        build_folder.publish(self._compiled.artifact, Path(options.extras["build_folder"]))
+
+    def launch(self, args: Sequence[Any], block_dim: int) -> None:
+        for parameter in self._dense:
+            tensor = args[parameter.position]
+            if tensor is not None and not tensor.is_contiguous():
+                hint = "the kernel takes it to have no gaps: pass .contiguous(), or give pl.make_tensor the strides"
+                raise parameter.mismatch("be contiguous", f"strided by {tensor.stride()}", hint)
+        values = [feed.take(args[feed.position]) for feed in self._feeds]
+        self._compiled.launch(
+            *(_in_gm(value, args) if isinstance(value, bytearray) else value for value in values), block_dim
+        )
+
+
+def _compile(translation: Translation, options: pipeline.Options) -> pipeline.CompiledKernel:
+    """Plugins decide whether a build is sanitized, so only the build can tell whether its conflicts are errors."""
+    if not translation.traced.conflicts:
+        return pipeline.build(translation.kernel, options)
+    with contextlib.suppress(InvalidKernelError):
+        compiled = pipeline.build(translation.kernel, options)
+        if compiled.artifact.options.extras.get("sanitize"):
+            return compiled
+    conflict = translation.traced.conflicts[0]
+    plugins.manager().hook.npu_diagnostic(diagnostic=conflict.diagnostic)
+    raise conflict
+
+
+def _in_gm(content: bytearray, args: Sequence[Any]) -> torch.Tensor:
+    device = next((value.device for value in args if isinstance(value, torch.Tensor)), "npu")
+    return torch.frombuffer(content, dtype=torch.uint8).to(device)

@@ -1,0 +1,122 @@
+"""Merges the states in which control reaches one point of a kernel.
+
+Every variable in the IR is assigned in one place, except those of a join: each way into the join sets
+them. So an expression stays true wherever it is visible, and constants and copies propagate for free.
+Structured values that differ between the ways are copied, as PyPTO Pro does on the chip.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from npu_core import ir
+from npu_pypto.errors import MergeError
+from npu_pypto.tracing.emitter import Edge, Emitter, Local, State
+from npu_pypto.values import scalars
+from npu_pypto.values.base import Path, Place, Value, blend, is_scalar, same
+from npu_pypto.values.places import Cell
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """What a name holds after a join that could not merge it. It is an error only if it is read."""
+
+    found: str
+    hint: str
+
+
+class Join:
+    """One meeting point. Merging again reuses its variables, so a loop can tell when nothing changes."""
+
+    def __init__(self, emitter: Emitter, new_var: Callable[[str, ir.DType], ir.Var] | None = None) -> None:
+        self._emitter = emitter
+        self._new_var = new_var or emitter.var
+        self._variables: dict[tuple[Hashable, Path, ir.DType], ir.Var] = {}
+        self._cells: dict[tuple[Hashable, Path], Cell] = {}
+        self._own: set[Hashable] = set()
+
+    def merge(self, edges: Sequence[Edge]) -> State:
+        """The state after the join. Each edge gets the assignments that lead into it."""
+        if len(edges) == 1:
+            return dict(edges[0].state)
+        merged: State = {}
+        copies: list[dict[ir.Var, ir.Expr]] = [{} for _ in edges]
+        for slot in {slot: None for edge in edges for slot in edge.state}:
+            ways = [(edge, copy) for edge, copy in zip(edges, copies, strict=True) if slot in edge.state]
+            values = [edge.state[slot] for edge, _ in ways]
+            everywhere = len(ways) == len(edges)
+            if slot in self._own:
+                continue
+            if everywhere and all(same(values[0], value) for value in values[1:]):
+                merged[slot] = values[0]
+            elif isinstance(slot, Local) or (everywhere and isinstance(slot, Cell)):
+                merged[slot] = self._merge_slot(slot, values, ways, merged, partial=not everywhere)
+        for edge, copy in zip(edges, copies, strict=True):
+            self._assign_at_once(edge, copy)
+        return merged
+
+    def unknown(self, slot: Local, value: Value, path: Path = ()) -> Value:
+        """`value` with this join's variables in place of its numbers."""
+        if isinstance(value, tuple):
+            return tuple(self.unknown(slot, part, (*path, at)) for at, part in enumerate(value))
+        return self._variable(slot, path, scalars.typed(value).dtype) if is_scalar(value) else value
+
+    def _merge_slot(
+        self,
+        slot: Local | Cell,
+        values: list[Value],
+        ways: list[tuple[Edge, dict[ir.Var, ir.Expr]]],
+        merged: State,
+        partial: bool,
+    ) -> Value:
+        def scalar(parts: Sequence[Any], path: Path) -> Value:
+            # What only some ways define may come from an earlier turn of a loop, so it needs its own variable.
+            settled = not partial or isinstance(parts[0], ir.Const | int | float)
+            if settled and all(same(parts[0], part) for part in parts):
+                return parts[0]
+            variable = self._variable(slot, path, scalars.common_dtype(parts))
+            for (_, copy), part in zip(ways, parts, strict=True):
+                copy[variable] = ir.cast(scalars.typed(part), variable.dtype)
+            return variable
+
+        def leaf(parts: Sequence[Any], path: Path) -> Value:
+            if not isinstance(parts[0], Place):
+                return scalar(parts, path)
+            if not partial and parts[0] not in self._own and all(part == parts[0] for part in parts):
+                return parts[0]
+            cell = self._cells.setdefault((slot, path), Cell(_name(slot, path)))
+            self._own.add(cell)
+            merged[cell] = scalar([self._read(edge, part) for (edge, _), part in zip(ways, parts, strict=True)], path)
+            return cell
+
+        if conflict := next((value for value in values if isinstance(value, Conflict)), None):
+            return conflict
+        try:
+            return blend(values, leaf)
+        except MergeError as error:
+            return Conflict(error.diagnostic.message, error.diagnostic.hint)
+
+    def _variable(self, slot: Local | Cell, path: Path, dtype: ir.DType) -> ir.Var:
+        if (slot, path, dtype) not in self._variables:
+            self._variables[slot, path, dtype] = self._new_var(_name(slot, path), dtype)
+        return self._variables[slot, path, dtype]
+
+    def _read(self, edge: Edge, place: Place) -> ir.Expr:
+        with self._emitter.on(edge):
+            return place.read(self._emitter)
+
+    def _assign_at_once(self, edge: Edge, copies: dict[ir.Var, ir.Expr]) -> None:
+        copies = {variable: value for variable, value in copies.items() if value != variable}
+        with self._emitter.on(edge):
+            for variable, value in copies.items():
+                if any(read in copies for read in ir.find(value, ir.Var)):
+                    copies[variable] = saved = self._emitter.var(f"{variable.name}_next", variable.dtype)
+                    self._emitter.builder.assign(saved, value)
+            for variable, value in copies.items():
+                self._emitter.builder.assign(variable, value)
+
+
+def _name(slot: Local | Cell, path: Path) -> str:
+    return "_".join([slot.name, *map(str, path)])

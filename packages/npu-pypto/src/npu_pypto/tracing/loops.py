@@ -1,0 +1,78 @@
+"""Traces a loop's body until the state at its head stops changing."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+
+from npu_core import ir
+from npu_pypto.tracing.emitter import Edge, State
+from npu_pypto.tracing.joins import Join
+from npu_pypto.tracing.source import assigned_names
+from npu_pypto.tracing.tracer import Loop, Tracer
+from npu_pypto.values.base import same
+
+
+def trace_loop(
+    tracer: Tracer, node: ast.stmt, turn: Callable[[], bool], make: Callable[[ir.Block], ir.Statement]
+) -> int:
+    """Emit the loop that `make` builds from the body that `turn` traces. Return how many `break`s it has.
+
+    Every way out of the body sets the variables of the head, so the state after the loop is the head's too.
+    """
+    emitter, frame = tracer.emitter, tracer.frame
+    entry, earlier_returns = emitter.state, len(frame.returns)
+    # The head's variables outlive the discarded traces, so their names are not among those that are used again.
+    join = Join(emitter, emitter.builder.var)
+    site = frame.caller, node
+    head = join.merge([Edge(entry), Edge(_expected(entry, tracer.loop_memory.get(site)))])
+    # A first turn that took these for constants could report faults that only a branch not taken has.
+    for slot in map(tracer.slot, sorted(assigned_names(node))):
+        if slot in entry:
+            head[slot] = join.unknown(slot, head[slot])
+
+    frame.nesting += 1
+    while True:
+        names_used, conflicts = emitter.names_used.copy(), len(emitter.conflicts)
+        frame.loops.append(loop := Loop())
+        with emitter.block(head) as body:
+            if turn():
+                loop.edges.append(emitter.edge())
+        frame.loops.pop()
+        way_in = Edge(entry)
+        merged = join.merge([way_in, Edge(head), *loop.edges])
+        if merged.keys() == head.keys() and all(same(value, head[slot]) for slot, value in merged.items()):
+            break
+        head, emitter.names_used = merged, names_used
+        del frame.returns[earlier_returns:], emitter.conflicts[conflicts:]
+    frame.nesting -= 1
+
+    tracer.loop_memory[site] = entry, head
+    emitter.state = dict(head)
+    emitter.builder.body += [way_in.spot, make(tuple(body))]
+    if len(frame.returns) > earlier_returns:
+        assert frame.returned is not None
+        emitter.builder.body.append(ir.If(frame.returned, (ir.Break(),), location=emitter.builder.location))
+    return loop.breaks
+
+
+def leave_body(tracer: Tracer, breaks: bool) -> None:
+    """`break` or `continue`."""
+    emitter, loop = tracer.emitter, tracer.frame.loops[-1]
+    loop.edges.append(emitter.edge())
+    loop.breaks += breaks
+    emitter.builder.body.append((ir.Break if breaks else ir.Continue)(location=emitter.builder.location))
+
+
+def _expected(entry: State, last_time: tuple[State, State] | None) -> State:
+    """`entry` with the changes that the last trace of this loop found.
+
+    Without them, the number of traces would grow exponentially with the depth of a nest of loops.
+    """
+    if last_time is None:
+        return entry
+    old_entry, old_head = last_time
+    changed = {
+        slot: value for slot, value in old_head.items() if slot not in old_entry or not same(value, old_entry[slot])
+    }
+    return old_head | entry | changed

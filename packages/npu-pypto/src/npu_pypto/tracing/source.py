@@ -1,0 +1,90 @@
+"""A Python function's syntax tree, and the names that it can see."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import functools
+import linecache
+import numbers
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from npu_core.diagnostics import Location
+from npu_pypto.errors import ParserSyntaxError
+from npu_pypto.values.base import Value
+
+
+@dataclass(frozen=True)
+class Source:
+    function: FunctionType
+    tree: ast.FunctionDef | ast.Lambda
+    lines: tuple[str, ...]
+    """Of the whole file."""
+
+    @classmethod
+    def of(cls, function: FunctionType) -> Source:
+        code = function.__code__
+        lines = tuple(linecache.getlines(code.co_filename, function.__globals__))
+        found = _definitions(lines).get((code.co_name, code.co_firstlineno), [])
+        if len(found) != 1:
+            raise ParserSyntaxError(
+                f"the source of `{function.__name__}` cannot be found",
+                hint="define kernels and their helpers with `def`, in a file or a notebook cell",
+            )
+        return cls(function, found[0], lines)
+
+    @property
+    def body(self) -> list[ast.stmt]:
+        if isinstance(self.tree, ast.Lambda):
+            return [ast.copy_location(ast.Return(self.tree.body), self.tree.body)]
+        return self.tree.body
+
+    def locate(self, node: ast.stmt | ast.expr | ast.arg, caller: Location | None = None) -> Location:
+        line = self.lines[node.lineno - 1]
+        column = node.col_offset if line.isascii() else len(line.encode()[: node.col_offset].decode())
+        return Location(self.function.__code__.co_filename, node.lineno, column, self.function.__name__, caller)
+
+
+@functools.lru_cache(maxsize=32)
+def _definitions(lines: tuple[str, ...]) -> dict[tuple[str, int], list[ast.FunctionDef | ast.Lambda]]:
+    """The functions of a file, by the name and the first line that their code objects have."""
+    found: dict[tuple[str, int], list[ast.FunctionDef | ast.Lambda]] = {}
+    with contextlib.suppress(SyntaxError):
+        for node in ast.walk(ast.parse("".join(lines))):
+            if isinstance(node, ast.FunctionDef):
+                first = min(part.lineno for part in (node, *node.decorator_list))
+                found.setdefault((node.name, first), []).append(node)
+            elif isinstance(node, ast.Lambda):
+                found.setdefault(("<lambda>", node.lineno), []).append(node)
+    return found
+
+
+def visible_names(function: FunctionType) -> Mapping[str, Any]:
+    """What a function's free names mean now."""
+    enclosing = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # Not assigned yet.
+            enclosing[name] = cell.cell_contents
+    return ChainMap(enclosing, function.__globals__, vars(builtins))
+
+
+def adopt(value: object) -> Value:
+    """An object from outside as a value: lists become tuples, and the numbers of other libraries Python's."""
+    if type(value) in (list, tuple):
+        assert isinstance(value, list | tuple)
+        return tuple(map(adopt, value))
+    if isinstance(value, numbers.Real) and not isinstance(value, int):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return value
+
+
+@functools.lru_cache(maxsize=1024)
+def assigned_names(node: ast.AST) -> frozenset[str]:
+    return frozenset(
+        part.id for part in ast.walk(node) if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
+    )

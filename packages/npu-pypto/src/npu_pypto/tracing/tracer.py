@@ -1,0 +1,109 @@
+"""The state of one walk over a kernel: its frames, its loops and its names."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from npu_core import ir
+from npu_core.diagnostics import Location
+from npu_pypto.errors import MergeError, UndefinedVariableError
+from npu_pypto.tracing.emitter import Edge, Emitter, Local, State
+from npu_pypto.tracing.joins import Conflict, Join
+from npu_pypto.tracing.source import Source, adopt, assigned_names
+from npu_pypto.values.base import Value
+
+
+@dataclass
+class Loop:
+    """A loop whose body is being traced."""
+
+    edges: list[Edge] = field(default_factory=list)
+    """The ways out of the body."""
+    breaks: int = 0
+
+
+@dataclass
+class Frame:
+    """The kernel, or one inlined call."""
+
+    source: Source
+    outer_names: Mapping[str, Any]
+    caller: Location | None = None
+    loops: list[Loop] = field(default_factory=list)
+    returns: list[Edge] = field(default_factory=list)
+    returned: ir.Var | None = None
+    """Tells the loops of a helper that it has returned."""
+    nesting: int = 0
+    """How many run-time branches and loops are open."""
+    returns_early: bool = False
+
+
+class Tracer:
+    def __init__(self, emitter: Emitter, frame: Frame, constants: Mapping[str, Value]) -> None:
+        self.emitter = emitter
+        self.frames = [frame]
+        self.constants = constants
+        """The TilingKey's fields and the datatype variables."""
+        self.sections: set[ir.Unit] = set()
+        """The kinds of section that the walk has met, entered or not."""
+        self.inside_section = False
+        self.loop_memory: dict[Hashable, tuple[State, State]] = {}
+        """For each loop, its states on entry and at its head when it was last traced."""
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    def locate(self, node: ast.stmt | ast.expr) -> Location:
+        return self.frame.source.locate(node, self.frame.caller)
+
+    def slot(self, name: str) -> Local:
+        return Local(len(self.frames), name)
+
+    def bind(self, name: str, value: Value) -> None:
+        self.emitter.state[self.slot(name)] = self._settled(name, value)
+
+    def lookup(self, name: str) -> Value:
+        slot, frame = self.slot(name), self.frame
+        if slot in self.emitter.state:
+            return usable(self.emitter.state[slot], f"`{name}`")
+        for names in (self.constants, frame.outer_names):
+            if name in names:
+                return adopt(names[name])
+        later = name in assigned_names(frame.source.tree)
+        raise UndefinedVariableError(
+            f"`{name}` is not defined here",
+            hint="assign it before this point; what one section assigns does not exist in the other kind"
+            if later
+            else "check the spelling; a TilingKey's fields need @pl.jit(tiling_key=...)",
+        )
+
+    def branch(self, condition: ir.Expr, arms: Sequence[Callable[[], bool]]) -> bool:
+        """Trace the two arms of a run-time choice. Each, like the whole, says whether control goes on after it."""
+        emitter, before = self.emitter, self.emitter.state
+        edges, blocks = [], []
+        self.frame.nesting += 1
+        for arm in arms:
+            with emitter.block(before) as body:
+                if arm():
+                    edges.append(emitter.edge())
+            blocks.append(tuple(body))
+        self.frame.nesting -= 1
+        emitter.builder.body.append(ir.If(condition, blocks[0], blocks[1], location=emitter.builder.location))
+        emitter.state = Join(emitter).merge(edges) if edges else before
+        return bool(edges)
+
+    def _settled(self, name: str, value: Value) -> Value:
+        if type(value) is tuple:
+            return tuple(self._settled(name, part) for part in value)
+        return self.emitter.let(name, value) if isinstance(value, ir.Expr) else value
+
+
+def usable(value: Value, what: str) -> Value:
+    """`value`, unless a join could not merge it."""
+    if isinstance(value, Conflict):
+        raise MergeError(f"depending on the path that led here, {what} is {value.found}", hint=value.hint)
+    return value

@@ -1,0 +1,1 @@
+"""What the names in a kernel stand for while it is compiled."""

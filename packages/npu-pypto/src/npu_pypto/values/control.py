@@ -1,0 +1,106 @@
+"""What `for` and `with` statements take, and functions that are lowered when a kernel calls them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
+
+from npu_core import ir
+from npu_pypto.errors import ArgumentError, ParserSyntaxError, UnsupportedFeatureError
+from npu_pypto.values import scalars
+from npu_pypto.values.base import Bundle, Value
+
+if TYPE_CHECKING:
+    from npu_pypto.tracing.emitter import Emitter
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Range(Bundle):
+    noun = "a range"
+
+    start: ir.Expr
+    stop: ir.Expr
+    step: ir.Expr
+
+    @classmethod
+    def of(cls, start: Value, stop: Value = None, step: Value = 1) -> Range:
+        bounds = scalars.indices((0, start, step) if stop is None else (start, stop, step), "a range's bounds")
+        if bounds[2] == ir.ZERO:
+            raise ArgumentError("the step of a range cannot be 0", hint="use a positive or a negative step")
+        return cls(*bounds)
+
+    def contains(self, value: ir.Expr) -> ir.Expr:
+        rising = ir.apply("and", ir.apply("ge", value, self.start), ir.apply("lt", value, self.stop))
+        falling = ir.apply("and", ir.apply("le", value, self.start), ir.apply("gt", value, self.stop))
+        on_step = ir.apply("eq", (value - self.start) % self.step, 0)
+        return ir.apply("and", ir.select(ir.apply("gt", self.step, 0), rising, falling), on_step)
+
+
+@dataclass(frozen=True)
+class Section(Bundle):
+    noun = "a section"
+
+    unit: ir.Unit
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """How a call in a kernel becomes IR. `function` takes the emitter, and then what `signature` lists."""
+
+    function: Callable[..., Value]
+    signature: inspect.Signature
+
+
+def intrinsic(function: Callable[Concatenate[Emitter, P], R]) -> Callable[P, R]:
+    """Declare a `pl.*` function by its lowering. Users see it without the first parameter, the emitter."""
+
+    @functools.wraps(function)
+    def declared(*args: P.args, **kwargs: P.kwargs) -> R:
+        raise ParserSyntaxError(
+            f"pl.{function.__name__} works only inside a kernel",
+            hint="call it from a function that has @pl.jit and annotated parameters, or from one of its helpers",
+        )
+
+    signature = inspect.signature(function)
+    signature = signature.replace(parameters=list(signature.parameters.values())[1:])
+    vars(declared).update(__signature__=signature, lowering=Lowering(function, signature))
+    return declared
+
+
+def described(function: F, name: str, doc: str) -> F:
+    """Name and document one of a family of lowerings that a factory makes."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+class Unavailable:
+    """A name of PyPTO Pro that this front end lacks. Modules can mention it; a kernel that uses it is refused."""
+
+    def __init__(self, name: str, feature: str) -> None:
+        self._name = name
+        self._feature = feature
+
+    def __getattr__(self, name: str) -> Unavailable:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Unavailable(f"{self._name}.{name}", self._feature)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Unavailable:
+        return self
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def refuse(self) -> NoReturn:
+        raise UnsupportedFeatureError(
+            f"{self._name} is not supported: this front end has no {self._feature}",
+            hint="write this part with the tile instructions",
+        )

@@ -1,0 +1,151 @@
+"""Pointers and tensors in GM."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from npu_core import ir
+from npu_pypto.errors import ArgumentError, ShapeError
+from npu_pypto.tracing.issue import issue
+from npu_pypto.values import scalars
+from npu_pypto.values.base import Bundle, Place, Scalar, Value, describe
+from npu_pypto.values.datatypes import from_ir, spell
+from npu_pypto.values.enums import TensorLayout
+from npu_pypto.values.tiles import check_offset
+
+if TYPE_CHECKING:
+    from npu_pypto.tracing.emitter import Emitter
+
+
+@dataclass(frozen=True)
+class Pointer(Bundle):
+    """An address in GM: `offset` bytes into the parameter at position `parameter`."""
+
+    dtype: ir.DType
+    parameter: ir.Expr
+    candidates: frozenset[tuple[int, ir.Pointer]]
+    """What `parameter` can be. There are several after a run-time choice between tensors."""
+    start: ir.Expr
+    """The parameter's own address, as a number."""
+    offset: ir.Expr = ir.ZERO
+
+    def describe(self) -> str:
+        return f"a pointer to {spell(self.dtype)}"
+
+    @property
+    def address(self) -> ir.Expr:
+        return self.start + ir.cast(self.offset, self.start.dtype)
+
+    def attribute(self, emitter: Emitter, name: str) -> Value:
+        return from_ir(self.dtype) if name == "dtype" else super().attribute(emitter, name)
+
+    def plus(self, emitter: Emitter, other: Value) -> Pointer:
+        step = scalars.index(other, "a pointer's offset") * self.dtype.bytes_for(1)
+        return replace(self, offset=emitter.let(f"{emitter.target}_offset", self.offset + step))
+
+    def is_none(self, emitter: Emitter) -> Scalar:
+        return ir.apply("eq", self.start, 0)
+
+
+@dataclass(frozen=True)
+class Tensor(Bundle):
+    name: str = field(compare=False)
+    pointer: Pointer
+    shape: tuple[ir.Expr, ...]
+    strides: tuple[ir.Expr, ...]
+    layout: TensorLayout
+    stepped: Place
+    """Whether `pl.set_stride` has been called."""
+    steps: tuple[Place, ...]
+    """What it gave."""
+    declared: frozenset[int] = frozenset()
+    """The positions of the parameters whose annotation gave this shape."""
+
+    @classmethod
+    def over(
+        cls,
+        emitter: Emitter,
+        name: str,
+        pointer: Pointer,
+        shape: Sequence[ir.Expr],
+        strides: Sequence[ir.Expr] | None = None,
+    ) -> Tensor:
+        """A tensor at `pointer`, without gaps unless it has `strides`."""
+        sizes = tuple(emitter.let(f"{name}_size", size) for size in shape)
+        dense = [math.prod(sizes[axis + 1 :], start=ir.ONE) for axis in range(len(sizes))]  # type: ignore[call-overload]
+        steps = tuple(emitter.cell(f"{name}_step", 0) for _ in range(2))
+        named = tuple(emitter.let(f"{name}_stride", stride) for stride in strides or dense)
+        return cls(name, pointer, sizes, named, TensorLayout.ND, emitter.cell(f"{name}_stepped", False), steps)
+
+    @property
+    def dtype(self) -> ir.DType:
+        return self.pointer.dtype
+
+    def describe(self) -> str:
+        return f"a {len(self.shape)}D tensor of {spell(self.dtype)}"
+
+    def attribute(self, emitter: Emitter, name: str) -> Value:
+        if name == "shape":
+            return tuple(size.value if isinstance(size, ir.Const) else size for size in self.shape)
+        return from_ir(self.dtype) if name == "dtype" else super().attribute(emitter, name)
+
+    def is_none(self, emitter: Emitter) -> Scalar:
+        return self.pointer.is_none(emitter)
+
+    def item(self, emitter: Emitter, index: Value) -> Value:
+        return self.get(emitter, self.coordinates(index if isinstance(index, tuple) else (index,)))
+
+    def set_item(self, emitter: Emitter, index: Value, value: Value) -> None:
+        self.set(emitter, self.coordinates(index if isinstance(index, tuple) else (index,)), value)
+
+    def coordinates(self, offsets: Value) -> tuple[ir.Expr, ...]:
+        """One offset for each axis, checked as far as the compiler can."""
+        if isinstance(offsets, tuple) and any(isinstance(part, slice) for part in offsets):
+            raise ArgumentError("a tensor cannot be sliced", hint="give pl.load and pl.store the offsets")
+        found = scalars.indices(offsets, "the offsets")
+        if len(found) != len(self.shape):
+            raise ShapeError(
+                f"`{self.name}` has {len(self.shape)} axes, but there are {len(found)} offsets",
+                hint="give one offset for each axis",
+            )
+        for axis, (offset, size) in enumerate(zip(found, self.shape, strict=True)):
+            check_offset(offset, size, axis, self.name)
+        return found
+
+    def flat(self) -> Tensor:
+        """All the memory that the tensor spans, as one axis."""
+        last = sum(((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)), ir.ZERO)
+        return self if self.strides == (ir.ONE,) else replace(self, shape=(last + 1,), strides=(ir.ONE,))
+
+    def bases(self, emitter: Emitter) -> Iterator[ir.Tensor]:
+        """The tensor in the IR, once for each parameter that it can lie in. What the caller emits runs for that one."""
+        pointer = self.pointer
+        emitter.dense |= self.declared
+        for position, parameter in sorted(pointer.candidates, key=lambda candidate: candidate[0]):
+            taken = ir.apply("eq", pointer.parameter, position) if len(pointer.candidates) > 1 else ir.as_expr(True)
+            with emitter.when(taken):
+                yield ir.Tensor(parameter, self.dtype, self.shape, self.strides, pointer.offset)
+
+    def get(self, emitter: Emitter, position: tuple[ir.Expr, ...]) -> ir.Expr:
+        result = emitter.var(emitter.target, self.dtype)
+        for base in self.bases(emitter):
+            issue(emitter, "getval", [ir.View.of(base, position, [1])], result=result)
+        return result
+
+    def set(self, emitter: Emitter, position: tuple[ir.Expr, ...], value: Value) -> None:
+        for base in self.bases(emitter):
+            issue(emitter, "setval", [ir.View.of(base, position, [1]), scalars.convert(value, self.dtype)])
+
+
+def as_tensor(value: Value, what: str) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise ArgumentError(
+            f"`{what}` must be a tensor, not {describe(value)}",
+            hint="give a pointer a shape with pl.make_tensor"
+            if isinstance(value, Pointer)
+            else "check the order of the arguments: the destination comes first",
+        )
+    return value

@@ -1,0 +1,1 @@
+"""The parser's errors, at the paths from which scripts import them."""
