@@ -29,6 +29,7 @@ __all__ = [
     "TARGET",
     "TEXT",
     "THREADS",
+    "WORK_PATH",
     "Setting",
     "ValueType",
     "choice",
@@ -126,6 +127,9 @@ CACHE_DIR: Setting[Path | None] = Setting(
     PATH,
     None,
     "The kernel cache. By default `.npu_kernels_<user>` in the temporary folder.",
+)
+WORK_PATH: Setting[Path | None] = Setting(
+    "ASCEND_WORK_PATH", PATH, None, "Where PyPTO's build folders and the dumps of crashed kernels go."
 )
 DISABLE_CACHES = Setting(
     "TORCHINDUCTOR_FORCE_DISABLE_CACHES",

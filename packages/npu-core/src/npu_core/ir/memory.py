@@ -37,6 +37,13 @@ class Layout(enum.StrEnum):
     """The transpose of ZZ."""
 
 
+_TRANSPOSED = {
+    Layout(one): Layout(other)
+    for pair in (("ND", "DN"), ("NZ", "ZN"), ("ZZ", "NN"))
+    for one, other in (pair, pair[::-1])
+}
+
+
 @dataclass(frozen=True, slots=True)
 class Pointer(Node):
     """A parameter that points into GM. The launch gives it a torch tensor, whose storage bounds it."""
@@ -258,6 +265,11 @@ class Tile(Node):
 
     def with_shape(self, rows: Expr, cols: Expr) -> Tile:
         return replace(self, rows=rows, cols=cols)
+
+    def transposed(self) -> Tile:
+        """The same bytes, with rows and columns swapped."""
+        kind = replace(self.type, rows=self.type.cols, cols=self.type.rows, layout=_TRANSPOSED[self.type.layout])
+        return replace(self, type=kind, rows=self.cols, cols=self.rows, row=self.col, col=self.row)
 
 
 Window: TypeAlias = View | Tile

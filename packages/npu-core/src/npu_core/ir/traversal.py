@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from npu_core.ir.expr import Apply, Expr, Node, Var, apply
@@ -63,13 +63,17 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
     return (statement.body,) if isinstance(statement, For | While | Section | Parallel) else ()
 
 
-def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
-    """The statement with `change` applied to each block directly inside it."""
+def with_blocks(statement: Statement, blocks: Sequence[Block]) -> Statement:
+    """The statement with other blocks directly inside it."""
     if isinstance(statement, If):
-        return dataclasses.replace(statement, body=change(statement.body), otherwise=change(statement.otherwise))
+        return dataclasses.replace(statement, body=blocks[0], otherwise=blocks[1])
     if isinstance(statement, For | While | Section | Parallel):
-        return dataclasses.replace(statement, body=change(statement.body))
+        return dataclasses.replace(statement, body=blocks[0])
     return statement
+
+
+def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    return with_blocks(statement, [change(block) for block in blocks_of(statement)])
 
 
 def walk(block: Block) -> Iterator[Statement]:

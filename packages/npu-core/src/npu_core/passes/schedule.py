@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import graphlib
 import itertools
+from collections.abc import Callable
 
 from npu_core import ir, plugins
+from npu_core.chips import Chip
 from npu_core.errors import PluginError
+from npu_core.passes.double_buffer import double_buffer
+from npu_core.passes.insert_sync import insert_sync
+from npu_core.passes.plan_memory import plan_memory
+from npu_core.passes.split_transfers import split_transfers
+from npu_core.passes.vectorise import vectorise
 from npu_core.passes.verify import verify
 from npu_core.pipeline import Options, Pass
 
@@ -16,7 +23,19 @@ def _verified(kernel: ir.Kernel, options: Options) -> ir.Kernel:
     return kernel
 
 
-_STEPS = (("verify-input", _verified), ("verify", _verified))
+def _logical_only(run: Callable[[ir.Kernel, Chip], ir.Kernel]) -> Callable[[ir.Kernel, Options], ir.Kernel]:
+    return lambda kernel, options: run(kernel, options.chip) if kernel.level is ir.Level.LOGICAL else kernel
+
+
+_STEPS = (
+    ("verify-input", _verified),
+    ("vectorise", _logical_only(vectorise)),
+    ("split-transfers", _logical_only(split_transfers)),
+    ("double-buffer", _logical_only(double_buffer)),
+    ("plan-memory", _logical_only(plan_memory)),
+    ("insert-sync", _logical_only(insert_sync)),
+    ("verify", _verified),
+)
 BUILT_IN = tuple(
     Pass(name, run, after=() if index == 0 else (_STEPS[index - 1][0],)) for index, (name, run) in enumerate(_STEPS)
 )

@@ -74,8 +74,7 @@ class Scalars:
             case ir.Element(base, (index,)):
                 return f"npu::element({self.site}, {self.names.of(base, base.name)}, {self(index)})"
         assert isinstance(node, ir.Apply), "the verifier allows no other expression here"
-        text = self._operator(node)
-        if text is None:
+        if not (text := self._operator(node)):
             return self._function(node)
         if node.dtype in (DType.F16, DType.BF16):
             return f"npu::rounded<{cpp.lane_type(node.dtype)}>({text})"
@@ -84,7 +83,8 @@ class Scalars:
             return f"{cpp.scalar_type(node.dtype)}({text})"
         return text if bare else f"({text})"
 
-    def _operator(self, node: ir.Apply) -> str | None:
+    def _operator(self, node: ir.Apply) -> str:
+        """The expression with a C++ operator, or nothing if there is none."""
         op, dtype = node.op, node.args[-1].dtype
         symbol = _COMPARE.get(op) or (_LOGIC if dtype is DType.BOOL else _INFIX).get(op)
         if symbol or (op == "div" and dtype.is_float):
@@ -93,7 +93,7 @@ class Scalars:
             return "{} ? {} : {}".format(*map(self._spell, node.args))
         if op in ("neg", "not"):
             return ("-" if op == "neg" else "!" if dtype is DType.BOOL else "~") + self._spell(node.args[0])
-        return None
+        return ""
 
     def _function(self, node: ir.Apply) -> str:
         op, source, args = node.op, node.args[-1].dtype, [*map(self, node.args)]

@@ -1,0 +1,61 @@
+"""Gives the buffers that a pipelined loop loads or stores a slot for each stage."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from npu_core import ir
+from npu_core.chips import Chip
+from npu_core.ir.traversal import with_blocks
+from npu_core.passes.liveness import enclosing, is_local, is_transferred, uses_by_buffer
+from npu_core.passes.outline import Step, inputs_of, outline
+
+
+def stage_of(loop: ir.For) -> ir.Expr:
+    """Which slot an iteration uses. A loop that has slots starts by assigning this."""
+    return (loop.var - loop.start) // loop.step % loop.stages
+
+
+def double_buffer(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
+    steps = outline(kernel, ir.Ranges(kernel))
+    slotted: dict[Step, set[ir.Buffer]] = {}
+    for buffer, uses in uses_by_buffer(steps).items():
+        loop = next((step for step in enclosing(uses[0].step) if _is_pipelined(step)), None)
+        if loop is not None and is_transferred(uses) and is_local(uses, loop):
+            slotted.setdefault(loop, set()).add(buffer)
+    names = ir.Names.beside(kernel)
+
+    def rebuild(block: list[Step]) -> ir.Block:
+        return tuple(map(visit, block))
+
+    def visit(step: Step) -> ir.Statement:
+        statement = with_blocks(step.statement, [rebuild(block) for block in step.blocks])
+        if not isinstance(statement, ir.For):
+            return statement
+        if step not in slotted:
+            return replace(statement, stages=1)
+        return _with_slots(statement, slotted[step], ir.Var(names.fresh("slot"), statement.var.dtype))
+
+    return replace(kernel, body=rebuild(steps))
+
+
+def _is_pipelined(step: Step) -> bool:
+    loop = step.statement
+    if not isinstance(loop, ir.For) or loop.stages < 2:
+        return False
+    # Slots are handed on at fixed places, which each iteration must reach.
+    leaves_early = any(isinstance(inner, ir.Break | ir.Continue | ir.Return) for inner in ir.walk(loop.body))
+    return not leaves_early and inputs_of((loop.start, loop.step)).isdisjoint(step.changes)
+
+
+def _with_slots(loop: ir.For, buffers: set[ir.Buffer], slot: ir.Var) -> ir.For:
+    def add_slot(node: ir.Node) -> ir.Node:
+        if not isinstance(node, ir.View) or not isinstance(node.base, ir.Buffer) or node.base not in buffers:
+            return node
+        dims = tuple(dim if dim.axis is None else replace(dim, axis=dim.axis + 1) for dim in node.dims)
+        # The last axis may not be the slots', or they would be neighbours within a block.
+        shape = node.base.shape if max(node.base.shape) > 1 else (*node.base.shape[:-1], 2)
+        return ir.View(replace(node.base, shape=(loop.stages, *shape)), (slot, *node.offsets), dims)
+
+    choose = ir.Assign(slot, stage_of(loop), location=loop.location)
+    return replace(loop, body=(choose, *ir.rewrite(loop.body, add_slot)))

@@ -1,0 +1,169 @@
+"""Orders the pipes of a core wherever two of them may touch the same bytes.
+
+Most hazards get a flag that is set and awaited just before the later instruction, which is balanced on
+every path. That would stall a pipelined loop, so there each slot is handed back by a flag of its own.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from npu_core import ir, ops
+from npu_core.chips import Arch, Chip, Pipe
+from npu_core.diagnostics import Location
+from npu_core.ir.traversal import with_blocks
+from npu_core.passes.double_buffer import stage_of
+from npu_core.passes.outline import Step, Use, flatten, outline
+
+_FLAG_IDS = 6
+"""What every chip leaves free for each pair of pipes. Id 0 serves the plain hazards."""
+
+Pending = dict[tuple[Pipe, Pipe], int]
+"""For a pair of pipes, the uses on the first that the second is not yet ordered after, a bit each."""
+
+
+def insert_sync(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
+    steps = outline(kernel, ir.Ranges(kernel))
+    body, _ = _Inserter(steps, chip).block(steps, {}, _Loop(), 1)
+    return replace(kernel, level=ir.Level.PLACED, body=tuple(statement for part in body for statement in part))
+
+
+def _merge(*states: Pending) -> Pending:
+    merged: Pending = defaultdict(int)
+    for state in states:
+        for pair, uses in state.items():
+            merged[pair] |= uses
+    return {pair: uses for pair, uses in merged.items() if uses}
+
+
+def _flag(op: str, pipes: tuple[Pipe, Pipe], flag: ir.ExprLike, location: Location | None) -> ir.Call:
+    return ir.call(op, flag, src=pipes[0].value, dst=pipes[1].value, location=location)
+
+
+def _pipe(use: Use) -> Pipe:
+    assert use.step.bound is not None
+    return use.step.bound.pipe
+
+
+@dataclass
+class _Loop:
+    """What is pending at the `break`s and `continue`s of the innermost loop."""
+
+    jumps: list[Pending] = field(default_factory=list)
+
+
+@dataclass
+class _HandOver:
+    """The slots that one pipe gives back to another, and the statements of the loop's body that use them."""
+
+    first: int
+    last: int
+    uses: int = 0
+
+
+class _Inserter:
+    def __init__(self, steps: list[Step], chip: Chip) -> None:
+        uses = [use for step in flatten(steps) for use in step.uses]
+        self._bit = {use: 1 << index for index, use in enumerate(uses)}
+        self._conflicts = {
+            use: sum(self._bit[o] for o in uses if (use.argument.writes or o.argument.writes) and use.overlaps(o))
+            for use in uses
+        }
+        self._pipes = list(dict.fromkeys(map(_pipe, uses)))
+        self._in_order = {Pipe.S, Pipe.V} if chip.arch is Arch.A5 else {Pipe.S}
+
+    def block(self, steps: list[Step], state: Pending, loop: _Loop, free_id: int) -> tuple[list[ir.Block], Pending]:
+        """For each step, itself with the sync before it; and what is pending afterwards."""
+        parts = []
+        for step in steps:
+            statement = step.statement
+            if step.bound is not None:
+                part, state = self._call(step, step.bound, state)
+            elif isinstance(statement, ir.For | ir.While):
+                part, state = self._loop(step, statement, state, free_id)
+            else:
+                if isinstance(statement, ir.Break | ir.Continue):
+                    loop.jumps.append(state)
+                inner = [self.block(block, state, loop, free_id) for block in step.blocks]
+                part = (with_blocks(statement, [sum(body, ()) for body, _ in inner]),)
+                state = _merge(*(after for _, after in inner), state if len(inner) < 2 else {})
+            parts.append(part)
+        return parts, state
+
+    def _call(self, step: Step, bound: ops.Bound, state: Pending) -> tuple[ir.Block, Pending]:
+        call = bound.call
+        if call.op == "sync_all" and bound.attributes["cores"] == "all":
+            return (call,), {}
+        if not step.uses:
+            return (call,), state
+        state, pipe = defaultdict(int, state), bound.pipe
+        conflicts = 0
+        for use in step.uses:
+            conflicts |= self._conflicts[use]
+        before = []
+        for other in sorted(self._pipes, key=lambda other: other is pipe):
+            if not state[other, pipe] & conflicts or (other is pipe and pipe in self._in_order):
+                continue
+            if other is pipe:
+                before.append(ir.call("barrier", pipe=pipe.value, location=call.location))
+            else:
+                before += [_flag(op, (other, pipe), 0, call.location) for op in ("set_flag", "wait_flag")]
+                for third in self._pipes:
+                    state[third, pipe] &= state[third, other]
+            state[other, pipe] = 0
+        for other in self._pipes:
+            state[pipe, other] |= sum(self._bit[use] for use in step.uses)
+        return (*before, call), state
+
+    def _loop(self, step: Step, loop: ir.For | ir.While, state: Pending, free_id: int) -> tuple[ir.Block, Pending]:
+        slot, stages = _slot(loop, free_id)
+        hand_overs = {} if slot is None else self._hand_overs(step.blocks[0], slot)
+        entry = _merge(state)
+        while True:
+            jumps = _Loop()
+            parts, end = self.block(step.blocks[0], entry, jumps, free_id + stages)
+            end = _merge(end, *jumps.jumps)
+            carried = defaultdict(int, end)
+            for (giver, taker), hand_over in hand_overs.items():
+                # What the giver had waited for comes back with the slot.
+                for pipe in self._pipes:
+                    settled = hand_over.uses if pipe is giver else hand_over.uses & ~end.get((pipe, giver), 0)
+                    carried[pipe, taker] &= ~settled
+            if (widened := _merge(entry, carried)) == entry:
+                break
+            entry = widened
+
+        before: list[ir.Statement] = []
+        after: list[ir.Statement] = []
+        for pipes, hand_over in hand_overs.items():
+            assert slot is not None
+            before += [_flag("set_flag", pipes, free_id + i, loop.location) for i in range(stages)]
+            parts[hand_over.first] = (_flag("wait_flag", pipes, slot + free_id, loop.location), *parts[hand_over.first])
+            parts[hand_over.last] += (_flag("set_flag", pipes, slot + free_id, loop.location),)
+            after += [_flag("wait_flag", pipes, free_id + i, loop.location) for i in range(stages)]
+        return (*before, replace(loop, body=sum(parts, ())), *after), entry
+
+    def _hand_overs(self, body: list[Step], slot: ir.Var) -> dict[tuple[Pipe, Pipe], _HandOver]:
+        slotted: dict[str, list[tuple[int, Use]]] = defaultdict(list)
+        for top in body:
+            for use in (use for step in flatten([top]) for use in step.uses):
+                if isinstance(use.window, ir.Tile) and slot in ir.find(use.window.address, ir.Var):
+                    slotted[use.window.name].append((top.position, use))
+        found: dict[tuple[Pipe, Pipe], _HandOver] = {}
+        for uses in slotted.values():
+            (first, opening), last = uses[0], uses[-1][0]
+            for giver in dict.fromkeys(_pipe(use) for _, use in uses if _pipe(use) is not _pipe(opening)):
+                hand_over = found.setdefault((giver, _pipe(opening)), _HandOver(first, last))
+                hand_over.first, hand_over.last = min(hand_over.first, first), max(hand_over.last, last)
+                hand_over.uses |= sum(self._bit[use] for _, use in uses)
+        return found
+
+
+def _slot(loop: ir.For | ir.While, free_id: int) -> tuple[ir.Var | None, int]:
+    """The variable that picks a loop's slots and how many there are, if flags are left for them."""
+    if isinstance(loop, ir.For) and loop.stages > 1 and free_id + loop.stages <= _FLAG_IDS:
+        match loop.body:
+            case (ir.Assign(slot, value), *_) if value == stage_of(loop):
+                return slot, loop.stages
+    return None, 0

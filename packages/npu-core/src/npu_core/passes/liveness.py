@@ -1,0 +1,68 @@
+"""When the contents of a logical buffer matter."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from npu_core import ir, ops
+from npu_core.passes.outline import Step, Use, flatten, inputs_of
+
+
+def uses_by_buffer(steps: list[Step]) -> dict[ir.Buffer, list[Use]]:
+    """The uses of each buffer, in the order of the text."""
+    found: dict[ir.Buffer, list[Use]] = defaultdict(list)
+    for step in flatten(steps):
+        for use in step.uses:
+            if isinstance(use.window, ir.View) and isinstance(use.window.base, ir.Buffer):
+                found[use.window.base].append(use)
+    return dict(found)
+
+
+def enclosing(step: Step) -> Iterator[Step]:
+    """The statements around a step, innermost first."""
+    while step.parent is not None:
+        yield (step := step.parent)
+
+
+def is_local(uses: list[Use], loop: Step) -> bool:
+    """Whether a buffer lives within one iteration of a loop: nothing outside uses it, and each iteration writes it anew."""
+    if any(loop not in enclosing(use.step) for use in uses):
+        return False
+    first = uses[0].step
+    opening = [use for use in uses if use.step is first]
+    if any(use.argument.reads for use in opening):
+        return False
+    # The first write dominates the reads if they all stand in its block.
+    tops = [next((s for s in (use.step, *enclosing(use.step)) if s.siblings is first.siblings), None) for use in uses]
+    reads = [(use, top) for use, top in zip(uses, tops, strict=True) if use.argument.reads]
+    return all(top is not None and _covers(opening[0], use, top) for use, top in reads)
+
+
+def live_range(uses: list[Use], order: dict[Step, int]) -> tuple[int, int]:
+    """The first and the last step, by `order`, between which a buffer must keep its place."""
+    steps = [use.step for use in uses]
+    loops = {loop for step in steps for loop in enclosing(step) if isinstance(loop.statement, ir.For | ir.While)}
+    for loop in loops:
+        # Iterations that overlap in time need their buffers apart throughout.
+        overlapped = isinstance(loop.statement, ir.For) and loop.statement.stages > 1 and is_transferred(uses)
+        if overlapped or not is_local(uses, loop):
+            steps += [loop, *flatten(loop.blocks[0])]
+    positions = [order[step] for step in steps]
+    return min(positions), max(positions)
+
+
+def is_transferred(uses: list[Use]) -> bool:
+    return any(use.step.bound is not None and use.step.bound.call.op in ("load", "store") for use in uses)
+
+
+def _covers(write: Use, read: Use, top: Step) -> bool:
+    written, wanted = write.window, read.window
+    if write.argument.access is not ops.Access.WRITE or not isinstance(written, ir.View):
+        return False
+    sizes = {dim.axis: ir.static(dim.size) for dim in written.dims if dim.step == ir.ONE}
+    if all(sizes.get(axis, 1) == size for axis, size in enumerate(written.base.shape)):
+        return True
+    inputs = inputs_of(written)
+    between = top.siblings[write.step.position : top.position + 1]
+    return wanted in (written, written.transposed()) and all(inputs.isdisjoint(step.changes) for step in between)

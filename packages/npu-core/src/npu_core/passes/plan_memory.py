@@ -1,0 +1,87 @@
+"""Gives each logical buffer an address. Buffers that are never live together share bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from npu_core import ir
+from npu_core.chips import Chip, Space
+from npu_core.diagnostics import Location
+from npu_core.errors import MemoryOverflowError, NpuError
+from npu_core.passes.liveness import live_range, uses_by_buffer
+from npu_core.passes.outline import flatten, outline
+from npu_core.passes.placement import Placement
+
+
+@dataclass(frozen=True, eq=False)
+class _Need:
+    buffer: ir.Buffer
+    bytes: int
+    first: int
+    last: int
+    location: Location | None
+
+    def is_live_with(self, other: _Need) -> bool:
+        return self.first <= other.last and other.first <= self.last
+
+    def is_unlike(self, other: _Need) -> bool:
+        return (self.buffer.shape, self.buffer.dtype) != (other.buffer.shape, other.buffer.dtype)
+
+
+def plan_memory(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
+    steps = outline(kernel, ir.Ranges(kernel))
+    order = {step: position for position, step in enumerate(flatten(steps))}
+    uses = uses_by_buffer(steps)
+    placements = {buffer: Placement(buffer, chip) for buffer in uses}
+    needs = [
+        _Need(buffer, placements[buffer].bytes, *live_range(found, order), found[0].step.statement.location)
+        for buffer, found in uses.items()
+    ]
+    addresses: dict[ir.Buffer, int] = {}
+    for space in dict.fromkeys(buffer.space for buffer in uses):
+        addresses |= _plan([need for need in needs if need.buffer.space is space], space, chip)
+
+    def place(node: ir.Node) -> ir.Node:
+        if isinstance(node, ir.View) and isinstance(node.base, ir.Buffer):
+            return placements[node.base].tile(node, addresses[node.base])
+        return node
+
+    def visit(statement: ir.Statement) -> ir.Statement:
+        if not isinstance(statement, ir.Call):
+            return ir.map_blocks(statement, lambda block: tuple(map(visit, block)))
+        try:
+            return ir.rewrite(statement, place)
+        except NpuError as error:
+            raise error.at(statement.location) from None
+
+    return replace(kernel, body=tuple(map(visit, kernel.body)))
+
+
+def _plan(needs: list[_Need], space: Space, chip: Chip) -> dict[ir.Buffer, int]:
+    # Where there is room, only like buffers share bytes: they overlap exactly, which needs the least sync.
+    for keep_apart in (lambda a, b: a.is_live_with(b) or a.is_unlike(b), _Need.is_live_with):
+        addresses = _first_fit(needs, keep_apart, chip.alignment(space))
+        needed = max(addresses[need] + need.bytes for need in needs)
+        if needed <= chip.memory[space]:
+            return {need.buffer: address for need, address in addresses.items()}
+    largest = sorted(needs, key=lambda need: -need.bytes)[:3]
+    raise MemoryOverflowError(
+        f"the kernel needs {needed} bytes of {space.name}, and the {chip.name} has {chip.memory[space]}",
+        needed=needed,
+        available=chip.memory[space],
+        hint="use smaller tiles; the largest are " + ", ".join(f"`{n.buffer.name}` ({n.bytes} bytes)" for n in largest),
+        location=largest[0].location,
+    )
+
+
+def _first_fit(needs: list[_Need], keep_apart: Callable[[_Need, _Need], bool], alignment: int) -> dict[_Need, int]:
+    addresses: dict[_Need, int] = {}
+    for need in sorted(needs, key=lambda need: (-need.bytes, need.first)):
+        address = 0
+        for start, size in sorted((at, other.bytes) for other, at in addresses.items() if keep_apart(need, other)):
+            if address + need.bytes <= start:
+                break
+            address = max(address, ir.round_up(start + size, alignment))
+        addresses[need] = address
+    return addresses

@@ -1,0 +1,5 @@
+"""The vectoriser: per-element regions become whole-tile instructions that the chip has."""
+
+from npu_core.passes.vectorise.region import vectorise
+
+__all__ = ["vectorise"]

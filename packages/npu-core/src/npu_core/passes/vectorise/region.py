@@ -1,0 +1,232 @@
+"""Vectorises the regions of a kernel: evaluates their statements over tiles instead of elements."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from npu_core import ir, ops
+from npu_core.chips import Chip
+from npu_core.errors import InvalidKernelError, NpuError, UnsupportedError
+from npu_core.ir import DType
+from npu_core.passes.vectorise.affine import Affine, affine, is_dense, sweep
+from npu_core.passes.vectorise.legalise import Legaliser
+from npu_core.passes.vectorise.tidy import tidy
+from npu_core.passes.vectorise.tiles import COLUMN, MATRIX, ROW, SINGLE, Emitter, Spread, Tiled, Value, spread_of
+
+_COMBINE = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+_LONGEST_INLINE_SCALAR = 12
+_WIDE_ROW = 128
+"""From this many columns on, a reduction over both axes does the rows first."""
+
+
+def vectorise(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
+    names = ir.Names.beside(kernel)
+
+    def visit(block: ir.Block) -> ir.Block:
+        return tuple(
+            itertools.chain.from_iterable(
+                _lower(statement, names, chip)
+                if isinstance(statement, ir.Parallel)
+                else [ir.map_blocks(statement, visit)]
+                for statement in block
+            )
+        )
+
+    return replace(kernel, body=visit(kernel.body))
+
+
+def _lower(region: ir.Parallel, names: ir.Names, chip: Chip) -> ir.Block:
+    inner = [axis for axis in region.axes[-2:] if axis.extent != ir.ONE]
+    rows, cols = [None, None, *inner][-2:]
+    evaluator = _Evaluator(Emitter(rows, cols, names, chip))
+    evaluator.out.location = region.location
+    for axis in region.axes[-2:]:
+        evaluator.bind_axis(axis)
+    for statement in region.body:
+        evaluator.out.location = statement.location or region.location
+        try:
+            evaluator.run(statement)
+        except NpuError as error:
+            raise error.at(evaluator.out.location) from None
+    block = tidy(evaluator.out)
+    for axis in reversed(region.axes[:-2]):
+        block = (ir.For(axis.var, ir.ZERO, axis.extent, ir.ONE, block, location=region.location),)
+    return block
+
+
+class _Evaluator:
+    def __init__(self, out: Emitter) -> None:
+        self.out = out
+        self._legal = Legaliser(out, self._expand)
+        self._values: dict[ir.Var, Value] = {}
+        self._affine: dict[ir.Var, Affine | None] = {}
+
+    def bind_axis(self, axis: ir.Axis) -> None:
+        if axis not in (self.out.rows, self.out.cols):
+            self._values[axis.var] = ir.const(0, axis.var.dtype)
+            return
+        along_cols = axis == self.out.cols
+        self._affine[axis.var] = Affine(ir.ZERO, per_col=ir.ONE) if along_cols else Affine(ir.ZERO, per_row=ir.ONE)
+        start = (ir.const(0, DType.I32),)
+        counts = self.out.compute("iota", DType.I32, ROW if along_cols else COLUMN, start, axis=int(along_cols))
+        self._values[axis.var] = self._legal.cast(counts, axis.var.dtype)
+
+    def run(self, statement: ir.Statement) -> None:
+        match statement:
+            case ir.Assign(target, expr):
+                value = self._value(expr)
+                if isinstance(value, ir.Expr) and len(list(ir.find(value, ir.Expr))) > _LONGEST_INLINE_SCALAR:
+                    value = self.out.let(target.name, value)
+                linear = self._linear(expr) if isinstance(value, Tiled) and target.dtype is ir.INDEX else None
+                self._values[target], self._affine[target] = value, linear
+            case ir.Store(base, indices, expr, mask, atomic):
+                self._store(ir.Element(base, indices, mask), self._value(expr), atomic)
+            case ir.Reduce():
+                self._reduce(statement)
+
+    def _value(self, expr: ir.Expr, memo: dict[int, Value] | None = None) -> Value:
+        # Expansions use one node many times, so nodes are remembered by identity.
+        memo = {} if memo is None else memo
+        if id(expr) not in memo:
+            value: Value = expr
+            match expr:
+                case ir.Var():
+                    value = self._values.get(expr, expr)
+                case ir.Element():
+                    value = self._load(expr)
+                case ir.Apply("cast", (source,), dtype):
+                    value = self._legal.cast(self._value(source, memo), dtype)
+                case ir.Apply("bitcast", (source,), dtype):
+                    value = self._legal.bitcast(self._value(source, memo), dtype)
+                case ir.Apply(op, args):
+                    value = self._legal.apply(op, *(self._value(arg, memo) for arg in args))
+            memo[id(expr)] = value
+        return memo[id(expr)]
+
+    def _expand(self, function: Callable[..., ir.Expr], args: Sequence[Value]) -> Value:
+        holes = [ir.Var("", arg.dtype) for arg in args]
+        return self._value(function(*holes), {id(hole): arg for hole, arg in zip(holes, args, strict=True)})
+
+    def _linear(self, index: ir.Expr) -> Affine | None:
+        def uniform(expr: ir.Expr) -> ir.Expr | None:
+            value = self._legal.to_scalar(self._value(expr))
+            return value if isinstance(value, ir.Expr) else None
+
+        return affine(index, self._affine, uniform)
+
+    def _window(self, element: ir.Element) -> tuple[ir.View, Spread] | None:
+        """The window that an element sweeps, or None if it must be reached element by element."""
+        base = element.base
+        indices = [linear for index in element.indices if (linear := self._linear(index)) is not None]
+        found = None
+        unmasked = element.mask is None or self._value(element.mask) == ir.as_expr(True)
+        if unmasked and len(indices) == base.rank and not isinstance(base, ir.Array):
+            found = sweep(base, indices, self.out.rows, self.out.cols)
+        if isinstance(base, ir.Tensor):
+            return found
+        if found is None or not (found[1] != MATRIX or is_dense(found[0], 0) or is_dense(found[0], 1)):
+            raise UnsupportedError(
+                f"these indices of `{base.name}` do not sweep rows or columns of it",
+                hint="index an on-chip buffer with the loop variables plus offsets",
+            )
+        return found
+
+    def _load(self, element: ir.Element) -> Value:
+        out, name = self.out, f"{element.base.name}_ub"
+        if isinstance(element.base, ir.Array) and (index := self._linear(element.indices[0])) and index.is_uniform:
+            return ir.Element(element.base, (index.start,))
+        if (found := self._window(element)) is None:
+            source, places, mask = self._indexed(element, SINGLE)
+            return out.compute("gather_gm", element.dtype, places.spread, (source, places.view, mask), name)
+        view, spread = found
+        if spread == MATRIX and is_dense(view, 0) and not is_dense(view, 1):
+            view = view.transposed()
+            if isinstance(view.base, ir.Tensor):
+                view, source = out.temporary(name, element.dtype, spread, transposed=True), view
+                out.emit("load", view, source)
+            return out.compute("transpose", element.dtype, spread, (view,))
+        if isinstance(view.base, ir.Buffer):
+            return Tiled(view, spread)
+        return out.compute("load", element.dtype, spread, (view,), name)
+
+    def _indexed(self, element: ir.Element, at_least: Spread) -> tuple[ir.View, Tiled, ir.View | None]:
+        """A tensor as one row, each element's place in that row, and the mask."""
+        tensor = element.base
+        assert isinstance(tensor, ir.Tensor)
+        indices = [ir.cast(index, ir.INDEX) for index in element.indices]
+        if tensor.rank != 1:
+            axes = list(zip(indices, tensor.shape, tensor.strides, strict=True))
+            tests = (ir.apply("and", ir.apply("ge", i, 0), ir.apply("lt", i, size)) for i, size, _ in axes)
+            inside = functools.reduce(functools.partial(ir.apply, "and"), tests, ir.as_expr(True))
+            indices = [ir.select(inside, sum((i * stride for i, _, stride in axes), ir.as_expr(0)), -1)]
+            span = sum(((size - 1) * stride for _, size, stride in axes), ir.as_expr(1))
+            tensor = replace(tensor, shape=(ir.maximum(span, 0),), strides=(ir.ONE,))
+        values = [self._value(expr) for expr in (indices[0], element.mask) if expr is not None]
+        places, *mask = (self._legal.spread_to(value, spread_of(*values).join(at_least)) for value in values)
+        return ir.View.of(tensor), places, mask[0].view if mask else None
+
+    def _store(self, element: ir.Element, value: Value, atomic: bool = False) -> None:
+        out, name = self.out, element.base.name
+        options = {"atomic": True} if atomic else {}
+        found = self._window(element)
+        if atomic and not isinstance(element.base, ir.Tensor):
+            raise InvalidKernelError(f"`{name}` is on the chip, and only GM takes atomic adds")
+        # Every element adds, even those that share a place.
+        if found is None or (atomic and found[1] != out.whole):
+            target, places, mask = self._indexed(element, out.whole if atomic else spread_of(value))
+            source = self._legal.for_memory(value, places.spread).view
+            out.forget(name)
+            out.emit("scatter_gm", target, source, places.view, mask, **options)
+            return
+        view, spread = found
+        if spread_of(value).join(spread) != spread:
+            raise InvalidKernelError(
+                f"several elements write different values to one place of `{name}`", hint="reduce them"
+            )
+        source = self._legal.for_memory(value, spread).view
+        if spread == MATRIX and is_dense(view, 0) and not is_dense(view, 1):
+            view, turned = view.transposed(), out.temporary("transpose", element.dtype, spread, transposed=True)
+            out.emit("transpose", turned, source)
+            source = turned
+        for var, held in self._values.items():
+            if isinstance(held, Tiled) and held.view.name == name:
+                self._values[var] = out.compute("move", held.view.dtype, held.spread, (held.view,))
+        out.forget(name)
+        out.emit("store" if isinstance(view.base, ir.Tensor) else "move", view, source, **options)
+
+    def _reduce(self, statement: ir.Reduce) -> None:
+        out, legal, op, dtype = self.out, self._legal, statement.op, statement.base.dtype
+        target = ir.Element(statement.base, statement.indices)
+        if (found := self._window(target)) is None:
+            raise UnsupportedError(f"the results of a reduction must lie in a row or a column of `{target.base.name}`")
+        if dtype is DType.BOOL:
+            op = "max" if op in ("sum", "max") else "min"
+        wide = DType.F32 if dtype is DType.BOOL else legal.wider(ops.lookup(f"reduce_{op}"), dtype)
+        partial = legal.spread_to(legal.cast(self._value(statement.value), wide), out.whole)
+        for axis in (1, 0) if out.cols and out.cols.capacity >= _WIDE_ROW else (0, 1):
+            if partial.spread[axis] and not found[1][axis]:
+                left = Spread(partial.spread.rows and axis == 1, partial.spread.cols and axis == 0)
+                sources = partial.view, self._scratch(partial) if axis == 1 else None
+                partial = out.compute(f"reduce_{op}", wide, left, sources, axis=axis)
+        value: Value = partial
+        if statement.accumulate:
+            value = legal.apply(_COMBINE[op], legal.cast(self._load(target), wide), value)
+        # An empty reduction gives the wide type's identity, which must not wrap.
+        if dtype is DType.BOOL:
+            value = legal.apply("gt", value, ir.const(0, wide))
+        elif wide is not dtype and dtype.is_integer and op in ("max", "min"):
+            value = legal.apply(op, value, ir.const(dtype.limits[op == "min"], wide))
+        self._store(target, legal.cast(value, dtype))
+
+    def _scratch(self, source: Tiled) -> ir.View:
+        """The chip reduces a row by folding its halves into a tile of half the width."""
+        out = self.out
+        rows = out.rows.capacity if out.rows and source.spread.rows else 1
+        buffer = ir.Buffer(
+            out.names.fresh("scratch"), source.dtype, (rows, (out.cols.capacity + 1) // 2 if out.cols else 1)
+        )
+        out.temporaries.add(buffer.name)
+        return ir.View.of(buffer)

@@ -1,0 +1,107 @@
+"""The values of a region as tiles, and the instructions that have been emitted for them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from npu_core import ir
+from npu_core.chips import Chip
+from npu_core.diagnostics import Location
+
+
+class Spread(NamedTuple):
+    """Along which axes of the region a value varies."""
+
+    rows: bool
+    cols: bool
+
+    def join(self, other: Spread) -> Spread:
+        return Spread(self.rows or other.rows, self.cols or other.cols)
+
+
+SINGLE, ROW, COLUMN, MATRIX = Spread(False, False), Spread(False, True), Spread(True, False), Spread(True, True)
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """A value in UB. A bool is a mask or, as memory holds it, a byte."""
+
+    view: ir.View
+    spread: Spread
+
+    @property
+    def dtype(self) -> ir.DType:
+        return ir.DType.BOOL if self.view.dtype is ir.DType.MASK else self.view.dtype
+
+
+Value: TypeAlias = Tiled | ir.Expr
+"""A scalar is the same for all elements."""
+
+
+def spread_of(*values: Value) -> Spread:
+    spreads = [value.spread for value in values if isinstance(value, Tiled)]
+    return Spread(any(spread.rows for spread in spreads), any(spread.cols for spread in spreads))
+
+
+class Emitter:
+    """Gives each result a buffer of its own, and emits nothing twice. Memory planning shares the buffers later."""
+
+    def __init__(self, rows: ir.Axis | None, cols: ir.Axis | None, names: ir.Names, chip: Chip) -> None:
+        self.rows, self.cols, self.names, self.chip = rows, cols, names, chip
+        self.whole = Spread(rows is not None, cols is not None)
+        self.statements: list[ir.Statement] = []
+        self.temporaries: set[str] = set()
+        self.location: Location | None = None
+        self._results: dict[tuple[ir.Call, Spread, ir.DType], Tiled] = {}
+        self._scalars: dict[Tiled, ir.Var] = {}
+
+    def temporary(self, name: str, dtype: ir.DType, spread: Spread, transposed: bool = False) -> ir.View:
+        axes = [self.rows if spread.rows else None, self.cols if spread.cols else None][:: -1 if transposed else 1]
+        buffer = ir.Buffer(self.names.fresh(name), dtype, tuple(axis.capacity for axis in axes if axis) or (1,))
+        self.temporaries.add(buffer.name)
+        positions = iter(range(2))
+        dims = tuple(ir.Dim(axis.extent, next(positions)) if axis else ir.UNIT for axis in axes)
+        return ir.View(buffer, (ir.ZERO,) * buffer.rank, dims)
+
+    def emit(self, op: str, *operands: ir.Operand | None, **attributes: ir.Attribute) -> None:
+        self.statements.append(ir.call(op, *operands, result=None, location=self.location, **attributes))
+
+    def compute(
+        self,
+        op: str,
+        dtype: ir.DType,
+        spread: Spread,
+        sources: tuple[ir.Operand | None, ...],
+        name: str = "",
+        **attributes: ir.Attribute,
+    ) -> Tiled:
+        """The result of an instruction whose first operand is its destination."""
+        key = ir.call(op, *sources, result=None, location=None, **attributes), spread, dtype
+        if key not in self._results:
+            self._results[key] = Tiled(self.temporary(name or op, dtype, spread), spread)
+            self.emit(op, self._results[key].view, *sources, **attributes)
+        return self._results[key]
+
+    def let(self, name: str, value: ir.Expr) -> ir.Var:
+        var = ir.Var(self.names.fresh(name), value.dtype)
+        self.temporaries.add(var.name)
+        self.statements.append(ir.Assign(var, value, location=self.location))
+        return var
+
+    def scalar(self, value: Tiled) -> ir.Var:
+        """The one element of a tile, in a variable."""
+        if value not in self._scalars:
+            var = self._scalars[value] = ir.Var(self.names.fresh(f"{value.view.name}_value"), value.view.dtype)
+            self.temporaries.add(var.name)
+            self.statements.append(ir.call("getval", value.view, result=var, location=self.location))
+        return self._scalars[value]
+
+    def forget(self, name: str) -> None:
+        """Drop what is known of a buffer or tensor that is about to be written."""
+        self._results = {
+            key: result
+            for key, result in self._results.items()
+            if all(window.name != name for operand in key[0].operands if (window := ir.window_of(operand)))
+        }
+        self._scalars = {value: var for value, var in self._scalars.items() if value.view.name != name}
