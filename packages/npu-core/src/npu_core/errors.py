@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from npu_core.diagnostics import Diagnostic, Location, Related
+
+if TYPE_CHECKING:
+    from npu_core.pipeline import Artifact
 
 __all__ = [
     "AICError",
@@ -151,6 +154,8 @@ class AICError(NpuError):
     core: str = ""
     pipe: str = ""
     pc: int | None = None
+    artifact: Artifact | None = None
+    """The build that ran."""
 
 
 class SanitizerError(NpuError):

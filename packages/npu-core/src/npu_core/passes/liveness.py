@@ -26,7 +26,7 @@ def enclosing(step: Step) -> Iterator[Step]:
 
 
 def is_local(uses: list[Use], loop: Step) -> bool:
-    """Whether a buffer lives within one iteration of a loop: nothing outside uses it, and each iteration writes it anew."""
+    """Whether a buffer lives within one iteration: nothing outside the loop uses it, and each writes it anew."""
     if any(loop not in enclosing(use.step) for use in uses):
         return False
     first = uses[0].step

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from npu_core import ir
 from npu_core.chips import Arch, Chip, Space
@@ -10,7 +11,7 @@ from npu_core.errors import UnsupportedError
 
 
 class Placement:
-    """In UB the last axis longer than one is contiguous, in whole blocks. In the cube's memories, the last two are fractals."""
+    """In UB, the last axis longer than one is contiguous and padded. For the cube, the last two are fractals."""
 
     def __init__(self, buffer: ir.Buffer, chip: Chip) -> None:
         self._buffer = buffer
@@ -22,7 +23,8 @@ class Placement:
             self._matrix, self._outer = None, shape[: self._inner]
             unit = buffer.dtype.bytes_for(self._line)
         else:
-            self._matrix, self._outer = ir.TileType(buffer.space, buffer.dtype, *(1, *shape)[-2:], layout), shape[:-2]
+            rows, cols = (1, *shape)[-2:]
+            self._matrix, self._outer = ir.TileType(buffer.space, buffer.dtype, rows, cols, layout), shape[:-2]
             unit = ir.round_up(self._matrix.bytes, chip.alignment(buffer.space))
         self._strides = [unit * math.prod(self._outer[axis + 1 :]) for axis in range(len(self._outer))]
         self.bytes = unit * math.prod(self._outer)
@@ -32,8 +34,9 @@ class Placement:
             last = self._buffer.rank - 1
             if any(dim.step != ir.ONE or dim.axis not in (None, last - 1 + i) for i, dim in enumerate(view.dims)):
                 raise self._refusal()
-            origin = (ir.ZERO, *view.offsets)[-2:]
-            return ir.Tile(view.name, self._matrix, self._start(view, address, None), *view.shape, *origin)
+            row, col = (ir.ZERO, *view.offsets)[-2:]
+            tile = ir.Tile.whole(view.name, self._matrix, self._start(view, address, None))
+            return replace(tile, row=row, col=col).with_shape(*view.shape)
         rows, cols = (None if dim.axis is None or self._buffer.shape[dim.axis] == 1 else dim.axis for dim in view.dims)
         if any(dim.step != ir.ONE for dim in view.dims if dim.size != ir.ONE):
             raise self._refusal()
@@ -49,8 +52,8 @@ class Placement:
         kind = ir.TileType(buffer.space, buffer.dtype, 1 if axis is None else buffer.shape[axis], self._line)
         pitch = self._line if axis is None else self._strides[axis] * 8 // buffer.dtype.bits
         row, col = ir.ZERO if axis is None else view.offsets[axis], (*view.offsets, ir.ZERO)[self._inner]
-        start = self._start(view, address, axis)
-        return ir.Tile(view.name, kind, start, *view.shape, row, col, None if pitch == self._line else ir.Const(pitch))
+        tile = ir.Tile.whole(view.name, kind, self._start(view, address, axis)).with_shape(*view.shape)
+        return replace(tile, row=row, col=col, pitch=None if pitch == self._line else ir.Const(pitch))
 
     def _start(self, view: ir.View, address: int, row_axis: int | None) -> ir.Expr:
         offsets = (

@@ -1,4 +1,4 @@
-"""Splits instructions that the chip cannot do in one piece: those on views of more than two dimensions, and strided DMA."""
+"""Splits what the chip cannot do in one piece: instructions on more than two dimensions, and strided DMA."""
 
 from __future__ import annotations
 

@@ -29,6 +29,8 @@ class Options:
     """Whether fast mode may assume that no argument that is written overlaps another."""
     source_comments: bool = True
     """Name the user's lines in the generated code. Without them, equal kernels share a cache entry."""
+    debug_info: bool = False
+    """Build the library with debug information."""
     host_source: str = "call_kernel.cpp"
     """The name of the file with the host's tiling and launch code."""
     headers: Mapping[str, str] = field(default_factory=dict)

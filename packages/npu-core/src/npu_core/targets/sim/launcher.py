@@ -6,6 +6,7 @@ import ctypes
 import enum
 import functools
 import struct
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ import torch
 from npu_core import ir, pipeline, plugins, settings
 from npu_core.diagnostics import Related
 from npu_core.errors import AICError, LaunchError, LoadError, NpuError
+from npu_core.ops.debug import PRINTING
 from npu_core.pipeline import Artifact
 from npu_core.targets.sim import native
 
@@ -48,6 +50,7 @@ class Simulation:
             )
         self._entry = library.npu_launch
         self._entry.argtypes, self._entry.restype = (ctypes.c_char_p,), ctypes.c_int
+        self._prints = any(site.op in PRINTING for site in artifact.sources.sites)
         params = artifact.kernel.params
         self._pointers = [index for index, param in enumerate(params) if isinstance(param, ir.Pointer)]
         self._scalars = [index for index, param in enumerate(params) if isinstance(param, ir.Var)]
@@ -63,6 +66,8 @@ class Simulation:
         """`launch`, under the `npu::Observer` at the address `observer`, and with the cores in some order."""
         if (observer or order) and self.artifact.options.mode != "step":
             raise LaunchError("only a kernel that was built in step mode can be observed or stepped")
+        if self._prints and sys.stdout is not None:
+            sys.stdout.flush()
         status = self._entry(self._request(args, observer, order))
         if status == _ALIASED:
             self._with_copies.run(args)
@@ -123,6 +128,7 @@ class Simulation:
             f"AIC Error in {where}: {message}", kind=kind, hint=_HINTS.get(kind, ""), location=location, related=related
         )
         error.kernel, error.core, error.pipe, error.pc = kernel.name, core, pipe, int(pc) if int(pc) >= 0 else None
+        error.artifact = self.artifact
         return error
 
 
