@@ -121,6 +121,13 @@ void copy_apart(const Window& dst, const Window& src) {
   }
 }
 
+bool same_elements(const Window& a, const Window& b) {
+  const auto alike = [](const Axis& x, const Axis& y) {
+    return x.stride == y.stride && x.origin == y.origin && x.block_stride == y.block_stride && x.shift == y.shift;
+  };
+  return a.data == b.data && alike(a.row, b.row) && alike(a.col, b.col);
+}
+
 bool may_overlap(const Window& a, const Window& b) {
   if (!a.tile || !b.tile) return false;
   const auto end = [&a](const Window& w) { return w.data + ((w.offset(a.rows - 1, a.cols - 1) + 1) * w.bits + 7) / 8; };
@@ -130,7 +137,7 @@ bool may_overlap(const Window& a, const Window& b) {
 }  // namespace
 
 void copy(const Window& dst, const Window& src) {
-  if (dst.empty()) return;
+  if (dst.empty() || same_elements(dst, src)) return;
   if (!may_overlap(dst, src)) return copy_apart(dst, src);
   std::vector<char> bytes((dst.rows * dst.cols * dst.bits + 7) / 8);
   Window staged = dst;

@@ -2,5 +2,6 @@
 #pragma once
 
 #include "indexed.h"
+#include "library.h"
 #include "loops.h"
 #include "scalar.h"
