@@ -30,8 +30,11 @@ INSTRUCTIONS = (
     ),
     Instruction(
         "dcci",
-        "Write back and invalidate the scalar unit's data cache, or its line at the start of `at`.",
-        (Port("at", Access.READ, Footprint.OWN, "any", frozenset({Space.GM, Space.UB})),),
+        "Write back and invalidate the scalar unit's data cache, or its line `offset` elements past `at`.",
+        (
+            Port("at", Access.READ, Footprint.OWN, "any", frozenset({Space.GM, Space.UB})),
+            Port("offset", Access.VALUE, dtype="integer"),
+        ),
         pipe=Pipe.S,
         options={
             "entire": Option(True, (False, True)),

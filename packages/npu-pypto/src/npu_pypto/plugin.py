@@ -1,20 +1,14 @@
-"""Registers the language's names, its instructions, its setting and the `pypto` stand-in."""
+"""Registers the language's names, its instructions and the `pypto` stand-in."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from npu_core import settings
 from npu_core.hookspecs import hookimpl
 
 if TYPE_CHECKING:
     from npu_core.ops import Instruction
-
-WORK_PATH: settings.Setting[Path | None] = settings.Setting(
-    "ASCEND_WORK_PATH", settings.PATH, None, "Where PyPTO Pro's `build` folder goes, in place of the current folder."
-)
 
 
 @hookimpl
@@ -31,11 +25,6 @@ def npu_instructions() -> Iterable[Instruction]:
     from npu_pypto import instructions
 
     return instructions.INSTRUCTIONS
-
-
-@hookimpl
-def npu_settings() -> Iterable[settings.Setting[Any]]:
-    return [WORK_PATH]
 
 
 @hookimpl

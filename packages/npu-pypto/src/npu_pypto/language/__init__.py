@@ -24,6 +24,7 @@ from npu_pypto.language.control import (
     section_cube,
     section_vector,
 )
+from npu_pypto.language.debugging import _batches, dump_data, printf, pto_assert, trap
 from npu_pypto.language.elementwise import (
     abs,
     add,
@@ -73,7 +74,9 @@ from npu_pypto.language.fused import (
     sub_relu,
     sub_relu_cast,
 )
+from npu_pypto.language.matrix import matmul, matmul_acc
 from npu_pypto.language.movement import insert, move, transpose
+from npu_pypto.language.padding import fillpad
 from npu_pypto.language.records import make_tuple, ssbuf_load, ssbuf_store, struct, struct_array
 from npu_pypto.language.reduction import (
     argmax,
@@ -166,6 +169,7 @@ __all__ = [
     "Tile",
     "TilePad",
     "TileType",
+    "_batches",
     "abs",
     "add",
     "add_relu",
@@ -182,6 +186,7 @@ __all__ = [
     "constexpr",
     "div",
     "divs",
+    "dump_data",
     "eq",
     "exp",
     "expand_add",
@@ -192,6 +197,7 @@ __all__ = [
     "expand_sub",
     "expands",
     "fill_index",
+    "fillpad",
     "fused_mul_add",
     "fused_mul_add_relu",
     "ge",
@@ -214,6 +220,8 @@ __all__ = [
     "make_tile",
     "make_tile_group",
     "make_tuple",
+    "matmul",
+    "matmul_acc",
     "max",
     "maximum",
     "min",
@@ -231,6 +239,8 @@ __all__ = [
     "partmax",
     "partmin",
     "partmul",
+    "printf",
+    "pto_assert",
     "range",
     "recip",
     "relu",
@@ -257,6 +267,7 @@ __all__ = [
     "sum",
     "system",
     "transpose",
+    "trap",
     "xor",
 ]
 

@@ -126,7 +126,11 @@ def cast(emitter: Emitter, out: Tile, src: Tile, *, mode: RoundMode = RoundMode.
 def expands(emitter: Emitter, out: Tile, scalar: Scalar) -> None:
     """Set every element of a Vec or Mat tile to `scalar`."""
     tile = as_tile(out, "out", Space.UB, Space.L1)
-    issue(emitter, "fill", [tile.window(emitter), scalars.convert(scalar, tile.dtype)], [tile])
+    window, value = tile.window(emitter), scalars.convert(scalar, tile.dtype)
+    if tile.space is Space.UB:
+        issue(emitter, "fill", [window, value], [tile])
+    else:
+        issue(emitter, "fillpad", [window, None, value], [tile])
 
 
 @intrinsic

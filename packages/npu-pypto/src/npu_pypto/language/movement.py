@@ -47,7 +47,10 @@ def move(
         raise SpaceError(f"nothing moves from {src.memory} to {dst.memory}", hint=f"the paths are {'; '.join(paths)}")
     options = fixpipe.Options(relu_pre_mode, scale, acc_to_vec_mode=acc_to_vec_mode)
     if src.space is Space.L0C:
-        fixpipe.to_vector(emitter, dst, src, _shifted(src.window(emitter), offset), offset is not None, options)
+        read = _shifted(src.window(emitter), offset)
+        fixpipe.to_vector(
+            emitter, dst, src, read if offset is None else read.with_shape(*dst.window(emitter).shape), options
+        )
         return
     options.require_none()
     if dst.space is not Space.BIAS:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from npu_core import ir
 from npu_core.chips import Pipe, Space
@@ -150,14 +149,15 @@ def dcci(
     """Write back and invalidate the scalar unit's data cache, or its line at an element of a tensor or a Vec tile."""
     entire = member(cache_line, CacheLine, "cache_line") is CacheLine.ENTIRE_DATA_CACHE
     lines = member(dst, DcciDst, "dst").name.removeprefix("CACHELINE_").lower()
-    if not isinstance(target, Tensor):
-        tile = as_tile(target, "target", Space.UB)
-        row, col = tile.position(scalars.index(offset or 0, "the offset"))
-        issue(emitter, "dcci", [replace(tile.sized(ir.ZERO, ir.ZERO), row=row, col=col)], entire=entire, lines=lines)
-        return
-    tensor, offsets = (target, offset) if isinstance(offset, tuple) else (target.flat(), (offset or 0,))
-    for base in tensor.bases(emitter):
-        issue(emitter, "dcci", [ir.View.of(base, tensor.coordinates(offsets), [0])], entire=entire, lines=lines)
+    if isinstance(target, Tensor) and isinstance(offset, tuple):
+        offset = target.linear(target.coordinates(offset))
+    element = scalars.index(offset or 0, "the offset")
+    if isinstance(target, Tensor):
+        for base in target.flat().bases(emitter):
+            issue(emitter, "dcci", [ir.View.of(base, [0], [0]), element], entire=entire, lines=lines)
+    else:
+        start = as_tile(target, "target", Space.UB).sized(ir.ZERO, ir.ZERO)
+        issue(emitter, "dcci", [start, element], entire=entire, lines=lines)
 
 
 @intrinsic

@@ -8,7 +8,7 @@ from dataclasses import replace
 from npu_core import ir
 from npu_core.chips import Space
 from npu_pypto.errors import ArgumentError, DTypeError, ShapeError
-from npu_pypto.language import fixpipe
+from npu_pypto.language import fixpipe, padding
 from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.tracing.issue import issue
 from npu_pypto.values import scalars
@@ -107,7 +107,7 @@ def _load(emitter: Emitter, dst: Value, src: Value, offsets: Value, order: Value
     _require_same_dtype(tile, tensor)
     window = tile.window(emitter)
     for view in _views(emitter, tensor, window, offsets, _axes(tensor, window, order), in_tiles):
-        issue(emitter, "load", [window, view], [tile])
+        issue(emitter, "load", [window, view, *padding.rest_of_load(tile, window)], [tile])
 
 
 def _store(
@@ -185,7 +185,6 @@ def _views(
                 yield ir.View(base, starts, dims)
         if ir.static(stepped) != 0:
             steps = tuple(step.read(emitter) for step in (tensor.steps[::-1] if swapped else tensor.steps))
-            first = sum((start * stride for start, stride in zip(starts, base.strides, strict=True)), ir.ZERO)
-            offset = base.offset + first * base.dtype.bytes_for(1)
+            offset = base.offset + tensor.linear(starts) * base.dtype.bytes_for(1)
             with emitter.when(stepped):
                 yield ir.View.of(replace(base, shape=window.shape, strides=steps, offset=offset))

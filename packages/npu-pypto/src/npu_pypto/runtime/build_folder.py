@@ -9,7 +9,7 @@ from pathlib import Path
 
 from npu_core.logs import log
 from npu_core.pipeline import Artifact
-from npu_pypto.plugin import WORK_PATH
+from npu_core.settings import WORK_PATH
 
 
 def folder_for(kernel: str, arch: str, static_shapes: object, dtypes: object, packed_key: int | None) -> Path:

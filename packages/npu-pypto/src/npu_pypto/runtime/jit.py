@@ -111,7 +111,7 @@ class Kernel:
         self._captured = {name: visible[name] for name in _free_names(function.__code__) if name in visible}
         self._enclosing = enclosing
         self._parameters: dict[Variant, tuple[Parameter, ...]] = {}
-        self._builds: dict[Hashable, Build] = {}
+        self._compiled_by_signature: dict[Hashable, Build] = {}
         self._building = threading.Lock()
         self._check_constant_names()
 
@@ -192,11 +192,13 @@ class Kernel:
         statics = tuple(parameter.check(value) for parameter, value in zip(parameters, args, strict=True))
         options = core.Options(chip=self._chip())
         key = variant, statics, options.chip, options.target, options.mode
-        if key not in self._builds:
+        if key not in self._compiled_by_signature:
             with self._building:
-                if key not in self._builds:
-                    self._builds[key] = self._build(variant, statics if any(statics) else None, args, options.chip)
-        self._builds[key].launch(args, block_dim)
+                if key not in self._compiled_by_signature:
+                    self._compiled_by_signature[key] = self._build(
+                        variant, statics if any(statics) else None, args, options.chip
+                    )
+        self._compiled_by_signature[key].launch(args, block_dim)
 
     def _arrange(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
+import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,12 +17,17 @@ from npu_pypto.errors import LaunchArgumentError, LayoutError, SignatureError
 from npu_pypto.runtime.tiling_data import TilingData, TilingLayout, layout_of
 from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.values import parameter_types as annotated
+from npu_pypto.values import scalars
 from npu_pypto.values.base import Value
 from npu_pypto.values.datatypes import DataType, spell, to_ir
 from npu_pypto.values.enums import TensorLayout
 from npu_pypto.values.tensors import Pointer, Tensor
 
 Maker = Callable[[Emitter], Value]
+
+_FRACTAL_NZ = 29
+_SIGNED_CARRIERS = {ir.DType.U16: torch.int16, ir.DType.U32: torch.int32, ir.DType.U64: torch.int64}
+"""torch can do little with its wide unsigned types, so scripts pass their bits as signed ones."""
 
 
 @dataclass(frozen=True)
@@ -73,15 +79,14 @@ class ScalarParameter(Parameter):
 
     def check(self, value: Any) -> None:
         dtype = self.dtype
-        lowest, highest = dtype.limits
-        whole = isinstance(value, numbers.Integral) and lowest <= int(value) <= highest
+        whole = isinstance(value, numbers.Integral) and scalars.fits(int(value), dtype)
         if not (isinstance(value, numbers.Real) if dtype.is_float else whole):
             found = "a tensor" if isinstance(value, torch.Tensor) else repr(value)
             raise self.mismatch(f"be a value of {spell(dtype)}", found, "pass a Python number that the type holds")
 
     def declare(self, interface: Interface, value: Any) -> Maker:
         var = ir.Var(interface.names.fresh(self.name), self.dtype)
-        take = float if self.dtype.is_float else bool if self.dtype.is_bool else int
+        take = float if self.dtype.is_float else bool if self.dtype.is_bool else lambda n: self.dtype.wrap(int(n))
         interface.feeds.append(Feed(var, self.position, take))
         return lambda emitter: var
 
@@ -93,9 +98,12 @@ class PointerParameter(Parameter):
     def check(self, value: Any) -> Hashable:
         if value is not None and not isinstance(value, torch.Tensor):
             raise self.mismatch("be a tensor", type(value).__name__, "check the order of the arguments")
-        if value is not None and value.device.type != "npu":
-            raise self.mismatch("be on an npu device", value.device, "move it there with .npu()")
         return None
+
+    def check_memory(self, tensor: torch.Tensor, by_declared_shape: bool) -> None:
+        """Refuse a tensor that does not lie where and how the built kernel expects it."""
+        if tensor.device.type != "npu":
+            raise self.mismatch("be on an npu device", tensor.device, "move it there with .npu()")
 
     def declare(self, interface: Interface, value: Any) -> Maker:
         pointer = self._pointer(interface)
@@ -121,7 +129,7 @@ class TensorParameter(PointerParameter):
             if is_static:
                 raise self.mismatch("be a tensor", None, "only a tensor without static sizes can be left out")
             return None
-        if value.dtype != self.dtype.to_torch():
+        if value.dtype not in (self.dtype.to_torch(), _SIGNED_CARRIERS.get(self.dtype)):
             raise self.mismatch(f"have the dtype {self.dtype.to_torch()}", value.dtype, "convert it with .to()")
         shape = value.shape
         ranks_agree = len(shape) >= len(self.sizes) if self.open_ended else len(shape) == len(self.sizes)
@@ -142,6 +150,18 @@ class TensorParameter(PointerParameter):
         return lambda emitter: dataclasses.replace(
             Tensor.over(emitter, self.name, pointer, shape), layout=self.layout, declared=frozenset({self.position})
         )
+
+    def check_memory(self, tensor: torch.Tensor, by_declared_shape: bool) -> None:
+        super().check_memory(tensor, by_declared_shape)
+        if by_declared_shape and not tensor.is_contiguous():
+            hint = "the kernel takes it to have no gaps: pass .contiguous(), or give pl.make_tensor the strides"
+            raise self.mismatch("be contiguous", f"strided by {tensor.stride()}", hint)
+        # The simulated device labels an NZ tensor and leaves its bytes in order, so the IR treats it as ND.
+        if by_declared_shape and self.layout is TensorLayout.NZ:
+            torch_npu = sys.modules.get("torch_npu")
+            if torch_npu is None or torch_npu.get_npu_format(tensor) != _FRACTAL_NZ:
+                hint = f"convert it with torch_npu.npu_format_cast(tensor, {_FRACTAL_NZ})"
+                raise self.mismatch("be in the format FRACTAL_NZ", "row-major", hint)
 
     def _fixed_sizes(self, value: Any) -> tuple[int | None, ...]:
         sizes = self.sizes if value is None else value.shape

@@ -13,7 +13,7 @@ import torch
 from npu_core import ir, pipeline, plugins
 from npu_core.errors import InvalidKernelError, NpuError
 from npu_pypto.runtime import build_folder
-from npu_pypto.runtime.parameters import Feed, Interface, Parameter, TensorParameter
+from npu_pypto.runtime.parameters import Feed, Interface, Parameter, PointerParameter
 from npu_pypto.tracing.kernel import Program, Traced, trace
 
 
@@ -56,17 +56,14 @@ class Build:
     def __init__(self, translation: Translation, parameters: Sequence[Parameter], options: pipeline.Options) -> None:
         self._feeds = translation.feeds
         self._compiled = _compile(translation, replace(options, headers=translation.headers))
-        self._dense = [
-            p for p in parameters if isinstance(p, TensorParameter) and p.position in translation.traced.dense
-        ]
+        self._pointers = [parameter for parameter in parameters if isinstance(parameter, PointerParameter)]
+        self._dense = translation.traced.dense
         build_folder.publish(self._compiled.artifact, Path(options.extras["build_folder"]))
 
     def launch(self, args: Sequence[Any], block_dim: int) -> None:
-        for parameter in self._dense:
-            tensor = args[parameter.position]
-            if tensor is not None and not tensor.is_contiguous():
-                hint = "the kernel takes it to have no gaps: pass .contiguous(), or give pl.make_tensor the strides"
-                raise parameter.mismatch("be contiguous", f"strided by {tensor.stride()}", hint)
+        for parameter in self._pointers:
+            if (tensor := args[parameter.position]) is not None:
+                parameter.check_memory(tensor, parameter.position in self._dense)
         values = [feed.take(args[feed.position]) for feed in self._feeds]
         self._compiled.launch(
             *(_in_gm(value, args) if isinstance(value, bytearray) else value for value in values), block_dim

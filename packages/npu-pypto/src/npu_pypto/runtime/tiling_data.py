@@ -10,6 +10,7 @@ import inspect
 import numbers
 import re
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,7 +88,7 @@ class TilingLayout:
         return elements
 
 
-layout_of = functools.cache(TilingLayout)
+layout_of: Callable[[type], TilingLayout] = functools.cache(TilingLayout)
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def _definitions(lines: tuple[str, ...]) -> dict[tuple[str, int], list[ast.Funct
     with contextlib.suppress(SyntaxError):
         for node in ast.walk(ast.parse("".join(lines))):
             if isinstance(node, ast.FunctionDef):
-                first = min(part.lineno for part in (node, *node.decorator_list))
+                first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
                 found.setdefault((node.name, first), []).append(node)
             elif isinstance(node, ast.Lambda):
                 found.setdefault(("<lambda>", node.lineno), []).append(node)

@@ -57,9 +57,7 @@ def _expression(node: ast.Expr, tracer: Tracer) -> bool:
 
 @_execute.register
 def _assignment(node: ast.Assign, tracer: Tracer) -> bool:
-    if isinstance(node.targets[0], ast.Name):
-        tracer.emitter.target = node.targets[0].id
-    value = evaluate(tracer, node.value)
+    value = _named(tracer, node.targets[0], node.value)
     for target in node.targets:
         _assign(tracer, target, value)
     return True
@@ -68,9 +66,7 @@ def _assignment(node: ast.Assign, tracer: Tracer) -> bool:
 @_execute.register
 def _annotated(node: ast.AnnAssign, tracer: Tracer) -> bool:
     if node.value is not None:
-        if isinstance(node.target, ast.Name):
-            tracer.emitter.target = node.target.id
-        value = evaluate(tracer, node.value)
+        value = _named(tracer, node.target, node.value)
         if is_scalar(value) and isinstance(dtype := evaluate(tracer, node.annotation), DataType):
             value = scalars.convert(value, to_ir(dtype))
         _assign(tracer, node.target, value)
@@ -92,6 +88,17 @@ def _augmented(node: ast.AugAssign, tracer: Tracer) -> bool:
         owner, index = _changeable(tracer, target.value), evaluate(tracer, target.slice)
         owner.set_item(tracer.emitter, index, updated(owner.item(tracer.emitter, index)))
     return True
+
+
+def _named(tracer: Tracer, target: ast.expr, node: ast.expr) -> Value:
+    """Evaluate the right side of an assignment. What it makes is named after the left side, for messages."""
+    match target, node:
+        case ast.Name(id=name), _:
+            tracer.emitter.target = name
+        case ast.Tuple(elts=names), ast.Tuple(elts=parts) if len(names) == len(parts):
+            if not any(isinstance(part, ast.Starred) for part in parts):
+                return tuple(_named(tracer, name, part) for name, part in zip(names, parts, strict=True))
+    return evaluate(tracer, node)
 
 
 def _assign(tracer: Tracer, target: ast.expr, value: Value) -> None:

@@ -38,12 +38,17 @@ def typed(value: Value) -> ir.Expr:
 
 
 def convert(value: Value, dtype: DType) -> ir.Expr:
-    """A scalar as `dtype`. A constant must fit, as a number or as a pattern of bits."""
+    """A scalar as `dtype`. A constant must fit."""
     if not isinstance(value, int | float):
         return truth_of(value) if dtype.is_bool else ir.cast(typed(value), dtype)
-    if dtype.is_integer and (value % 1 != 0 or not -(1 << dtype.bits - 1) <= value < 1 << dtype.bits):
+    if dtype.is_integer and (value % 1 != 0 or not fits(int(value), dtype)):
         raise DTypeError(f"{value} is not a value of {spell(dtype)}", hint="use a type that holds it")
     return ir.const(bool(value) if dtype.is_bool else value, dtype)
+
+
+def fits(value: int, dtype: DType) -> bool:
+    """Whether an integer type holds a value, as a number or as a pattern of bits."""
+    return value in (0, 1) if dtype.is_bool else -(1 << dtype.bits - 1) <= value < 1 << dtype.bits
 
 
 def common_dtype(values: Sequence[Scalar]) -> DType:

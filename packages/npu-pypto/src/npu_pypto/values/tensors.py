@@ -75,7 +75,7 @@ class Tensor(Bundle):
     ) -> Tensor:
         """A tensor at `pointer`, without gaps unless it has `strides`."""
         sizes = tuple(emitter.let(f"{name}_size", size) for size in shape)
-        dense = [math.prod(sizes[axis + 1 :], start=ir.ONE) for axis in range(len(sizes))]  # type: ignore[call-overload]
+        dense = [math.prod(sizes[axis + 1 :], start=ir.ONE) for axis in range(len(sizes))]
         steps = tuple(emitter.cell(f"{name}_step", 0) for _ in range(2))
         named = tuple(emitter.let(f"{name}_stride", stride) for stride in strides or dense)
         return cls(name, pointer, sizes, named, TensorLayout.ND, emitter.cell(f"{name}_stepped", False), steps)
@@ -115,9 +115,13 @@ class Tensor(Bundle):
             check_offset(offset, size, axis, self.name)
         return found
 
+    def linear(self, position: Sequence[ir.Expr]) -> ir.Expr:
+        """How many elements into the tensor's memory a position lies."""
+        return sum((start * stride for start, stride in zip(position, self.strides, strict=True)), ir.ZERO)
+
     def flat(self) -> Tensor:
         """All the memory that the tensor spans, as one axis."""
-        last = sum(((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)), ir.ZERO)
+        last = self.linear([size - 1 for size in self.shape])
         return self if self.strides == (ir.ONE,) else replace(self, shape=(last + 1,), strides=(ir.ONE,))
 
     def bases(self, emitter: Emitter) -> Iterator[ir.Tensor]:

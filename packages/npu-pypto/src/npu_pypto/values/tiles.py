@@ -169,18 +169,18 @@ class TileGroup(Bundle):
         return emitter.let(f"{emitter.target}_slot", (self.cursor.read(emitter) + turns) % len(self.tiles))
 
     @intrinsic
-    def next(emitter: Emitter, group: TileGroup) -> Value:  # type: ignore[misc]
+    def next(emitter: Emitter, group: TileGroup) -> Value:
         """Move the cursor on, and give the tile there."""
         group.cursor.write(emitter, slot := group.turned(emitter, 1))
         return choose(emitter, slot, group.tiles)
 
     @intrinsic
-    def current(emitter: Emitter, group: TileGroup) -> Value:  # type: ignore[misc]
+    def current(emitter: Emitter, group: TileGroup) -> Value:
         """The tile at the cursor."""
         return choose(emitter, group.cursor.read(emitter), group.tiles)
 
     @intrinsic
-    def previous(emitter: Emitter, group: TileGroup) -> Value:  # type: ignore[misc]
+    def previous(emitter: Emitter, group: TileGroup) -> Value:
         """The tile before the cursor."""
         return choose(emitter, group.turned(emitter, len(group.tiles) - 1), group.tiles)
 
