@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "output.h"
+
 // OpenMP's threads are the pool. torch computes on the same ones, so neither side spins while the other works.
 extern "C" int omp_get_thread_num();
 
@@ -106,6 +108,7 @@ Status launch(const Program& program, const Request& request, const void* argume
     state.work(omp_get_thread_num() == 0);
   }
   state.release_blocks();
+  finish_output(state);
   if (observer) observer->launch_end(state.report.empty() && !state.interrupted);
   if (python.save_thread) python.restore_thread(python_thread);
 
