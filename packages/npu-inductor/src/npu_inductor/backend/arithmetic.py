@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import numbers
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,7 +15,7 @@ from npu_core.ir import COMPARISONS, DType
 from npu_inductor.ascir.builder import GraphBuilder
 from npu_inductor.ascir.graph import Node
 from npu_inductor.backend.operators import ON_BOOL, instruction_for
-from npu_inductor.backend.parameters import storage_dtype
+from npu_inductor.backend.parameters import is_foreign, storage_dtype
 
 _HALVES = (DType.F16, DType.BF16)
 _LOGIC = ("and", "or", "xor", "not")
@@ -29,7 +30,17 @@ class Literal:
     dtype: torch.dtype
 
 
-Value: TypeAlias = Node | Literal
+@dataclass(frozen=True)
+class Foreign:
+    """A value of a dtype that the chip lacks. It can be selected and stored, as the integer with its bits."""
+
+    bits: Node
+    dtype: torch.dtype
+    single: Node | None = None
+    """The same as a float32, if it was selected among constants."""
+
+
+Value: TypeAlias = Node | Literal | Foreign
 
 
 def compute_dtype(dtype: torch.dtype) -> DType:
@@ -54,8 +65,6 @@ class Arithmetic:
         return functools.partial(self._apply, instruction)
 
     def constant(self, value: bool | int | float, dtype: torch.dtype) -> Value:
-        if dtype.is_floating_point or dtype.is_complex:
-            return Literal(value, dtype)
         return Literal(bool(value) if dtype is torch.bool else value, dtype)
 
     def identity(self, value: Value) -> Value:
@@ -70,12 +79,21 @@ class Arithmetic:
     int_truediv = div_rn = truediv
 
     def where(self, condition: Value, if_true: Value, if_false: Value) -> Value:
-        return self._builder.apply("select", self._node(condition, DType.BOOL), *self._promote(if_true, if_false))
+        select = functools.partial(self._builder.apply, "select", self._node(condition, DType.BOOL))
+        choices = [_typed(if_true), _typed(if_false)]
+        foreign = [value.dtype for value in choices if not isinstance(value, Node) and is_foreign(value.dtype)]
+        if not foreign or any(isinstance(value, Node) for value in choices):
+            return select(*self._promote(*choices))
+        is_known = not any(isinstance(value, Foreign) and value.single is None for value in choices)
+        single = select(*self._promote(*choices)) if is_known else None
+        return Foreign(select(*(self._stored(value, foreign[0]) for value in choices)), foreign[0], single)
 
     def to_dtype(
         self, value: Value, dtype: torch.dtype, src_dtype: torch.dtype | None = None, use_compute_types: bool = True
     ) -> Value:
-        if dtype is torch.float64:
+        if isinstance(value, Foreign) and value.dtype is dtype:
+            return value
+        if is_foreign(dtype):
             return Literal(value.value, dtype) if isinstance(value, Literal) else self._node(value, DType.F32)
         # A cast that the program asks for rounds, even though the arithmetic after it is in float32.
         return self._widen(self._builder.cast(self._node(value), storage_dtype(dtype)))
@@ -88,10 +106,16 @@ class Arithmetic:
 
     def _stored(self, value: Value, dtype: torch.dtype) -> Node:
         """A value as a tensor of `dtype` holds it."""
-        stored = storage_dtype(dtype)
-        if isinstance(value, Literal) and stored.to_torch() is not dtype:
-            return self._bits(Literal(value.value, dtype))
-        return self._builder.cast(self._node(value), stored)
+        value = _typed(value)
+        if not is_foreign(dtype):
+            return self._builder.cast(self._node(value), storage_dtype(dtype))
+        if isinstance(value, Node):
+            raise self._cannot_compute(dtype)
+        return value.bits if isinstance(value, Foreign) else self._bits(Literal(value.value, dtype))
+
+    def _cannot_compute(self, dtype: torch.dtype) -> UnsupportedError:
+        hint = "keep this operator out of the compiled function"
+        return UnsupportedError(f"the chip cannot compute in {dtype}", hint=hint, location=self._builder.location)
 
     def _bits(self, literal: Literal) -> Node:
         carrier = storage_dtype(literal.dtype)
@@ -99,7 +123,12 @@ class Arithmetic:
             bits = torch.tensor(literal.value, dtype=literal.dtype, device="cpu").view(carrier.to_torch()).item()
         return self._builder.constant(bits, carrier)
 
-    def _node(self, value: Value, dtype: DType | None = None) -> Node:
+    def _node(self, value: Value | float, dtype: DType | None = None) -> Node:
+        value = _typed(value)
+        if isinstance(value, Foreign):
+            if value.single is None:
+                raise self._cannot_compute(value.dtype)
+            value = value.single
         if isinstance(value, Node):
             return self._builder.cast(value, dtype or value.dtype)
         dtype = dtype or compute_dtype(value.dtype)
@@ -108,7 +137,8 @@ class Arithmetic:
         # What is not finite reaches an integer only as the fill of a masked load that no one selects.
         return self._builder.constant(int(value.value) if math.isfinite(value.value) else 0, dtype)
 
-    def _promote(self, *values: Value) -> list[Node]:
+    def _promote(self, *operands: Value) -> list[Node]:
+        values = [self._node(operand) if isinstance(operand, Foreign) else _typed(operand) for operand in operands]
         nodes = [value for value in values if isinstance(value, Node)]
         dtypes = [node.dtype for node in nodes]
         literals = [compute_dtype(value.dtype) for value in values if isinstance(value, Literal)]
@@ -128,6 +158,15 @@ class Arithmetic:
             return self._builder.apply(ON_BOOL[instruction], *args)
         result = self._builder.apply(instruction, *(self._builder.cast(arg, DType.I16) for arg in args))
         return result if instruction in COMPARISONS else self._builder.cast(result, DType.BOOL)
+
+
+def _typed(value: Value | float) -> Value:
+    """Some of Inductor's lowerings pass bare numbers."""
+    if isinstance(value, Value):
+        return value
+    if isinstance(value, bool):
+        return Literal(value, torch.bool)
+    return Literal(int(value), torch.int64) if isinstance(value, numbers.Integral) else Literal(value, torch.float32)
 
 
 def _kind(dtype: DType) -> int:

@@ -84,7 +84,12 @@ def fallback_reason(node: Node) -> str:
         return ""
     if family := next((reason for reason, names in _FAMILIES.items() if name in names), ""):
         return family
-    if name not in _MOVES | _COMPOSED:
+    if name.startswith("_foreach_"):
+        # Inductor lowers these tensor by tensor, when it lowers them at all.
+        name = name.removeprefix("_foreach_").removesuffix("_")
+        if name not in ("clone", "copy") and instruction_for(name) is None:
+            return f"the instruction table has no `{name}`"
+    elif name not in _MOVES | _COMPOSED:
         if torch.Tag.nondeterministic_seeded in target.tags:
             return "random numbers come from the eager generator"
         if not _is_pointwise(target):

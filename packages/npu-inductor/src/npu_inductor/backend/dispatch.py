@@ -29,7 +29,10 @@ def lower(graph: GraphLowering, stock: Callable[[Any, Any], Any], args: Any, kwa
         # Collectives and plugins' operators have lowerings that only wrap the eager call in the right way.
         if node.target.namespace in ("aten", "prims"):
             node.meta["should_fallback"] = True
-        return stock(args, kwargs)
+        result = stock(args, kwargs)
+        # Inductor makes a `_foreach` operator in-place without telling its users, and eager returns nothing.
+        is_inplace_foreach = node.target.name().startswith("aten::_foreach_") and not node.target._schema.returns
+        return args[0] if is_inplace_foreach else result
 
     if device := next((tensor.device for tensor in tensors_in(node)), None):
         args, kwargs = pytree.tree_map_only(ir.IRNode, lambda value: _bring_to(device, value), (args, kwargs))

@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 
 def register_random_state() -> None:
     npu = torch.get_device_module("npu")
-    stock_device = rng_prims.get_device
+    stock_device: Callable[[Any, Any], Any] = rng_prims.get_device
     saving = rng_prims.run_and_save_rng_state.py_kernels
     restoring = rng_prims.run_with_rng_state.py_kernels
     stock_save, stock_restore = saving[DispatchKey.BackendSelect], restoring[DispatchKey.BackendSelect]

@@ -81,7 +81,7 @@ class NpuScheduling(BaseScheduling):
             reads = sorted({real_name(dep.name) for dep in node.read_writes.reads})
             writes = [real_name(name) for name in node.get_buffer_names() if name not in V.graph.removed_buffers]
             log.debug(f"{name} reads {reads} and writes {writes}\n{to_text(graph)}")
-            wrapper.make_comment(origins)
+            wrapper.make_comment(origins)  # type: ignore[no-untyped-call]
             wrapper.call_npu_kernel(name, graph, arguments)
         self.free_buffers_in_scheduler()
 

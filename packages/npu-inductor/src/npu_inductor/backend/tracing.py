@@ -17,10 +17,10 @@ from npu_core.diagnostics import Location
 from npu_core.ir import INDEX, DType
 from npu_inductor.ascir.graph import Axis, Graph, Node, in_order
 from npu_inductor.ascir.indexing import evaluate, is_integer_step
-from npu_inductor.backend.arithmetic import Arithmetic, Literal, Value, compute_dtype
+from npu_inductor.backend.arithmetic import Arithmetic, Foreign, Literal, Value, compute_dtype
 from npu_inductor.backend.domain import Domain
 from npu_inductor.backend.locations import location_of
-from npu_inductor.backend.parameters import Parameters, real_name
+from npu_inductor.backend.parameters import Parameters, is_foreign, real_name
 
 _COMBINE = {"sum": "sum", "prod": "prod", "max": "max", "min": "min", "any": "max"}
 _COMBINE_BOOL = {"sum": "max", "prod": "min"}
@@ -104,16 +104,13 @@ class _Tracer(Arithmetic):
         name, index = real_name(name), self._domain.simplify(index)
         if (name, index) in self._contents:
             return self._contents[name, index]
+        dtype = V.graph.get_dtype(name)
         if V.graph.get_buffer(name).get_device_or_error().type == "cpu":
             element = f"reinterpret_tensor({name}, (), (), {pexpr(index)})" if index != 0 or _rank(name) else name
-            return self._scalar(f"{element}.item()", compute_dtype(V.graph.get_dtype(name)))
+            return self._scalar(f"{element}.item()", compute_dtype(dtype))
         operand = self._parameters.operand(name, name in self._written)
-        load = Node("load", operand.dtype, operand=operand, mask=self._mask)
-        if self._is_direct(index):
-            return self._widen(self._builder.add(replace(load, index=self._parameters.integer(index, self._symbols))))
-        return self._widen(
-            self._builder.add(replace(load, address=self._address(index), location=self._indexing_location))
-        )
+        loaded = self._access(Node("load", operand.dtype, operand=operand, mask=self._mask), index)
+        return Foreign(loaded, dtype) if is_foreign(dtype) else self._widen(loaded)
 
     def store(self, name: str, index: sympy.Expr, value: Value, mode: str | None = None) -> None:
         assert mode is None and self._mask is None, "scatters fall back before they get here"
@@ -122,12 +119,7 @@ class _Tracer(Arithmetic):
         if name not in V.graph.removed_buffers:
             operand = self._parameters.operand(key[0], is_written=True)
             stored = self._stored(value, V.graph.get_dtype(name))
-            store = Node("store", operand.dtype, (stored,), operand=operand)
-            if self._is_direct(key[1]):
-                store = replace(store, index=self._parameters.integer(key[1], self._symbols))
-            else:
-                store = replace(store, address=self._address(key[1]))
-            self._stores[key] = self._builder.add(store)
+            self._stores[key] = self._access(Node("store", operand.dtype, (stored,), operand=operand), key[1])
 
     store_reduction = store
 
@@ -140,9 +132,10 @@ class _Tracer(Arithmetic):
     def masked(self, mask: Value, body: Callable[[], Value], other: bool | int | float) -> Value:
         outer, condition = self._mask, self._node(mask, DType.BOOL)
         self._mask = condition if outer is None else self._builder.apply("and", outer, condition)
-        value = self._node(body())
+        value = body()
         self._mask = outer
-        return self.where(condition, value, self._node(Literal(other, torch.float32), value.dtype))
+        fill = Literal(other, value.dtype.to_torch() if isinstance(value, Node) else value.dtype)
+        return self.where(condition, value, fill)
 
     def index_expr(self, expr: sympy.Expr, dtype: torch.dtype) -> Value:
         return self._node(self._evaluate(self._domain.simplify(expr)), compute_dtype(dtype))
@@ -171,6 +164,11 @@ class _Tracer(Arithmetic):
         condition = functools.reduce(functools.partial(b.apply, "and"), bounds)
         self._unchecked[condition] = self._mask, self._indexing_location
         return condition
+
+    def _access(self, access: Node, index: sympy.Expr) -> Node:
+        if self._is_direct(index):
+            return self._builder.add(replace(access, index=self._parameters.integer(index, self._symbols)))
+        return self._builder.add(replace(access, address=self._address(index), location=self._indexing_location))
 
     def _address(self, index: sympy.Expr) -> Node:
         """A flat index, which is negative where an indirect one is outside its own dimension."""

@@ -25,7 +25,7 @@ class NpuWrapper(PythonWrapperCodegen):
         partition_signatures: GraphPartitionSignature | None = None,
     ) -> PythonWrapperCodegen:
         if not is_subgraph:
-            return NpuWrapper()
+            return NpuWrapper()  # type: ignore[no-untyped-call]
         assert subgraph_name is not None and parent_wrapper is not None
         return _SubgraphWrapper(subgraph_name, parent_wrapper, partition_signatures)
 
@@ -39,7 +39,7 @@ class NpuWrapper(PythonWrapperCodegen):
 
     def make_allocation(self, name: str, device: torch.device, *args: Any, **kwargs: Any) -> str:
         # Inductor leaves the index out, since it expects to be inside a device guard.
-        line: str = super().make_allocation(name, device, *args, **kwargs)
+        line: str = super().make_allocation(name, device, *args, **kwargs)  # type: ignore[no-untyped-call]
         return line.replace("device='npu'", f"device='{device}'")
 
     def call_npu_kernel(self, name: str, graph: Graph, arguments: list[str]) -> None:
@@ -55,7 +55,7 @@ class NpuWrapper(PythonWrapperCodegen):
 
     def _generate_kernel_call_helper(self, kernel_name: str, call_args: Any, **options: Any) -> None:
         if options["device"].type == "npu":
-            self.writeline(self.wrap_kernel_call(kernel_name, call_args))
+            self.writeline(self.wrap_kernel_call(kernel_name, call_args))  # type: ignore[no-untyped-call]
         else:
             super()._generate_kernel_call_helper(kernel_name, call_args, **options)
 

@@ -1,0 +1,147 @@
+"""What generated kernels compute, against eager CPU."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import npu_inductor
+from npu_core.errors import AICError
+
+EXACT = {"rtol": 0, "atol": 0}
+SPECIAL = torch.tensor([0.0, -0.0, 0.5, 1.0, -1.5, 2.5, 7.0, -49.0, math.inf, -math.inf, math.nan])
+
+
+def test_float_operators_handle_special_values(check):
+    unary = "abs ceil cos erf erfc exp exp2 expm1 floor isinf isnan log log10 log1p log2 neg reciprocal relu round"
+    unary += " rsqrt sigmoid sign signbit sin sqrt square tanh trunc"
+    binary = "add copysign div eq fmod ge lt maximum minimum ne pow remainder sub"
+    operators = [getattr(torch, name) for name in unary.split()], [getattr(torch, name) for name in binary.split()]
+    check(lambda x: ([op(x) for op in operators[0]], [op(x[:, None], x) for op in operators[1]]), SPECIAL)
+
+
+def test_division_by_a_constant_is_not_multiplication_by_its_reciprocal(check):
+    def divide(x):
+        return x / 41, x / 8, x // 0.1, torch.div(x, 41.0, rounding_mode="trunc")
+
+    check(divide, torch.arange(-200.0, 200.0), **EXACT)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32])
+def test_integer_arithmetic_wraps_and_rounds_as_in_eager(check, dtype):
+    def integers(x, y):
+        return x * y - 77, x // 7, x % 7, x.fmod(7), ~x ^ y, x << (y & 3), x >> 2, x.sum(), (x > y) | (x == 3)
+
+    check(integers, *torch.randint(-(2**31), 2**31, (2, 333)).to(dtype), **EXACT)
+
+
+def test_bool_arithmetic_is_logic(check):
+    def logic(a, b):
+        return a + b, a * b, a < b, a != b, torch.maximum(a, b), torch.where(a, b, ~b), a.all(1), b.any(1), a.sum(1)
+
+    check(logic, torch.rand(9, 12) < 0.9, torch.rand(9, 12) < 0.1)
+
+
+def test_a_cast_to_half_precision_rounds_inside_a_fused_kernel(check):
+    check(lambda x: (x.bfloat16().float() - x, x.half().view(torch.int16) + 1), torch.randn(100), **EXACT)
+
+
+def test_variance_survives_a_large_mean(check):
+    def precisely(x):
+        return tuple(result.float() for result in torch.var_mean(x.double(), 1))
+
+    check(lambda x: torch.var_mean(x, 1), torch.randn(3, 40000) + 1e4, reference=precisely, rtol=1e-4, atol=0)
+
+
+def test_argmax_takes_the_first_of_equals_and_any_nan(check):
+    x = torch.randint(0, 4, (6, 50)).float()
+    x[2, 30] = x[2, 40] = math.nan
+    check(lambda x: (x.argmax(1), tuple(x.min(0)), x.T.argmax()), x)
+
+
+def test_padding_and_cat_are_right_with_and_without_a_reduction(check):
+    def pad(x, y):
+        return F.pad(x, (2, 3, -1, 1), value=5.0) * 2, torch.cat([x + 1, y * 2], 1).relu().amax(1)
+
+    check(pad, torch.randn(4, 70, 130), torch.randn(4, 9, 130))
+
+
+def test_loops_that_cannot_share_axes_still_compile(check):
+    check(lambda x, a, b: ((x + a).T.reshape(6, 4) * b, x.roll(5)), torch.randn(6, 4), torch.randn(4), torch.randn(4))
+
+
+def test_inputs_are_mutated_as_in_eager(check):
+    def mutate(x, square, row):
+        x.add_(1)
+        square.copy_(square.T * 2)
+        row[1:] = row[:-1].clone()
+        return x.softmax(-1)
+
+    check(mutate, torch.randn(2, 30000), torch.randn(150, 150), torch.randn(20000))
+
+
+def test_one_tensor_may_be_passed_twice_and_mutated():
+    x = torch.arange(100.0).npu()
+    torch.compile(lambda a, b: a.add_(b * 2))(x, x)
+    assert torch.equal(x.cpu(), torch.arange(100.0) * 3)
+
+
+def test_zeroing_works_for_one_element_and_then_for_two():
+    zero = torch.compile(lambda t: t.zero_())
+    for count in (1, 2):
+        ones = torch.ones(count, device="npu")
+        zero(ones)
+        assert ones.tolist() == [0] * count
+
+
+def test_dynamic_shapes_need_no_second_compile():
+    def function(x, bias):
+        return (x + bias).softmax(-1), x.sum(0), torch.cat([x * 2, -x], 1) + 1
+
+    compiled = torch.compile(function, dynamic=True)
+    for number, (rows, cols) in enumerate([(5, 7), (2, 70001), (3001, 3), (300, 257)]):
+        x, bias = torch.randn(rows, cols), torch.randn(cols)
+        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+            results = compiled(x.npu(), bias.npu())
+        expected = [result.float() for result in function(x.double(), bias.double())]
+        torch.testing.assert_close([result.cpu() for result in results], expected, rtol=1e-5, atol=3e-5)
+
+
+def test_a_size_that_depends_on_data_may_be_zero():
+    compiled = torch.compile(lambda x: (x[x > 0] * 2).sum(), fullgraph=True)
+    assert compiled(torch.tensor([1.0, -2.0, 3.0]).npu()).item() == 8
+    assert compiled(torch.tensor([-1.0, -2.0, -3.0]).npu()).item() == 0
+
+
+def test_python_numbers_and_cpu_scalars_become_parameters():
+    compiled = torch.compile(lambda x, rate, step, scale: scale * x * (rate / 3 + 1) + step, dynamic=True)
+    x = torch.randn(50)
+    for number, (rate, step) in enumerate([(0.25, 3), (1.5, -40)]):
+        scale = torch.tensor(rate * 2, dtype=torch.float64)
+        with npu_inductor.recording() as statistics:
+            result = compiled(x.npu(), rate, step, scale)
+        assert result.device.type == "npu"
+        assert not statistics.fallbacks
+        assert len(statistics.kernels) == (number == 0)
+        torch.testing.assert_close(result.cpu(), scale * x * (rate / 3 + 1) + step)
+
+
+def test_gathers_take_negative_indices(check):
+    check(lambda x, i: (x[:, i] + 1, F.embedding(i.abs(), x)), torch.randn(9, 8), torch.tensor([-8, 3, -1, 7]))
+
+
+@pytest.mark.parametrize(
+    ("gather", "index"),
+    [
+        (lambda x, i: x[:2, i] + 1, 8),
+        (lambda x, i: F.embedding(i, x) + 1, -1),
+        (lambda x, i: x[:, :1].expand(9, 8)[:, i] + 1, 8),
+    ],
+    ids=["inside the tensor", "negative token", "broadcast"],
+)
+def test_an_index_outside_its_dimension_is_an_error_at_the_users_line(gather, index):
+    with pytest.raises(AICError) as caught:
+        torch.compile(gather)(torch.randn(9, 8).npu(), torch.tensor([0, index]).npu())
+    location = caught.value.diagnostic.location
+    assert (location.file, location.line) == (__file__, gather.__code__.co_firstlineno)

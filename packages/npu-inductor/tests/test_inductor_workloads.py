@@ -1,0 +1,79 @@
+"""The fused patterns of transformers, each at a size that takes the same kind of tiling as a real one."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils._pytree import tree_map
+
+from npu_core.chips import current_chip
+
+
+def add_rms_norm(x, residual, weight):
+    h = x + residual
+    wide = h.float()
+    return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + 1e-6)).to(x.dtype) * weight, h
+
+
+def rope(x, cos, sin):
+    a, b = x.chunk(2, -1)
+    return x * cos + torch.cat((-b, a), -1) * sin
+
+
+def adam_step(p, g, m, v):
+    m = 0.9 * m + 0.1 * g
+    v = 0.99 * v.abs() + 0.01 * g * g
+    return p - 1e-3 * m / (v.sqrt() + 1e-3), m, v
+
+
+WORKLOADS = {
+    "add_sum": (lambda x, y: (x + y).sum(), [(200, 1024), (1, 1024)]),
+    "swiglu": (lambda g, u: F.silu(g) * u, [(40, 4096), (40, 4096)]),
+    "bias_gelu": (lambda x, b: F.gelu(x + b), [(33, 3072), (3072,)]),
+    "add_rms_norm": (add_rms_norm, [(70, 4096), (70, 4096), (4096,)]),
+    "layer_norm": (lambda x, w, b: F.layer_norm(x, w.shape, w, b), [(131, 768), (768,), (768,)]),
+    "masked_softmax": (lambda s, m: (s * 0.125 + m).softmax(-1), [(3, 50, 512), (50, 512)]),
+    "long_log_softmax": (lambda x: x.log_softmax(-1), [(3, 151936)]),
+    "rope": (rope, [(3, 200, 128), (200, 128), (200, 128)]),
+    "column_sum": (lambda g, x: (g * x).sum(0), [(300, 1024), (300, 1024)]),
+    "transpose_add": (lambda x, y: x + y.T, [(300, 200), (200, 300)]),
+    "short_rows": (lambda x: x - x.amax(-1, keepdim=True), [(9001, 8)]),
+    "adam_step": (adam_step, [(100_037,)] * 4),
+}
+DTYPES = [torch.float32, torch.float16, torch.bfloat16]
+TOLERANCES = {
+    torch.float32: {"rtol": 1e-5, "atol": 2e-5},
+    torch.float16: {"rtol": 2e-3, "atol": 1e-4},
+    torch.bfloat16: {"rtol": 1.6e-2, "atol": 1e-4},
+}
+# Each workload runs in one dtype in the quick suite.
+CASES = [
+    pytest.param(name, dtype, id=f"{name}-{dtype}", marks=() if number % 3 == which else pytest.mark.slow)
+    for number, name in enumerate(WORKLOADS)
+    for which, dtype in enumerate(DTYPES)
+]
+
+
+@pytest.mark.parametrize(("name", "dtype"), CASES)
+def test_a_workload_is_one_kernel_that_rounds_only_its_results(check, name, dtype):
+    function, shapes = WORKLOADS[name]
+
+    def precisely(*args):
+        return tree_map(lambda result: result.to(dtype), function(*(arg.double() for arg in args)))
+
+    args = [torch.randn(shape).to(dtype) for shape in shapes]
+    assert len(check(function, *args, reference=precisely, **TOLERANCES[dtype]).kernels) == 1
+
+
+def test_rows_that_fit_ub_are_read_once_and_spread_over_all_cores(check, observed):
+    x = torch.randn(512, 1000)
+    with observed() as counts:
+        check(lambda x: x.softmax(-1), x)
+    assert (counts.bytes_read, counts.bytes_written) == (x.nbytes, x.nbytes)
+    assert counts.cores == current_chip().vector_cores
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2, 300_000), 1), ((4096, 128), 0)])
+def test_a_few_long_reductions_are_split_over_all_cores(check, observed, shape, axis):
+    with observed() as counts:
+        check(lambda x: x.amax(axis), torch.randn(shape))
+    assert counts.cores == current_chip().vector_cores
