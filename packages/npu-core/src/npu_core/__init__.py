@@ -1,7 +1,7 @@
 """The shared core of npu-toolkit.
 
 The public API is what these modules list in `__all__`: `cache`, `chips`, `device`, `diagnostics`,
-`errors`, `hookspecs`, `ir`, `logs`, `ops`, `pipeline`, `plugins`, `settings`, `simulator` and
+`dumps`, `errors`, `hookspecs`, `ir`, `logs`, `ops`, `pipeline`, `plugins`, `settings`, `simulator` and
 `toolchain`. Everything below them is private. Importing this package imports nothing heavy.
 """
 

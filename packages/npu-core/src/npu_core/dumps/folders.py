@@ -1,0 +1,126 @@
+"""Where dumps lie.
+
+A device's first dump is the folder `extra-info/data-dump/<device>` itself, and later ones are `dump-2`, `dump-3`
+and so on inside it. Each is written under a hidden name and then renamed, which fails if the name is taken.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from npu_core.dumps.records import MANIFEST, DumpError
+
+DATA_DUMP = Path("extra-info", "data-dump")
+_LATER = re.compile(r"dump-([0-9]+)")
+_OUR_FILES = ("*_tensors.safetensors", "kernel.ir")
+_CANN_FILES = ("exception_info.*", "*_host.o", "*_launch_args.json")
+
+
+def publish(device: Path, fill: Callable[[Path], None]) -> Path:
+    """Let `fill` write a new dump of the folder `device`, and give it its place once it is whole."""
+    device.parent.mkdir(parents=True, exist_ok=True)
+    is_free = not (device.is_symlink() or device.is_mount() or (device.exists() and any(device.iterdir())))
+    draft = (device.parent if is_free else device) / f".unfinished-{uuid.uuid4().hex}"
+    draft.mkdir()
+    try:
+        fill(draft)
+        if is_free and _rename(draft, device):
+            return device
+        number = max(map(_number, device.iterdir()), default=1) + 1
+        while not _rename(draft, device / f"dump-{number}"):
+            number += 1
+        return device / f"dump-{number}"
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def find(path: str | os.PathLike[str], *, kernel: str | None = None) -> list[Path]:
+    """The folders of the dumps at `path`, newest first, or only those of one kernel.
+
+    `path` is a work path, its `extra-info/data-dump`, a device's folder, or one dump's folder or `dump.json`.
+    Damaged dumps are listed too, so that an older dump is never taken in place of one.
+    """
+    path = Path(path).absolute()
+    if path.name == MANIFEST and path.is_file():
+        found = [path.parent]
+    else:
+        # Within a device the numbers decide, since clocks can be set back.
+        queues = [dumps for device in _devices(path) if (dumps := _dumps_of(device))]
+        found = []
+        while queues := [queue for queue in queues if queue]:
+            found.append(max(queues, key=lambda queue: str(_peek(queue[-1]).get("created", "~"))).pop())
+    return [folder for folder in found if kernel is None or _peek(folder).get("kernel", kernel) == kernel]
+
+
+def device_of(folder: Path) -> int | None:
+    """The device that the name of a dump's folder gives."""
+    name = (folder.parent if _LATER.fullmatch(folder.name) else folder).name
+    return int(name) if name.isdecimal() else None
+
+
+def explain_absence(path: Path, kernel: str | None) -> DumpError:
+    """Why `find` found nothing."""
+    folder = path.parent if path.is_file() else path
+    foreign = [file for device in _devices(folder) for pattern in _CANN_FILES for file in sorted(device.glob(pattern))]
+    if foreign and not find(folder):
+        return DumpError(
+            f"{foreign[0]} belongs to a dump that CANN wrote, which holds no tile IR and cannot be read here",
+            kind="DUMP_FOREIGN",
+            hint="open it with CANN's msaicerr, or run the script with `npu run` to get a dump from the simulator",
+        )
+    if path.is_file() and path.name != MANIFEST:
+        return DumpError(f"{path} is a file", kind="DUMP_MISSING", hint=f"name a dump's folder, or its {MANIFEST}")
+    what = "no dump" if kernel is None else f"no dump of kernel `{kernel}`"
+    return DumpError(
+        f"there is {what} in {path}" if path.exists() else f"{path} does not exist",
+        kind="DUMP_MISSING",
+        hint="set ASCEND_WORK_PATH, unset NPU_COLLECT_PATH, run the failing script, and then name"
+        f" $ASCEND_WORK_PATH/{DATA_DUMP}/<device>",
+    )
+
+
+def _devices(path: Path) -> list[Path]:
+    path = next((inner for inner in (path / DATA_DUMP, path / DATA_DUMP.name) if inner.is_dir()), path)
+    return [path, *(child for child in _children(path) if child.name.isdecimal())] if path.is_dir() else []
+
+
+def _dumps_of(device: Path) -> list[Path]:
+    later = sorted((child for child in _children(device) if _LATER.fullmatch(child.name)), key=_number)
+    is_dump = (device / MANIFEST).exists() or any(any(device.glob(pattern)) for pattern in _OUR_FILES)
+    return [device, *later] if is_dump else later
+
+
+def _children(folder: Path) -> list[Path]:
+    return [child for child in sorted(folder.iterdir()) if child.is_dir()] if folder.is_dir() else []
+
+
+def _number(folder: Path) -> int:
+    match = _LATER.fullmatch(folder.name)
+    return int(match[1]) if match else 1
+
+
+def _peek(folder: Path) -> dict[str, Any]:
+    """A manifest, unchecked. Empty if it does not parse."""
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        if isinstance(manifest := json.loads((folder / MANIFEST).read_bytes()), dict):
+            return manifest
+    return {}
+
+
+def _rename(draft: Path, name: Path) -> bool:
+    try:
+        draft.rename(name)
+    except OSError as error:
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+            return False
+        raise
+    return True
