@@ -1,0 +1,1 @@
+"""Writes a dump when a kernel faults, and shows one."""

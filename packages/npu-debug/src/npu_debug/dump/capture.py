@@ -1,0 +1,98 @@
+"""Watches launches, and writes a dump of one that ends in an AIC Error."""
+
+from __future__ import annotations
+
+import functools
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from npu_core import dumps, ir, ops, pipeline, settings, simulator
+from npu_core.chips import Space
+from npu_core.errors import AICError, NpuError
+from npu_core.logs import log
+from npu_debug.dump.plugin import COLLECT_PATH, DUMP_PATH
+
+
+class Capture:
+    """Stands around the launcher of one kernel."""
+
+    def __init__(self, artifact: pipeline.Artifact, launcher: pipeline.Launcher) -> None:
+        self._artifact, self._launcher = artifact, launcher
+        self._is_asked_for = artifact.options.extras.get("dump", "0") not in ("", "0")
+
+    def launch(self, *args: Any) -> None:
+        # Scripts set the variables late, so each launch looks at them.
+        root = DUMP_PATH.get() or settings.WORK_PATH.get() or (Path.cwd() if self._is_asked_for else None)
+        before = None if root is None or COLLECT_PATH.is_set() else self._remember(args)
+        try:
+            self._launcher(*args)
+        except NpuError as error:
+            fault = error if isinstance(error, AICError) else error.__cause__
+            if isinstance(fault, AICError):
+                if root is not None and before is not None:
+                    self._dump(root, before, fault)
+                elif COLLECT_PATH.is_set():
+                    log.warning(
+                        f"{COLLECT_PATH.variable} is set, which prevents the dump of kernel `{fault.kernel}`."
+                        f" Unset it, and run again with {settings.WORK_PATH.variable} set."
+                    )
+            raise
+
+    @functools.cached_property
+    def _outputs(self) -> set[str]:
+        return written_pointers(self._artifact.kernel)
+
+    def _remember(self, args: tuple[Any, ...]) -> dumps.Launch | None:
+        outputs = self._outputs
+        try:
+            return dumps.Launch(self._artifact.kernel, args, outputs)
+        except (RuntimeError, MemoryError) as error:
+            log.warning(f"This launch of `{self._artifact.kernel.name}` cannot be dumped if it faults: {error}")
+            return None
+
+    def _dump(self, root: Path, launch: dumps.Launch, error: AICError) -> None:
+        artifact = error.artifact or self._artifact
+        try:
+            folder = dumps.write(
+                root,
+                launch,
+                artifact,
+                dumps.Fault.of(error),
+                extra_files=_headers(artifact),
+                debug_library=_debug_library(artifact),
+            )
+        except Exception as failure:  # Whatever went wrong here, the kernel's own error matters more.
+            reason = failure.diagnostic.message if isinstance(failure, NpuError) else repr(failure)
+            log.error(f"No dump of kernel `{artifact.kernel.name}` was written: {reason}")
+        else:
+            log.warning(
+                f"Kernel `{artifact.kernel.name}` stopped with {error.diagnostic.kind}, and its dump is written."
+                f" Reproduce it with: npu replay -p {shlex.quote(str(folder / 'dump.json'))}",
+                dump=folder,
+            )
+
+
+def written_pointers(kernel: ir.Kernel) -> set[str]:
+    """The names of the pointers through which a kernel of either level can write."""
+    places: list[ir.Window | ir.Tensor | ir.Buffer] = []
+    for statement in ir.walk(kernel.body):
+        if isinstance(statement, ir.Call):
+            places += [window for argument, window in ops.bind(statement).memory() if argument.writes]
+        elif isinstance(statement, ir.Store | ir.Reduce) and isinstance(statement.base, ir.Tensor):
+            places.append(statement.base)
+    return {place.name for place in places if place.space is Space.GM}
+
+
+def _headers(artifact: pipeline.Artifact) -> dict[str, Path]:
+    found = sorted(simulator.INCLUDE_DIR.rglob("*.h")) if artifact.options.target == "sim" else []
+    return {str(path.relative_to(simulator.INCLUDE_DIR)): path for path in found}
+
+
+def _debug_library(artifact: pipeline.Artifact) -> Path | None:
+    try:
+        return pipeline.compile_lowered(artifact.kernel, replace(artifact.options, debug_info=True)).library
+    except NpuError as error:
+        log.warning(f"The dump will lack the library with debug information: {error.diagnostic.message}")
+        return None

@@ -1,0 +1,43 @@
+"""`npu replay`."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_DEFAULT_FOLDER = "aicore_error_debug"
+
+
+def replay(
+    path: Annotated[
+        Path, typer.Option("-p", metavar="DUMP_DIR", help="`extra-info/data-dump/<device>`, or one `dump.json`.")
+    ],
+    device: Annotated[
+        int | None, typer.Option("-d", metavar="ID", min=0, help="The device, in place of the folder's name.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("-out", metavar="DIR", help=f"Where the reports go. By default `DUMP_DIR/{_DEFAULT_FOLDER}`."),
+    ] = None,
+    seconds: Annotated[float, typer.Option("-t", metavar="SECONDS", help="The time limit of one run.")] = 600,
+) -> None:
+    """Reproduce an AIC Error from its dump, and find its source line. Exits with 1 if the kernel faults again.
+
+    A dump holds code, which this builds and runs: replay only dumps that you trust.
+    """
+    if not 0 < seconds < math.inf:
+        raise typer.BadParameter("it must be a number of seconds above 0", param_hint="-t")
+
+    from npu_core import dumps
+    from npu_debug.replay.reproduce import reproduce
+    from npu_debug.replay.script import SCRIPT
+
+    dump = dumps.read(path, device=device)
+    folder = (output or (path if path.is_dir() else path.parent) / _DEFAULT_FOLDER).absolute()
+    outcome = reproduce(dump, dump.device if device is None else device, folder, seconds)
+    print("\n".join(outcome.reports.values()))
+    print(f"Wrote {', '.join([SCRIPT, *(report.name for report in outcome.reports)])} to {folder}")
+    raise typer.Exit(0 if outcome.is_clean else 1)

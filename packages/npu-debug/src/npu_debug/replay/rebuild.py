@@ -1,0 +1,34 @@
+"""Builds a dump's kernel anew from its IR, so that it suits this CPU and this release's runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from npu_core import dumps, ir, pipeline
+
+
+def launch(dump: dumps.Dump, args: Sequence[Any]) -> None:
+    """Run a dump's kernel on the simulator. A fault raises `AICError`, and writes no further dump."""
+    from npu_core.simulator import Simulation
+
+    Simulation(rebuild(dump)).run(args)
+
+
+def rebuild(dump: dumps.Dump) -> pipeline.Artifact:
+    from npu_core import pipeline
+
+    kernel = dump.kernel() if dump.has_launch_args else _on_one_block(dump.kernel())
+    options = replace(dump.options, target="sim", debug_info=True)
+    return pipeline.compile_lowered(pipeline.lower(kernel, options), options)
+
+
+def _on_one_block(kernel: ir.Kernel) -> ir.Kernel:
+    from npu_core import ir
+
+    parts = kernel.body, kernel.tiling, kernel.workspaces
+    if isinstance(kernel.block_dim, ir.Var) and kernel.block_dim in kernel.params:
+        parts = ir.substitute(parts, {kernel.block_dim: ir.ONE})
+    return replace(kernel, body=parts[0], tiling=parts[1], workspaces=parts[2], block_dim=ir.ONE)

@@ -1,0 +1,145 @@
+"""The text of the two reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from npu_core import ir
+from npu_core.diagnostics import Location
+from npu_core.dumps import Dump, Fault
+from npu_debug.replay import symbols
+from npu_debug.replay.excerpts import describe, excerpt, point_at
+from npu_debug.replay.runs import Limits, Run
+from npu_debug.replay.verdict import judge
+
+REPORT = "reproduction_report.txt"
+SINGLECOMMIT_REPORT = "reproduction_report--singlecommit.txt"
+_CONTEXT = 4
+_OUTPUT_LINES = 200
+
+
+def reproduction_report(dump: Dump, device: int, limits: Limits, run: Run, output: str) -> str:
+    """The fault of the replay and, where it is not the same, the one in the dump."""
+    is_same = run.fault is not None and _is_same(run.fault, dump.fault)
+    if run.failure:
+        result = "failed: the kernel could not be run"
+    elif run.fault is None:
+        result = "not reproduced: the kernel ran to its end"
+    else:
+        result = f"{'reproduced' if is_same else 'another fault'}: {run.fault.diagnostic.kind}"
+    sections = [_fields({"Result": result, **_launch(dump, device, limits.plain)}), _warnings(dump)]
+    if run.failure:
+        sections.append(run.failure.splitlines())
+    if run.fault is not None:
+        sections += _fault(dump, run.fault, run.symbol, run.generated_line)
+    if not is_same:
+        symbol = symbols.symbol_at(dump.library, dump.fault.pc) if dump.library and dump.fault.pc else None
+        sections += [["The fault that the dump records:"], *_fault(dump, dump.fault, symbol, "")]
+    if lines := output.splitlines():
+        cut = f", its last {_OUTPUT_LINES} lines" * (len(lines) > _OUTPUT_LINES)
+        sections.append([f"Output{cut}:", *(f"  {line}" for line in lines[-_OUTPUT_LINES:])])
+    return _joined(sections)
+
+
+def singlecommit_report(dump: Dump, device: int, limits: Limits, plain: Run, stepped: Sequence[Run]) -> str:
+    """The verdict, each run's outcome, and then the races or what each core was stuck on."""
+    verdict = judge(dump, plain, stepped)
+    mode = "singlecommit: sanitized, on one thread, switching cores after every instruction"
+    outcomes = {"The crash": _outcome(Run("crash", dump.fault)), "The replay": _outcome(plain)}
+    outcomes |= {f"{run.name.capitalize()} order": _outcome(run) for run in stepped}
+    sections = [
+        _fields({"Verdict": verdict.summary, "Mode": mode, **_launch(dump, device, limits.singlecommit)}),
+        _warnings(dump),
+        _fields(outcomes),
+        *(describe(dump, race) for race in verdict.races),
+        *(run.failure.splitlines() for run in stepped),
+    ]
+    hangs = [fault for fault in (*(run.fault for run in (*stepped, plain)), dump.fault) if fault and fault.is_hang]
+    hang = next((fault for fault in hangs if fault.diagnostic.kind == "DEADLOCK"), hangs[0])
+    if hang.diagnostic.kind == "DEADLOCK":
+        sections.append(["Who waits for whom:", *describe(dump, hang.diagnostic)])
+    else:
+        sections.append(["The loop that spins:", *describe(dump, hang.diagnostic), *_outer_loops(dump, hang)])
+    others = {(f.kind, f.location): f for run in stepped for f in run.findings}
+    for race in verdict.races:
+        del others[race.kind, race.location]
+    if others:
+        sections += [["Other findings of the sanitizer:"], *(describe(dump, finding) for finding in others.values())]
+    return _joined(sections)
+
+
+def _launch(dump: Dump, device: int, limit: float) -> dict[str, str]:
+    block_dim = dump.block_dim if dump.has_launch_args else 1
+    return {
+        "Kernel": dump.name,
+        "block_dim": "as the kernel's tiling works it out" if block_dim is None else str(block_dim),
+        "Device": f"{device} (a simulated {dump.options.chip.name})",
+        "Time limit": f"{limit:g} s",
+        "Dump": str(dump.folder),
+    }
+
+
+def _warnings(dump: Dump) -> list[str]:
+    return [f"Warning: {warning}" for warning in dump.warnings]
+
+
+def _is_same(replayed: Fault, recorded: Fault) -> bool:
+    """Any core may be the first to fault, and the time may run out in any of the loops."""
+    ours, theirs = replayed.diagnostic, recorded.diagnostic
+    if ours.kind != theirs.kind or ours.kind == "TIMEOUT":
+        return ours.kind == theirs.kind
+    return _lines(ours.location) == _lines(theirs.location)
+
+
+def _lines(location: Location | None) -> list[str]:
+    return [str(place) for place in location.chain()] if location else []
+
+
+def _fault(dump: Dump, fault: Fault, symbol: str | None, generated_line: str) -> list[list[str]]:
+    said, place = fault.diagnostic, fault.diagnostic.location
+    fields = {
+        "Error": f"{said.kind}: {said.message}",
+        "Core": fault.core,
+        "Pipe": fault.pipe,
+        "Error PC": "none: the fault is in no instruction" if fault.pc is None else f"{fault.pc:#x}",
+        "Symbol": symbol or "unknown: there is no symbol table that holds this PC",
+        "Generated code": generated_line,
+        "Source line": str(place or "unknown: the kernel has no locations"),
+        "Hint": said.hint,
+    }
+    chain = list(place.chain()) if place else []
+    calls = [f"  #{depth} {at}" + (f" in {at.function}" if at.function else "") for depth, at in enumerate(chain)]
+    others = [line for other in said.related for line in point_at(dump, other.location, other.message)]
+    return [
+        _fields(fields),
+        ["Inline call chain, innermost first:", *calls] if calls else [],
+        *([f"Source around {at}:", *(excerpt(dump, at, _CONTEXT) or ["  (not in the dump)"])] for at in chain),
+        ["Other cores:", *others] if others else [],
+    ]
+
+
+def _outcome(run: Run) -> str:
+    if run.fault is None:
+        return "could not be run" if run.failure else "the kernel ran to its end"
+    said = run.fault.diagnostic
+    return f"{said.kind} on {run.fault.core}" + (f" at {said.location}" if said.location else "")
+
+
+def _outer_loops(dump: Dump, fault: Fault) -> Iterator[str]:
+    """The time may run out in a short loop inside the one that never ends."""
+    place = fault.diagnostic.location
+    for loop in ir.walk(dump.kernel().body):
+        is_loop = isinstance(loop, ir.For | ir.While)
+        inner = (statement for block in ir.blocks_of(loop) for statement in ir.walk(block))
+        if is_loop and loop.location not in (None, place) and any(each.location == place for each in inner):
+            assert loop.location is not None
+            yield from point_at(dump, loop.location, "it runs inside this loop")
+
+
+def _fields(fields: Mapping[str, str]) -> list[str]:
+    width = max(map(len, fields)) + 1
+    return [f"{f'{name}:':<{width}} {value}" for name, value in fields.items() if value]
+
+
+def _joined(sections: Sequence[Sequence[str]]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"

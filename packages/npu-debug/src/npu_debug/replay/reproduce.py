@@ -1,0 +1,100 @@
+"""One replay: writes the script, has a child process run it, and writes the reports."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from npu_core import dumps, settings
+from npu_core.logs import log
+from npu_debug.replay import report, runs
+from npu_debug.replay.runs import Limits, Run
+from npu_debug.replay.script import SCRIPT, script_text
+
+_BUILD_SECONDS = 300
+"""What the child gets on top of the kernel's own limits, which the simulator enforces."""
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    is_clean: bool
+    """Whether every run came to its end without an error."""
+    reports: dict[Path, str]
+
+
+def reproduce(dump: dumps.Dump, device: int, folder: Path, seconds: float) -> Reproduction:
+    limits = Limits.of(dump, seconds)
+    with _writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        for earlier in (report.REPORT, report.SINGLECOMMIT_REPORT):
+            (folder / earlier).unlink(missing_ok=True)
+        (folder / SCRIPT).write_text(script_text(dump, folder, limits.plain), encoding="utf-8")
+    log.info(f"Replaying kernel `{dump.name}` from {dump.folder}, for at most {limits.plain:g} s.")
+    done, failure, output = _run_child(folder / SCRIPT, limits)
+
+    plain = done.get(runs.PLAIN) or Run(runs.PLAIN, failure=failure)
+    reports = {folder / report.REPORT: report.reproduction_report(dump, device, limits, plain, output)}
+    stepped = []
+    if runs.needs_singlecommit(dump, plain):
+        stepped = [done.get(name) or Run(name, failure=failure) for name in (runs.ASCENDING, runs.DESCENDING)]
+        reports[folder / report.SINGLECOMMIT_REPORT] = report.singlecommit_report(dump, device, limits, plain, stepped)
+    with _writing_to(folder):
+        for path, text in reports.items():
+            path.write_text(text, encoding="utf-8", errors="backslashreplace")
+    errors = [finding for run in stepped for finding in run.findings if finding.severity == "error"]
+    return Reproduction(not errors and not any(run.fault or run.failure for run in (plain, *stepped)), reports)
+
+
+def _run_child(script: Path, limits: Limits) -> tuple[dict[str, Run], str, str]:
+    """The runs that the child made, why it made no more, and what it printed."""
+    # The child would only repeat this process's warnings about the dump.
+    environment = {**os.environ, settings.LOG_LEVEL.variable: "error"}
+    patience = min(limits.plain + 2 * limits.singlecommit + _BUILD_SECONDS, 10**6)
+    with tempfile.TemporaryDirectory(prefix="npu-replay-") as scratch:
+        results, printed = Path(scratch, "runs"), Path(scratch, "output")
+        results.touch()
+        # With -P, a torch.py or a random.py in the current folder is not imported.
+        child = [sys.executable, "-P", "-m", "npu_debug.replay.child", str(script), str(results)]
+        with printed.open("wb") as output:
+            try:
+                code = subprocess.run(
+                    [*child, repr(limits.plain), repr(limits.singlecommit)],
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    timeout=patience,
+                    check=False,
+                ).returncode
+                failure = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"ended with exit code {code}"
+            except subprocess.TimeoutExpired:
+                failure = f"did not answer within {patience:g} s, and was stopped"
+        lines = results.read_text(encoding="utf-8").split("\n")[:-1]
+        made = {run.name: run for run in map(Run.from_line, lines)}
+        return made, f"The child process {failure}.", _tail(printed)
+
+
+def _tail(path: Path, size: int = 1 << 20) -> str:
+    """A loop that prints and never ends leaves more than is worth reading."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - size, 0))
+        return file.read().decode(errors="replace")
+
+
+@contextlib.contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise dumps.DumpError(
+            f"the reports cannot be written to {folder}: {error.strerror}",
+            kind="DUMP_NOT_WRITTEN",
+            hint="name another folder with -out",
+        ) from None

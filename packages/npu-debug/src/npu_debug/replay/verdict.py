@@ -1,0 +1,49 @@
+"""Decides from the runs in singlecommit mode whether timing caused a hang."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from npu_core import settings
+from npu_core.diagnostics import Diagnostic
+from npu_core.dumps import Dump, Fault
+from npu_debug.replay.runs import Run
+
+_RACES = ("CORE_RACE", "PIPE_RACE")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    summary: str
+    races: tuple[Diagnostic, ...] = ()
+
+
+def judge(dump: Dump, plain: Run, stepped: Sequence[Run]) -> Verdict:
+    races = tuple({(f.kind, f.location): f for run in stepped for f in run.findings if f.kind in _RACES}.values())
+    if any(run.failure for run in stepped):
+        return Verdict("none: a run in singlecommit mode could not be made", races)
+    # On one block, where the crash had more, the crash is another launch and says nothing about these runs.
+    unordered = [plain.fault, *([dump.fault] if dump.has_launch_args else [])]
+    ordered = {_ending(run.fault) for run in stepped}
+    endings = ordered | set(map(_ending, unordered))
+    if endings == {"finished"}:
+        return Verdict("none: the kernel does not hang with block_dim 1, and the dump lacks the real one", races)
+    if not races and ordered == {"finished"} and all(f is None or f.diagnostic.kind == "TIMEOUT" for f in unordered):
+        return Verdict(
+            "timing or too short a limit: in singlecommit mode the kernel ends, and has no race."
+            f" Replay with a greater {settings.KERNEL_TIMEOUT.variable} to tell which"
+        )
+    if len(endings) > 1:
+        reason = "the outcome depends on the order in which the cores run"
+        return Verdict(f"timing is the cause: {reason}" + (", and there is a race" if races else ""), races)
+    if races:
+        return Verdict("timing is the cause: a race comes before the hang", races)
+    if endings != {"hang"}:
+        return Verdict("none: the kernel faults before it hangs")
+    return Verdict("not timing: the kernel hangs in every order, and no race comes before the hang")
+
+
+def _ending(fault: Fault | None) -> str:
+    """Which core is caught first, and whether the time runs out before a deadlock, tell nothing about the kernel."""
+    return "finished" if fault is None else "hang" if fault.is_hang else "fault"
