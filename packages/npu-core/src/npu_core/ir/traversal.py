@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
@@ -15,9 +16,16 @@ N = TypeVar("N", bound=Node)
 Tree = TypeVar("Tree", bound=Node | tuple[Any, ...])
 
 
+_LEAF_TYPES = re.compile(
+    r"(str|int|bool|float|None|DType|Space|Layout|Level|Unit|Location|Attribute|tuple|\W)+|Literal.*"
+)
+
+
 @functools.cache
 def _field_names(kind: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(kind) if field.name != "location")
+    """The fields of a class that can hold nodes."""
+    fields = dataclasses.fields(kind) if issubclass(kind, Node) else ()
+    return tuple(field.name for field in fields if not _LEAF_TYPES.fullmatch(str(field.type)))
 
 
 def find(tree: Node | tuple[Any, ...] | None, kind: type[N]) -> Iterator[N]:
@@ -25,12 +33,14 @@ def find(tree: Node | tuple[Any, ...] | None, kind: type[N]) -> Iterator[N]:
     pending: list[Any] = [tree]
     while pending:
         item = pending.pop()
-        if isinstance(item, tuple):
-            pending.extend(reversed(item))
-        elif isinstance(item, Node):
-            if isinstance(item, kind):
-                yield item
-            pending.extend(getattr(item, name) for name in reversed(_field_names(cast(Any, type(item)))))
+        exact: Any = type(item)
+        if exact is tuple:
+            pending += item[::-1]
+            continue
+        if isinstance(item, kind):
+            yield item
+        for name in _field_names(exact)[::-1]:
+            pending.append(getattr(item, name))
 
 
 def rewrite(tree: Tree, change: Callable[[Node], Node]) -> Tree:

@@ -66,10 +66,15 @@ class _Inserter:
     def __init__(self, steps: list[Step], chip: Chip) -> None:
         uses = [use for step in flatten(steps) for use in step.uses]
         self._bit = {use: 1 << index for index, use in enumerate(uses)}
-        self._conflicts = {
-            use: sum(self._bit[o] for o in uses if (use.argument.writes or o.argument.writes) and use.overlaps(o))
-            for use in uses
-        }
+        places: dict[object, list[Use]] = defaultdict(list)
+        for use in uses:
+            places[use.window.space, use.spans or use.window.name].append(use)
+        bits = [(alike[0], sum(self._bit[use] for use in alike)) for alike in places.values()]
+        writes = sum(self._bit[use] for use in uses if use.argument.writes)
+        self._conflicts: dict[Use, int] = {}
+        for alike in places.values():
+            nearby = sum(mask for other, mask in bits if other.overlaps(alike[0]))
+            self._conflicts |= {use: nearby if use.argument.writes else nearby & writes for use in alike}
         self._pipes = list(dict.fromkeys(map(_pipe, uses)))
         self._in_order = {Pipe.S, Pipe.V} if chip.arch is Arch.A5 else {Pipe.S}
 

@@ -80,8 +80,9 @@ class _Verifier:
         kind = type(statement).__name__
         if place.in_region and not isinstance(statement, ir.Assign | ir.Store | ir.Reduce):
             raise InvalidKernelError(f"a region of per-element code cannot hold a `{kind}`")
-        self._values(ir.map_blocks(statement, lambda _: ()), place)
-        for var in ir.assigned((ir.map_blocks(statement, lambda _: ()),)) & self._constants:
+        head = ir.map_blocks(statement, lambda _: ())
+        self._values(head, place)
+        for var in ir.assigned((head,)) & self._constants:
             raise InvalidKernelError(f"`{var.name}` comes from the host, and cannot be assigned")
         match statement:
             case ir.Assign(target, value):
