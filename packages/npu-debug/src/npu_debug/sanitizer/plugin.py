@@ -1,1 +1,68 @@
 """The hooks through which the sanitizer joins the toolkit."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from npu_core import plugins
+from npu_core.hookspecs import hookimpl
+from npu_debug.sanitizer import ledger, switches
+from npu_debug.sanitizer.switches import FINDINGS, SANITIZE
+
+if TYPE_CHECKING:
+    from npu_core.diagnostics import Diagnostic
+    from npu_core.ir import Kernel
+    from npu_core.pipeline import Artifact, Launcher, Options
+    from npu_core.settings import Setting
+
+
+@hookimpl
+def npu_settings() -> Iterable[Setting[Any]]:
+    return [SANITIZE, FINDINGS]
+
+
+@hookimpl
+def npu_commands() -> Iterable[tuple[str, Any]]:
+    from npu_debug.sanitizer.command import run_options
+
+    return [("run:options", run_options)]
+
+
+@hookimpl
+def npu_options(kernel: Kernel, options: Options) -> Options | None:
+    from npu_core.ir import Level
+
+    if not _is_sanitized(options) and not SANITIZE.get():
+        return None
+    if options.target not in plugins.manager().collect("npu_targets"):
+        return None  # The build goes on to refuse it.
+    extras = dict(options.extras)
+    if not _is_sanitized(options):
+        extras[switches.SANITIZED] = switches.WITH_ALL
+    if kernel.level is Level.PLACED:
+        extras[switches.PLACED_BY_USER] = "1"
+    if options.target != switches.SIMULATOR:
+        extras[switches.MEANT_FOR] = options.target
+    return replace(options, target=switches.SIMULATOR, mode="step", extras=extras)
+
+
+# Innermost, because it replaces the launcher: other wrappers must stand around the sanitized one.
+@hookimpl(wrapper=True, trylast=True)
+def npu_launch(artifact: Artifact) -> Generator[None, Launcher | None, Launcher | None]:
+    launcher = yield
+    if not _is_sanitized(artifact.options):
+        return launcher
+    from npu_debug.sanitizer.launcher import SanitizedKernel
+
+    return SanitizedKernel(artifact).launch
+
+
+@hookimpl
+def npu_diagnostic(diagnostic: Diagnostic) -> None:
+    ledger.add_diagnostic(diagnostic)
+
+
+def _is_sanitized(options: Options) -> bool:
+    return options.extras.get(switches.SANITIZED, "0") not in ("", "0")

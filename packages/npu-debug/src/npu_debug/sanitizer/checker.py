@@ -1,0 +1,92 @@
+"""Runs one launch under the sanitizer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from npu_core import ir, ops, pipeline
+from npu_core.chips import Space
+from npu_core.diagnostics import Location, Related, Severity
+from npu_core.errors import AICError
+from npu_core.simulator import Order, Simulation
+from npu_debug.sanitizer import ledger, records, switches
+from npu_debug.sanitizer.findings import HINTS, Finding, fold
+from npu_debug.sanitizer.observer import Observation, Observer
+from npu_debug.sanitizer.scalar_flow import scalar_flows
+from npu_debug.sanitizer.writers import Step, Writers, span_in_bytes
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a sanitized launch came to."""
+
+    findings: tuple[Finding, ...]
+    """In the order of the kernel's statements. A fault comes last."""
+    error: AICError | None
+    """The fault that stopped it."""
+
+
+def check(artifact: pipeline.Artifact, args: Sequence[Any], order: Order = Order.FREE) -> Outcome:
+    """Launch a kernel on the simulator, sanitized. It reports nothing, and neither findings nor faults raise."""
+    options = replace(artifact.options, target=switches.SIMULATOR, mode="step")
+    if options != artifact.options:
+        artifact = pipeline.compile_lowered(artifact.kernel, options)
+    return Checker(artifact).run(args, order)
+
+
+class Checker:
+    """A kernel that was built for the simulator in step mode, ready for sanitized launches."""
+
+    def __init__(self, artifact: pipeline.Artifact) -> None:
+        kernel = self._kernel = artifact.kernel
+        self._sites = artifact.sources.sites
+        self._simulation = Simulation(artifact)
+        self._check_overlaps = switches.PLACED_BY_USER in artifact.options.extras
+        self._flows = scalar_flows(kernel, self._sites)
+        self._steps = tuple(Step(kernel.name, site.op, site.location) for site in self._sites)
+        windows = (pair for call in ir.calls(kernel.body) for pair in ops.bind(call).memory())
+        written = {window.name for argument, window in windows if argument.writes and window.space is Space.GM}
+        pointers = [position for position, param in enumerate(kernel.params) if isinstance(param, ir.Pointer)]
+        self.outputs = {at: number for number, at in enumerate(pointers) if kernel.params[at].name in written}
+        """For each argument that the kernel can write, by its position, its number among the pointers."""
+
+    def run(self, args: Sequence[Any], order: Order = Order.FREE) -> Outcome:
+        error = None
+        with Observer(self._check_overlaps, self._flows) as observer:
+            try:
+                with ledger.ignoring_diagnostics():
+                    self._simulation.run(args, observer.address, order)
+            except AICError as fault:
+                error = fault
+            findings = fold(map(self._finding, observer.observations()))
+            self._remember_writers(observer, args)
+        return Outcome((*findings, *([self._fault(error)] if error else ())), error)
+
+    def _finding(self, seen: Observation) -> Finding:
+        other = self._location(seen.other_site) if seen.other_site >= 0 else None
+        related = (Related(seen.related, other),) if other else ()
+        hint = seen.hint or HINTS.get(seen.kind, "")
+        return Finding(
+            seen.kind, seen.message, Severity(seen.severity), hint, self._location(seen.site), related, seen.hits
+        )
+
+    def _location(self, site: int) -> Location | None:
+        return self._sites[site].location or self._kernel.location
+
+    def _fault(self, error: AICError) -> Finding:
+        diagnostic = error.diagnostic
+        there = {site.op for site in self._sites if site.location == diagnostic.location and site.pipe == error.pipe}
+        if diagnostic.kind == "DEADLOCK" and "wait_flag" in there and "flag" in diagnostic.message.rpartition(": ")[2]:
+            return Finding.of(diagnostic, kind="SYNC_UNPAIRED_DST", hint=HINTS["SYNC_UNPAIRED_DST"])
+        return Finding.of(diagnostic)
+
+    def _remember_writers(self, observer: Observer, args: Sequence[Any]) -> None:
+        for position, pointer in self.outputs.items():
+            tensor = args[position]
+            if tensor is not None and tensor.numel():
+                ranges = observer.written_ranges(pointer, span_in_bytes(tensor))
+                layout = tuple(tensor.shape), tensor.stride(), tensor.element_size()
+                parameter = self._kernel.params[position].name
+                records.remember(tensor, Writers(self._kernel.name, parameter, *layout, ranges, self._steps))

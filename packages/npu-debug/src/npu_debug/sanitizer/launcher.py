@@ -1,0 +1,78 @@
+"""Launches a sanitized kernel for the user: checks it, reports what was found, and decides whether to raise."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+from npu_core import plugins
+from npu_core.diagnostics import Severity
+from npu_core.errors import SanitizerError
+from npu_core.logs import log
+from npu_core.pipeline import Artifact
+from npu_debug.sanitizer import ledger, report, switches
+from npu_debug.sanitizer.checker import Checker, Outcome
+from npu_debug.sanitizer.copies import HostCopies
+from npu_debug.sanitizer.findings import Finding, tally
+
+
+class SanitizedKernel:
+    def __init__(self, artifact: Artifact) -> None:
+        self._artifact, self._checker = artifact, Checker(artifact)
+        self._name = artifact.kernel.name
+        self._asked_by_kernel = artifact.options.extras[switches.SANITIZED] != switches.WITH_ALL
+        self._device = artifact.options.extras.get(switches.MEANT_FOR)
+        self._shown: set[Hashable] = set()
+        if self._device:
+            log.warning(
+                f"Kernel `{self._name}` is sanitized, so it runs on the simulator and not on the target"
+                f" {self._device!r}. It works on copies of its tensors, and its results are copied back.",
+                kernel=self._name,
+            )
+
+    def launch(self, *args: Any) -> None:
+        outcome = self._run(args)
+        findings = outcome.findings
+        ledger.add(findings)
+        if not findings:
+            return
+        # The simulator has announced its own fault.
+        before_fault = findings[:-1] if outcome.error else findings
+        with ledger.ignoring_diagnostics():
+            for finding in before_fault:
+                plugins.manager().hook.npu_diagnostic(diagnostic=finding)
+        path = report.append(self._artifact, findings)
+
+        failed = any(finding.severity is Severity.ERROR for finding in findings)
+        if failed and (self._asked_by_kernel or not (outcome.error or switches.FINDINGS.is_set())):
+            raise self._error(findings, path) from outcome.error
+        self._show(before_fault, path)
+        if outcome.error:
+            raise outcome.error
+
+    def _run(self, args: Sequence[Any]) -> Outcome:
+        if not self._device:
+            return self._checker.run(args)
+        copies = HostCopies(args)
+        outcome = self._checker.run(copies.args)
+        copies.write_back(self._checker.outputs)
+        return outcome
+
+    def _headline(self, findings: Sequence[Finding]) -> str:
+        return f"sanitizer found {tally([finding.severity for finding in findings])} in kernel `{self._name}`"
+
+    def _error(self, findings: tuple[Finding, ...], path: Path | None) -> SanitizerError:
+        parts = [f"the {self._headline(findings)}", *(finding.render() for finding in findings)]
+        error = SanitizerError("\n\n".join([*parts, *([f"The report is in {path}"] if path else [])]))
+        error.findings = findings
+        return error
+
+    def _show(self, findings: Sequence[Finding], path: Path | None) -> None:
+        """Print what earlier launches of this kernel have not."""
+        new = [finding for finding in findings if finding.identity not in self._shown]
+        if new:
+            self._shown.update(finding.identity for finding in new)
+            log.warning(f"The {self._headline(findings)}" + (f". The report is in {path}" if path else ""))
+            print(*(f"{finding.render()}\n" for finding in new), sep="\n", file=sys.stderr, flush=True)

@@ -1,0 +1,139 @@
+// Vector clocks, with an entry for each pipe of each core.
+#pragma once
+
+#include <npu/observer.h>
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+namespace npu::sanitizer {
+
+constexpr int kMembers = 3;  // The most cores in a block.
+constexpr int kSlots = 8;    // Entries for each core: its pipes, rounded up for the host's vectors.
+
+// An access: who made it, and in which of its pipe's epochs. Time 0 is no access.
+struct Stamp {
+  uint64 time = 0;
+  int core = 0, site = 0;
+  Pipe pipe = Pipe::S;
+  Use use = Use::read;
+
+  bool operator==(const Stamp& other) const {
+    return time == other.time && core == other.core && site == other.site && use == other.use;
+  }
+};
+
+// The entries of all cores of a launch.
+using Times = std::vector<uint64>;
+
+inline void raise_to(uint64* __restrict times, const uint64* __restrict other, size_t count) {
+  for (size_t i = 0; i < count; ++i) times[i] = std::max(times[i], other[i]);
+}
+
+// What a pipe knows to have finished. Nearly all sync stays within a block, so those entries are held in place.
+// The others change only when all cores meet, and clocks share them.
+struct Clock {
+  uint64 near[kMembers * kSlots] = {};
+  std::shared_ptr<const Times> far;
+
+  void join(const Clock& other) {
+    if (this == &other) return;
+    raise_to(near, other.near, kMembers * kSlots);
+    if (other.far && other.far != far) join_far(other.far);
+  }
+
+  void join_far(const std::shared_ptr<const Times>& other) {
+    if (!far || includes(*other, *far)) {
+      far = other;
+    } else if (!includes(*far, *other)) {
+      auto both = std::make_shared<Times>(*far);
+      raise_to(both->data(), other->data(), other->size());
+      far = std::move(both);
+    }
+  }
+
+ private:
+  static bool includes(const Times& a, const Times& b) {
+    return std::equal(a.begin(), a.end(), b.begin(), [](uint64 x, uint64 y) { return x >= y; });
+  }
+};
+
+// The clocks of one core's pipes.
+class Pipes {
+ public:
+  void place(int core, int block_size) { core_ = core, size_ = block_size, first_ = core - core % block_size; }
+  int core() const { return core_; }
+
+  // The clock of a pipe that is given an instruction now. The scalar pipe issues it, so all that S knows comes first.
+  Clock& issue(Pipe pipe) {
+    Clock& clock = clocks_[int(pipe)];
+    if (pipe == Pipe::S) {
+      behind_scalar_ = ~0u;
+    } else if (behind_scalar_ >> int(pipe) & 1) {
+      behind_scalar_ &= ~(1u << int(pipe));
+      clock.join(clocks_[int(Pipe::S)]);
+      end_epoch(Pipe::S);
+    }
+    return clock;
+  }
+
+  // The clock to hand to another pipe. What this one does from now on is not part of it.
+  const Clock& release(Pipe pipe) {
+    const Clock& clock = issue(pipe);
+    end_epoch(pipe);
+    return clock;
+  }
+
+  // Every pipe waits for all the others.
+  void drain() {
+    for (int pipe = 1; pipe < kPipes; ++pipe) clocks_[int(Pipe::S)].join(clocks_[pipe]);
+    in_epoch_ = 0, behind_scalar_ = ~0u;
+  }
+
+  // For an access on a pipe that `issue` has been called for.
+  Stamp stamp(Pipe pipe, int site, Use use) {
+    uint64& own = clocks_[int(pipe)].near[slot(core_, pipe)];
+    if (!(in_epoch_ >> int(pipe) & 1)) ++own, in_epoch_ |= 1u << int(pipe);
+    return {own, core_, site, pipe, use};
+  }
+
+  // The last epoch of another pipe that `pipe` comes after.
+  uint64 known(Pipe pipe, int core, Pipe other) const {
+    const Clock& clock = clocks_[int(pipe)];
+    if (shares_block(core)) return clock.near[slot(core, other)];
+    return clock.far ? (*clock.far)[core * kSlots + int(other)] : 0;
+  }
+  bool is_after(Pipe pipe, const Stamp& earlier) const { return known(pipe, earlier.core, earlier.pipe) >= earlier.time; }
+  bool shares_block(int core) const { return unsigned(core - first_) < unsigned(size_); }
+
+  // Go on as if the sync that a finding asks for were there, so that one missing sync is one finding.
+  void assume_after(Pipe pipe, const Stamp& earlier) {
+    uint64& entry = clocks_[int(pipe)].near[slot(core_, earlier.pipe)];
+    entry = std::max(entry, earlier.time);
+    end_epoch(earlier.pipe);
+  }
+
+  // The two halves of a meeting of all cores.
+  void contribute(Pipe pipe, Times& times) {
+    const Clock& clock = release(pipe);
+    if (clock.far) raise_to(times.data(), clock.far->data(), times.size());
+    raise_to(&times[first_ * kSlots], clock.near, size_ * kSlots);
+  }
+  void learn(Pipe pipe, const std::shared_ptr<const Times>& times) {
+    Clock& clock = issue(pipe);
+    raise_to(clock.near, &(*times)[first_ * kSlots], size_ * kSlots);
+    clock.join_far(times);
+  }
+
+ private:
+  int slot(int core, Pipe pipe) const { return (core - first_) * kSlots + int(pipe); }
+  void end_epoch(Pipe pipe) { in_epoch_ &= ~(1u << int(pipe)); }
+
+  Clock clocks_[kPipes];
+  int core_ = 0, first_ = 0, size_ = 1;
+  unsigned in_epoch_ = 0;       // The pipes whose own time no other clock holds yet.
+  unsigned behind_scalar_ = 0;  // The pipes that have not seen the latest of S.
+};
+
+}  // namespace npu::sanitizer

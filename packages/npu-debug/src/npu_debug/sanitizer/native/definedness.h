@@ -1,0 +1,135 @@
+// Follows undefined values through a kernel, and reports those that reach an argument.
+#pragma once
+
+#include "findings.h"
+#include "memories.h"
+#include "spread.h"
+
+namespace npu::sanitizer {
+
+class Definedness {
+ public:
+  struct Step {
+    int core, site;
+    const std::vector<Located>& operands;
+    Tag scalar;  // Of the instruction's scalar operands.
+  };
+
+  explicit Definedness(Findings& findings) : findings_(findings) {}
+
+  // Returns the tag of the instruction's scalar result, if it has one.
+  Tag run(const Step& step, Spread rule) {
+    const auto is_clean = [](const Located& one) { return !one.is_source() || is_defined(one); };
+    const bool clean = rule == Spread::none || (!step.scalar && std::all_of(step.operands.begin(), step.operands.end(), is_clean));
+    std::vector<Source> sources;
+    for (const Located& one : step.operands) {
+      if (!clean && one.is_source()) sources.push_back({one.operand, tags_of(step, &one)});
+    }
+    for (const Located& one : step.operands) {
+      if (one.operand->use == Use::scratch && one.shadow()) one.shadow()->fill(one.footprint, origin(step.site, one));
+    }
+    bool has_result = false;
+    for (const Located& one : step.operands) {
+      if (!one.is_result()) continue;
+      // A second result is padding that the instruction adds.
+      const bool is_padding = std::exchange(has_result, true) && rule == Spread::element;
+      if (clean || is_padding) {
+        if (one.shadow()) one.shadow()->fill(one.footprint, kDefined);
+        continue;
+      }
+      // Under a mask, it is not known here whether the scalar is picked.
+      Tags result(one.footprint.rows, one.footprint.cols, rule == Spread::select ? kDefined : step.scalar);
+      spread(rule, sources, result);
+      if (one.shadow()) one.shadow()->write(one.footprint, result);
+      else report(step, one, result);
+    }
+    if (clean || has_result) return kDefined;
+    Tag first = step.scalar;
+    for (const Source& source : sources) spoil(first, source.tags.at(0, 0));
+    return first;
+  }
+
+  void run_indexed(const Step& step) {
+    const Indexed operands(step.operands);
+    if (!operands.tile) return;
+    const Located& tile = *operands.tile;
+    const bool gathers = tile.is_result();
+    Shadow* workspace = operands.gm ? operands.gm->shadow() : nullptr;
+    const Tags mask = tags_of(step, operands.mask), index = tags_of(step, operands.index);
+    const Tags values = gathers ? Tags() : tags_of(step, &tile);
+    if (!workspace && mask.values.empty() && index.values.empty() && values.values.empty()) {
+      return gathers ? tile.shadow()->fill(tile.footprint, kDefined) : void();
+    }
+    Tags result(tile.footprint.rows, tile.footprint.cols);
+    spoil_each(result, [&](int64 r, int64 c) { return mask.at(r, c); });
+    spoil_each(result, [&](int64 r, int64 c) { return operands.is_active(r, c) ? std::max(index.at(r, c), values.at(r, c)) : kDefined; });
+    if (workspace) {
+      workspace->open(operands.gm->footprint);
+      operands.for_each([&](int64 r, int64 c, int64 position) {
+        if (gathers || operands.gm->operand->use == Use::atomic) {
+          const Tag found = workspace->get(position, tile.footprint.bits);
+          spoil(result(r, c), found == kFresh ? origin(step.site, *operands.gm) : found);
+        }
+        if (!gathers) workspace->set(position, tile.footprint.bits, result(r, c));
+      });
+    }
+    if (gathers) tile.shadow()->write(tile.footprint, result);
+    else if (!workspace && operands.gm) report(step, *operands.gm, result);
+  }
+
+ private:
+  static constexpr int kFirstOrigin = kFresh + 1;
+
+  // An instruction that read bytes before anything wrote them, or that left its scratch operand undefined.
+  struct Origin {
+    int site;
+    const char* name;
+    Space space;
+    bool is_scratch;
+  };
+
+  static bool is_defined(const Located& one) { return !one.shadow() || one.shadow()->is_defined(one.footprint); }
+
+  Tags tags_of(const Step& step, const Located* one) {
+    if (!one || is_defined(*one)) return {};
+    Tags tags = one->shadow()->read(one->footprint);
+    const auto fresh = std::find(tags.values.begin(), tags.values.end(), kFresh);
+    if (fresh != tags.values.end()) std::replace(fresh, tags.values.end(), kFresh, origin(step.site, *one));
+    return tags;
+  }
+
+  // When the tags run out, the last stands for an unknown origin.
+  Tag origin(int site, const Located& one) {
+    const std::lock_guard lock(lock_);
+    size_t i = 0;
+    while (i < origins_.size() && (origins_[i].site != site || origins_[i].name != one.window().name)) ++i;
+    if (i == origins_.size() && kFirstOrigin + i < kLastTag) {
+      origins_.push_back({site, one.window().name, one.window().space, one.operand->use == Use::scratch});
+    }
+    return Tag(kFirstOrigin + i);
+  }
+
+  void report(const Step& step, const Located& target, const Tags& tags) {
+    const auto first = std::find_if(tags.values.begin(), tags.values.end(), [](Tag tag) { return tag != kDefined; });
+    if (first == tags.values.end()) return;
+    const std::lock_guard lock(lock_);
+    const Origin* from = *first < kLastTag ? &origins_[*first - kFirstOrigin] : nullptr;
+    findings_.error("UNINITIALIZED_READ", {step.core, step.site, from && from->site != step.site ? from->site : -1}, [&] {
+      const int64 at = first - tags.values.begin(), count = tags.values.size() - std::count(first, tags.values.end(), kDefined) - at;
+      Words words{text("`%s` writes undefined values to `%s`: %lld of %lld x %lld, the first at [%lld, %lld] (%s)", findings_.op(step.site),
+                       target.window().name, count, tags.rows, tags.cols, at / tags.cols, at % tags.cols, findings_.label(step.core).c_str())};
+      if (!from) return words;
+      const char* op = findings_.op(from->site);
+      if (from->is_scratch) words.related = text("`%s` leaves its scratch tile `%s` undefined here", op, from->name);
+      else words.related = text("`%s` reads bytes of `%s` (%s) here that nothing has written", op, from->name, name(from->space));
+      if (from->site == step.site) words.message += text("; nothing has written those bytes of `%s`", from->name);
+      return words;
+    });
+  }
+
+  Findings& findings_;
+  SpinLock lock_;
+  std::vector<Origin> origins_;
+};
+
+}  // namespace npu::sanitizer

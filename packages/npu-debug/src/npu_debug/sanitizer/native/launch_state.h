@@ -1,0 +1,234 @@
+// The sanitizer's view of one launch: it hands each event of each core to the checks.
+#pragma once
+
+#include "core_sync.h"
+#include "definedness.h"
+#include "phases.h"
+#include "pipe_sync.h"
+
+namespace npu::sanitizer {
+
+// What Python says of a kernel.
+struct Plan {
+  bool check_overlaps;
+  std::vector<std::vector<int>> scalar_sources;  // For a site, those whose results its scalar operands are made from.
+};
+
+class LaunchState {
+ public:
+  LaunchState(const Plan& plan, const Program& program, const Storage* storages, int64 block_dim)
+      : findings(program),
+        gm(program, storages),
+        plan_(plan),
+        program_(program),
+        block_size_(program.has_cube && program.has_vector ? kMembers : 1),
+        isolated_(block_dim > program.resident_blocks),
+        blocks_(block_dim),
+        meetings_(isolated_ ? 0 : block_dim * block_size_),
+        definedness_(findings) {
+    for (const Site* site = program.sites; site < program.sites + program.site_count; ++site) {
+      const bool indexed = !std::strcmp(site->op, "gather_gm") || !std::strcmp(site->op, "scatter_gm");
+      traits_.push_back({*site->attributes ? phase_of(*site) : Phase::absent, indexed});
+    }
+  }
+
+  Findings findings;
+  GlobalMemory gm;
+
+  void core_begin(const Core& core) {
+    const std::lock_guard lock(blocks_lock_);
+    auto& block = blocks_[core.block_idx];
+    if (block) return;
+    block = std::make_unique<Block>();
+    block->members.resize(block_size_);
+    for (int member = 0; member < block_size_; ++member) {
+      block->members[member].pipes.place(int(core.block_idx) * block_size_ + member, block_size_);
+    }
+  }
+
+  void core_end(const Core& core) {
+    Block& block = *blocks_[core.block_idx];
+    const Member& own = member(block, core.index);
+    own.flags.finish(core.index, findings);
+    own.mutexes.finish(core.index, findings);
+    own.phases.finish(core.index, findings);
+    if (++block.ended < block_size_) return;
+    block.events.finish(findings);
+    for (const Member& one : block.members) {
+      for (int space = 0; space < kSpaces; ++space) {
+        if (one.memories[space]) one.memories[space]->overlaps.finish(findings, one.pipes.core(), Space(space));
+      }
+    }
+    blocks_[core.block_idx].reset();
+  }
+
+  void sync(const Core& core, int site, const Sync& sync) {
+    Block& block = *blocks_[core.block_idx];
+    Member& own = member(block, core.index);
+    const bool with_all = sync.scope == Scope::inter_block;
+    const int channel = 3 * sync.id + (with_all ? int(core.unit) : 2);
+    switch (sync.kind) {
+      case Sync::set_flag: return own.flags.set(own.pipes, findings, site, sync);
+      case Sync::wait_flag: return own.flags.wait(own.pipes, sync);
+      case Sync::mutex_lock: return own.mutexes.lock(own.pipes, findings, site, sync);
+      case Sync::mutex_unlock: return own.mutexes.unlock(own.pipes, findings, site, sync);
+      case Sync::barrier: return sync.pipe == Pipe::ALL ? own.pipes.drain() : void();
+      case Sync::sync_all_arrive: return own.pipes.drain(), arrive(own, Pipe::S, channel);
+      case Sync::sync_all_leave: return leave(own, Pipe::S, channel, sync);
+      case Sync::set_cross_core: {
+        if (with_all) return arrive(own, sync.pipe, channel);
+        const std::lock_guard lock(block.lock);
+        return block.events.send(own.pipes, site, sync);
+      }
+      case Sync::wait_cross_core: {
+        if (with_all) return leave(own, sync.pipe, channel, sync);
+        const std::lock_guard lock(block.lock);
+        return block.events.receive(own.pipes, sync);
+      }
+    }
+  }
+
+  void access(const Core& core, int site, const Operand* operands, int count) {
+    Block& block = *blocks_[core.block_idx];
+    Member& own = member(block, core.index);
+    const Pipe pipe = program_.sites[site].pipe;
+    // What only looks at memory, such as a dump, cannot change a result.
+    const auto reads = [](const Operand& operand) { return operand.use == Use::read; };
+    if (pipe == Pipe::ALL || (program_.sites[site].spread == Spread::none && std::all_of(operands, operands + count, reads))) return;
+    own.pipes.issue(pipe);
+    const Phases::Step phase{own.pipes, findings, site, pipe, traits_[site].phase};
+    if (phase.phase != Phase::absent) own.phases.before(phase, operands, count);
+    {
+      const std::lock_guard lock(block.lock);
+      locate(block, own, operands, count);
+      if (plan_.check_overlaps) check_overlaps(own, site);
+      for (const Located& one : own.operands) {
+        check_alignment(core.index, site, pipe, one);
+        if (!one.chip) continue;
+        Touch touch(own.pipes, findings, own.pipes.stamp(pipe, site, one.operand->use), one.window());
+        one.chip->races.access(touch, one.footprint);
+      }
+      follow_undefined(own, site);
+    }
+    for (const Located& one : own.operands) {
+      if (one.region && one.region->past) check_gm(own, site, pipe, one);
+    }
+    if (phase.phase != Phase::absent) own.phases.after(phase);
+  }
+
+ private:
+  struct Traits {
+    Phase phase;
+    bool indexed;
+  };
+
+  struct Member {
+    Pipes pipes;
+    Flags flags;
+    Mutexes mutexes;
+    Phases phases;
+    Past last_write;
+    std::vector<Tag> results;       // Of the scalar that each site gave last.
+    std::vector<Located> operands;  // Of the instruction that it is at.
+    std::unique_ptr<ChipMemory> memories[kSpaces];
+  };
+
+  struct Block {
+    SpinLock lock;  // Guards the events and the members' memories.
+    std::vector<Member> members;
+    Events events;
+    std::atomic<int> ended{0};
+  };
+
+  Member& member(Block& block, int core) const { return block.members[block_size_ == 1 ? 0 : core % kMembers]; }
+
+  // Cores that the chip cannot hold at once never all arrive, and so never leave.
+  void arrive(Member& own, Pipe pipe, int channel) {
+    if (!isolated_) meetings_.arrive(own.pipes, pipe, channel);
+  }
+  void leave(Member& own, Pipe pipe, int channel, const Sync& sync) {
+    if (!isolated_) meetings_.leave(own.pipes, pipe, channel, sync.peer_count);
+  }
+
+  void locate(Block& block, Member& own, const Operand* operands, int count) {
+    own.operands.clear();
+    for (const Operand* operand = operands; operand < operands + count; ++operand) {
+      const Window& window = *operand->window;
+      if (window.empty()) continue;
+      if (window.space == Space::gm) {
+        Region& region = gm.region(window.owner);
+        own.operands.push_back({operand, Footprint(window, window.data - region.begin), nullptr, &region});
+      } else {
+        auto& memory = member(block, window.owner).memories[int(window.space)];
+        if (!memory) memory = std::make_unique<ChipMemory>(program_.memory[int(window.space)]);
+        own.operands.push_back({operand, Footprint(window, window.address), memory.get(), nullptr});
+      }
+    }
+  }
+
+  void check_alignment(int core, int site, Pipe pipe, const Located& one) {
+    const Window& window = one.window();
+    const bool by_element = one.region || pipe == Pipe::S;
+    const int64 unit = by_element ? std::max(window.bits / 8, 1) : window.space == Space::l0c ? 512 : 32;
+    const int64 start = one.region ? int64(window.data) : window.address;
+    if ((start & (unit - 1)) == 0) return;
+    findings.error("MISALIGNED_ACCESS", {core, site}, [&] {
+      return Words{text("`%s` finds `%s` at byte %lld of %s, which is not aligned to %lld bytes (%s)", findings.op(site), window.name,
+                        window.address, one.region ? "its tensor" : name(window.space), unit, findings.label(core).c_str())};
+    });
+  }
+
+  void check_overlaps(const Member& own, int site) {
+    const Overlaps::Step step{findings, own.pipes.core(), site};
+    for (const Located& one : own.operands) {
+      if (one.chip && one.is_source()) one.chip->overlaps.read(step, one.window(), one.footprint);
+    }
+    for (const Located& one : own.operands) {
+      if (!one.chip || one.operand->use == Use::read) continue;
+      const bool in_place = std::any_of(own.operands.begin(), own.operands.end(), [&](const Located& source) {
+        return source.chip == one.chip && source.is_source() && source.footprint.is_near(one.footprint);
+      });
+      one.chip->overlaps.write(step, one.window(), one.footprint, in_place);
+    }
+  }
+
+  void follow_undefined(Member& own, int site) {
+    Definedness::Step step{own.pipes.core(), site, own.operands, kDefined};
+    if (!own.results.empty() && site < int(plan_.scalar_sources.size())) {
+      for (const int source : plan_.scalar_sources[site]) spoil(step.scalar, own.results[source]);
+    }
+    std::unique_lock lock(gm.shadow_lock, std::defer_lock);
+    if (std::any_of(own.operands.begin(), own.operands.end(), [](auto& one) { return one.region && one.shadow(); })) lock.lock();
+    if (traits_[site].indexed) return definedness_.run_indexed(step);
+    const Tag result = definedness_.run(step, program_.sites[site].spread);
+    if (result != kDefined) own.results.resize(program_.site_count);
+    if (!own.results.empty()) own.results[site] = result;
+  }
+
+  void check_gm(Member& own, int site, Pipe pipe, const Located& one) {
+    Touch touch(own.pipes, findings, own.pipes.stamp(pipe, site, one.operand->use), one.window());
+    GmAccess apply(touch, *one.region->past, gm.offset(one.window().owner), own.last_write, isolated_);
+    if (!traits_[site].indexed) return one.footprint.for_each_run([&](int64 begin, int64 end) { apply(begin, end); });
+    int64 begin = 0, end = 0;
+    Indexed(own.operands).for_each([&](int64, int64, int64 position) {
+      if (position / 8 != end) {
+        if (begin < end) apply(begin, end);
+        begin = position / 8;
+      }
+      end = (position + one.footprint.bits) / 8;
+    });
+    if (begin < end) apply(begin, end);
+  }
+
+  const Plan& plan_;
+  const Program& program_;
+  const int block_size_;
+  const bool isolated_;
+  std::vector<Traits> traits_;
+  SpinLock blocks_lock_;
+  std::vector<std::unique_ptr<Block>> blocks_;
+  Meetings meetings_;
+  Definedness definedness_;
+};
+
+}  // namespace npu::sanitizer

@@ -1,0 +1,99 @@
+// What the sanitizer keeps for each memory of a launch.
+#pragma once
+
+#include "chip_races.h"
+#include "gm_races.h"
+#include "overlaps.h"
+#include "shadow.h"
+
+namespace npu::sanitizer {
+
+struct ChipMemory {
+  explicit ChipMemory(int64 size) : races(size), shadow(size) {}
+
+  ChipRaces races;
+  Shadow shadow;
+  Overlaps overlaps;
+};
+
+// The storage of one or more arguments, or a workspace.
+struct Region {
+  char *begin, *end;
+  bool written;
+  std::unique_ptr<RangeMap<Past>> past = {};  // What is never written cannot race, and has none.
+  std::unique_ptr<Shadow> shadow = {};        // Only a workspace can be undefined.
+};
+
+class GlobalMemory {
+ public:
+  GlobalMemory(const Program& program, const Storage* storages)
+      : storages_(storages, storages + program.pointer_count + program.workspace_count), region_of_(storages_.size()) {
+    std::vector<int> order(storages_.size());
+    for (size_t i = 0; i < order.size(); ++i) order[i] = int(i);
+    std::sort(order.begin(), order.end(), [&](int a, int b) { return storages[a].begin < storages[b].begin; });
+    for (const int pointer : order) {
+      const Storage& storage = storages[pointer];
+      if (regions_.empty() || regions_.back().end <= storage.begin) regions_.push_back({storage.begin, storage.end, false});
+      Region& region = regions_.back();
+      region.end = std::max(region.end, storage.end), region.written |= program.pointers[pointer].written;
+      if (pointer >= program.pointer_count) region.shadow = std::make_unique<Shadow>(storage.end - storage.begin);
+      region_of_[pointer] = int(regions_.size()) - 1;
+    }
+    for (Region& region : regions_) {
+      if (region.written) region.past = std::make_unique<RangeMap<Past>>(region.end - region.begin);
+    }
+  }
+
+  Region& region(int pointer) { return regions_[region_of_[pointer]]; }
+  // Where a pointer points, in its region.
+  int64 offset(int pointer) { return storages_[pointer].data - region(pointer).begin; }
+
+  SpinLock shadow_lock;  // Guards the shadows of all workspaces.
+
+ private:
+  std::vector<Storage> storages_;
+  std::vector<int> region_of_;
+  std::vector<Region> regions_;
+};
+
+// A memory operand that is not empty, with the state of the memory behind it.
+struct Located {
+  const Operand* operand;
+  Footprint footprint;
+  ChipMemory* chip;  // One of these two is null.
+  Region* region;
+
+  const Window& window() const { return *operand->window; }
+  Shadow* shadow() const { return chip ? &chip->shadow : region->shadow.get(); }
+  bool is_source() const { return operand->use != Use::write && operand->use != Use::scratch; }
+  bool is_result() const { return operand->use != Use::read && operand->use != Use::scratch; }
+};
+
+// The operands of gather_gm or scatter_gm, whose elements in GM follow from a tile of indices.
+struct Indexed {
+  const Located *tile = nullptr, *gm = nullptr, *index = nullptr, *mask = nullptr;
+
+  explicit Indexed(const std::vector<Located>& operands) {
+    for (const Located& one : operands) {
+      const char* port = one.operand->port;
+      (one.region ? gm : !std::strcmp(port, "index") ? index : !std::strcmp(port, "mask") ? mask : tile) = &one;
+    }
+  }
+
+  bool is_active(int64 r, int64 c) const { return !mask || mask->window().bit(r, c); }
+
+  // Calls visit(row, column, position in bits). An index out of range is left to the simulator, which faults.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    if (!tile || !gm) return;
+    const Footprint& all = gm->footprint;
+    for (int64 r = 0; r < tile->window().rows; ++r) {
+      for (int64 c = 0; c < tile->window().cols; ++c) {
+        const int64 at = peek<int64>(index->window().at(r, c));
+        if (is_active(r, c) && at >= 0 && at < all.rows * all.cols) visit(r, c, all.position(at / all.cols, at % all.cols));
+      }
+    }
+  }
+};
+
+}  // namespace npu::sanitizer

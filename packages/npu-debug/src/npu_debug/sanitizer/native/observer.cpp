@@ -1,0 +1,94 @@
+// The observer that the simulator calls, and the functions through which Python reaches it.
+#include "launch_state.h"
+
+namespace npu::sanitizer {
+
+class Sanitizer final : public Observer {
+ public:
+  Plan plan;
+  std::unique_ptr<LaunchState> state;
+  std::string findings;
+  std::vector<int64> writers;
+
+  bool is_thread_safe() const override { return true; }
+  void launch_begin(const Program& program, const Storage* storages, int64 block_dim) override {
+    state = std::make_unique<LaunchState>(plan, program, storages, block_dim);
+  }
+  void core_begin(const Core& core) override { state->core_begin(core); }
+  void access(const Core& core, int site, const Operand* operands, int count) override { state->access(core, site, operands, count); }
+  void sync(const Core& core, int site, const Sync& sync) override { state->sync(core, site, sync); }
+  bool past_edge(const Core& core, int site, const char* kind, const char* message) override {
+    Findings& found = state->findings;
+    found.error(kind, {core.index, site}, [&] { return Words{text("%s (%s)", message, found.label(core.index).c_str())}; });
+    return true;
+  }
+  void core_end(const Core& core) override { state->core_end(core); }
+  void launch_end(bool) override { findings = state->findings.serialise(); }
+};
+
+struct Bytes {
+  const void* data;
+  int64 size;
+};
+
+extern "C" {
+
+// `scalar_flows` holds pairs of sites: one that gives a scalar, and one whose operand is made from it.
+NPU_EXPORT Observer* sanitizer_new(bool check_overlaps, const int* scalar_flows, int count) {
+  auto* sanitizer = new Sanitizer;
+  sanitizer->plan.check_overlaps = check_overlaps;
+  auto& sources = sanitizer->plan.scalar_sources;
+  for (const int* pair = scalar_flows; pair < scalar_flows + 2 * count; pair += 2) {
+    sources.resize(std::max(sources.size(), size_t(pair[1]) + 1));
+    sources[pair[1]].push_back(pair[0]);
+  }
+  return sanitizer;
+}
+
+NPU_EXPORT void sanitizer_delete(Observer* observer) { delete static_cast<Sanitizer*>(observer); }
+
+NPU_EXPORT Bytes sanitizer_findings(Observer* observer) {
+  const std::string& findings = static_cast<Sanitizer*>(observer)->findings;
+  return {findings.data(), int64(findings.size())};
+}
+
+// Who last wrote the first `size` bytes behind a pointer. Each range has four numbers: its begin, its end, twice the
+// core's number plus one for a cube core, and the site.
+NPU_EXPORT Bytes sanitizer_writers(Observer* observer, int pointer, int64 size) {
+  Sanitizer& sanitizer = *static_cast<Sanitizer*>(observer);
+  auto& out = sanitizer.writers;
+  out.clear();
+  if (!sanitizer.state || !sanitizer.state->gm.region(pointer).past) return {};
+  LaunchState& state = *sanitizer.state;
+  const int64 offset = state.gm.offset(pointer);
+  state.gm.region(pointer).past->visit(offset, offset + size, [&](int64 begin, int64 end, const Past& past) {
+    if (!past || past->change.time == 0) return;
+    const int64 core = 2 * state.findings.number(past->change.core) + state.findings.is_cube(past->change.core);
+    int64* last = out.empty() ? nullptr : &out[out.size() - 4];
+    if (last && last[1] == begin - offset && last[2] == core && last[3] == past->change.site) last[1] = end - offset;
+    else out.insert(out.end(), {begin - offset, end - offset, core, past->change.site});
+  });
+  return {out.data(), int64(out.size() * sizeof(int64))};
+}
+
+// Tells results apart, at the speed of memory. It is no defence against forgery.
+NPU_EXPORT uint64 sanitizer_fingerprint(const char* data, int64 size) {
+  constexpr int kWays = 8;
+  const auto mix = [](uint64 state, uint64 word) {
+    state = (state ^ word) * 0x9e3779b97f4a7c15ull;
+    return state ^ state >> 29;
+  };
+  uint64 ways[kWays] = {1, 2, 3, 4, 5, 6, 7, 8}, result = size;
+  int64 at = 0;
+  for (; at + 8 * kWays <= size; at += 8 * kWays) {
+#pragma GCC unroll 8
+    for (int way = 0; way < kWays; ++way) ways[way] = mix(ways[way], peek<uint64>(data + at + 8 * way));
+  }
+  for (; at < size; ++at) result = mix(result, uint8(data[at]));
+  for (const uint64 way : ways) result = mix(mix(result, way), 0);
+  return result;
+}
+
+}  // extern "C"
+
+}  // namespace npu::sanitizer

@@ -1,0 +1,77 @@
+// What the two race detectors have in common: the access under test, and the finding.
+#pragma once
+
+#include "clock.h"
+#include "findings.h"
+
+namespace npu::sanitizer {
+
+// One operand of the instruction that a core is about to run.
+class Touch {
+ public:
+  Touch(Pipes& pipes, Findings& findings, Stamp stamp, const Window& window)
+      : pipes(pipes), stamp(stamp), findings_(findings), window_(window) {}
+
+  Pipes& pipes;
+  const Stamp stamp;
+
+  bool writes() const { return stamp.use != Use::read; }
+  bool is_after(const Stamp& earlier) const { return pipes.is_after(stamp.pipe, earlier); }
+
+  // `byte` counts from the start of the on-chip memory or, in GM, from the pointer.
+  void races_with(const Stamp& earlier, int64 byte) {
+    const auto what = [&] {
+      if (window_.space == Space::gm) return text("`%s` (GM, byte %lld)", window_.name, byte);
+      return text("`%s` (%s, byte 0x%llx)", window_.name, name(window_.space), byte);
+    };
+    if (earlier.core == stamp.core) {
+      pipes.assume_after(stamp.pipe, earlier);
+      return findings_.error("PIPE_RACE", {stamp.core, stamp.site, earlier.site}, [&] {
+        const char *src = name(earlier.pipe), *dst = name(stamp.pipe);
+        return Words{
+            text("%s %s, and nothing makes it wait for the %s on %s (%s)", act(stamp).c_str(), what().c_str(), noun(earlier), src,
+                 findings_.label(stamp.core).c_str()),
+            act(earlier) + " it here",
+            text("between the two, set and wait for a flag from %s to %s (in PyPTO, sync_src and sync_dst with set_pipe=%s, "
+                 "wait_pipe=%s), or hold one mutex around both", src, dst, src, dst)};
+      });
+    }
+    // Which of two cores came first depends on the host's threads. The report does not.
+    const Stamp &first = earlier.core < stamp.core ? earlier : stamp, &second = earlier.core < stamp.core ? stamp : earlier;
+    if (first.core == last_.core && first.site == last_.site && second.site == last_.other_site) return;
+    last_ = {first.core, first.site, second.site};
+    findings_.error("CORE_RACE", {second.core, second.site, first.site}, [&] {
+      const std::string other = findings_.label(first.core);
+      return Words{text("%s of %s %s, and nothing orders it with the %s by %s", act(second, false).c_str(),
+                        findings_.label(second.core).c_str(), (verb(second) + (" " + what())).c_str(), noun(first), other.c_str()),
+                   act(first, false) + " of " + other + " " + verb(first) + " it here", hint(first, second)};
+    });
+  }
+
+ private:
+  static const char* verb(const Stamp& access) {
+    return access.use == Use::read ? "reads" : access.use == Use::atomic ? "adds to" : "writes";
+  }
+  static const char* noun(const Stamp& access) {
+    return access.use == Use::read ? "read" : access.use == Use::atomic ? "atomic add" : "write";
+  }
+  std::string act(const Stamp& access, bool with_verb = true) const {
+    return text("`%s` on %s", findings_.op(access.site), name(access.pipe)) + (with_verb ? std::string(" ") + verb(access) : "");
+  }
+
+  std::string hint(const Stamp& first, const Stamp& second) const {
+    if (!pipes.shares_block(first.core) || !pipes.shares_block(second.core)) {
+      return "give each core its own part, by its block index, or use atomic adds, or put a sync_all between the two";
+    }
+    if (first.site == second.site) return "both vector cores of a block run this line: give each its own part, by its subblock index";
+    return text("after the one that must come first, call set_cross_core on its pipe, and before the other, wait_cross_core on "
+                "its own (%s on %s, %s on %s)", name(first.pipe), findings_.label(first.core).c_str(), name(second.pipe),
+                findings_.label(second.core).c_str());
+  }
+
+  Findings& findings_;
+  const Window& window_;
+  Place last_{-1, -1};
+};
+
+}  // namespace npu::sanitizer

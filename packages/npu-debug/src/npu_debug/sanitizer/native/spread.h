@@ -1,0 +1,70 @@
+// Which results of an instruction are spoiled by its undefined sources.
+#pragma once
+
+#include <npu/observer.h>
+
+#include "shadow.h"
+
+namespace npu::sanitizer {
+
+// An operand that is read. Its tags are empty when it is defined throughout.
+struct Source {
+  const Operand* operand;
+  Tags tags;
+};
+
+// The first cause is kept.
+inline void spoil(Tag& tag, Tag cause) { tag = tag ? tag : cause; }
+
+template <class Cause>
+void spoil_each(Tags& result, Cause cause) {
+  for (int64 r = 0; r < result.rows; ++r) {
+    for (int64 c = 0; c < result.cols; ++c) spoil(result(r, c), cause(r, c));
+  }
+}
+
+// One tag for each row, or for each column, or for all.
+inline Tags reduced(const Tags& source, bool keep_rows, bool keep_cols) {
+  Tags folded(keep_rows ? source.rows : 1, keep_cols ? source.cols : 1);
+  for (int64 r = 0; r < source.rows; ++r) {
+    for (int64 c = 0; c < source.cols; ++c) spoil(folded(keep_rows * r, keep_cols * c), source.values[r * source.cols + c]);
+  }
+  return folded;
+}
+
+inline void spoil_by_reduction(Tags& result, const Tags& source, bool keep_rows, bool keep_cols) {
+  const Tags folded = reduced(source, keep_rows, keep_cols);
+  spoil_each(result, [&](int64 r, int64 c) { return folded.at(keep_rows * r, keep_cols * c); });
+}
+
+// `result` has the shape of the written window.
+inline void spread(Spread rule, const std::vector<Source>& sources, Tags& result) {
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const Tags& tags = sources[i].tags;
+    const Operand& operand = *sources[i].operand;
+    if (tags.values.empty()) continue;
+    const bool by_row = operand.broadcast_axis != 0, by_col = operand.broadcast_axis != 1;
+    const auto in_place = [&](int64 r, int64 c) { return tags.at(by_row * r, by_col * c); };
+    const Space space = operand.window->space;
+    if (rule == Spread::none) continue;
+    if (rule == Spread::all) {
+      spoil_by_reduction(result, tags, false, false);
+    } else if (rule == Spread::element || operand.use != Use::read) {
+      spoil_each(result, in_place);
+    } else if (rule == Spread::transpose) {
+      spoil_each(result, [&](int64 r, int64 c) { return tags.at(c, r); });
+    } else if (rule == Spread::reduce) {
+      spoil_by_reduction(result, tags, result.rows > 1, result.cols > 1);
+    } else if (rule == Spread::select) {
+      // The sources are the mask, what it picks where it is set, and what it picks elsewhere.
+      const Window& mask = *sources[0].operand->window;
+      spoil_each(result, [&](int64 r, int64 c) { return i == 0 || mask.bit(r, c) == (i == 1) ? in_place(r, c) : kDefined; });
+    } else if (space == Space::l0c) {
+      spoil_each(result, in_place);
+    } else {
+      spoil_by_reduction(result, tags, space == Space::l0a, space != Space::l0a);
+    }
+  }
+}
+
+}  // namespace npu::sanitizer

@@ -1,0 +1,82 @@
+"""The sanitizer's C++, which lies in `native/`, as Python sees it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import numpy.typing as npt
+
+from npu_core import simulator
+
+_SOURCE = Path(__file__).parent / "native" / "observer.cpp"
+
+
+class _Bytes(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_int64))
+
+    def copy(self) -> bytes:
+        return ctypes.string_at(self.data, self.size) if self.size else b""
+
+
+class Observation(NamedTuple):
+    """A finding, with sites in place of source lines. `other_site` is -1 where there is none."""
+
+    kind: str
+    severity: str
+    site: int
+    other_site: int
+    hits: int
+    message: str
+    related: str
+    hint: str
+
+
+@functools.cache
+def _library() -> ctypes.PyDLL:
+    library = simulator.load_plugin_library("sanitizer", [_SOURCE])
+    pointer, size = ctypes.c_void_p, ctypes.c_int64
+    signatures: list[tuple[Any, ...]] = [
+        (library.sanitizer_new, pointer, ctypes.c_bool, pointer, ctypes.c_int),
+        (library.sanitizer_delete, None, pointer),
+        (library.sanitizer_findings, _Bytes, pointer),
+        (library.sanitizer_writers, _Bytes, pointer, ctypes.c_int, size),
+        (library.sanitizer_fingerprint, ctypes.c_uint64, pointer, size),
+    ]
+    for function, result, *arguments in signatures:
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def fingerprint(address: int, size: int) -> int:
+    """A quick hash of host memory."""
+    return int(_library().sanitizer_fingerprint(address, size))
+
+
+class Observer:
+    """Watches one launch, within a `with` block."""
+
+    def __init__(self, check_overlaps: bool, scalar_flows: Sequence[tuple[int, int]]) -> None:
+        flows = (ctypes.c_int * (2 * len(scalar_flows)))(*(site for pair in scalar_flows for site in pair))
+        self.address: int = _library().sanitizer_new(check_overlaps, flows, len(scalar_flows))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _library().sanitizer_delete(self.address)
+
+    def observations(self) -> Iterator[Observation]:
+        texts = _library().sanitizer_findings(self.address).copy().decode(errors="replace").split("\0")[:-1]
+        width = len(Observation._fields)
+        for start in range(0, len(texts), width):
+            kind, severity, site, other_site, hits, *words = texts[start : start + width]
+            yield Observation(kind, severity, int(site), int(other_site), int(hits), *words)
+
+    def written_ranges(self, pointer: int, size: int) -> npt.NDArray[np.int64]:
+        """Who last wrote the first `size` bytes behind the kernel's nth pointer, as `Writers.ranges` has it."""
+        return np.frombuffer(_library().sanitizer_writers(self.address, pointer, size).copy(), np.int64).reshape(-1, 4)

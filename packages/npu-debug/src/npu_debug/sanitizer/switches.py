@@ -1,0 +1,26 @@
+"""What turns the sanitizer on: its settings, and its keys in `Options.extras`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from npu_core import settings
+
+SANITIZE = settings.Setting("NPU_SANITIZE", settings.FLAG, False, "Run every kernel under the sanitizer.")
+FINDINGS: settings.Setting[Path | None] = settings.Setting(
+    "NPU_FINDINGS",
+    settings.PATH,
+    None,
+    "A JSON file to which the sanitizer adds its findings. Those of `NPU_SANITIZE` then raise no error.",
+)
+
+SANITIZED = "sanitize"
+"""A front end sets it to 1 for a kernel that asks for the sanitizer."""
+WITH_ALL = "all"
+"""Its value for a kernel that is sanitized because all are."""
+PLACED_BY_USER = "sanitize_overlaps"
+"""Set when the user chose the tiles' addresses. The memory planner overlaps tiles on purpose."""
+MEANT_FOR = "sanitize_for"
+"""The target that the simulator stands in for."""
+
+SIMULATOR = "sim"
