@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from npu_core import settings
 from npu_core.chips import Chip, Pipe, current_chip
 from npu_core.diagnostics import Location
-from npu_core.ir import Kernel
+from npu_core.ir import Kernel, Statement
 
 
 def _default_mode() -> Literal["fast", "step"]:
@@ -46,6 +46,7 @@ class Site:
     op: str
     pipe: Pipe
     location: Location | None
+    statement: Statement | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

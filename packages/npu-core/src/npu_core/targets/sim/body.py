@@ -34,7 +34,7 @@ class Body:
     def enter(self, statement: ir.Statement, bound: ops.Bound | None = None) -> int:
         """Give a statement its site."""
         op = bound.call.op if bound else type(statement).__name__.lower()
-        self.sites.append((Site(op, bound.pipe if bound else Pipe.S, statement.location), bound))
+        self.sites.append((Site(op, bound.pipe if bound else Pipe.S, statement.location, statement), bound))
         self._spell.site = len(self.sites) - 1
         return self._spell.site
 

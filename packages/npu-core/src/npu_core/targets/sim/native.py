@@ -89,7 +89,7 @@ def _load(path: Path, mode: int = os.RTLD_LOCAL) -> ctypes.PyDLL:
 def _kernel_flags(options: Options) -> list[str]:
     # Without tail calls, the return address of a failing check always lies in the kernel.
     level = ["-O2" if options.mode == "fast" else "-O1", "-fno-optimize-sibling-calls"]
-    return [*level, *(["-g"] if options.debug_info else []), *_COMMON_FLAGS, *_KERNEL_FLAGS]
+    return [*level, *(["-gdwarf-4"] if options.debug_info else []), *_COMMON_FLAGS, *_KERNEL_FLAGS]
 
 
 def _host_flags(compiler: Compiler) -> list[str]:
