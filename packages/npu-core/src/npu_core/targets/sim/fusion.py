@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from npu_core import ir, ops
@@ -18,7 +19,11 @@ class Group:
     shape: tuple[ir.Expr, ...]
     transposed: bool
     """Whether the vectors run down the columns."""
+    skipped: Container[Step] = ()
     keeps_all: bool = False
+
+    def is_forwarded(self, read: Use) -> bool:
+        return read.source is not None and read.source.step in self.skipped
 
     def in_registers(self, read: Use) -> bool:
         return read.source is not None and read.source.step in self.members
@@ -146,14 +151,14 @@ def _runs(block: list[Step], plan: Plan, skip_copies: bool) -> list[list[Step]]:
 
 def _longest_group(run: list[Step], plan: Plan) -> Group:
     assert run[0].bound is not None
-    group = Group(run, *_domain(run[0].bound))
+    group = Group(run, *_domain(run[0].bound), plan.skipped)
     # A shorter group writes more of its tiles, which can bring new conflicts.
-    while (conflict := _first_conflict(group, plan)) is not None:
+    while (conflict := _first_conflict(group)) is not None:
         group.members = group.members[:conflict]
     return group
 
 
-def _first_conflict(group: Group, plan: Plan) -> int | None:
+def _first_conflict(group: Group) -> int | None:
     """The first member that would see or leave other bytes if it shared a loop with those before it."""
     touched: list[Use] = []
     for index, step in enumerate(group.members):
@@ -167,7 +172,7 @@ def _first_conflict(group: Group, plan: Plan) -> int | None:
                         return index
                 elif any(write.step in earlier for write in use.sees):
                     return index
-                elif not plan.is_forwarded(use):
+                elif not group.is_forwarded(use):
                     mine.append(use)
             if use.argument.writes and group.reaches_memory(use):
                 mine.append(use)

@@ -104,12 +104,22 @@ class Loop:
         self._setup.append(f"const auto {name} = npu::splat<{cpp.lane_type(dtype)}>({scalar});")
         return name
 
-    def _accessor(self, use: Use, stem: str, kind: str = "", window: str = "") -> str:
+    def _accessor(self, use: Use, stem: str, window: str = "", *, column: bool = False) -> str:
         source = self._parameter("const npu::Window&", "window", window or self.window_of(use))
-        kind = kind or ("Dense" if is_contiguous(use.window, self.group.transposed) else "Scattered")
         name, turned = self._name(stem), ".transposed()" if self.group.transposed else ""
-        self._setup.append(f"const npu::{kind}<{cpp.lane_type(use.window.dtype)}> {name}({source}{turned});")
+        kind = f"npu::{self._accessor_kind(use, column)}<{cpp.lane_type(use.window.dtype)}>"
+        self._setup.append(f"const {kind} {name}({source}{turned});")
         return name
+
+    def _accessor_kind(self, use: Use, column: bool) -> str:
+        window = use.window
+        if column:
+            is_fractal = isinstance(window, ir.Tile) and window.type.layout not in (ir.Layout.ND, ir.Layout.DN)
+            return "FractalColumn" if is_fractal else "Column"
+        if not is_contiguous(window, self.group.transposed):
+            return "Scattered"
+        in_gm = isinstance(window, ir.View) or self.group.is_forwarded(use)
+        return "Stream" if in_gm and not use.is_broadcast else "Dense"
 
     def _read(self, use: Use) -> str:
         if self.group.in_registers(use):
@@ -120,12 +130,12 @@ class Loop:
         if key not in self._held:
             name = self._held[key] = self._name("v")
             if axis == 1:
-                self._row_start.append(f"const auto {name} = {self._accessor(use, 'in', 'Column', window)}.load(row);")
+                self._row_start.append(
+                    f"const auto {name} = {self._accessor(use, 'in', window, column=True)}.load(row);"
+                )
             else:
                 row = "row" if axis is None else "0"
-                self._body.append(
-                    f"const auto {name} = {self._accessor(use, 'in', '', window)}.load({row}, col, count);"
-                )
+                self._body.append(f"const auto {name} = {self._accessor(use, 'in', window)}.load({row}, col, count);")
         return self._held[key]
 
     def _fold(self, combiner: str, value: str, result: Use, along_rows: bool) -> None:
@@ -133,9 +143,10 @@ class Loop:
             return
         name = self._name("fold")
         if along_rows:
-            self._row_start.append(f"npu::RowFold<{combiner}> {name};")
+            short = ", (cols <= npu::kLanes)" if isinstance(self.group.shape[1], ir.Const) else ""
+            self._row_start.append(f"npu::RowFold<{combiner}{short}> {name};")
             self._body.append(f"{name}.add({value}, count);")
-            self._row_end.append(f"{self._accessor(result, 'out', 'Column')}.store(row, {name}.result());")
+            self._row_end.append(f"{self._accessor(result, 'out', column=True)}.store(row, {name}.result());")
         else:
             self._setup.append(f"const npu::ColumnFold<{combiner}> {name}(core, {len(self._finish)}, cols);")
             self._body.append(f"{name}.add(col, {value});")

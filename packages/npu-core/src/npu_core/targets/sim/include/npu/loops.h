@@ -14,24 +14,37 @@ NPU_INLINE void for_each_vector(int64 cols, Body body) {
   if (const int rest = int(cols & (kLanes - 1))) body(col, rest);
 }
 
-// A window whose rows are contiguous.
-template <class T>
+// A window whose rows are contiguous. In GM it fetches ahead, as the host's own prefetcher stops at each page.
+template <class T, bool Streams = false>
 class Dense {
  public:
   NPU_INLINE explicit Dense(const Window& window)
-      : data_(window.data + window.offset(0, 0) * kSize), pitch_(window.row.stride * kSize) {}
+      : data_(window.data + window.offset(0, 0) * kSize), pitch_(window.row.stride * kSize) {
+    const int64 row_bytes = window.cols * kSize;
+    const bool has_gaps = window.rows > 1 && row_bytes > 0 && pitch_ > 2 * row_bytes;
+    ahead_ = has_gaps ? (kAhead / row_bytes + 1) * pitch_ : kAhead;
+  }
   NPU_INLINE typename T::Held load(int64 row, int64 col, int count) const {
-    return T::unpack(load_lanes<Vector<typename T::Stored>>(data_ + row * pitch_ + col * kSize, count));
+    return T::unpack(load_lanes<Vector<typename T::Stored>>(at(row, col), count));
   }
   NPU_INLINE void store(int64 row, int64 col, int count, typename T::Held value) const {
-    store_lanes(data_ + row * pitch_ + col * kSize, T::pack(value), count);
+    store_lanes(at(row, col), T::pack(value), count);
   }
 
  private:
-  static constexpr int64 kSize = T::bits / 8;
+  static constexpr int64 kSize = T::bits / 8, kAhead = 2048;
+
+  NPU_INLINE char* at(int64 row, int64 col) const {
+    char* address = data_ + row * pitch_ + col * kSize;
+    if constexpr (Streams) __builtin_prefetch(address + ahead_);
+    return address;
+  }
   char* data_;
-  int64 pitch_;
+  int64 pitch_, ahead_;
 };
+
+template <class T>
+using Stream = Dense<T, true>;
 
 // A window in any layout, reached lane by lane.
 template <class T>
@@ -60,42 +73,51 @@ class Scattered {
   Window window_;
 };
 
-// A window with one element for each row.
-template <class T>
+// A window with one element for each row. Only some fractal layouts cut the rows into blocks.
+template <class T, bool Blocked = false>
 class Column {
  public:
-  NPU_INLINE explicit Column(const Window& window) : data_(window.at(0, 0)), axis_(window.row) {
-    data_ -= axis_.offset(0) * (T::bits / 8);
-  }
+  NPU_INLINE explicit Column(const Window& window)
+      : data_(window.data + (Blocked ? window.col.offset(0) : window.offset(0, 0)) * kSize), axis_(window.row) {}
   NPU_INLINE typename T::Held load(int64 row) const { return splat_stored<T>(at(row)); }
-  NPU_INLINE void store(int64 row, typename T::Held value) const { poke<typename T::Stored>(at(row), T::pack(value)[0]); }
+  NPU_INLINE void store(int64 row, typename T::Held value) const {
+    poke<typename T::Stored>(at(row), T::pack(value)[0]);
+  }
 
  private:
-  NPU_INLINE char* at(int64 row) const {
-    return data_ + (axis_.blocked() ? axis_.offset(row) : (axis_.origin + row) * axis_.stride) * (T::bits / 8);
-  }
+  static constexpr int64 kSize = T::bits / 8;
+
+  NPU_INLINE char* at(int64 row) const { return data_ + (Blocked ? axis_.offset(row) : row * axis_.stride) * kSize; }
   char* data_;
   Axis axis_;
 };
 
-#define NPU_COMBINER(Name, start, combined)                             \
+template <class T>
+using FractalColumn = Column<T, true>;
+
+// A combiner works on values in the form that `flip` gives them, and `flip` undoes itself.
+#define NPU_COMBINER(Name, start, combined, flipped)                    \
   template <class T>                                                    \
   struct Name {                                                         \
     using Type = T;                                                     \
     using Wide = typename T::Wide;                                      \
     static NPU_INLINE Wide identity() { return repeat<Wide>(start); }   \
     static NPU_INLINE Wide combine(Wide a, Wide b) { return combined; } \
+    static NPU_INLINE Wide flip(Wide a) { return flipped; }             \
   }
-NPU_COMBINER(Sum, 0, a + b);
-NPU_COMBINER(Product, 1, a* b);
-NPU_COMBINER(Greatest, T::lowest, maximum(a, b));
-NPU_COMBINER(Least, T::highest, minimum(a, b));
+NPU_COMBINER(Sum, 0, a + b, a);
+NPU_COMBINER(Product, 1, a* b, a);
+NPU_COMBINER(Least, T::highest, minimum(a, b), a);
+// The IEEE minimum takes half the host instructions of the maximum.
+NPU_COMBINER(Greatest, T::is_float ? T::highest : T::lowest, T::is_float ? minimum(a, b) : maximum(a, b),
+             T::is_float ? -a : a);
 
 // Reduces a row through 16 partial results, whatever the host's width, so that every host gives the same bits.
-template <class Combiner>
+// `Short` says that a row is one vector, which leaves out only steps that change nothing.
+template <class Combiner, bool Short = false>
 class RowFold {
   using Wide = typename Combiner::Wide;
-  static constexpr int kParts = 16 / kLanes;
+  static constexpr int kParts = Short ? 1 : 16 / kLanes;
 
  public:
   NPU_INLINE RowFold() {
@@ -103,8 +125,10 @@ class RowFold {
   }
   // The parts rotate instead of being indexed. Combiners commute, so the fold does not see the rotation.
   NPU_INLINE void add(Wide value, int count) {
+    value = Combiner::flip(value);
     if (count != kLanes) value = select(lane_numbers() < count, value, Combiner::identity());
-    value = Combiner::combine(parts_[0], value);
+    // Adding the identity is not such a step: it turns -0 into 0.
+    if (!Short || same<Combiner, Sum<typename Combiner::Type>>) value = Combiner::combine(parts_[0], value);
     _Pragma("GCC unroll 4") for (int i = 1; i < kParts; ++i) parts_[i - 1] = parts_[i];
     parts_[kParts - 1] = value;
   }
@@ -117,7 +141,7 @@ class RowFold {
     if constexpr (kLanes > 8) value = Combiner::combine(value, swap_lanes<8>(value));
     if constexpr (kLanes > 4) value = Combiner::combine(value, swap_lanes<4>(value));
     value = Combiner::combine(value, swap_lanes<2>(value));
-    return Combiner::Type::narrow(Combiner::combine(value, swap_lanes<1>(value)));
+    return Combiner::Type::narrow(Combiner::flip(Combiner::combine(value, swap_lanes<1>(value))));
   }
 
  private:
@@ -136,12 +160,12 @@ class ColumnFold {
   }
   NPU_INLINE void add(int64 col, Wide value) const {
     Wide& part = parts_[uint64(col) / kLanes];
-    part = Combiner::combine(part, value);
+    part = Combiner::combine(part, Combiner::flip(value));
   }
   template <class Target>
   NPU_INLINE void store(const Target& target) const {
     for_each_vector(cols_, [&](int64 col, int count) NPU_LAMBDA {
-      target.store(0, col, count, Combiner::Type::narrow(parts_[col / kLanes]));
+      target.store(0, col, count, Combiner::Type::narrow(Combiner::flip(parts_[col / kLanes])));
     });
   }
 
