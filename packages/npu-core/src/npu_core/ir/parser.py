@@ -152,7 +152,7 @@ class _Parser:
             case ast.Assign([ast.Name(alias)], ast.Call(ast.Name(kind), args, keywords)):
                 name = str(_keywords(keywords).get("name", alias))
             case _:
-                return False
+                return isinstance(node, ast.AnnAssign) and node.value is None
         match kind, args:
             case "tensor", [pointer, dtype, shape, strides, *offset]:
                 base = _expect(self._value(pointer), m.Pointer)
@@ -189,6 +189,8 @@ class _Parser:
         match node:
             case ast.Expr(ast.Call(ast.Name(op), args, keywords)):
                 return call(op.removesuffix("_"), *map(self._value, args), **_keywords(keywords))
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name("atomic"), op), args)):
+                return self._atomic(op, args, None)
             case ast.Assign([ast.Subscript() as target], value) | ast.AugAssign(target, ast.Add(), value):
                 place = _expect(self._value(target), m.Element)
                 match value:
@@ -202,6 +204,8 @@ class _Parser:
                 match value:
                     case ast.Call(ast.Attribute(ast.Name("run"), op), args, keywords):
                         return call(op, *map(self._value, args), result=self._var(name), **_keywords(keywords))
+                    case ast.Call(ast.Attribute(ast.Name("atomic"), op), args):
+                        return self._atomic(op, args, self._var(name))
                 return s.Assign(self._var(name), self._expr(value))
             case ast.For(var, ast.Call(ast.Name("range"), args, keywords), body, []):
                 start, stop, step = self._exprs(args) if len(args) == 3 else (*self._exprs(args), e.ONE)
@@ -211,6 +215,11 @@ class _Parser:
                 pairs = zip(_items(names), map(_items, args), strict=True)
                 axes = tuple(s.Axis(self._var(var), self._expr(size), _integer(most)) for var, (size, most) in pairs)
                 return s.Parallel(axes, self._block(body))
+            case ast.For(var, ast.Call(ast.Name("threads"), [count], keywords), body, []):
+                private = (_expect(self._named(name), m.Buffer) for own in keywords for name in _items(own.value))
+                return s.Threads(self._var(var), _integer(count), self._block(body), tuple(private))
+            case ast.With([ast.withitem(ast.Name("all_threads"))], body):
+                return s.Barrier(self._block(body))
             case ast.While(condition, body, []):
                 return s.While(self._expr(condition), self._block(body))
             case ast.If(condition, body, otherwise):
@@ -224,6 +233,13 @@ class _Parser:
             case ast.Return(None):
                 return s.Return()
         raise IRSyntaxError("this is not a statement of the IR")
+
+    def _atomic(self, op: str, args: list[ast.expr], result: e.Var | None) -> s.Atomic:
+        target, value = self._exprs(args)
+        place = _expect(target, m.Element)
+        if isinstance(place.base, m.Array):
+            raise IRSyntaxError("an atomic works on a tensor or a buffer")
+        return s.Atomic(op.removesuffix("_"), place.base, place.indices, value, place.mask, result)
 
     def _var(self, node: ast.expr) -> e.Var:
         return _expect(self._value(node), e.Var)

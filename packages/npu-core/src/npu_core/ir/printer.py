@@ -59,6 +59,7 @@ class _Printer:
         )
         for var in find((kernel.tiling, kernel.body), e.Var):
             self._name(var, var.name)
+        self._type_counters(kernel.body)
         self._line(1, "with host:")
         self._block(kernel.tiling, 2, may_be_empty=True)
         for workspace in kernel.workspaces:
@@ -73,6 +74,12 @@ class _Printer:
             f"def {name}({params}):{self._at(kernel.location)}",
         ]
         return "\n".join([*head, *self._declarations, *self._lines, ""])
+
+    def _type_counters(self, body: s.Block) -> None:
+        """A loop's head has no room for the dtype of its counter."""
+        for loop in find(body, e.Node):
+            if isinstance(loop, s.For | s.Axis | s.Threads) and loop.var.dtype is not e.INDEX:
+                self._declarations += [] if loop.var in self._declared else [f"    {self._target(loop.var)}"]
 
     def _name(self, key: object, wanted: str) -> str:
         if key not in self._spellings:
@@ -104,7 +111,7 @@ class _Printer:
     def _block(self, block: s.Block, depth: int, may_be_empty: bool = False) -> None:
         for statement in block:
             self._line(depth, self._head(statement), statement.location)
-            if isinstance(statement, s.For | s.While | s.If | s.Section | s.Parallel):
+            if isinstance(statement, s.For | s.While | s.If | s.Section | s.Parallel | s.Threads | s.Barrier):
                 self._block(statement.body, depth + 1)
             if isinstance(statement, s.If) and statement.otherwise:
                 self._line(depth, "else:")
@@ -131,6 +138,14 @@ class _Printer:
             case s.Parallel(axes):
                 extents = ", ".join(f"({self.value(axis.extent)}, {axis.capacity})" for axis in axes)
                 return f"for {self._list(tuple(axis.var for axis in axes)) or '()'} in parallel({extents}):"
+            case s.Threads(var, count, _, private):
+                own = f", private=[{self._list(private)}]" if private else ""
+                return f"for {self.value(var)} in threads({count}{own}):"
+            case s.Barrier():
+                return "with all_threads:"
+            case s.Atomic(op, base, indices, value, mask, result):
+                text = f"atomic.{_spell(op)}({self._list((m.Element(base, indices, mask), value))})"
+                return text if result is None else f"{self._target(result)} = {text}"
             case s.While(condition):
                 return f"while {self.value(condition)}:"
             case s.If(condition):

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from npu_core.ir.expr import INTEGER_MEANING, Apply, Builtin, Expr, Var, static
 from npu_core.ir.memory import Tile
-from npu_core.ir.statements import Assign, Block, Call, For, Kernel, Parallel, Statement
+from npu_core.ir.statements import Assign, Atomic, Block, Call, For, Kernel, Parallel, Statement, Threads
 from npu_core.ir.traversal import blocks_of, find
 
 Interval = tuple[int, int]
@@ -87,10 +87,13 @@ class Ranges:
                 case Assign(target=var, value=value):
                     self._sources[var].append(value)
                     defined.add(var)
-                case Call(result=Var() as var):
+                case Call(result=Var() as var) | Atomic(result=Var() as var):
                     self._sources[var].append(var.dtype.limits)
                 case For(var=var):
                     self._sources[var].append(statement)
+                    inner.add(var)
+                case Threads(var=var, count=count):
+                    self._sources[var].append((0, count - 1))
                     inner.add(var)
                 case Parallel(axes=axes):
                     for axis in axes:

@@ -18,6 +18,12 @@ class Level(enum.StrEnum):
     """Buffers, views and regions, with no addresses or sync."""
     PLACED = "placed"
     """Tiles with addresses, and explicit sync."""
+    REFERENCE = "reference"
+    """Logical, and never placed: only the simulator runs it, free of the chip's sizes, dtypes and sync.
+
+    Elements are read and written anywhere, and each access is checked. `select`, `and` and `or` read only
+    what decides them. A `Parallel` region is a nest of plain loops, which may hold any statement.
+    """
 
 
 class Unit(enum.StrEnum):
@@ -147,6 +153,45 @@ class Reduce(Statement):
     value: Expr
     op: str
     accumulate: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Atomic(Statement):
+    """Combine `value` into one element, in one step that other cores cannot split. Reference level only.
+
+    `op` is `add`, `max`, `min`, `and`, `or` or `xor`. `result` gets what the element held, or zero if `mask` is false.
+    """
+
+    op: str
+    base: Tensor | Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+    mask: Expr | None = None
+    result: Var | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Threads(Statement):
+    """A region that `count` threads run, in any order from one `Barrier` to the next. Reference level only.
+
+    `var` is the thread's number. Each thread has its own copy of the `private` buffers, and of the variables
+    that threads assign, which start at zero and do not outlive the region.
+    """
+
+    var: Var
+    count: int
+    body: Block
+    private: tuple[Buffer, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier(Statement):
+    """All threads of the region meet, `body` runs once for them all, and they go on.
+
+    It is a fault if only some come here, or if they disagree on a variable that `body` reads.
+    """
+
+    body: Block = ()
 
 
 @dataclass(frozen=True, slots=True)

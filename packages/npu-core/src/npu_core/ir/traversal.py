@@ -10,8 +10,24 @@ from typing import Any, TypeVar, cast
 
 from npu_core.ir.expr import Apply, Expr, Node, Var, apply
 from npu_core.ir.expr import cast as convert
-from npu_core.ir.statements import Assign, Block, Call, For, If, Kernel, Parallel, Section, Statement, Unit, While
+from npu_core.ir.statements import (
+    Assign,
+    Atomic,
+    Barrier,
+    Block,
+    Call,
+    For,
+    If,
+    Kernel,
+    Parallel,
+    Section,
+    Statement,
+    Threads,
+    Unit,
+    While,
+)
 
+_WithBody = For | While | Section | Parallel | Threads | Barrier
 N = TypeVar("N", bound=Node)
 Tree = TypeVar("Tree", bound=Node | tuple[Any, ...])
 
@@ -70,14 +86,14 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
     """The blocks directly inside a statement."""
     if isinstance(statement, If):
         return statement.body, statement.otherwise
-    return (statement.body,) if isinstance(statement, For | While | Section | Parallel) else ()
+    return (statement.body,) if isinstance(statement, _WithBody) else ()
 
 
 def with_blocks(statement: Statement, blocks: Sequence[Block]) -> Statement:
     """The statement with other blocks directly inside it."""
     if isinstance(statement, If):
         return dataclasses.replace(statement, body=blocks[0], otherwise=blocks[1])
-    if isinstance(statement, For | While | Section | Parallel):
+    if isinstance(statement, _WithBody):
         return dataclasses.replace(statement, body=blocks[0])
     return statement
 
@@ -104,6 +120,8 @@ def assigned(block: Block) -> set[Var]:
     for statement in walk(block):
         match statement:
             case Assign(target=var) | For(var=var) | Call(result=Var() as var):
+                found.add(var)
+            case Atomic(result=Var() as var) | Threads(var=var):
                 found.add(var)
             case Parallel(axes=axes):
                 found.update(axis.var for axis in axes)

@@ -12,6 +12,7 @@ from npu_core.errors import PluginError
 from npu_core.passes.double_buffer import double_buffer
 from npu_core.passes.insert_sync import insert_sync
 from npu_core.passes.plan_memory import plan_memory
+from npu_core.passes.split_threads import split_threads
 from npu_core.passes.split_transfers import split_transfers
 from npu_core.passes.vectorise import vectorise
 from npu_core.passes.verify import verify
@@ -23,12 +24,17 @@ def _verified(kernel: ir.Kernel, options: Options) -> ir.Kernel:
     return kernel
 
 
+def _without_threads(kernel: ir.Kernel, options: Options) -> ir.Kernel:
+    return split_threads(kernel) if kernel.level is ir.Level.REFERENCE else kernel
+
+
 def _logical_only(run: Callable[[ir.Kernel, Chip], ir.Kernel]) -> Callable[[ir.Kernel, Options], ir.Kernel]:
     return lambda kernel, options: run(kernel, options.chip) if kernel.level is ir.Level.LOGICAL else kernel
 
 
 _STEPS = (
     ("verify-input", _verified),
+    ("split-threads", _without_threads),
     ("vectorise", _logical_only(vectorise)),
     ("split-transfers", _logical_only(split_transfers)),
     ("double-buffer", _logical_only(double_buffer)),

@@ -1,4 +1,4 @@
-"""The verifiers of both levels. They refuse what is malformed, and what the chip cannot do, at the user's line."""
+"""The verifiers of all levels. They refuse what is malformed, and what the chip cannot do, at the user's line."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from npu_core import ir, ops
 from npu_core.chips import Chip, Space
 from npu_core.errors import InvalidKernelError, NpuError
 from npu_core.passes.verify_call import check_call, check_window
+from npu_core.passes.verify_reference import check_reference
 
 MAX_ARRAY_BYTES = 256 * 1024
 _REDUCTIONS = ("sum", "prod", "max", "min")
@@ -39,6 +40,7 @@ class _Verifier:
         self._pointers = {param for param in kernel.params if isinstance(param, ir.Pointer)}
         self._pointers |= {workspace.pointer for workspace in kernel.workspaces}
         self._named: dict[str, ir.Node] = {}
+        self._is_reference = kernel.level is ir.Level.REFERENCE
 
     def run(self) -> None:
         kernel = self._kernel
@@ -56,6 +58,8 @@ class _Verifier:
         self._known |= ir.assigned(kernel.body)
         units = ir.units(kernel)
         self._block(kernel.body, _Place(next(iter(units)) if len(units) == 1 else None))
+        if self._is_reference:
+            check_reference(kernel, self._constants)
         arrays = [node for node in self._named.values() if isinstance(node, ir.Array)]
         if sum(max(array.dtype.bytes_for(array.length), array.length) for array in arrays) > MAX_ARRAY_BYTES:
             raise InvalidKernelError(f"the scalar arrays of `{kernel.name}` take more than {MAX_ARRAY_BYTES} bytes")
@@ -106,7 +110,16 @@ class _Verifier:
                 return replace(place, unit=unit, in_section=True)
             case ir.Parallel(axes):
                 self._region(axes, place)
-                return replace(place, in_region=True)
+                return replace(place, in_region=not self._is_reference, in_loop=False)
+            case ir.Atomic() | ir.Threads() | ir.Barrier() if not self._is_reference:
+                raise InvalidKernelError(f"only a kernel of the reference level can hold `{kind}`")
+            case ir.Threads() | ir.Barrier():
+                return replace(place, in_loop=False)
+            case ir.Atomic(op, base, indices, value, mask, result):
+                self._element(element := ir.Element(base, indices, mask), place)
+                _check_apply(ir.Apply(op, (element, value), base.dtype), False)
+                for operand in (value, ir.apply(op, element, element), result or value):
+                    _expect(operand, base.dtype)
             case ir.Store(base, indices, value, mask):
                 self._element(ir.Element(base, indices, mask), place)
                 _expect(value, base.dtype)
@@ -159,7 +172,7 @@ class _Verifier:
 
     def _element(self, element: ir.Element, place: _Place) -> None:
         base = element.base
-        if not place.in_region and not (isinstance(base, ir.Array) and element.mask is None):
+        if not (place.in_region or self._is_reference) and not (isinstance(base, ir.Array) and element.mask is None):
             raise InvalidKernelError(f"`{base.name}` is indexed outside a region", hint="use `getval` or `setval`")
         if len(element.indices) != base.rank:
             raise InvalidKernelError(f"`{base.name}` has {base.rank} axes, but {len(element.indices)} indices")

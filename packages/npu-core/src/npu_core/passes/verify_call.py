@@ -14,12 +14,12 @@ def check_window(window: ir.Window, chip: Chip, level: ir.Level) -> None:
         rank = window.base.rank
         if len(window.offsets) != rank or any(dim.axis not in (None, *range(rank)) for dim in window.dims):
             raise InvalidKernelError(f"this view does not match the {rank} axes of `{window.name}`")
-        if level is ir.Level.PLACED and len(window.dims) != 2:
-            raise InvalidKernelError(f"a placed kernel needs a 2-D view of `{window.name}`")
+        if level is not ir.Level.LOGICAL and len(window.dims) != 2:
+            raise InvalidKernelError(f"a {level} kernel needs a 2-D view of `{window.name}`")
         return
     kind = window.type
-    if level is ir.Level.LOGICAL:
-        raise InvalidKernelError(f"the tile `{window.name}` has an address, but the kernel is logical")
+    if level is not ir.Level.PLACED:
+        raise InvalidKernelError(f"the tile `{window.name}` has an address, but the kernel is {level}")
     if kind.space is Space.GM or kind.rows < 1 or kind.cols < 1:
         raise InvalidKernelError(f"the tile `{window.name}` must be on the chip, with sizes of 1 or more")
     address = ir.static(window.address)
@@ -53,17 +53,18 @@ def check_call(bound: ops.Bound, chip: Chip, level: ir.Level, unit: ir.Unit | No
             f"`{op}` gives {bound.dtype or 'a value'}" if instruction.has_result else f"`{op}` gives no value"
         )
     for argument in bound.arguments:
-        _check_argument(argument, bound)
+        _check_argument(argument, bound, level)
     if bound.dtype is not None and not instruction.accepts(bound.dtype, chip):
         allowed = ", ".join(str(dtype) for dtype in ir.DType if instruction.accepts(dtype, chip))
         raise UnsupportedError(f"the {chip.name} has no `{op}` of {bound.dtype}", hint=f"it has it for {allowed}")
     _check_shapes(bound, level)
-    _check_unit(bound, unit)
+    if level is not ir.Level.REFERENCE:
+        _check_unit(bound, unit)
     if instruction.check is not None:
         instruction.check(bound, chip)
 
 
-def _check_argument(argument: ops.Argument, bound: ops.Bound) -> None:
+def _check_argument(argument: ops.Argument, bound: ops.Bound, level: ir.Level) -> None:
     port, value, window = argument.port, argument.value, argument.window
     what = f"`{port.name}` of `{bound.call.op}`"
     if window is None:
@@ -73,7 +74,7 @@ def _check_argument(argument: ops.Argument, bound: ops.Bound) -> None:
         raise InvalidKernelError(f"{what} must be a scalar")
     elif isinstance(value, ir.Broadcast) and not port.broadcast:
         raise UnsupportedError(f"{what} cannot be a row or a column", hint="`broadcast` it to a whole tile first")
-    elif window.space not in port.spaces:
+    elif window.space not in port.spaces and level is not ir.Level.REFERENCE:
         allowed = " or ".join(space.name for space in Space if space in port.spaces)
         raise InvalidKernelError(f"{what} is in {window.space.name}, but must be in {allowed}", kind="WRONG_SPACE")
     wanted = bound.dtype if port.dtype == "main" else port.dtype

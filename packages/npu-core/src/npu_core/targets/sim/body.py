@@ -50,6 +50,10 @@ class Body:
             if step.changes or step.blocks:
                 self._declared = {}
 
+    def declarations(self) -> list[str]:
+        """The lines that come before the text."""
+        return []
+
     def _comment(self, step: Step) -> None:
         location = step.statement.location
         if location is not None and self._options.source_comments:

@@ -1,4 +1,4 @@
-"""Writes a placed kernel as two C++ files: the cores' code, and the host's tiling and launch."""
+"""Writes a lowered kernel as two C++ files: the cores' code, and the host's tiling and launch."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from npu_core.pipeline import Options, Sources
 from npu_core.targets.sim import cpp, native
 from npu_core.targets.sim.body import Body
 from npu_core.targets.sim.fusion import Plan, plan_fast, plan_steps
+from npu_core.targets.sim.reference.body import ReferenceBody
+from npu_core.targets.sim.reference.elements import Elements
 from npu_core.targets.sim.scalars import Scalars
 
 KERNEL_SOURCE = "kernel.cpp"
@@ -18,15 +20,22 @@ LIBRARY = "kernel.so"
 def generate(kernel: ir.Kernel, options: Options) -> Sources:
     ranges = ir.Ranges(kernel)
     steps = outline(kernel, ranges)
-    plan = plan_fast(steps, options.skip_copies) if options.mode == "fast" else plan_steps(steps)
-    spell = Scalars(kernel, cpp.Identifiers())
+    spell: Scalars
+    body: Body
+    if kernel.level is ir.Level.REFERENCE:
+        plan, spell = Plan(), Elements(kernel, cpp.Identifiers())
+        body = ReferenceBody(spell, ranges, options)
+    else:
+        plan = plan_fast(steps, options.skip_copies) if options.mode == "fast" else plan_steps(steps)
+        spell = Scalars(kernel, cpp.Identifiers())
+        body = Body(spell, plan, ranges, options)
     constants = [param for param in kernel.params if isinstance(param, ir.Var)]
     constants += dict.fromkeys(step.target for step in kernel.tiling)
     variables = [var for var in dict.fromkeys(ir.find(kernel.body, ir.Var)) if var not in constants]
     for var in (*constants, *variables):
         spell(var)  # The user's variables get the first pick of names.
-    body = Body(spell, plan, ranges, options)
     body.write(steps)
+    declarations = body.declarations()
     host = _host(kernel, spell, body, constants)
 
     out = cpp.Writer()
@@ -36,7 +45,7 @@ def generate(kernel: ir.Kernel, options: Options) -> Sources:
     out.add("namespace {", "", "using npu::int64;", "")
     with out.braces("struct Arguments", ";"):
         out.add(*(f"{cpp.scalar_type(var.dtype)} {spell(var)};" for var in constants))
-    out.add("", *spell.tile_specs.values(), "")
+    out.add("", *spell.tile_specs.values(), "", *spell.definitions)
     out.add(*(f"NPU_APART void {name}{definition}" for definition, name in body.functions.items()))
     out.add("void entry(npu::Core& core, const void* packed) {")
     if constants:
@@ -44,7 +53,7 @@ def generate(kernel: ir.Kernel, options: Options) -> Sources:
     out.add(*(f"  {cpp.scalar_type(var.dtype)} {spell(var)}{{}};" for var in variables))
     for array in dict.fromkeys(ir.find(kernel.body, ir.Array)):
         out.add(f"  {cpp.scalar_type(array.dtype)} {spell.names.of(array, array.name)}[{array.length}]{{}};")
-    out.add(*body.out.lines, "}", "")
+    out.add(*(f"  {line}" for line in declarations), *body.out.lines, "}", "")
     _describe(out, kernel, options, steps, plan, spell, body)
     out.add("", "}  // namespace")
     files = {KERNEL_SOURCE: out.text(), options.host_source: host, **headers}
@@ -57,6 +66,8 @@ def _describe(
     """Write the `npu::Program` through which the runtime knows the kernel."""
     uses = [use for step in flatten(steps) for use in step.uses]
     written = {use.window.name for use in uses if use.argument.writes and use.window.space is Space.GM}
+    stores = (step for step in ir.walk(kernel.body) if isinstance(step, ir.Store | ir.Atomic))
+    written |= {store.base.name for store in stores if isinstance(store.base, ir.Tensor)}
     pointers = [f"{{{cpp.string(p.name)}, {cpp.literal(p.name in written)}}}" for p in spell.pointers]
     out.add(f"constexpr npu::PointerSpec pointers[] = {{{', '.join(pointers) or '{}'}}};")
     observable = options.mode == "step" and bool(body.sites)

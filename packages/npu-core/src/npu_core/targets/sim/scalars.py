@@ -23,6 +23,8 @@ class Scalars:
         self.site = -1
         self.tile_specs: dict[str, str] = {}
         """The declaration of each tile that has been spelled, by its C++ name."""
+        self.definitions: list[str] = []
+        """The lines of the functions that spelled values call."""
         pointers = [param for param in kernel.params if isinstance(param, ir.Pointer)]
         self.pointers = (*pointers, *(workspace.pointer for workspace in kernel.workspaces))
 
@@ -52,12 +54,14 @@ class Scalars:
         assert isinstance(tensor, ir.Tensor), "the verifier allows no buffer in a placed kernel"
         axes = zip(tensor.shape, tensor.strides, view.offsets, strict=True)
         extents = ", ".join(f"{{{', '.join(map(self._index, axis))}}}" for axis in axes) or "{1, 0, 0}"
-        dims = ", ".join(
+        pointer, dims = self.pointers.index(tensor.pointer), self._dims(view)
+        return f"core.view({self.site}, {pointer}, {tensor.dtype.bits}, {self(tensor.offset)}, {{{extents}}}, {dims})"
+
+    def _dims(self, view: ir.View) -> str:
+        return ", ".join(
             f"{{{self._index(dim.size)}, {-1 if dim.axis is None else dim.axis}, {self._index(dim.step)}}}"
             for dim in view.dims
         )
-        pointer = self.pointers.index(tensor.pointer)
-        return f"core.view({self.site}, {pointer}, {tensor.dtype.bits}, {self(tensor.offset)}, {{{extents}}}, {dims})"
 
     def _index(self, node: ir.Expr) -> str:
         return self(ir.cast(node, ir.INDEX))
@@ -96,16 +100,22 @@ class Scalars:
         return ""
 
     def _function(self, node: ir.Apply) -> str:
-        op, source, args = node.op, node.args[-1].dtype, [*map(self, node.args)]
+        op, source = node.op, node.args[-1].dtype
+        if ops.lookup(op).expand is not None and (source.is_float or op not in _DIVISIONS):
+            return self._expanded(node)
+        args = [*map(self, node.args)]
         if not source.is_float and op in ("min", "max", *_DIVISIONS):
             site = [str(self.site)] if op in _DIVISIONS else []
             return f"npu::{op}<{cpp.scalar_type(source)}>({', '.join(site + args)})"
         if op == "cast" and (node.dtype is DType.BOOL or not (source.is_float or node.dtype.is_float)):
             return f"{cpp.scalar_type(node.dtype)}({args[0]})"
-        instruction = ops.lookup(op)
-        if instruction.expand is not None:
-            return self._spell(instruction.expand(*node.args))
         return self._through_lanes(node, args)
+
+    def _expanded(self, node: ir.Apply) -> str:
+        """A function that no chip has, in those that it has."""
+        expand = ops.lookup(node.op).expand
+        assert expand is not None
+        return self._spell(expand(*node.args))
 
     def _through_lanes(self, node: ir.Apply, args: list[str]) -> str:
         """Use the instruction's own meaning, and take one lane of the result."""

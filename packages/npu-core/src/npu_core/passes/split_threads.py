@@ -1,0 +1,176 @@
+"""Turns each region of threads into loops over its threads, one for each stretch between two barriers.
+
+Control flow around a barrier moves outside those loops. Threads must agree on its conditions, which is checked
+as the kernel runs: whether they do can depend on the data.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from npu_core import ir
+
+_BITS = {16: ir.DType.U16, 32: ir.DType.U32}
+_DIVERGED = "only some threads of the block would reach a barrier: they disagree on {}"
+
+
+def split_threads(kernel: ir.Kernel) -> ir.Kernel:
+    names = ir.Names.beside(kernel)
+
+    def lower(block: ir.Block) -> ir.Block:
+        parts = (
+            _Splitter(statement, names).run()
+            if isinstance(statement, ir.Threads)
+            else (ir.map_blocks(statement, lower),)
+            for statement in block
+        )
+        return tuple(itertools.chain.from_iterable(parts))
+
+    return replace(kernel, body=lower(kernel.body))
+
+
+def private_variables(region: ir.Threads) -> set[ir.Var]:
+    """The variables of which each thread has its own."""
+    return {region.var}.union(*map(ir.assigned, _stretches(region.body)))
+
+
+def _is_joint(statement: ir.Statement) -> bool:
+    """Whether threads run a statement together, given that they run the loop around it together."""
+    if isinstance(statement, ir.If):
+        return any(map(_is_joint, statement.body + statement.otherwise))
+    jumps = isinstance(statement, ir.Break | ir.Continue)
+    return jumps or any(isinstance(inner, ir.Barrier) for inner in ir.walk((statement,)))
+
+
+def _stretches(block: ir.Block) -> Iterator[ir.Block]:
+    """The runs of statements that each thread goes through alone."""
+    for joint, run in itertools.groupby(block, _is_joint):
+        if not joint:
+            yield tuple(run)
+            continue
+        for statement in run:
+            for inner in () if isinstance(statement, ir.Barrier) else ir.blocks_of(statement):
+                yield from _stretches(inner)
+
+
+def _inherited(block: ir.Block, defined: set[ir.Var]) -> set[ir.Var]:
+    """The variables that `block` may read before it assigns them. What it surely assigns joins `defined`."""
+    found: set[ir.Var] = set()
+    for statement in block:
+        head = ir.map_blocks(statement, lambda _: ())
+        targets = ir.assigned((head,))
+        mentioned = list(ir.find(head, ir.Var))
+        for target in targets:
+            mentioned.remove(target)
+        found |= set(mentioned) - defined
+        after = [defined | targets for _ in ir.blocks_of(statement)]
+        for inner, known in zip(ir.blocks_of(statement), after, strict=True):
+            found |= _inherited(inner, known)
+        if isinstance(statement, ir.If):
+            defined |= after[0] & after[1]
+        elif not after:
+            defined |= targets
+    return found
+
+
+class _Splitter:
+    def __init__(self, region: ir.Threads, names: ir.Names) -> None:
+        self._region, self._out = region, ir.Builder(names, region.location)
+        self._own = private_variables(region)
+        self._copies = {buffer: replace(buffer, shape=(region.count, *buffer.shape)) for buffer in region.private}
+        carried = set(self._read_jointly(region.body)).union(
+            *(_inherited(run, set()) for run in _stretches(region.body))
+        )
+        self._kept = {
+            var: self._out.buffer(f"{var.name}_of_thread", var.dtype, (region.count,))
+            for var in sorted(carried & self._own - {region.var}, key=lambda var: var.name)
+        }
+        """Where threads keep the variables that live from one stretch to another."""
+
+    def run(self) -> ir.Block:
+        if self._kept:
+            self._each_thread(tuple(ir.Assign(var, ir.const(0, var.dtype)) for var in self._kept))
+        self._block(self._region.body)
+        return tuple(self._out.body)
+
+    def _read_jointly(self, block: ir.Block) -> Iterator[ir.Var]:
+        for statement in filter(_is_joint, block):
+            if isinstance(statement, ir.Barrier):
+                yield from ir.find(statement, ir.Var)
+                continue
+            yield from ir.find(ir.map_blocks(statement, lambda _: ()), ir.Var)
+            for inner in ir.blocks_of(statement):
+                yield from self._read_jointly(inner)
+
+    def _block(self, block: ir.Block) -> None:
+        for joint, run in itertools.groupby(block, _is_joint):
+            if not joint:
+                self._each_thread(tuple(run))
+                continue
+            for statement in run:
+                self._out.location = statement.location
+                self._together(statement)
+
+    def _nested(self, block: ir.Block) -> ir.Block:
+        with self._out.block() as body:
+            self._block(block)
+        return tuple(body)
+
+    def _together(self, statement: ir.Statement) -> None:
+        out = self._out
+        match statement:
+            case ir.Barrier(body):
+                read = [var for var in dict.fromkeys(ir.find(body, ir.Var)) if var in self._own]
+                message = "the whole block runs this once, but its threads disagree on `{}`"
+                out.body += ir.substitute(body, {var: self._agreed(var, message.format(var.name)) for var in read})
+                return
+            case ir.If(condition, body, otherwise):
+                condition = self._agreed(condition, _DIVERGED.format("this condition"))
+                statement = replace(statement, condition=condition, body=self._nested(body))
+                statement = replace(statement, otherwise=self._nested(otherwise))
+            case ir.For(var, start, stop, step, body):
+                start, stop, step = (self._agreed(x, _DIVERGED.format("this loop")) for x in (start, stop, step))
+                counter = out.var(var.name, var.dtype) if var in self._own else var
+                body = body if counter is var else (ir.Assign(var, counter), *body)
+                statement = replace(statement, var=counter, start=start, stop=stop, step=step, body=self._nested(body))
+            case ir.While(condition, body):
+                leave = ir.If(ir.apply("not", condition), (ir.Break(),), location=statement.location)
+                statement = replace(statement, condition=ir.as_expr(True), body=self._nested((leave, *body)))
+        out.body.append(statement)
+
+    def _agreed(self, value: ir.Expr, complaint: str) -> ir.Expr:
+        """A value that all threads must have in common."""
+        if not any(node in self._own or node in self._copies for node in ir.find(value, ir.Node)):
+            return value
+        common, where = self._out.var("common", value.dtype), self._out.location
+        ours, theirs = (ir.bitcast(x, _BITS[x.dtype.bits]) if x.dtype.is_float else x for x in (value, common))
+        check = ir.If(
+            ir.apply("ne", ours, theirs), (ir.call("trap", message=complaint, location=where),), location=where
+        )
+        first = ir.apply("eq", self._region.var, 0)
+        self._each_thread((ir.If(first, (ir.Assign(common, value, location=where),), (check,), location=where),))
+        return common
+
+    def _each_thread(self, block: ir.Block) -> None:
+        thread, count, where = self._region.var, self._region.count, block[0].location or self._out.location
+        defined: set[ir.Var] = set()
+        changed = ir.assigned(block)
+        needed = _inherited(block, defined) | (changed - defined)
+        kept = self._kept.items()
+        body = (
+            *(ir.Assign(var, ir.Element(home, (thread,)), location=where) for var, home in kept if var in needed),
+            *ir.rewrite(block, self._own_copy),
+            *(ir.Store(home, (thread,), var, location=where) for var, home in kept if var in changed),
+        )
+        self._out.body.append(ir.Parallel((ir.Axis(thread, ir.Const(count), count),), body, location=where))
+
+    def _own_copy(self, node: ir.Node) -> ir.Node:
+        thread = self._region.var
+        if isinstance(node, ir.Element | ir.Store | ir.Atomic) and node.base in self._copies:
+            return replace(node, base=self._copies[node.base], indices=(thread, *node.indices))
+        if isinstance(node, ir.View) and node.base in self._copies:
+            dims = tuple(dim if dim.axis is None else replace(dim, axis=dim.axis + 1) for dim in node.dims)
+            return ir.View(self._copies[node.base], (thread, *node.offsets), dims)
+        return node

@@ -1,0 +1,1 @@
+"""Generates the code of kernels at the reference level, which work element by element on host memory."""

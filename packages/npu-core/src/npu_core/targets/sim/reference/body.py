@@ -1,0 +1,99 @@
+"""Writes the statements of a reference kernel, whose threads have been split, as C++."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from pathlib import Path
+
+from npu_core import ir, ops
+from npu_core.passes.outline import Step
+from npu_core.pipeline import Options
+from npu_core.targets.sim import cpp
+from npu_core.targets.sim.body import Body
+from npu_core.targets.sim.fusion import Plan
+from npu_core.targets.sim.reference.elements import Elements
+
+_HEADER = Path(__file__).with_name("reference.h")
+_ALIGNMENT = 64
+_SHORT_LOOP = 1 << 16
+"""An innermost loop up to this length need not poll for the time-out."""
+
+
+class ReferenceBody(Body):
+    _spell: Elements
+
+    def __init__(self, spell: Elements, ranges: ir.Ranges, options: Options) -> None:
+        super().__init__(spell, Plan(), ranges, options)
+        self.headers[_HEADER] = None
+
+    def declarations(self) -> list[str]:
+        spell, lines, used = self._spell, [], 0
+        arena = spell.names.fresh("buffers")
+        for base, site in list(spell.memories.items()):
+            spell.site = site
+            if isinstance(base, ir.Buffer):
+                layout = ir.Tensor.dense(ir.Pointer(base.name, base.dtype), base.shape)
+                start, placing = f"{arena} + {used}", ""
+                used += ir.round_up(base.dtype.bytes_for(math.prod(base.shape)), _ALIGNMENT)
+            else:
+                layout, start = base, "nullptr"
+                placing = f".in(core, {site}, {spell.pointers.index(base.pointer)}, {spell(base.offset)})"
+            axes = zip(layout.shape, layout.strides, strict=True)
+            sides = ", ".join("{{{}, {}}}".format(*(spell(ir.cast(x, ir.INDEX)) for x in axis)) for axis in axes)
+            fields = f"{cpp.string(base.name)}, npu::Space::{base.space}, {start}, {{{sides or '{1, 0}'}}}"
+            kind = f"npu::Grid<{cpp.lane_type(base.dtype)}, {max(base.rank, 1)}>"
+            lines.append(f"const auto {spell.memory(base)} = {kind}{{{fields}}}{placing};")
+        return [f"char* const {arena} = npu::poisoned(core, {used});", *lines] if used else lines
+
+    def _instruction(self, step: Step, bound: ops.Bound, site: int) -> None:
+        # An observer is told nothing: it would see these accesses without those by element.
+        self._alone(step, bound, site)
+        self._declared = {}
+
+    def _statement(self, step: Step, site: int) -> None:
+        spell = self._spell
+        match step.statement:
+            case ir.Parallel(axes):
+                self._loops(step, axes, site)
+            case ir.Store(ir.Tensor() | ir.Buffer() as base, indices, value, mask, True):
+                self._atomic(ir.Atomic("add", base, indices, value, mask))
+            case ir.Store(ir.Tensor() | ir.Buffer() as base, indices, value, mask):
+                self._where(mask, f"{spell.memory(base)}.store({spell.place(indices)}, {spell(value)});")
+            case ir.Store(base, indices, value, mask, atomic):
+                self._where(
+                    mask, f"{spell(old := ir.Element(base, indices))} = {spell(old + value if atomic else value)};"
+                )
+            case ir.Atomic() as atomic:
+                self._atomic(atomic)
+            case _:
+                super()._statement(step, site)
+
+    def _where(self, mask: ir.Expr | None, line: str) -> None:
+        self.out.add(line if mask is None else f"if ({self._spell(mask)}) {line}")
+
+    def _loops(self, step: Step, axes: tuple[ir.Axis, ...], site: int) -> None:
+        spell = self._spell
+        with contextlib.ExitStack() as nest:
+            for axis in axes:
+                counter, end = (spell.names.fresh(f"{stem}_{axis.var.name}") for stem in ("next", "end"))
+                head = f"for (int64 {counter} = 0, {end} = {spell(axis.extent)}; {counter} < {end}; ++{counter})"
+                nest.enter_context(self.out.braces(head))
+                self.out.add(f"{spell(axis.var)} = {counter};")
+                if axis is not axes[-1] or axis.capacity > _SHORT_LOOP:
+                    self.out.add(f"core.poll({site});")
+            self.write(step.blocks[0])
+
+    def _atomic(self, atomic: ir.Atomic) -> None:
+        spell, base = self._spell, atomic.base
+        held, given = (ir.Var(f"atomic {role}", base.dtype) for role in ("held", "given"))
+        kind = cpp.scalar_type(base.dtype)
+        combine = (
+            f"[]({kind} {spell(held)}, {kind} {spell(given)}) {{ return {spell(ir.apply(atomic.op, held, given))}; }}"
+        )
+        call = f"{spell.memory(base)}.atomic({spell.place(atomic.indices)}, {spell(atomic.value)}, {combine})"
+        if atomic.result is None:
+            self._where(atomic.mask, f"{call};")
+        else:
+            masked = call if atomic.mask is None else f"({spell(atomic.mask)}) ? {call} : 0"
+            self.out.add(f"{spell(atomic.result)} = {masked};")
