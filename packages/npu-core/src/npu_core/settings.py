@@ -14,6 +14,7 @@ from npu_core.errors import SettingError
 __all__ = [
     "CACHE_DIR",
     "COMPILE_DEBUG",
+    "CUDA_AS_NPU",
     "CXX",
     "DEVICE_COUNT",
     "DISABLE_CACHES",
@@ -118,6 +119,7 @@ KERNEL_TIMEOUT = Setting(
     "Seconds after which a running kernel is stopped with an error. 0 means never.",
 )
 DEVICE_COUNT = Setting("NPU_DEVICE_COUNT", integer(1, 16), 8, "How many simulated devices torch sees.")
+CUDA_AS_NPU = Setting("NPU_CUDA_AS_NPU", FLAG, False, "Send what a script does on the device `cuda` to the npu.")
 CXX = Setting("NPU_CXX", TEXT, "g++", "The C++ compiler for the host.")
 HOST_ARCH = Setting(
     "NPU_HOST_ARCH", TEXT, "native", "The compiler's `-march` for simulated kernels, such as `x86-64-v3` for AVX2."

@@ -37,6 +37,8 @@ def ensure_device() -> None:
             if simulated:
                 _start_simulated_device()
             _simulated = simulated
+            if settings.CUDA_AS_NPU.get():
+                import_module("npu_core.device.cuda_as_npu")
 
 
 def is_simulated() -> bool:
