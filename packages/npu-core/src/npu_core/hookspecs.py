@@ -126,3 +126,12 @@ def npu_standins() -> Iterable[tuple[str, str]]:
 def npu_pl_names() -> Iterable[tuple[str, object]]:
     """Add names to `pypto_pro.language`: pairs of a name and its value. A later plugin's name replaces an earlier's."""
     return ()
+
+
+@hookspec
+def npu_tilelang_names(dialect: str) -> Iterable[tuple[str, object]]:
+    """Add `T.*` names to the TileLang dialect `gpu`, `npuir` or `atree`: pairs of a name and its definition.
+
+    A later plugin's name replaces an earlier's.
+    """
+    return ()

@@ -1,0 +1,32 @@
+"""Which dialect a kernel is in. Each is a subpackage with its `NAMES`, and a function `lower`."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+from collections.abc import Iterator
+from types import ModuleType
+
+from npu_tilelang_migrate.reader.source import Macro, Source
+
+_ATREE_TARGETS = ("ascendc", "pto")
+
+
+def recognise(source: Source, target: object = None) -> str:
+    """`target="npuir"` means npuir. Without it, `is_npu=True` means the A tree. All else is for the GPU."""
+    if target == "npuir":
+        return "npuir"
+    keywords = (keyword for launch in _launches(source) for keyword in launch.keywords if keyword.arg == "is_npu")
+    is_npu = any(not isinstance(keyword.value, ast.Constant) or keyword.value.value for keyword in keywords)
+    return "atree" if is_npu or target in _ATREE_TARGETS else "gpu"
+
+
+def package(dialect: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{dialect}")
+
+
+def _launches(source: Source) -> Iterator[ast.Call]:
+    yield from source.launches()
+    for node in ast.walk(source.node):
+        if isinstance(node, ast.Name) and isinstance(used := source.environment.get(node.id), Macro):
+            yield from used.source.launches()

@@ -1,0 +1,1 @@
+"""The `T.*` names: how they are declared, and those that all dialects share."""

@@ -1,0 +1,73 @@
+"""What `T.*` functions give the reader, for it to make parameters, loops and blocks from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from npu_tilelang_migrate import model as m
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """`T.Tensor(shape, dtype)`. `spelling` is the name that it was made with."""
+
+    shape: tuple[m.Scalar, ...]
+    dtype: m.DType
+    strides: tuple[m.Scalar, ...] | None = None
+    spelling: str = "Tensor"
+
+
+@dataclass(frozen=True)
+class TensorArgument:
+    """A tensor that a kernel in the eager style is called with."""
+
+    shape: tuple[int, ...]
+    dtype: m.DType
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An element that a bare name reads and assigns: a `T.alloc_var`, or a macro's `T.Ref`."""
+
+    element: m.Load
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """What a `for` runs over. Each range is a start, a stop and a step."""
+
+    kind: str
+    ranges: tuple[tuple[m.Scalar, m.Scalar, m.Scalar], ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    targets: Callable[..., Any] | None = None
+    """From the counters to what the loop's names are bound to, where that is not the counters themselves."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """`T.Kernel(...)`, which binds `count` variables."""
+
+    extents: tuple[m.Scalar, ...]
+    count: int
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What any other `with` enters."""
+
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+def as_shape(shape: Any) -> tuple[m.Scalar, ...]:
+    sizes = map(m.scalar, shape if isinstance(shape, Sequence) else [shape])
+    return tuple(size if (known := m.static(size)) is None else known for size in sizes)
+
+
+def as_dtype(dtype: Any) -> m.DType:
+    """A dtype that cannot be known without running the file is `handle`."""
+    return m.DType("handle" if isinstance(dtype, m.Unknown) else dtype)

@@ -1,0 +1,124 @@
+"""How a `T.*` name is declared, and how it finds its meaning in the dialect of the kernel that uses it."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from npu_core import plugins
+from npu_core.errors import UnsupportedError
+from npu_tilelang_migrate.errors import TileLangError, UnknownNameError
+
+if TYPE_CHECKING:
+    from npu_tilelang_migrate.reader.statements import Reader
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+DIALECTS = {"gpu": "GPU", "npuir": "npuir", "atree": "A tree"}
+"""Each dialect's title, by the name of its subpackage."""
+
+READER: ContextVar[Reader | None] = ContextVar("reader", default=None)
+
+
+def reader() -> Reader:
+    """The reader of the kernel that is being read."""
+    if (current := READER.get()) is None:
+        raise TileLangError("this can be used only inside a kernel", hint="move it into a `T.prim_func` or a `T.macro`")
+    return current
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """A name whose calls become `Call`s. `lower` takes the dialect's lowering, and then the call's arguments."""
+
+    lower: Callable[..., None]
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.Signature(list(inspect.signature(self.lower).parameters.values())[1:])
+
+
+class Vocabulary(dict[str, Any]):
+    """Definitions by name, such as `copy` or `tile.add`. Any but an `Instruction` is used as the value that it is."""
+
+    def function(self, *names: str) -> Callable[[F], F]:
+        """Declare a function that runs while the kernel is read. By default it keeps its own name."""
+
+        def declare(function: F) -> F:
+            self.update(dict.fromkeys(names or [function.__name__], function))
+            return function
+
+        return declare
+
+    def instruction(self, *names: str) -> Callable[[F], F]:
+        """Declare an instruction by the function that lowers it."""
+
+        def declare(lower: F) -> F:
+            self.update(dict.fromkeys(names or [lower.__name__], Instruction(lower)))
+            return lower
+
+        return declare
+
+    def refuse(self, *names: str, reason: str, hint: str = "") -> None:
+        """Declare names that the dialect has, but that cannot run here."""
+
+        def refusal(name: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+            raise UnsupportedError(f"`T.{name}` is not supported: {reason}", hint=hint)
+
+        self.update({name: functools.partial(refusal, name) for name in names})
+
+
+def vocabulary(dialect: str) -> Mapping[str, Any]:
+    """Every name that the plugins give a dialect."""
+    return _vocabulary(dialect, tuple(plugins.manager().hook.npu_tilelang_names.get_hookimpls()))
+
+
+@functools.lru_cache(maxsize=8)
+def _vocabulary(dialect: str, _implementations: tuple[object, ...]) -> dict[str, Any]:
+    offers = plugins.manager().hook.npu_tilelang_names(dialect=dialect)
+    names = {name: value for offer in reversed(offers) for name, value in offer}
+    return {group: Name(group) for name in names if (group := name.rpartition(".")[0])} | names
+
+
+def resolve(name: str, dialect: str) -> Any:
+    """What `T.name` is in a dialect. An instruction stays a `Name`."""
+    names = vocabulary(dialect)
+    if name in names:
+        return Name(name) if isinstance(names[name], Instruction) else names[name]
+    others = [title for other, title in DIALECTS.items() if name in vocabulary(other)]
+    close = difflib.get_close_matches(name, names, n=1)
+    hint = f"is it `T.{close[0]}`?" if close else ""
+    if others:
+        hint = (
+            f'it belongs to the {" and the ".join(others)} dialect. `target="npuir"` picks npuir, '
+            "`is_npu=True` without it picks the A tree, and a kernel with neither is for the GPU"
+        )
+    raise UnknownNameError(f"the {DIALECTS[dialect]} dialect has no `T.{name}`", hint=hint)
+
+
+@dataclass(frozen=True)
+class Name:
+    """`T.something` before a dialect has given it a meaning. `Name("")` is `T` itself."""
+
+    path: str
+
+    def __getattr__(self, attribute: str) -> Name:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        return Name(f"{self.path}.{attribute}".lstrip("."))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (current := READER.get()) is not None:
+            return current.call(self, args, kwargs)
+        for dialect in DIALECTS:
+            definition = vocabulary(dialect).get(self.path)
+            if callable(definition) and not isinstance(definition, Name):
+                return definition(*args, **kwargs)
+        if not any(self.path in vocabulary(dialect) for dialect in DIALECTS):
+            raise UnknownNameError(f"TileLang has no `T.{self.path}`")
+        raise TileLangError(f"`T.{self.path}` can be used only inside a kernel")

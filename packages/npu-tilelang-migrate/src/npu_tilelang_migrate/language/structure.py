@@ -1,0 +1,142 @@
+"""The names with which every dialect declares parameters, allocates, loops and launches."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.language.constructs import Frame, Grid, Iteration, Reference, TensorType, as_dtype, as_shape
+from npu_tilelang_migrate.language.names import Vocabulary, reader
+from npu_tilelang_migrate.reader.source import macro, prim_func
+
+NAMES = Vocabulary(macro=macro, prim_func=prim_func, Ref=Reference, dtype=m.DType)
+
+
+@dataclass(frozen=True)
+class TensorMaker:
+    """`T.Tensor`, which is called or subscripted."""
+
+    spelling: str
+
+    def __call__(self, shape: Any, dtype: Any = "float32", *, strides: Any = None, **_: Any) -> TensorType:
+        return TensorType(as_shape(shape), as_dtype(dtype), strides and as_shape(strides), self.spelling)
+
+    def __getitem__(self, key: Any) -> TensorType:
+        has_dtype = isinstance(key, tuple) and len(key) == 2 and not isinstance(key[1], int | m.Var | m.Op)
+        return self(*key) if has_dtype else self(key)
+
+
+NAMES.update(
+    {name: TensorMaker(name) for name in ("Tensor", "Buffer", "SharedBuffer", "FragmentBuffer", "LocalBuffer")}
+)
+
+
+@NAMES.function("StridedTensor")
+def strided_tensor(shape: Any, strides: Any, dtype: Any = "float32") -> TensorType:
+    return TensorType(as_shape(shape), as_dtype(dtype), as_shape(strides), "StridedTensor")
+
+
+def _each(names: str, make: Any) -> Any:
+    made = tuple(map(make, re.split(r"[,\s]+", names.strip(", "))))
+    return made if len(made) > 1 else made[0]
+
+
+@NAMES.function("symbolic", "dynamic")
+def symbolic(name: str, dtype: Any = "int32") -> Any:
+    return _each(name, lambda one: m.Var(one, m.DType(dtype), m.Role.SYMBOL))
+
+
+@NAMES.function()
+def const(name: str, dtype: Any = "int32") -> Any:
+    return _each(name, lambda one: reader().constants.get(one, m.Var(one, m.DType(dtype), m.Role.CONSTANT)))
+
+
+def allocate(scope: str, shape: Any, dtype: Any) -> m.Buffer:
+    """A new buffer, which takes the name that it is assigned to."""
+    current = reader()
+    buffer = m.Buffer("", as_shape(shape), as_dtype(dtype), scope, location=current.location, node=current.node)
+    current.emit(m.Allocate(buffer))
+    return buffer
+
+
+def _allocator(kind: str) -> Any:
+    return lambda shape, dtype, scope=None: allocate(kind, shape, dtype)
+
+
+def allocators(*scopes: str) -> dict[str, Any]:
+    return {f"alloc_{scope}": _allocator(scope) for scope in scopes}
+
+
+NAMES.update(allocators("shared", "fragment", "local"))
+
+
+@NAMES.function()
+def empty(*shape: Any, dtype: Any = None) -> m.Buffer:
+    if (
+        dtype is None
+        and len(shape) > 1
+        and not m.is_scalar(shape[0] if isinstance(shape[-1], m.Unknown) else shape[-1])
+    ):
+        shape, dtype = shape[:-1], shape[-1]
+    return allocate("global", shape[0] if len(shape) == 1 else shape, "float32" if dtype is None else dtype)
+
+
+@NAMES.function()
+def alloc_var(dtype: Any, *given: Any, init: Any = None, scope: str = "") -> Reference:
+    init = next((value for value in given if not isinstance(value, str)), init)
+    element = m.Load(allocate("var", 1, dtype), (0,))
+    if init is not None:
+        reader().emit(m.Store(element, m.scalar(init)))
+    return Reference(element)
+
+
+@NAMES.function("Kernel")
+def kernel(*blocks: Any, **options: Any) -> Grid:
+    return Grid(as_shape(blocks), max(len(blocks), 2 if options.get("is_npu") else 0), options)
+
+
+def counted(kind: str, start: Any, stop: Any = None, step: Any = None, **options: Any) -> Iteration:
+    bounds = (0, start) if stop is None else (start, stop)
+    first, last, stride = as_shape((*bounds, 1 if step is None else step))
+    return Iteration(kind, ((first, last, stride),), options)
+
+
+def nested(kind: str, *extents: Any, **options: Any) -> Iteration:
+    if not extents:
+        raise TileLangError(f"`T.{kind}` needs at least one extent")
+    return Iteration(kind, tuple((0, extent, 1) for extent in as_shape(extents)), options)
+
+
+NAMES.update({kind: functools.partial(counted, kind) for kind in ("serial", "unroll", "vectorized")})
+NAMES.update(Serial=NAMES["serial"], Unroll=NAMES["unroll"], Vectorized=NAMES["vectorized"])
+NAMES.update(Parallel=functools.partial(nested, "Parallel"), grid=functools.partial(nested, "serial"))
+
+
+@NAMES.function("Pipelined")
+def pipelined(start: Any, stop: Any = None, num_stages: int = 0, **options: Any) -> Iteration:
+    return counted("Pipelined", start, stop, num_stages=num_stages, **options)
+
+
+@NAMES.function()
+def thread_binding(start: Any, stop: Any = None, thread: str | None = None, **options: Any) -> Iteration:
+    if isinstance(stop, str):
+        stop, thread = None, stop
+    return counted("thread_binding", start, stop, thread=thread, **options)
+
+
+@NAMES.function()
+def loop_break() -> None:
+    reader().emit(m.Jump("break"))
+
+
+NAMES.update(If=lambda condition: Frame("If", {"condition": m.scalar(condition)}))
+NAMES.update(Then=lambda: Frame("Then"), Else=lambda: Frame("Else"))
+
+
+@NAMES.function("evaluate", "func_attr", "block_attr", "use_swizzle", "annotate_layout", "assume", "reads", "writes")
+def hint(*args: Any, **kwargs: Any) -> None:
+    """These guide a compiler's choices, and change no result."""

@@ -1,0 +1,144 @@
+"""Buffers, and the parts of them that a kernel names."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from npu_core.diagnostics import Location
+from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.model.dtypes import DType
+from npu_tilelang_migrate.model.expressions import Expr, Op, Scalar, apply, key_of, scalar, static
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A tensor in GM or an allocation on the chip. Buffers compare by identity."""
+
+    name: str
+    shape: tuple[Scalar, ...]
+    dtype: DType
+    scope: str = "global"
+    """`global`, or what follows `alloc_`: `shared`, `fragment`, `local`, `var`, `ub`, `L1`, `L0A`, `L0B`, `L0C`."""
+    strides: tuple[Scalar, ...] | None = None
+    """None for a row-major buffer without gaps."""
+    alias_of: Buffer | None = None
+    """The buffer whose bytes this one sees with another shape or dtype."""
+    location: Location | None = None
+    node: ast.AST | None = field(default=None, repr=False)
+
+    def __getitem__(self, index: Any) -> Load | Region:
+        items = list(index) if isinstance(index, tuple | list) else [index]
+        for position in [position for position, item in enumerate(items) if item is Ellipsis][:1]:
+            items[position : position + 1] = [slice(None)] * (self.rank - len(items) + 1)
+        if len(items) != self.rank:
+            raise TileLangError(f"`{self.name}` has {self.rank} axes, but {len(items)} indices", kind="WRONG_SHAPE")
+        if not any(isinstance(item, slice) for item in items):
+            return Load(self, tuple(map(scalar, items)))
+        starts, extents = zip(*map(_span, items, self.shape), strict=True)
+        return Region(self, starts, extents, tuple(isinstance(item, slice) for item in items))
+
+    def __iter__(self) -> Any:
+        raise TileLangError(f"the buffer `{self.name}` cannot be unpacked or looped over", hint="index it")
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def buffer(self) -> Buffer:
+        return self
+
+    @property
+    def starts(self) -> tuple[Scalar, ...]:
+        return (0,) * self.rank
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    """`A[i, j]`: one element or, given to an instruction, the corner at which a window starts."""
+
+    buffer: Buffer
+    starts: tuple[Scalar, ...]
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.buffer.dtype
+
+    def key(self) -> object:
+        return id(self.buffer), *map(key_of, self.starts)
+
+    def __str__(self) -> str:
+        return f"{self.buffer.name}[{', '.join(map(str, self.starts))}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """`A[i, a:b]`: a start and an extent for each axis. An axis that is not `sliced` has the extent 1."""
+
+    buffer: Buffer
+    starts: tuple[Scalar, ...]
+    shape: tuple[Scalar, ...]
+    sliced: tuple[bool, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    def __str__(self) -> str:
+        return f"{self.buffer.name}[…]"
+
+
+Memory: TypeAlias = Buffer | Load | Region
+"""What an instruction takes. Each has `buffer`, `starts` and `dtype`."""
+
+
+def _span(item: Any, size: Scalar) -> tuple[Scalar, Scalar]:
+    if not isinstance(item, slice):
+        return scalar(item), 1
+    if item.step is not None and static(item.step) != 1:
+        raise TileLangError("a slice of a buffer cannot have a step")
+    start = 0 if item.start is None else scalar(item.start)
+    return start, difference(size if item.stop is None else scalar(item.stop), start)
+
+
+def difference(a: Scalar, b: Scalar) -> Scalar:
+    """`a - b` with like terms cancelled, so that `(i + 1) * 64 - i * 64` is 64."""
+    terms: dict[Expr | None, int] = {}
+    _collect(a, 1, terms)
+    _collect(b, -1, terms)
+    total: Scalar = terms.pop(None, 0)
+    for term, factor in terms.items():
+        if factor:
+            scaled = term if factor == 1 else apply("mul", term, factor)
+            total = scaled if static(total) == 0 else apply("add", total, scaled)
+    return total
+
+
+def _collect(value: Scalar, factor: int, terms: dict[Expr | None, int]) -> None:
+    # What a variable was bound to counts only if it reads no memory, which may have changed since.
+    bound = getattr(value, "value", None)
+    if (known := static(value)) is not None:
+        terms[None] = terms.get(None, 0) + known * factor
+    elif isinstance(bound, Op) and _is_linear(bound):
+        _collect(bound, factor, terms)
+    elif isinstance(value, Op) and value.op in ("add", "sub"):
+        _collect(value.args[0], factor, terms)
+        _collect(value.args[1], factor if value.op == "add" else -factor, terms)
+    elif isinstance(value, Op) and value.op == "mul" and any(static(arg) is not None for arg in value.args):
+        constant, other = value.args if static(value.args[0]) is not None else value.args[::-1]
+        _collect(other, factor * (static(constant) or 0), terms)
+    elif isinstance(value, Expr):
+        terms[value] = terms.get(value, 0) + factor
+    else:
+        raise TileLangError(f"{value} is not an integer, and cannot bound a slice")
+
+
+def _is_linear(value: Scalar) -> bool:
+    if isinstance(value, Op):
+        return value.op in ("add", "sub", "mul") and all(map(_is_linear, value.args))
+    return not isinstance(value, Load | float)

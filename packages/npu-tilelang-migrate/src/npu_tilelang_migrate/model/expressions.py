@@ -1,0 +1,225 @@
+"""Scalars that are known only at run time. What is known at compile time stays a Python value."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.model.dtypes import BOOL, FLOAT32, INT32, INT64, DType, wider
+
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+PREDICATES = (*COMPARISONS, "logical_and", "logical_or", "logical_not", "isnan", "isinf", "isfinite")
+
+_AT_COMPILE_TIME: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "neg", "pow", "xor")},
+    **{name: getattr(operator, name) for name in COMPARISONS},
+    "div": operator.truediv, "and": operator.and_, "or": operator.or_, "not": operator.invert,
+    "shl": operator.lshift, "shr": operator.rshift, "min": min, "max": max, "abs": abs,
+    "ceildiv": lambda a, b: -(-a // b),
+    "logical_and": lambda a, b: bool(a and b),
+    "logical_or": lambda a, b: bool(a or b),
+    "logical_not": operator.not_,
+}
+
+
+def _forward(op: str) -> Callable[..., Any]:
+    return lambda *operands: apply(op, *operands)
+
+
+def _reflected(op: str) -> Callable[..., Any]:
+    return lambda right, left: apply(op, left, right)
+
+
+class Expr:
+    """A scalar. Operators build `Op`s. As a Python truth value, `a == b` says whether both are written alike."""
+
+    dtype: DType
+
+    __add__, __radd__ = _forward("add"), _reflected("add")
+    __sub__, __rsub__ = _forward("sub"), _reflected("sub")
+    __mul__, __rmul__ = _forward("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _forward("div"), _reflected("div")
+    __floordiv__, __rfloordiv__ = _forward("floordiv"), _reflected("floordiv")
+    __mod__, __rmod__ = _forward("mod"), _reflected("mod")
+    __pow__, __rpow__ = _forward("pow"), _reflected("pow")
+    __and__, __rand__ = _forward("and"), _reflected("and")
+    __or__, __ror__ = _forward("or"), _reflected("or")
+    __xor__, __rxor__ = _forward("xor"), _reflected("xor")
+    __lshift__, __rlshift__ = _forward("shl"), _reflected("shl")
+    __rshift__, __rrshift__ = _forward("shr"), _reflected("shr")
+    __lt__, __le__, __gt__, __ge__ = _forward("lt"), _forward("le"), _forward("gt"), _forward("ge")
+    __neg__, __invert__, __abs__ = _forward("neg"), _forward("not"), _forward("abs")
+
+    def __pos__(self) -> Expr:
+        return self
+
+    def __eq__(self, other: object) -> Any:
+        return apply("eq", self, other) if is_scalar(other) else False
+
+    def __ne__(self, other: object) -> Any:
+        return apply("ne", self, other) if is_scalar(other) else True
+
+    def __hash__(self) -> int:
+        return hash(self.key())
+
+    def __bool__(self) -> bool:
+        if isinstance(self, Op) and self.op in ("eq", "ne"):
+            return same(*self.args) == (self.op == "eq")
+        raise TileLangError(
+            f"`{self}` is known only at run time, and Python needs it now", hint="use `T.if_then_else`, or a `T.macro`"
+        )
+
+    def key(self) -> object:
+        """Equal for expressions that are written alike."""
+        return id(self)
+
+    def astype(self, dtype: object) -> Expr:
+        return cast(self, dtype)
+
+
+Scalar: TypeAlias = Expr | int | float
+"""A Python number has no dtype of its own: it takes that of the other operand."""
+
+
+class Role(enum.StrEnum):
+    SYMBOL = "symbol"
+    """A size that the launch reads from the arguments. Symbols of one name are one symbol."""
+    CONSTANT = "constant"
+    """A `T.const` whose value the reader was not given."""
+    PARAMETER = "parameter"
+    BLOCK = "block"
+    THREAD = "thread"
+    LOOP = "loop"
+    LET = "let"
+
+
+@dataclass(eq=False)
+class Var(Expr):
+    """A name that is bound once."""
+
+    name: str
+    dtype: DType = INT32
+    role: Role = Role.LET
+    value: Expr | None = None
+    """What a `Let` binds it to."""
+
+    def key(self) -> object:
+        return self.name if self.role is Role.SYMBOL and self.name else id(self)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    """A number with a dtype, such as `T.float16(1)`."""
+
+    value: int | float
+    dtype: DType
+
+    def key(self) -> object:
+        return repr(self.value), self.dtype
+
+    def __str__(self) -> str:
+        return f"{self.dtype}({self.value})"
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Expr):
+    """A pure function of scalars, whose operands stand as they were written, not yet cast to one dtype.
+
+    `op` is an elementwise instruction of the tile IR, or one of `ceildiv`, `truncdiv`, `isfinite`, `logical_and`,
+    `logical_or`, `logical_not` and `if_then_else`. The last works out only the branch that it takes.
+    """
+
+    op: str
+    args: tuple[Scalar, ...]
+    dtype: DType
+
+    def key(self) -> object:
+        return self.op, self.dtype, *map(key_of, self.args)
+
+    def __str__(self) -> str:
+        return f"{self.op}({', '.join(map(str, self.args))})"
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown(Expr):
+    """A compile-time value of any type that could not be had without running the file. All made from it is unknown."""
+
+    name: str
+    dtype: DType = INT32
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(value, Expr | int | float)
+
+
+def key_of(value: object) -> object:
+    return value.key() if isinstance(value, Expr) else value
+
+
+def same(a: object, b: object) -> bool:
+    return bool(key_of(a) == key_of(b))
+
+
+def static(value: object) -> int | None:
+    """The value of an integer that is known at compile time, or None."""
+    value = value.value if isinstance(value, Const) else value
+    return int(value) if isinstance(value, int) else None
+
+
+def scalar(value: Any) -> Scalar:
+    """`value` if it is a scalar. NumPy's numbers become Python's."""
+    if not is_scalar(value) and getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if not isinstance(value, Expr | int | float):
+        raise TileLangError(f"`{value}` stands where a scalar is needed", hint="index a buffer to get one element")
+    return value
+
+
+def dtype_of(*values: Scalar) -> DType:
+    """The dtype in which operands meet."""
+    found = BOOL
+    for value in values:
+        if isinstance(value, Expr):
+            found = wider(found, value.dtype)
+    for value in values:
+        if isinstance(value, float) and not found.is_float:
+            found = FLOAT32
+        elif isinstance(value, int) and not isinstance(value, bool) and not found.is_float:
+            found = INT32 if found == BOOL else found
+            found = INT64 if found == INT32 and not -(2**31) <= value < 2**31 else found
+    return found
+
+
+def apply(op: str, *operands: Any) -> Any:
+    """`op` of the operands: a Python value where that is known, else an `Op`."""
+    args = tuple(map(scalar, operands))
+    if op in _AT_COMPILE_TIME and not any(isinstance(arg, Expr) for arg in args):
+        return _AT_COMPILE_TIME[op](*args)
+    if op in ("select", "if_then_else"):
+        if not isinstance(args[0], Expr):
+            return args[1 if args[0] else 2]
+        return Op(op, args, dtype_of(*args[1:]))
+    if op in _AT_COMPILE_TIME and op != "div" and all(static(arg) is not None for arg in args):
+        known = _AT_COMPILE_TIME[op](*map(static, args))
+        return known if op in PREDICATES else Const(known, dtype_of(*args))
+    return Op(op, args, BOOL if op in PREDICATES else dtype_of(*args))
+
+
+def cast(value: Any, dtype: object) -> Expr:
+    if isinstance(dtype, Unknown):
+        return dtype
+    wanted = DType(dtype)
+    value = float(value) if isinstance(value, str) else scalar(value)
+    if not isinstance(value, Expr):
+        return Const(float(value) if wanted.is_float else bool(value) if wanted == BOOL else int(value), wanted)
+    return value if value.dtype == wanted else Op("cast", (value,), wanted)

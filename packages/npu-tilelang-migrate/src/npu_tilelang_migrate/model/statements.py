@@ -1,0 +1,157 @@
+"""Statements and kernels. Macros are inlined, and branches that are decided at compile time are gone."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from npu_core.diagnostics import Location
+from npu_tilelang_migrate.model.buffers import Buffer, Load, Region
+from npu_tilelang_migrate.model.expressions import Expr, Op, Scalar, Var
+
+if TYPE_CHECKING:
+    from npu_tilelang_migrate.language.names import Instruction
+
+N = TypeVar("N")
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    location: Location | None = field(default=None, kw_only=True)
+    node: ast.AST | None = field(default=None, kw_only=True, repr=False)
+    """The source that it was read from."""
+
+
+Block: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate(Statement):
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Let(Statement):
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Store(Statement):
+    """`A[i, j] = value`. `+=` and its kin are written out. A variable of `T.alloc_var` is a buffer of one element."""
+
+    target: Load
+    value: Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Statement):
+    """A `T.*` instruction. `arguments` has every parameter by name, defaults too."""
+
+    name: str
+    """As it was written, such as `vadd` or `tile.add`."""
+    instruction: Instruction
+    arguments: Mapping[str, Any]
+    local_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each parameter, the kernel's own variables that its argument was written with."""
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    var: Var
+    start: Scalar
+    stop: Scalar
+    step: Scalar = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Statement):
+    """A nest of loops, outermost axis first."""
+
+    kind: str
+    """`serial`, `unroll`, `vectorized`, `Parallel`, `Pipelined`, `thread_binding` or a dialect's own."""
+    axes: tuple[Axis, ...]
+    body: Block
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class While(Statement):
+    condition: Scalar
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class If(Statement):
+    condition: Expr
+    body: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Jump(Statement):
+    kind: str
+    """`break`, `continue` or `return`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scope(Statement):
+    """A `with` block other than the launch, such as `T.Scope("Cube")`."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Launch(Statement):
+    """`with T.Kernel(...)`. `vars` has one for each axis of the grid; an NPU grid of one axis adds the subblock."""
+
+    grid: tuple[Scalar, ...]
+    vars: tuple[Var, ...]
+    body: Block
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The keywords, such as `threads` and `is_npu`."""
+    local_names: tuple[str, ...] = ()
+    """The kernel's own variables that the grid was written with."""
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    name: str
+    dialect: str
+    params: tuple[Buffer | Var, ...]
+    """What the caller passes, or `out_idx` stands for."""
+    body: Block
+    """`Launch`es, and the `Let`s and `Allocate`s of the host around them."""
+    allocated: tuple[Buffer, ...] = ()
+    """Tensors that the launch makes: those of `T.empty` and `T.alloc_global`."""
+    returns: Buffer | tuple[Buffer, ...] | None = None
+    location: Location | None = None
+    node: ast.FunctionDef | None = field(default=None, repr=False)
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement of a block, nested ones too, in the order of the text."""
+    return find(block, Statement)
+
+
+def find(tree: object, kind: type[N]) -> Iterator[N]:
+    """Every node of one kind in statements, expressions and collections of them, parents first.
+
+    It enters neither the shape of a buffer nor the value of a variable.
+    """
+    if isinstance(tree, kind):
+        yield tree
+    children: Any = ()
+    if isinstance(tree, tuple | list):
+        children = tree
+    elif isinstance(tree, dict):
+        children = tree.values()
+    elif isinstance(tree, Statement | Axis | Op | Load | Region):
+        children = (getattr(tree, part.name) for part in dataclasses.fields(tree))
+    for child in children:
+        yield from find(child, kind)

@@ -1,0 +1,3 @@
+from npu_tilelang_migrate.language.names import Vocabulary
+
+NAMES = Vocabulary()

@@ -1,0 +1,182 @@
+"""Calls in a kernel: instructions are recorded, macros are inlined, and other functions run."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+import functools
+import inspect
+import linecache
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from npu_core.diagnostics import Location
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.language.constructs import Reference
+from npu_tilelang_migrate.language.names import Instruction, Name, resolve, vocabulary
+from npu_tilelang_migrate.reader.expressions import Evaluator
+from npu_tilelang_migrate.reader.source import Macro, Source
+
+_MAX_DEPTH = 40
+_OF_SCALARS = {min: "min", max: "max"}
+_TAKE_UNKNOWNS = (list, tuple, dict, zip, enumerate)
+
+
+class Returned(Exception):
+    """A `return` that is reached at compile time."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Caller(Evaluator):
+    def __init__(self, source: Source, dialect: str) -> None:
+        self.source, self.dialect = source, dialect
+        self.scope = ChainMap({}, source.environment)  # type: ignore[arg-type]
+        self.node: ast.stmt | ast.expr | ast.arg = source.node
+        self.body: list[m.Statement] = []
+        self.assigned: set[str] = set()
+        """The names that the function being read has assigned so far."""
+        self.depth = 0
+        """How many run-time loops and branches of that function are open."""
+        self.caller: Location | None = None
+
+    def run(self, statements: Sequence[ast.stmt]) -> None:
+        raise NotImplementedError
+
+    @property
+    def location(self) -> Location:
+        file, node = self.source.file, self.node
+        before = linecache.getline(file, node.lineno).encode()[: node.col_offset]
+        return Location(file, node.lineno, len(before.decode(errors="ignore")), self.source.node.name, self.caller)
+
+    def emit(self, statement: m.Statement) -> None:
+        """Add a statement at the place that is being read."""
+        self.body.append(dataclasses.replace(statement, location=self.location, node=self.node))
+
+    def let(self, name: str, value: m.Expr) -> m.Var:
+        var = m.Var(name, value.dtype, m.Role.LET, value)
+        self.emit(m.Let(var, value))
+        return var
+
+    def local_names(self, *nodes: ast.AST) -> tuple[str, ...]:
+        names = (name.id for node in nodes for name in ast.walk(node) if isinstance(name, ast.Name))
+        return tuple(dict.fromkeys(name for name in names if name in self.assigned))
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], node: ast.Call | None = None) -> Any:
+        outer, self.node = self.node, node or self.node
+        result = self._call(function, args, kwargs, node)
+        self.node = outer  # An error leaves the place at the call.
+        return result
+
+    def _call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], node: ast.Call | None) -> Any:
+        if isinstance(function, Name):
+            definition = vocabulary(self.dialect).get(function.path) or resolve(function.path, self.dialect)
+            if isinstance(definition, Instruction):
+                return self._record(function.path, definition, args, kwargs, node)
+            if isinstance(definition, Name):
+                raise TileLangError(f"`T.{function.path}` is a group of names, and cannot be called")
+            function = definition
+        if isinstance(function, Macro):
+            return self._inline(function.source, args, kwargs, node)
+        if isinstance(function, m.Unknown):
+            return m.Unknown(f"{function}(…)")
+        unknown = next(m.find([*args, *kwargs.values()], m.Unknown), None)
+        is_builtin = inspect.isbuiltin(function) or getattr(function, "__module__", "") == "builtins"
+        if unknown is not None and is_builtin:
+            if function not in _TAKE_UNKNOWNS or any(isinstance(arg, m.Unknown) for arg in args):
+                return unknown
+        elif is_builtin and any(isinstance(arg, m.Expr) for arg in args):
+            if function in _OF_SCALARS:
+                return functools.reduce(functools.partial(m.apply, _OF_SCALARS[function]), args)
+            if function in (int, float, bool):
+                return m.cast(args[0], function) if m.static(args[0]) is None else function(m.static(args[0]))
+        return function(*args, **kwargs)
+
+    def _record(
+        self, name: str, instruction: Instruction, args: Sequence[Any], kwargs: Mapping[str, Any], node: ast.Call | None
+    ) -> None:
+        signature = instruction.signature
+        bound = _bind(f"T.{name}", signature, args, kwargs)
+        written = _syntax(signature, node)
+        local_names = {key: self.local_names(*(at if isinstance(at, tuple) else [at])) for key, at in written.items()}
+        self.emit(m.Call(name, instruction, dict(bound.arguments), local_names))
+
+    def _inline(self, source: Source, args: Sequence[Any], kwargs: Mapping[str, Any], node: ast.Call | None) -> Any:
+        if len(list(self.location.chain())) > _MAX_DEPTH:
+            raise TileLangError(f"`{source.node.name}` is inlined more than {_MAX_DEPTH} deep", hint="use a loop")
+        with self.inside(source, self.location):
+            signature = self.signature()
+            references = [
+                argument.arg
+                for argument in source.node.args.args
+                if isinstance(argument.annotation, ast.Attribute) and argument.annotation.attr == "Ref"
+            ]
+        given = dict(_bind(source.node.name, signature, args, kwargs).arguments)
+        for name, value in given.items():
+            if isinstance(value, m.Load) and (name in references or value.buffer.scope == "var"):
+                given[name] = Reference(value)
+        from_locals = {
+            key for key, at in _syntax(signature, node).items() if isinstance(at, ast.AST) and self.local_names(at)
+        }
+        with self.inside(source, self.location):
+            self.scope.update(given)
+            self.assigned = from_locals
+            try:
+                self.run(source.node.body)
+            except Returned as returned:
+                return returned.value
+        return None
+
+    @contextlib.contextmanager
+    def inside(self, source: Source, caller: Location | None) -> Iterator[None]:
+        outer = self.source, self.scope, self.node, self.assigned, self.depth, self.caller
+        self.source, self.node, self.assigned, self.depth, self.caller = source, source.node, set(), 0, caller
+        self.scope = ChainMap({}, source.environment)  # type: ignore[arg-type]
+        try:
+            yield
+        finally:
+            self.source, self.scope, self.node, self.assigned, self.depth, self.caller = outer
+
+    def signature(self) -> inspect.Signature:
+        """That of the function being read."""
+        arguments, kind = self.source.node.args, inspect.Parameter
+        positional = [*arguments.posonlyargs, *arguments.args]
+        defaults: dict[ast.arg, ast.expr | None] = dict(zip(positional[::-1], arguments.defaults[::-1], strict=False))
+        defaults |= dict(zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True))
+
+        def default(argument: ast.arg) -> Any:
+            if argument.arg in self.source.defaults:
+                return self.source.defaults[argument.arg]
+            return kind.empty if defaults.get(argument) is None else self.value(defaults[argument])
+
+        groups = (
+            (positional, kind.POSITIONAL_OR_KEYWORD),
+            ([arguments.vararg], kind.VAR_POSITIONAL),
+            (arguments.kwonlyargs, kind.KEYWORD_ONLY),
+            ([arguments.kwarg], kind.VAR_KEYWORD),
+        )
+        return inspect.Signature([kind(a.arg, how, default=default(a)) for group, how in groups for a in group if a])
+
+
+def _bind(
+    name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> inspect.BoundArguments:
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        plain = signature.replace(parameters=[p.replace(annotation=p.empty) for p in signature.parameters.values()])
+        raise TileLangError(f"`{name}`: {error}", hint=f"it is {name}{plain}", kind="BAD_ARGUMENTS") from None
+    bound.apply_defaults()
+    return bound
+
+
+def _syntax(signature: inspect.Signature, node: ast.Call | None) -> dict[str, Any]:
+    """The source of each argument, where that can be told."""
+    if node is None or any(isinstance(arg, ast.Starred) for arg in node.args):
+        return {}
+    keywords = {keyword.arg: keyword.value for keyword in node.keywords if keyword.arg in signature.parameters}
+    return dict(signature.bind_partial(*node.args, **keywords).arguments)  # type: ignore[misc]

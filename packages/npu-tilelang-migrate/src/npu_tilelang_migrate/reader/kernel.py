@@ -1,0 +1,102 @@
+"""Reads a whole kernel, in either style: its parameters, its body and what it returns."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from typing import Any
+
+from npu_core.errors import LaunchError
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.language.constructs import TensorArgument, TensorType
+from npu_tilelang_migrate.language.names import READER
+from npu_tilelang_migrate.reader.calls import Returned
+from npu_tilelang_migrate.reader.source import Source
+from npu_tilelang_migrate.reader.statements import OnError, Reader, Restart
+
+
+def read(
+    source: Source,
+    dialect: str,
+    arguments: Mapping[str, Any] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    on_error: OnError | None = None,
+) -> m.Kernel:
+    """The model of a `T.prim_func` or, given `arguments`, of a function in the eager style.
+
+    `arguments` are its compile-time values and `TensorArgument`s; one that is missing takes its default, or is
+    unknown. `constants` are values for `T.const`. With `on_error`, a statement that cannot be read is reported
+    and left out, and reading goes on.
+    """
+    while True:
+        reader = _KernelReader(source, dialect, constants or {}, on_error)
+        token = READER.set(reader)
+        try:
+            return reader.kernel(arguments)
+        except Restart:
+            constants = reader.constants
+        finally:
+            READER.reset(token)
+
+
+class _KernelReader(Reader):
+    def kernel(self, arguments: Mapping[str, Any] | None) -> m.Kernel:
+        node = self.source.node
+        self._params: dict[str, m.Buffer | m.Var | None] = {}
+        for argument in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs):
+            self._params[argument.arg] = None
+            with self.reading(argument):
+                self._parameter(argument, arguments)
+        returns = None
+        try:
+            self.run(node.body)
+        except Returned as returned:
+            returns = tuple(returned.value) if isinstance(returned.value, list) else returned.value
+        body = tuple(self.body)
+        allocated = tuple(made.buffer for made in m.find(body, m.Allocate) if made.buffer.scope == "global")
+        params = tuple(param for param in self._params.values() if param is not None)
+        return m.Kernel(node.name, self.dialect, params, body, allocated, returns, self.source.location, node)
+
+    def _parameter(self, argument: ast.arg, arguments: Mapping[str, Any] | None) -> None:
+        name = argument.arg
+        self.scope[name] = m.Unknown(name)
+        if arguments is not None:
+            default = self.signature().parameters[name].default
+            if name in arguments or default is not self.signature().empty:
+                self.scope[name] = arguments.get(name, default)
+        annotation = self.source.annotations.get(name)
+        if annotation is None:
+            annotation = self.value(argument.annotation)
+        if isinstance(annotation, TensorType | m.DType):
+            self.declare(name, annotation)
+        elif arguments is None and not isinstance(annotation, m.Unknown):
+            if annotation not in (int, float, bool):
+                raise TileLangError(
+                    f"the parameter `{name}` has no type", hint="use `T.Tensor(shape, dtype)` or a dtype"
+                )
+            self.declare(name, m.DType(annotation))
+
+    def declare(self, name: str, annotation: TensorType | m.DType) -> None:
+        if name not in self._params or self.caller is not None:
+            return
+        given = self.scope[name]
+        if given is None:
+            return
+        if isinstance(annotation, m.DType):
+            self.scope[name] = self._params[name] = m.Var(name, annotation, m.Role.PARAMETER)
+            return
+        if isinstance(given, TensorArgument):
+            self._solve(name, annotation, given)
+        shape, dtype, strides = annotation.shape, annotation.dtype, annotation.strides
+        buffer = m.Buffer(name, shape, dtype, "global", strides, location=self.location, node=self.node)
+        self.scope[name] = self._params[name] = buffer
+
+    def _solve(self, name: str, annotation: TensorType, given: TensorArgument) -> None:
+        if len(given.shape) != len(annotation.shape):
+            raise LaunchError(f"`{name}` must have {len(annotation.shape)} axes, but has the shape {list(given.shape)}")
+        pairs = zip((*annotation.shape, *(annotation.strides or ())), (*given.shape, *given.strides), strict=False)
+        found = {size.name: value for size, value in pairs if isinstance(size, m.Var) and size.role is m.Role.CONSTANT}
+        if found:
+            self.constants |= found
+            raise Restart

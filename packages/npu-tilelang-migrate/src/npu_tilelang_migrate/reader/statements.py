@@ -1,0 +1,252 @@
+"""Reads a kernel's statements into the model."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from npu_core.errors import NpuError
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.language.constructs import Frame, Grid, Iteration, Reference, TensorType
+from npu_tilelang_migrate.language.structure import counted
+from npu_tilelang_migrate.reader.calls import Caller, Returned
+from npu_tilelang_migrate.reader.expressions import operate, unpack
+from npu_tilelang_migrate.reader.source import Macro, Source
+
+OnError = Callable[[NpuError, ast.AST], None]
+
+
+class Restart(Exception):
+    """The value of a `T.const` has been found, so the kernel must be read again."""
+
+
+class _Jumped(Exception):
+    """A `break` or `continue` of a loop that is unrolled."""
+
+
+class Reader(Caller):
+    def __init__(self, source: Source, dialect: str, constants: Mapping[str, Any], on_error: OnError | None) -> None:
+        super().__init__(source, dialect)
+        self.constants = dict(constants)
+        self.launch: m.Launch | None = None
+        """The launch that is being read, without its body."""
+        self._on_error = on_error
+        self._unrolled_at: int | None = None
+
+    def declare(self, name: str, annotation: TensorType | m.DType) -> None:
+        raise NotImplementedError
+
+    def run(self, statements: Sequence[ast.stmt]) -> None:
+        outer = self.node
+        for statement in statements:
+            with self.reading(statement):
+                self._statement(statement)
+        self.node = outer
+
+    @contextlib.contextmanager
+    def reading(self, node: ast.stmt | ast.arg) -> Iterator[None]:
+        """Whatever goes wrong inside becomes an error at the user's line."""
+        self.node = node
+        try:
+            yield
+        except (Returned, Restart, _Jumped):
+            raise
+        except Exception as cause:
+            error = cause if isinstance(cause, NpuError) else TileLangError(f"{type(cause).__name__}: {cause}")
+            error.at(self.location)
+            if self._on_error is None:
+                raise error from (None if error is cause else cause)
+            self._on_error(error, self.node)
+            for name in ast.walk(node):
+                if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store):
+                    self.scope.setdefault(name.id, m.Unknown(name.id))
+
+    def _block(self, statements: Sequence[ast.stmt], enter: Callable[[], None] | None = None) -> m.Block:
+        """Read a run-time loop's or branch's statements. The names that they bind end with them."""
+        outer = self.body, self.scope, self.depth
+        self.body, self.scope, self.depth = [], self.scope.new_child(), self.depth + 1
+        try:
+            if enter is not None:
+                enter()
+            self.run(statements)
+            return tuple(self.body)
+        finally:
+            self.body, self.scope, self.depth = outer
+
+    def _statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Expr(value):
+                self.value(value)
+            case ast.Assign(targets, value):
+                given = self.place(value) if isinstance(value, ast.Call) else self.value(value)
+                for target in targets:
+                    self._assign(target, given)
+            case ast.AugAssign(target, op, value):
+                self._assign(target, operate(op, self.value(target), self.value(value)))
+            case ast.AnnAssign(target, annotation, value):
+                self._annotated(target, self.value(annotation), value)
+            case ast.If(test, body, otherwise):
+                self._branch(self.value(test), body, otherwise)
+            case ast.For(orelse=[]):
+                self._for(node)
+            case ast.While(test, body, []):
+                condition = m.scalar(self.value(test))
+                self.emit(m.While(condition, self._loop_body(body)))
+            case ast.With(items, body):
+                self._with(items, body)
+            case ast.Break() | ast.Continue():
+                self._jump(type(node).__name__.lower())
+            case ast.Return(value):
+                self._return(value)
+            case ast.Assert(test, message):
+                if not isinstance(holds := self.value(test), m.Expr) and not holds:
+                    raise TileLangError(f"assertion failed: {self.value(message) or ast.unparse(test)}")
+            case ast.Raise(error) if not self.depth:
+                raise TileLangError(f"the kernel raises {self.value(error)!r}")
+            case ast.FunctionDef(name):
+                self.scope[name] = Macro(Source(node, self.source.file, self.scope))
+            case ast.Pass() | ast.Global() | ast.Nonlocal():
+                pass
+            case _:
+                raise TileLangError(f"`{ast.unparse(node).splitlines()[0]}` cannot stand in a kernel")
+
+    def _assign(self, target: ast.expr, value: Any) -> None:
+        pairs = list(unpack(target, value))
+        if len(pairs) > 1:  # All values are read before any is written.
+            pairs = [(leaf, self._named(leaf, part)) for leaf, part in pairs]
+        for leaf, part in pairs:
+            held = self.scope.get(leaf.id) if isinstance(leaf, ast.Name) else None
+            if isinstance(held, Reference) and m.is_scalar(part):
+                self.emit(m.Store(held.element, part))
+            elif isinstance(leaf, ast.Name):
+                self.scope[leaf.id] = self._named(leaf, part)
+                self.assigned.add(leaf.id)
+            elif isinstance(leaf, ast.Subscript) and isinstance(owner := self.value(leaf.value), list | dict):
+                owner[self.value(leaf.slice)] = part
+            elif isinstance(element := self.value(leaf), m.Load):
+                self.emit(m.Store(element, m.scalar(part.element if isinstance(part, Reference) else part)))
+            elif not isinstance(element, m.Unknown):
+                raise TileLangError(f"`{ast.unparse(leaf)}` is not one element", hint="use `T.copy` or `T.Parallel`")
+
+    def _named(self, target: ast.expr, value: Any) -> Any:
+        name = target.id if isinstance(target, ast.Name) else "value"
+        made = value.element.buffer if isinstance(value, Reference) else value
+        if isinstance(made, m.Buffer | m.Var) and not made.name:
+            made.name = name
+        return self.let(name, value) if isinstance(value, m.Op | m.Load) else value
+
+    def _annotated(self, target: ast.expr, annotation: Any, value: ast.expr | None) -> None:
+        if value is not None:
+            given = self.place(value) if isinstance(value, ast.Call) else self.value(value)
+            typed = isinstance(annotation, m.DType) and m.is_scalar(given)
+            self._assign(target, m.cast(given, annotation) if typed else given)
+        elif isinstance(target, ast.Name) and isinstance(annotation, TensorType | m.DType):
+            self.declare(target.id, annotation)
+
+    def _branch(self, condition: Any, body: Sequence[ast.stmt], otherwise: Sequence[ast.stmt]) -> None:
+        condition = condition.value if isinstance(condition, m.Const) else condition
+        if not isinstance(condition, m.Expr):
+            self.run(body if condition else otherwise)
+            return
+        self.emit(m.If(condition, self._block(body), self._block(otherwise)))
+        if next(m.find(condition, m.Unknown), None) is not None:
+            for name in (name for statement in (*body, *otherwise) for name in ast.walk(statement)):
+                match name:
+                    case ast.Name(bound, ast.Store()) if not isinstance(self.scope.get(bound), Reference):
+                        self.scope[bound] = m.Unknown(bound)
+
+    def _for(self, node: ast.For) -> None:
+        is_range = isinstance(node.iter, ast.Call) and self.value(node.iter.func) is range
+        over = counted("serial", *self.values(node.iter.args)) if is_range else self.value(node.iter)  # type: ignore[attr-defined]
+        if isinstance(over, m.Unknown):
+            over = Iteration("serial", ((0, over, 1),), targets=lambda _, unknown=over: unknown)
+        if not isinstance(over, Iteration):
+            self._unroll(node, over)
+            return
+        axes = tuple(m.Axis(m.Var("", m.dtype_of(0, *bounds), m.Role.LOOP), *bounds) for bounds in over.ranges)
+        counters = [axis.var for axis in axes]
+
+        def enter() -> None:
+            plain = counters[0] if len(counters) == 1 else counters
+            self.bind(node.target, plain if over.targets is None else over.targets(*counters))
+
+        self.emit(m.Loop(over.kind, axes, self._loop_body(node.body, enter), over.options))
+
+    def _loop_body(self, body: Sequence[ast.stmt], enter: Callable[[], None] | None = None) -> m.Block:
+        outer, self._unrolled_at = self._unrolled_at, None
+        try:
+            return self._block(body, enter)
+        finally:
+            self._unrolled_at = outer
+
+    def _unroll(self, node: ast.For, items: Any) -> None:
+        outer, self._unrolled_at = self._unrolled_at, self.depth
+        try:
+            for item in items:
+                self.bind(node.target, item)
+                try:
+                    self.run(node.body)
+                except _Jumped as jump:
+                    if jump.args == ("break",):
+                        break
+        finally:
+            self._unrolled_at = outer
+
+    def _jump(self, kind: str) -> None:
+        if self._unrolled_at == self.depth:
+            raise _Jumped(kind)
+        if self._unrolled_at is not None:
+            raise TileLangError(f"a run-time `{kind}` cannot leave a loop over Python values", hint="use `T.serial`")
+        self.emit(m.Jump(kind))
+
+    def _return(self, value: ast.expr | None) -> None:
+        if not self.depth:
+            raise Returned(self.value(value))
+        if value is not None or self.caller is not None:
+            raise TileLangError("this `return` depends on a run-time condition", hint="use `T.if_then_else`")
+        self.emit(m.Jump("return"))
+
+    def _with(self, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) -> None:
+        entered, target = self.value(items[0].context_expr), items[0].optional_vars
+        if len(items) > 1:
+            body = [ast.copy_location(ast.With(list(items[1:]), list(body)), self.node)]
+        if isinstance(entered, Grid):
+            self._launch(entered, items[0], body)
+        elif isinstance(entered, Frame) and entered.name == "If":
+            arms = {self.value(arm.items[0].context_expr).name: arm.body for arm in body if isinstance(arm, ast.With)}
+            if len(arms) != len(body) or not arms.keys() <= {"Then", "Else"}:
+                raise TileLangError("`T.If` holds a `T.Then` and at most a `T.Else`")
+            self._branch(entered.arguments["condition"], arms.get("Then", ()), arms.get("Else", ()))
+        elif isinstance(entered, Frame | m.Unknown):
+            if target is not None:
+                self.bind(target, entered)
+            outer, self.body = self.body, []
+            try:
+                self.run(body)
+            finally:
+                inner, self.body = tuple(self.body), outer
+                self.emit(m.Scope(entered.name, getattr(entered, "arguments", {}), inner))
+        else:
+            raise TileLangError(f"a kernel cannot enter `{ast.unparse(items[0].context_expr)}`")
+
+    def _launch(self, grid: Grid, item: ast.withitem, body: Sequence[ast.stmt]) -> None:
+        if self.launch is not None:
+            raise TileLangError("`T.Kernel` cannot stand inside another")
+        indices = tuple(m.Var("", m.INT32, m.Role.BLOCK) for _ in range(grid.count))
+        local_names = self.local_names(*getattr(item.context_expr, "args", ()))
+
+        def enter() -> None:
+            if item.optional_vars is not None:
+                alone = len(indices) == 1 or (
+                    isinstance(item.optional_vars, ast.Name) and "threads" in grid.options and len(grid.extents) == 1
+                )
+                self.bind(item.optional_vars, indices[0] if alone else indices)
+
+        self.launch = m.Launch(grid.extents, indices, (), grid.options)
+        try:
+            self.emit(m.Launch(grid.extents, indices, self._block(body, enter), grid.options, local_names))
+        finally:
+            self.launch = None

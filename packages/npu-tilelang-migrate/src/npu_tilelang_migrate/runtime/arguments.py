@@ -1,0 +1,96 @@
+"""Matches a call's arguments to a kernel's parameters: symbols are read from shapes, and outputs are made."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from npu_core.errors import LaunchError
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.lowering.program import interface
+
+
+class Binder:
+    """`made` are the positions of the parameters that the caller leaves out."""
+
+    def __init__(self, kernel: m.Kernel, made: Sequence[int], exact_shapes: bool) -> None:
+        self._kernel, self._exact_shapes = kernel, exact_shapes
+        self._interface = interface(kernel)
+        self.given = [param for position, param in enumerate(kernel.params) if position not in made]
+        self._made = [param for param in kernel.params if not any(param is other for other in self.given)]
+
+    def bind(self, args: Sequence[Any]) -> dict[m.Buffer | m.Var, Any]:
+        """A value for everything in the kernel's interface, in that order."""
+        if len(args) != len(self.given):
+            names = ", ".join(param.name for param in self.given)
+            raise self._refusal(f"takes {len(self.given)} arguments ({names}), not {len(args)}")
+        values: dict[m.Buffer | m.Var, Any] = {}
+        tensors = []
+        for param, arg in zip(self.given, args, strict=True):
+            if isinstance(param, m.Var):
+                values[param] = arg.item() if isinstance(arg, torch.Tensor) and arg.numel() == 1 else arg
+            elif isinstance(arg, torch.Tensor):
+                values[param] = arg
+                tensors.append((param, arg))
+            elif arg is None:
+                values[param] = None
+            else:
+                raise self._refusal(f"needs a tensor for `{param.name}`, not {type(arg).__name__}", param)
+        self._solve(tensors, values)
+        for param, tensor in tensors:
+            self._check(param, tensor, values)
+        device = tensors[0][1].device if tensors else torch.device("npu")
+        for made in (*self._made, *self._kernel.allocated):
+            assert isinstance(made, m.Buffer)
+            shape = [self._size(size, values) for size in made.shape]
+            values[made] = torch.empty(shape, dtype=made.dtype.as_torch(), device=device)
+        return {param: values[param] if param in values else self._size(param, values) for param in self._interface}
+
+    def _solve(self, tensors: Sequence[tuple[m.Buffer, torch.Tensor]], values: dict[m.Buffer | m.Var, Any]) -> None:
+        pairs = [
+            pair
+            for param, tensor in tensors
+            if param.rank == tensor.dim()
+            for pair in zip((*param.shape, *(param.strides or ())), (*tensor.shape, *tensor.stride()), strict=False)
+        ]
+        for size, actual in sorted(pairs, key=lambda pair: not isinstance(pair[0], m.Var)):
+            missing = {var for var in m.find(size, m.Var) if var not in values and var.role is m.Role.SYMBOL}
+            if len(missing) == 1:
+                # A size such as `n + 1` or `2 * n` is a line through two points. `_check` finds any other out.
+                (symbol,) = missing
+                at_zero, at_one = (self._size(size, {**values, symbol: trial}) for trial in (0, 1))
+                if at_one != at_zero:
+                    values[symbol] = (actual - at_zero) // (at_one - at_zero)
+
+    def _check(self, param: m.Buffer, tensor: torch.Tensor, values: Mapping[m.Buffer | m.Var, Any]) -> None:
+        if tensor.device.type != "npu":
+            hint = "move it with `.npu()`; for a GPU script, use `npu run --cuda-as-npu`"
+            raise self._refusal(f"needs `{param.name}` on the npu, not on {tensor.device}", param, hint)
+        if tensor.dtype != param.dtype.as_torch():
+            raise self._refusal(f"needs {param.dtype} for `{param.name}`, not {m.DType(tensor.dtype)}", param)
+        shape = [self._size(size, values) for size in param.shape]
+        if self._exact_shapes and shape != list(tensor.shape):
+            raise self._refusal(f"needs the shape {shape} for `{param.name}`, not {list(tensor.shape)}", param)
+        if param.strides is None:
+            if not tensor.is_contiguous():
+                raise self._refusal(f"needs `{param.name}` to be contiguous", param, "call `.contiguous()` on it")
+            return
+        strides = [self._size(stride, values) for stride in param.strides]
+        if any(size > 1 and a != b for size, a, b in zip(tensor.shape, strides, tensor.stride(), strict=False)):
+            raise self._refusal(f"needs the strides {strides} for `{param.name}`, not {list(tensor.stride())}", param)
+
+    def _size(self, size: Any, values: Mapping[m.Buffer | m.Var, Any]) -> Any:
+        if isinstance(size, m.Op):
+            args = [self._size(arg, values) for arg in size.args]
+            return args[0] if size.op == "cast" else m.apply(size.op, *args)
+        if isinstance(size, m.Var) and size not in values:
+            if size.value is None:
+                raise self._refusal(f"cannot tell `{size.name}` from the shapes of its arguments")
+            return self._size(size.value, values)
+        return values[size] if isinstance(size, m.Var) else size.value if isinstance(size, m.Const) else size
+
+    def _refusal(self, reason: str, param: m.Buffer | None = None, hint: str = "") -> LaunchError:
+        location = self._kernel.location if param is None else param.location
+        return LaunchError(f"kernel `{self._kernel.name}` {reason}", hint=hint, location=location)

@@ -1,0 +1,60 @@
+"""A kernel that is built, and can be called."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from npu_core import ir, pipeline
+from npu_core.device import ensure_device
+from npu_tilelang_migrate import dialects
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.lowering import Program, Request
+from npu_tilelang_migrate.runtime.arguments import Binder
+
+Positions = int | Sequence[int] | None
+
+
+class JITKernel:
+    """Calling it runs the kernel, and returns the tensors that `out_idx` names."""
+
+    def __init__(
+        self, kernel: m.Kernel, request: Request, out_idx: Positions = None, workspace_idx: Positions = None
+    ) -> None:
+        ensure_device()
+        self.model = kernel
+        self.out_idx = _positions(kernel, out_idx, "out_idx")
+        self.program: Program = dialects.package(kernel.dialect).lower(kernel, request)
+        made = [*self.out_idx, *_positions(kernel, workspace_idx, "workspace_idx")]
+        self._binder = Binder(kernel, made, self.program.exact_shapes)
+        self._built = [pipeline.build(lowered, self.program.options) for lowered in self.program.kernels]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        named = [kwargs.pop(param.name) for param in self._binder.given[len(args) :] if param.name in kwargs]
+        for name in kwargs.keys() - {"stream"}:
+            raise TypeError(f"kernel `{self.model.name}` got an unexpected argument {name!r}")
+        values = self._binder.bind([*args, *named])
+        for built in self._built:
+            built.launch(*values.values())
+        returns = self.model.returns
+        if returns is not None:
+            return tuple(values[buffer] for buffer in returns) if isinstance(returns, tuple) else values[returns]
+        outputs = [values[self.model.params[position]] for position in self.out_idx]
+        return outputs[0] if len(outputs) == 1 else outputs or None
+
+    def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
+        """The placed tile IR."""
+        return "\n".join(ir.to_text(built.artifact.kernel, locations=False) for built in self._built)
+
+
+def _positions(kernel: m.Kernel, given: Positions, option: str) -> list[int]:
+    count = len(kernel.params)
+    positions = [] if given is None else [given] if isinstance(given, int) else list(given)
+    for position in positions:
+        if not -count <= position < count or not isinstance(kernel.params[position], m.Buffer):
+            raise TileLangError(
+                f"`{option}` has {position}, which is not a tensor among the {count} parameters of `{kernel.name}`",
+                location=kernel.location,
+            )
+    return [position % count for position in positions]

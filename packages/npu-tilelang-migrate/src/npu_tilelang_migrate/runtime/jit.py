@@ -1,0 +1,114 @@
+"""`tilelang.jit` and `tilelang.compile`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import torch
+
+from npu_tilelang_migrate import dialects
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.language.constructs import TensorArgument
+from npu_tilelang_migrate.lowering import Request
+from npu_tilelang_migrate.reader.kernel import read
+from npu_tilelang_migrate.reader.source import PrimFunc, Source, source_of
+from npu_tilelang_migrate.runtime.compiled import JITKernel, Positions
+
+_SHAPING_VARIABLES = ("TILELANG_ASCEND_MODE", "NPU_SOC", "NPU_TARGET", "NPU_SIM_MODE", "NPU_SANITIZE")
+
+
+def compile(func: PrimFunc, out_idx: Positions = None, **options: Any) -> JITKernel:
+    """Build a `T.prim_func`. Options that only steer TileLang's own back ends are accepted and have no effect."""
+    if not isinstance(func, PrimFunc):
+        raise TileLangError(f"a `T.prim_func` is needed, not {type(func).__name__}", hint="return it from the factory")
+    return _build(func.source, None, out_idx, **options)
+
+
+def _build(
+    source: Source,
+    arguments: Mapping[str, Any] | None,
+    out_idx: Positions = None,
+    workspace_idx: Positions = None,
+    target: Any = "auto",
+    pass_configs: Mapping[Any, Any] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    **_: Any,
+) -> JITKernel:
+    kernel = read(source, dialects.recognise(source, target), arguments, constants)
+    configs = {str(key): value for key, value in (pass_configs or {}).items()}
+    return JITKernel(kernel, Request(str(target), configs), out_idx, workspace_idx)
+
+
+def jit(func: Any = None, **options: Any) -> Any:
+    """Decorate a factory that returns a `T.prim_func`, or a kernel in the eager style."""
+    if func is None:
+        return functools.partial(jit, **options)
+    return compile(func, **options) if isinstance(func, PrimFunc) else Jitted(func, options)
+
+
+class Jitted:
+    """A decorated function. It builds one kernel for each set of compile-time arguments."""
+
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        functools.update_wrapper(self, function)
+        self.func, self.options = function, options
+        self.signature = inspect.signature(function)
+        self._source = source_of(function) if inspect.isfunction(function) else None
+        self.is_eager = self._source is not None and any(self._source.launches())
+        self._kernels: dict[Hashable, JITKernel] = {}
+
+    def __get__(self, owner: object, kind: type | None = None) -> Any:
+        return self if owner is None else functools.partial(self, owner)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        kernel = self.compile(*args, **kwargs)
+        if not self.is_eager:
+            return kernel
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return kernel(*(bound.arguments[param.name] for param in kernel.model.params))
+
+    def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
+        """The kernel for these arguments. In the eager style, keywords may give the values of `T.const`."""
+        constants = {}
+        if self.is_eager:
+            constants = {name: kwargs.pop(name) for name in kwargs.keys() - self.signature.parameters.keys()}
+        bound = (self.signature.bind_partial if self.is_eager else self.signature.bind)(*args, **kwargs)
+        arguments = {name: _described(value) for name, value in bound.arguments.items()}
+        key = _key(
+            [arguments if self.is_eager else bound.arguments, constants, *map(os.environ.get, _SHAPING_VARIABLES)]
+        )
+        if key not in self._kernels:
+            if self._source is not None and self.is_eager:
+                self._kernels[key] = _build(self._source, arguments, constants=constants, **self.options)
+            else:
+                self._kernels[key] = compile(self.func(*args, **kwargs), **self.options)
+        return self._kernels[key]
+
+    def get_tir(self, *args: Any, **kwargs: Any) -> Any:
+        return self.compile(*args, **kwargs).model if self.is_eager else self.func(*args, **kwargs)
+
+    def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
+        return self.compile(*args, **kwargs).get_kernel_source()
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return TensorArgument(tuple(value.shape), m.DType(value.dtype), value.stride())
+    return value
+
+
+def _key(value: Any) -> Hashable:
+    """Values that Python calls equal, such as 1 and 1.0 or 0.0 and -0.0, can make different kernels."""
+    if isinstance(value, Mapping):
+        return tuple((name, _key(item)) for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_key, value))
+    if isinstance(value, int | float):
+        return type(value), repr(value)
+    return value if isinstance(value, Hashable) and not isinstance(value, torch.Tensor) else object()
