@@ -70,6 +70,21 @@ def test_strided_accesses_run_on_both_chips(parse, chip):
     assert ("transpose" in work_of(kernel, chip)) == (chip == "910B")
 
 
+@pytest.mark.parametrize(("rows", "cols"), [(32, 1), (1, 32), (1, 1)])
+def test_an_axis_of_at_most_one_element_can_be_strided(parse, rows, cols):
+    kernel = parse(f"""
+        @logical(version=1)
+        def k(y: pointer(i32), n: i64, m: i64):
+            Y = tensor(y, i32, [32, 32, 2], [64, 2, 1])
+            for r, c in parallel((n, {rows}), (m, {cols})):
+                Y[r, c, 0] = cast(r + c + 1, i32)
+        """)
+    y, expected = torch.zeros(2, 32, 32, 2, dtype=torch.int32).unbind()
+    pipeline.build(kernel, pipeline.Options(find_chip("910B"))).launch(y, rows, cols)
+    expected[:rows, :cols, 0] = torch.arange(rows)[:, None] + torch.arange(cols) + 1
+    assert torch.equal(y, expected)
+
+
 def test_a_pipelined_loop_gets_two_slots_shared_temporaries_and_its_flags(parse):
     text = ir.to_text(pipeline.lower(parse(PIPELINED)), locations=False)
     assert textwrap.dedent(text.partition("block_dim = 1\n")[2]) == textwrap.dedent("""\

@@ -27,17 +27,19 @@ _MOVE_PIPES = {
 }
 
 
+def is_column_major(tile: Window) -> bool:
+    """Whether a UB tile, or the one that a view of a buffer will become, is contiguous down its columns."""
+    if isinstance(tile, Tile):
+        return tile.type.layout is Layout.DN
+    long_axes = [axis for axis, size in enumerate(tile.base.shape) if size != 1]
+    return long_axes[-1:] == [tile.dims[-2].axis]
+
+
 def needs_strided_dma(view: Window, tile: Window) -> bool:
     """Whether elements that are neighbours in a UB tile may be apart in GM."""
     if not isinstance(view, View) or not isinstance(view.base, Tensor) or tile.space is not Space.UB:
         return False
-    if isinstance(tile, Tile):
-        down_columns = tile.type.layout is Layout.DN
-    else:
-        down_columns = tile.dims[-1].axis is None and all(
-            size == 1 for size in tile.base.shape[(tile.dims[-2].axis or 0) + 1 :]
-        )
-    dim = view.dims[-2 if down_columns else -1]
+    dim = view.dims[-2 if is_column_major(tile) else -1]
     return dim.axis is not None and dim.size != ONE and dim.step * view.base.strides[dim.axis] != ONE
 
 

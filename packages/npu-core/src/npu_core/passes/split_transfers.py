@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from npu_core import ir, ops
 from npu_core.chips import Chip
-from npu_core.ops.transfer import needs_strided_dma
+from npu_core.ops.transfer import is_column_major, needs_strided_dma
 
 _STAGED_ELEMENTS = 256
 
@@ -50,7 +50,7 @@ def _split(builder: ir.Builder, call: ir.Call, chip: Chip) -> None:
 
 def _stage(builder: ir.Builder, bound: ops.Bound, tile: ir.View, outside: ir.View) -> None:
     """Move each element as a row of its own, which takes a whole block of UB, and transpose those rows."""
-    if tile.dims[1].axis is None:
+    if is_column_major(tile):
         tile, outside = tile.transposed(), outside.transposed()
     rows, cols = tile.shape
     blocks = builder.buffer("staging", tile.dtype, (_STAGED_ELEMENTS, ir.BLOCK_BYTES // tile.dtype.bytes_for(1)))
