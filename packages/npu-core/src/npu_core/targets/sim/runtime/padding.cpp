@@ -1,6 +1,7 @@
 // Fills windows of any layout with one value.
 #include <algorithm>
 #include <cstring>
+#include <iterator>
 
 #include "staging.h"
 
