@@ -37,11 +37,14 @@ def generated_line(library: Path, pc: int) -> str:
     command = [program, "--inlines", "--exe", str(library), hex(pc - 1)]
     answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
     # Innermost first. Lines of the simulator's headers come before the kernel's own.
-    for file, number in re.findall(r"^(.*):([1-9]\d*)", answer.stdout, re.MULTILINE):
+    places = re.findall(r"^(.*):([1-9]\d*)", answer.stdout, re.MULTILINE)
+    for file, number in places:
         source = library.with_name(Path(file).name)
         if source.suffix == ".cpp" and source.is_file():
             lines = source.read_text(encoding="utf-8", errors="replace").split("\n")
             return f"{source.name}:{number}: {''.join(lines[int(number) - 1 : int(number)]).strip()}"
+    if places:
+        return f"{Path(places[-1][0]).name}:{places[-1][1]}"
     return "unknown, because addr2line finds no line at this address"
 
 

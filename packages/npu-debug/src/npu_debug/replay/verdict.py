@@ -29,10 +29,12 @@ def judge(dump: Dump, plain: Run, stepped: Sequence[Run]) -> Verdict:
     endings = ordered | set(map(_ending, unordered))
     if endings == {"finished"}:
         return Verdict("none: the kernel does not hang with block_dim 1, and the dump lacks the real one", races)
-    if not races and ordered == {"finished"} and all(f is None or f.diagnostic.kind == "TIMEOUT" for f in unordered):
+    faults = [fault for fault in (*unordered, *(run.fault for run in stepped)) if fault is not None]
+    only_time_outs = {fault.diagnostic.kind for fault in faults if fault.is_hang} == {"TIMEOUT"}
+    if only_time_outs and not races and len(ordered) == 1 and len(endings) > 1:
         return Verdict(
-            "timing or too short a limit: in singlecommit mode the kernel ends, and has no race."
-            f" Replay with a greater {settings.KERNEL_TIMEOUT.variable} to tell which"
+            "timing or too short a limit: only some runs time out, but both orders agree and there is no race."
+            f" Replay with a greater {settings.KERNEL_TIMEOUT.variable} and -t to tell which"
         )
     if len(endings) > 1:
         reason = "the outcome depends on the order in which the cores run"
