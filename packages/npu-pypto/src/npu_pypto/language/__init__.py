@@ -24,7 +24,7 @@ from npu_pypto.language.control import (
     section_cube,
     section_vector,
 )
-from npu_pypto.language.debugging import _batches, dump_data, printf, pto_assert, trap
+from npu_pypto.language.debugging import dump_data, printf, pto_assert, trap
 from npu_pypto.language.elementwise import (
     abs,
     add,
@@ -169,7 +169,6 @@ __all__ = [
     "Tile",
     "TilePad",
     "TileType",
-    "_batches",
     "abs",
     "add",
     "add_relu",

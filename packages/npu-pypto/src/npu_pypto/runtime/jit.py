@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
-import numbers
+import re
 import sys
 import threading
-from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from types import FunctionType
@@ -15,20 +14,19 @@ from typing import Any
 
 from npu_core import chips, device, plugins, settings
 from npu_core import pipeline as core
-from npu_core.errors import NpuError, PluginError
-from npu_pypto.errors import LaunchArgumentError, SignatureError, TilingKeyError, UnsupportedFeatureError
+from npu_core.errors import PluginError
+from npu_pypto.errors import LaunchArgumentError, SignatureError, UnsupportedFeatureError
 from npu_pypto.runtime import build_folder
-from npu_pypto.runtime.parameters import Parameter, parse_parameter
+from npu_pypto.runtime.brackets import Brackets, Variant
+from npu_pypto.runtime.parameters import Parameter
 from npu_pypto.runtime.reporting import entry_point
+from npu_pypto.runtime.signature import is_kernel, parse_parameters
 from npu_pypto.runtime.specialisation import Build, translate
 from npu_pypto.runtime.tiling_key import TilingKeySchema
 from npu_pypto.tracing.kernel import Program
 from npu_pypto.tracing.source import Source, visible_names
-from npu_pypto.values import parameter_types, scalars
-from npu_pypto.values.datatypes import DataType
 
 _FAMILIES = {"a2": "Ascend910B", "a3": "Ascend910_93", "a5": "Ascend950"}
-_MAX_BLOCKS = 65535
 
 
 @dataclass(frozen=True)
@@ -40,15 +38,6 @@ class JitOptions:
     tiling_key: TilingKeySchema | None
     datatype: Mapping[str, str] | None
     sanitizer: bool
-
-
-@dataclass(frozen=True)
-class Variant:
-    """What the brackets of a launch choose."""
-
-    packed_key: int | None = None
-    dtypes: tuple[tuple[str, DataType], ...] | None = None
-    constants: tuple[tuple[str, Any], ...] = ()
 
 
 @entry_point
@@ -76,26 +65,15 @@ def jit(
     schema = None if tiling_key is None else TilingKeySchema(tiling_key)
     chosen = None if arch is None or arch.lower() == "auto" else arch.lower()
     options = JitOptions(chosen, auto_mutex, name, pipeline, schema, datatype, sanitizer)
+    # Annotations that are left as text can name locals of the function that defines the kernel.
     enclosing = dict(sys._getframe(2).f_locals)
 
     def decorate(function: Callable[..., Any]) -> Any:
-        if isinstance(function, FunctionType) and _is_kernel(function):
+        if isinstance(function, FunctionType) and is_kernel(function):
             return Kernel(function, options, enclosing)
         return function
 
     return entry_point(decorate) if target is None else decorate(target)
-
-
-def _is_kernel(function: FunctionType) -> bool:
-    """Scripts also put `pl.jit` on host functions, which stay as they are."""
-
-    def is_ours(annotation: object) -> bool:
-        if isinstance(annotation, str):
-            return any(mark in annotation for mark in ("Tensor[", "Ptr[", "DT_"))
-        return isinstance(annotation, parameter_types.Tensor | parameter_types.Ptr | DataType)
-
-    has_sections = not {"section_vector", "section_cube"}.isdisjoint(function.__code__.co_names)
-    return has_sections or any(is_ours(kind) for name, kind in function.__annotations__.items() if name != "return")
 
 
 class Kernel:
@@ -109,83 +87,25 @@ class Kernel:
         # A kernel sees names as they were when it was defined, so a loop can define several from one text.
         visible = visible_names(function)
         self._captured = {name: visible[name] for name in _free_names(function.__code__) if name in visible}
-        self._enclosing = enclosing
+        texts = " ".join(kind for kind in function.__annotations__.values() if isinstance(kind, str))
+        self._enclosing = {name: enclosing[name] for name in re.findall(r"\w+", texts) if name in enclosing}
         self._parameters: dict[Variant, tuple[Parameter, ...]] = {}
         self._compiled_by_signature: dict[Hashable, Build] = {}
         self._building = threading.Lock()
-        self._check_constant_names()
+        self._brackets = Brackets(function.__name__, self._signature.parameters, options.tiling_key, options.datatype)
 
     @entry_point
     def __getitem__(self, brackets: Any) -> Callable[..., None]:
-        parts = brackets if isinstance(brackets, tuple) else (None, brackets)
-        if len(parts) != 2 + len(self._dicts):
-            raise self._wrong_form()
-        stream, block_dim, *dicts = parts
-        if (
-            isinstance(block_dim, bool)
-            or not isinstance(block_dim, numbers.Integral)
-            or not 0 < int(block_dim) <= _MAX_BLOCKS
-        ):
-            raise LaunchArgumentError(f"block_dim cannot be {block_dim!r}", hint=f"use 1 to {_MAX_BLOCKS} blocks")
-        if stream is not None and not hasattr(stream, "synchronize"):
-            raise LaunchArgumentError(f"{stream!r} is not a stream", hint="pass None for the current stream")
-        return entry_point(functools.partial(self._launch, self._variant(dicts), int(block_dim)))
+        return entry_point(functools.partial(self._launch, *self._brackets.read(brackets)))
 
     @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        if self._dicts:
-            raise self._wrong_form()
-        self._launch(Variant(), 1, *args, **kwargs)
-
-    @property
-    def _dicts(self) -> list[str]:
-        return [name for name in ("tiling_key", "datatype") if getattr(self._options, name) is not None]
-
-    def _wrong_form(self) -> NpuError:
-        form = f"{self._function.__name__}[{', '.join(['stream', 'block_dim', *self._dicts])}](...)"
-        kind = LaunchArgumentError if self._options.tiling_key is None else TilingKeyError
-        return kind("this launch has the wrong number of entries in its brackets", hint=f"launch it as {form}")
-
-    def _check_constant_names(self) -> None:
-        options, parameters = self._options, self._signature.parameters
-        datatype = {} if options.datatype is None else options.datatype
-        if not isinstance(datatype, Mapping) or not all(
-            key in parameters and str(name).isidentifier() for key, name in datatype.items()
-        ):
-            raise SignatureError(
-                f"`datatype` cannot be {datatype!r}", hint='map parameters to new names, as in {"x": "io_dtype"}'
-            )
-        taken = set(parameters)
-        for name in (*(options.tiling_key.fields if options.tiling_key else ()), *set(datatype.values())):
-            if name in taken:
-                raise SignatureError(
-                    f"`{name}` names two things", hint="parameters, TilingKey fields and dtype names must all differ"
-                )
-            taken.add(name)
-
-    def _variant(self, dicts: list[Any]) -> Variant:
-        options, constants = self._options, {}
-        packed = None
-        if options.tiling_key is not None:
-            packed = options.tiling_key.pack(dicts[0])
-            constants = {name: int(dicts[0][name]) for name in options.tiling_key.fields}
-        if options.datatype is None:
-            return Variant(packed, None, tuple(constants.items()))
-        given, named = dicts[-1], dict[str, DataType]()
-        if not isinstance(given, Mapping) or given.keys() != options.datatype.keys():
-            raise LaunchArgumentError(f"{given!r} does not give the dtypes", hint=f"name {', '.join(options.datatype)}")
-        for parameter, name in options.datatype.items():
-            dtype = given[parameter]
-            if not isinstance(dtype, DataType) or named.setdefault(name, dtype) is not dtype:
-                raise LaunchArgumentError(
-                    f"the dtype of `{parameter}` cannot be {dtype!r}",
-                    hint=f"use a pl.DT_* constant, the same for all parameters that share `{name}`",
-                )
-        return Variant(packed, tuple(named.items()), (*constants.items(), *named.items()))
+        self._launch(*self._brackets.read(1), *args, **kwargs)
 
     def _launch(self, variant: Variant, block_dim: int, /, *args: Any, **kwargs: Any) -> None:
         if variant not in self._parameters:
-            self._parameters[variant] = self._parse_parameters(variant)
+            names = {**visible_names(self._function), **self._enclosing, **dict(variant.constants)}
+            self._parameters[variant] = parse_parameters(Source.of(self._function), names)
         parameters = self._parameters[variant]
         if kwargs or len(args) != len(parameters):
             args = self._arrange(args, kwargs)
@@ -208,26 +128,6 @@ class Kernel:
             raise LaunchArgumentError(f"{self._function.__name__}(): {error}", hint=hint) from None
         bound.apply_defaults()
         return tuple(bound.arguments.values())
-
-    def _parse_parameters(self, variant: Variant) -> tuple[Parameter, ...]:
-        source = Source.of(self._function)
-        names = ChainMap(dict(variant.constants), dict(self._enclosing), dict(visible_names(self._function)))
-        listed, parameters = source.tree.args, []
-        for extra in filter(None, (listed.vararg, listed.kwarg)):
-            hint = "name and annotate each parameter"
-            raise SignatureError(
-                "a kernel cannot take `*` or `**` parameters", hint=hint, location=source.locate(extra)
-            )
-        for position, node in enumerate((*listed.posonlyargs, *listed.args, *listed.kwonlyargs)):
-            annotation = self._function.__annotations__.get(node.arg)
-            try:
-                if isinstance(annotation, str):
-                    annotation = scalars.in_python(eval, annotation, {}, names)
-                parameters.append(parse_parameter(node.arg, position, source.locate(node), annotation))
-            except NpuError as error:
-                error.at(source.locate(node))
-                raise
-        return tuple(parameters)
 
     def _chip(self) -> chips.Chip:
         chip, arch = chips.current_chip(), self._options.arch
@@ -256,7 +156,7 @@ class Kernel:
         if options.sanitizer:
             _require_sanitizer()
             extras["sanitize"] = "1"
-        names = ChainMap(self._captured, dict(visible_names(self._function)))
+        names = {**visible_names(self._function), **self._captured}
         program = Program(source, names, dict(variant.constants), chip, options.auto_mutex)
         parameters = self._parameters[variant]
         return Build(translate(self._name, program, parameters, args), parameters, core.Options(chip, extras=extras))

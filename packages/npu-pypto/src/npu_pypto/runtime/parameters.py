@@ -13,13 +13,13 @@ import torch
 
 from npu_core import ir
 from npu_core.diagnostics import Location, Related
-from npu_pypto.errors import LaunchArgumentError, LayoutError, SignatureError
-from npu_pypto.runtime.tiling_data import TilingData, TilingLayout, layout_of
+from npu_pypto.errors import LaunchArgumentError
+from npu_pypto.runtime.tiling_data import TilingData, TilingLayout
 from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.values import parameter_types as annotated
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Value
-from npu_pypto.values.datatypes import DataType, spell, to_ir
+from npu_pypto.values.datatypes import spell
 from npu_pypto.values.enums import TensorLayout
 from npu_pypto.values.tensors import Pointer, Tensor
 
@@ -174,45 +174,10 @@ class TilingParameter(Parameter):
     layout: TilingLayout
 
     def check(self, value: Any) -> None:
-        self.layout.pack(value)
+        self.layout.check_class(value)
 
     def declare(self, interface: Interface, value: Any) -> Maker:
         pointer = ir.Pointer(interface.names.fresh(self.name), ir.DType.U8)
         interface.feeds.append(Feed(pointer, self.position, self.layout.pack))
         interface.headers[f"{self.layout.name}_tiling.h"] = self.layout.header()
         return lambda emitter: TilingData(self.layout, pointer)
-
-
-def parse_parameter(name: str, position: int, location: Location, annotation: object) -> Parameter:
-    match annotation:
-        case DataType():
-            return ScalarParameter(name, position, location, to_ir(annotation))
-        case annotated.Ptr(dtype):
-            return PointerParameter(name, position, location, to_ir(dtype))
-        case annotated.Tensor(shape, dtype, layout):
-            open_ended = isinstance(shape, list | tuple) and bool(shape) and shape[-1] is ...
-            if layout not in (None, TensorLayout.ND, TensorLayout.NZ):
-                raise LayoutError(
-                    f"a tensor cannot have the layout {layout!r}",
-                    hint="use pl.ND or pl.NZ, and transpose with `order=[1, 0]` in pl.load",
-                )
-            sizes = _sizes(name, shape[:-1] if open_ended else shape)
-            return TensorParameter(name, position, location, to_ir(dtype), sizes, open_ended, layout or TensorLayout.ND)
-        case type() if dataclasses.is_dataclass(annotation):
-            return TilingParameter(name, position, location, layout_of(annotation))
-    raise SignatureError(
-        f"the parameter `{name}` needs an annotation" + ("" if annotation is None else f" other than {annotation!r}"),
-        hint="use pl.Tensor[shape, dtype], pl.Ptr[dtype], a type such as pl.DT_INT32, or a TilingData dataclass",
-    )
-
-
-def _sizes(name: str, shape: Any) -> tuple[int | annotated.Size, ...]:
-    def allowed(size: object) -> bool:
-        return isinstance(size, annotated.Size) or (isinstance(size, numbers.Integral) and int(size) > 0)
-
-    if not isinstance(shape, list | tuple) or not all(map(allowed, shape)):
-        raise SignatureError(
-            f"`{name}` cannot have the shape {shape!r}",
-            hint="list positive numbers, pl.DYNAMIC and pl.STATIC; `...` may come last",
-        )
-    return tuple(size if isinstance(size, annotated.Size) else int(size) for size in shape)

@@ -50,12 +50,14 @@ class TilingLayout:
         members = [(f.name, _KINDS[f.kind][1] * (f.length or 1)) for f in self.fields.values()]
         self._struct: Any = type(self.name, (ctypes.Structure,), {"_fields_": members})
 
-    def pack(self, instance: object) -> bytearray:
+    def check_class(self, instance: object) -> None:
         if not dataclasses.is_dataclass(instance) or layout_of(type(instance)).fields != self.fields:
             raise TilingDataError(
                 f"the kernel takes a {self.name}, not a {type(instance).__name__}",
                 hint=f"pass a dataclass with the fields {', '.join(self.fields)}, of the same types",
             )
+
+    def pack(self, instance: object) -> bytearray:
         return bytearray(self._struct(*(self._elements(f, getattr(instance, f.name)) for f in self.fields.values())))
 
     def tensor(self, pointer: ir.Pointer, field: Field) -> ir.Tensor:

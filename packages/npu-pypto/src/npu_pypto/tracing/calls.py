@@ -124,7 +124,7 @@ def _inline(
     bound.apply_defaults()
     emitter, builder = tracer.emitter, tracer.emitter.builder
     returned, target = emitter.var("returned", ir.DType.BOOL), emitter.target
-    frame = Frame(Source.of(function), visible_names(function), builder.location, returned=returned)
+    frame = Frame(Source.of(function), visible_names(function), builder.location, target, returned=returned)
     tracer.frames.append(frame)
     for name, value in bound.arguments.items():
         tracer.bind(name, adopt(value))

@@ -34,7 +34,7 @@ def trace_loop(
     frame.nesting += 1
     while True:
         names_used, conflicts = emitter.names_used.copy(), len(emitter.conflicts)
-        frame.loops.append(loop := Loop())
+        frame.loops.append(loop := Loop(node))
         with emitter.block(head) as body:
             if turn():
                 loop.edges.append(emitter.edge())

@@ -193,6 +193,7 @@ def _jump(node: ast.Break | ast.Continue, tracer: Tracer) -> bool:
 
 @_execute.register
 def _return(node: ast.Return, tracer: Tracer) -> bool:
+    tracer.emitter.target = tracer.frame.target
     value = evaluate(tracer, node.value) if node.value else None
     if len(tracer.frames) > 1:
         calls.leave(tracer, value)

@@ -20,6 +20,7 @@ from npu_pypto.values.base import Value
 class Loop:
     """A loop whose body is being traced."""
 
+    node: ast.stmt
     edges: list[Edge] = field(default_factory=list)
     """The ways out of the body."""
     breaks: int = 0
@@ -32,6 +33,8 @@ class Frame:
     source: Source
     outer_names: Mapping[str, Any]
     caller: Location | None = None
+    target: str = "value"
+    """The variable that the call's result goes to."""
     loops: list[Loop] = field(default_factory=list)
     returns: list[Edge] = field(default_factory=list)
     returned: ir.Var | None = None
@@ -70,8 +73,10 @@ class Tracer:
         slot, frame = self.slot(name), self.frame
         if slot in self.emitter.state:
             return usable(self.emitter.state[slot], f"`{name}`")
+        # An outer name that a loop reads and then assigns would have no value on the way into the loop.
+        shadowed = bool(frame.loops) and name in assigned_names(frame.loops[0].node)
         for names in (self.constants, frame.outer_names):
-            if name in names:
+            if name in names and not shadowed:
                 return adopt(names[name])
         later = name in assigned_names(frame.source.tree)
         raise UndefinedVariableError(

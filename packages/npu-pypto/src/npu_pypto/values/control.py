@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 from npu_core import ir
 from npu_pypto.errors import ArgumentError, ParserSyntaxError, UnsupportedFeatureError
 from npu_pypto.values import scalars
-from npu_pypto.values.base import Bundle, Value
+from npu_pypto.values.base import Bundle, Value, is_scalar
 
 if TYPE_CHECKING:
     from npu_pypto.tracing.emitter import Emitter
@@ -31,7 +31,11 @@ class Range(Bundle):
 
     @classmethod
     def of(cls, start: Value, stop: Value = None, step: Value = 1) -> Range:
-        bounds = scalars.indices((0, start, step) if stop is None else (start, stop, step), "a range's bounds")
+        start, stop = (0, start) if stop is None else (start, stop)
+        if isinstance(step, int) and is_scalar(stop) and scalars.typed(stop).dtype.is_float:
+            # On the chip a loop compares its counter with the end, so kernels get away with `n / 2` there.
+            stop = ir.cast(ir.apply("ceil" if step > 0 else "floor", scalars.convert(stop, ir.DType.F32)), ir.INDEX)
+        bounds = scalars.indices((start, stop, step), "a range's bounds")
         if bounds[2] == ir.ZERO:
             raise ArgumentError("the step of a range cannot be 0", hint="use a positive or a negative step")
         return cls(*bounds)
