@@ -17,6 +17,7 @@ from npu_core.ops.declaration import (
     Spread,
 )
 from npu_core.ops.dtype_sets import on
+from npu_core.ops.effects import written_pointers
 from npu_core.ops.elementwise import binary, unary
 
 __all__ = [
@@ -41,4 +42,5 @@ __all__ = [
     "on",
     "table",
     "unary",
+    "written_pointers",
 ]

@@ -85,9 +85,9 @@ Launcher: TypeAlias = Callable[..., None]
 class Pass:
     """A step of lowering. It sees every kernel, and returns as it is one that it has no work on.
 
-    The built-in passes are, in order: `verify-input`, `vectorise`, `split-transfers`, `double-buffer`,
-    `plan-memory`, `insert-sync` and `verify`. A logical kernel has tiles from `plan-memory` on, and
-    counts as placed once `insert-sync` has run.
+    The built-in passes are, in order: `verify-input`, `split-threads`, `vectorise`, `split-transfers`,
+    `double-buffer`, `plan-memory`, `insert-sync` and `verify`.
+    A logical kernel has tiles from `plan-memory` on, and counts as placed once `insert-sync` has run.
     """
 
     name: str

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from npu_core import dumps, ir, ops, pipeline, settings, simulator
-from npu_core.chips import Space
+from npu_core import dumps, ops, pipeline, settings, simulator
 from npu_core.errors import AICError, NpuError
 from npu_core.logs import log
 from npu_debug.dump.plugin import COLLECT_PATH, DUMP_PATH
@@ -42,7 +41,7 @@ class Capture:
 
     @functools.cached_property
     def _outputs(self) -> set[str]:
-        return written_pointers(self._artifact.kernel)
+        return ops.written_pointers(self._artifact.kernel)
 
     def _remember(self, args: tuple[Any, ...]) -> dumps.Launch | None:
         outputs = self._outputs
@@ -72,17 +71,6 @@ class Capture:
                 f" Reproduce it with: npu replay -p {shlex.quote(str(folder / 'dump.json'))}",
                 dump=folder,
             )
-
-
-def written_pointers(kernel: ir.Kernel) -> set[str]:
-    """The names of the pointers through which a kernel of either level can write."""
-    places: list[ir.Window | ir.Tensor | ir.Buffer] = []
-    for statement in ir.walk(kernel.body):
-        if isinstance(statement, ir.Call):
-            places += [window for argument, window in ops.bind(statement).memory() if argument.writes]
-        elif isinstance(statement, ir.Store | ir.Reduce) and isinstance(statement.base, ir.Tensor):
-            places.append(statement.base)
-    return {place.name for place in places if place.space is Space.GM}
 
 
 def _headers(artifact: pipeline.Artifact) -> dict[str, Path]:
