@@ -8,7 +8,7 @@ import torch
 from npu_core import dumps, ir, pipeline, plugins
 from npu_core.errors import AICError, LaunchError, SanitizerError
 from npu_core.hookspecs import hookimpl
-from npu_debug.dump.capture import written_pointers
+from npu_core.ops import written_pointers
 from npu_debug.dump.command import dump as npu_dump
 from npu_debug.replay.symbols import symbol_at
 
