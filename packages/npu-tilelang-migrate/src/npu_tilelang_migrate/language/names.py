@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -108,7 +109,7 @@ class Name:
     path: str
 
     def __getattr__(self, attribute: str) -> Name:
-        if attribute.startswith("_"):
+        if attribute.startswith("_") and not re.fullmatch(r"__[a-z]+\d*", attribute):  # As in `T.__exp`.
             raise AttributeError(attribute)
         return Name(f"{self.path}.{attribute}".lstrip("."))
 

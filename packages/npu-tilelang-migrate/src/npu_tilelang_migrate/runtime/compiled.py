@@ -12,6 +12,7 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.lowering import Program, Request
 from npu_tilelang_migrate.runtime.arguments import Binder
+from npu_tilelang_migrate.runtime.profiler import Profiler, TensorSupplyType
 
 Positions = int | Sequence[int] | None
 
@@ -42,6 +43,14 @@ class JITKernel:
             return tuple(values[buffer] for buffer in returns) if isinstance(returns, tuple) else values[returns]
         outputs = [values[self.model.params[position]] for position in self.out_idx]
         return outputs[0] if len(outputs) == 1 else outputs or None
+
+    @property
+    def inputs(self) -> list[m.Buffer | m.Var]:
+        """The parameters that a call passes."""
+        return self._binder.given
+
+    def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
+        return Profiler(self, tensor_supply_type)
 
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
         """The placed tile IR."""

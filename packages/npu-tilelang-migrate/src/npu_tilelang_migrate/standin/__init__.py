@@ -5,7 +5,9 @@ from __future__ import annotations
 from npu_core.device import ensure_device
 from npu_tilelang_migrate.runtime.compiled import JITKernel
 from npu_tilelang_migrate.runtime.jit import compile, jit
-from npu_tilelang_migrate.standin import cache, language, math, transform
+from npu_tilelang_migrate.runtime.profiler import Profiler, TensorSupplyType
+from npu_tilelang_migrate.standin import autotuner, cache, language, layout, math, profiler, testing, transform
+from npu_tilelang_migrate.standin.autotuner import autotune
 from npu_tilelang_migrate.standin.cache import clear_cache, disable_cache, enable_cache
 from npu_tilelang_migrate.standin.math import cdiv, next_power_of_2
 from npu_tilelang_migrate.standin.transform import PassConfigKey
@@ -13,6 +15,10 @@ from npu_tilelang_migrate.standin.transform import PassConfigKey
 __all__ = [
     "JITKernel",
     "PassConfigKey",
+    "Profiler",
+    "TensorSupplyType",
+    "autotune",
+    "autotuner",
     "cache",
     "cdiv",
     "clear_cache",
@@ -21,8 +27,11 @@ __all__ = [
     "enable_cache",
     "jit",
     "language",
+    "layout",
     "math",
     "next_power_of_2",
+    "profiler",
+    "testing",
     "transform",
 ]
 

@@ -1,0 +1,112 @@
+"""The GPU's names for blocks and threads, further kinds of memory, loops and hints."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.language import structure
+from npu_tilelang_migrate.language.constructs import Iteration, as_dtype, as_shape
+from npu_tilelang_migrate.language.names import Vocabulary, reader
+
+if TYPE_CHECKING:
+    from npu_tilelang_migrate.gpu.lowering import GpuLowering
+
+DEFAULT_THREADS = 128
+_HINTS = """annotate_l2_hit_ratio annotate_min_blocks_per_sm annotate_restrict_buffers annotate_producer_reg_dealloc
+annotate_consumer_reg_alloc set_max_nreg no_set_max_nreg inc_max_nreg dec_max_nreg disable_warp_group_reg_alloc
+Layout Fragment pdl_trigger pdl_sync"""
+
+NAMES = Vocabulary(dict.fromkeys(_HINTS.split(), structure.hint))
+NAMES.update({f"GemmWarpPolicy.{policy}": policy for policy in ("Square", "FullRow", "FullCol")})
+NAMES.update(parallel=functools.partial(structure.counted, "serial"))
+
+
+@dataclass(eq=False)
+class ThreadIndex(m.Var):
+    """`threadIdx.x`, `.y` or `.z`."""
+
+    axis: int = 0
+
+    def key(self) -> object:
+        return m.Role.THREAD, self.axis
+
+
+def thread_extents(launch: m.Launch) -> tuple[m.Scalar, ...]:
+    """The shape of a block, along x, y and z."""
+    given = launch.options.get("threads")
+    return (*as_shape(DEFAULT_THREADS if given is None else given), 1, 1)[:3]
+
+
+def _launch() -> m.Launch:
+    if (launch := reader().launch) is None:
+        raise TileLangError("there are no blocks or threads outside `T.Kernel`")
+    return launch
+
+
+def _thread_indices() -> list[ThreadIndex]:
+    _launch()
+    return [ThreadIndex("", m.INT32, m.Role.THREAD, axis=axis) for axis in range(3)]
+
+
+def _declare_axes(name: str, values: Any) -> None:
+    NAMES[f"get_{name}s"] = lambda: list(values())
+    NAMES[f"get_{name}"] = lambda dim=0: values()[dim]
+
+
+_declare_axes("thread_binding", _thread_indices)
+_declare_axes("thread_extent", lambda: thread_extents(_launch()))
+_declare_axes("block_binding", lambda: _launch().vars)
+_declare_axes("block_extent", lambda: (*_launch().grid, 1, 1)[:3])
+
+
+@NAMES.instruction()
+def sync_threads(lowering: GpuLowering, barrier_id: Any = None, arrive_count: Any = None) -> None:
+    """The lowering places barriers itself, as it knows which threads are there."""
+
+
+@NAMES.instruction()
+def annotate_safe_value(lowering: GpuLowering, safe_value_map: Mapping[m.Buffer, m.Scalar]) -> None:
+    lowering.safe_values.update(safe_value_map)
+
+
+@NAMES.function()
+def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> m.Buffer:
+    return structure.allocate("global", shape, dtype)
+
+
+@NAMES.function()
+def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global") -> m.Buffer:
+    return structure.allocate("fragment" if scope == "local.fragment" else scope.partition(".")[0], shape, dtype)
+
+
+@NAMES.function("view", "reshape")
+def view(src: m.Buffer, shape: Any = None, dtype: Any = None) -> m.Buffer:
+    if not isinstance(src, m.Buffer) or src.strides is not None:
+        raise TileLangError(f"`{src}` is not a whole, contiguous buffer, so it cannot be seen in another shape")
+    sizes, kind = src.shape if shape is None else as_shape(shape), as_dtype(dtype or src.dtype)
+    before, after = m.static(math.prod(src.shape) * src.dtype.bits), m.static(math.prod(sizes) * kind.bits)
+    if None not in (before, after) and before != after:
+        raise TileLangError(f"`{src}` has {before} bits, and this view of it {after}", kind="WRONG_SHAPE")
+    current = reader()
+    return m.Buffer("", sizes, kind, src.scope, None, src.alias_of or src, current.location, current.node)
+
+
+@NAMES.function()
+def index_to_coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
+    return [index // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
+
+
+@NAMES.function("Persistent")
+def persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8) -> Iteration:
+    """Tiles are dealt out row by row. The GPU's grouping changes only which block takes which."""
+
+    def coordinates(tile: m.Var) -> Any:
+        return tile if len(domain) == 1 else index_to_coordinates(tile, domain)
+
+    return Iteration("serial", ((m.scalar(index), math.prod(domain), m.scalar(wave_size)),), targets=coordinates)

@@ -1,0 +1,1 @@
+"""`tilelang.carver`, for what scripts ask about their device."""
