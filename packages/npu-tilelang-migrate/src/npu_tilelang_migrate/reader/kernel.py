@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from npu_core.errors import LaunchError
@@ -22,6 +22,7 @@ def read(
     arguments: Mapping[str, Any] | None = None,
     constants: Mapping[str, Any] | None = None,
     on_error: OnError | None = None,
+    make_reader: Callable[..., KernelReader] | None = None,
 ) -> m.Kernel:
     """The model of a `T.prim_func` or, given `arguments`, of a function in the eager style.
 
@@ -30,7 +31,7 @@ def read(
     and left out, and reading goes on.
     """
     while True:
-        reader = _KernelReader(source, dialect, constants or {}, on_error)
+        reader = (make_reader or KernelReader)(source, dialect, constants or {}, on_error)
         token = READER.set(reader)
         try:
             return reader.kernel(arguments)
@@ -40,7 +41,7 @@ def read(
             READER.reset(token)
 
 
-class _KernelReader(Reader):
+class KernelReader(Reader):
     def kernel(self, arguments: Mapping[str, Any] | None) -> m.Kernel:
         node = self.source.node
         self._params: dict[str, m.Buffer | m.Var | None] = {}

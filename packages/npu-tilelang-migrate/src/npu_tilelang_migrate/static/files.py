@@ -1,0 +1,114 @@
+"""Opens Python files as Python does, and writes them back in the form that they had."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import os
+import re
+import shutil
+import tempfile
+import tokenize
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from npu_core.diagnostics import Location
+from npu_core.errors import NpuError
+
+_LINES = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_NOT_SOURCE = ("__pycache__", "node_modules", "site-packages")
+
+
+class UnreadableError(NpuError):
+    """A file cannot be opened, decoded or parsed."""
+
+    kind = "SYNTAX_ERROR"
+
+
+@dataclass(frozen=True, eq=False)
+class SourceFile:
+    name: str
+    text: str = field(repr=False)
+    """With the line ends that it has on disk, and no BOM."""
+    tree: ast.Module = field(repr=False)
+    encoding: str = "utf-8"
+    """`utf-8-sig` for a file with a BOM."""
+
+    @classmethod
+    def open(cls, path: str | Path) -> SourceFile:
+        name = str(path)
+        try:
+            data = Path(path).read_bytes()
+        except OSError as error:
+            raise UnreadableError(f"the file cannot be read: {error.strerror}", location=Location(name, 1)) from None
+        linecache.cache.pop(name, None)
+        encoding = "utf-8"
+        hint = "save the file as UTF-8, or name its encoding in the first line, as in `# coding: gbk`"
+        try:
+            encoding, _ = tokenize.detect_encoding(iter(data.splitlines(keepends=True)).__next__)
+            text = data.decode(encoding)
+        except UnicodeDecodeError as error:
+            place = Location(name, len((error.object[: error.start] + b".").splitlines()))
+            raise UnreadableError(f"the file is not valid {encoding}", hint=hint, location=place) from None
+        except (SyntaxError, LookupError, UnicodeError) as error:
+            raise UnreadableError(
+                f"the file cannot be decoded: {error}", hint=hint, location=Location(name, 1)
+            ) from None
+        return cls(name, text, _parse(text, name), encoding)
+
+    @classmethod
+    def of_text(cls, text: str, name: str = "<text>") -> SourceFile:
+        """A file that is not on disk. Diagnostics under its name show lines of this text."""
+        text = text.removeprefix("\ufeff")
+        linecache.cache[name] = (len(text), None, _LINES.findall(text), name)
+        return cls(name, text, _parse(text, name))
+
+    @functools.cached_property
+    def lines(self) -> list[str]:
+        """As Python counts them, each with its end."""
+        return _LINES.findall(self.text)
+
+    def location(self, node: ast.AST) -> Location:
+        line, offset = getattr(node, "lineno", 1), getattr(node, "col_offset", 0)
+        before = "".join(self.lines[line - 1 : line]).encode()[:offset]
+        return Location(self.name, line, len(before.decode(errors="ignore")))
+
+    def replace(self, text: str) -> None:
+        """Put `text` in the file's place, with its encoding and permissions. It is whole at every moment."""
+        target, data = Path(self.name).resolve(), text.encode(self.encoding)
+        descriptor, scratch = tempfile.mkstemp(dir=target.parent, prefix=".npu-")
+        try:
+            with os.fdopen(descriptor, "wb") as stream:
+                stream.write(data)
+                stream.flush()
+                os.fsync(descriptor)
+            shutil.copymode(target, scratch)
+            os.replace(scratch, target)
+        finally:
+            Path(scratch).unlink(missing_ok=True)
+        linecache.cache.pop(self.name, None)
+
+
+def _parse(text: str, name: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(re.sub(r"\r\n?", "\n", text), name)
+    except SyntaxError as error:
+        place = Location(name, error.lineno or 1, max((error.offset or 1) - 1, 0))
+        raise UnreadableError(error.msg, location=place) from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise UnreadableError(f"Python cannot parse the file: {error}", location=Location(name, 1)) from None
+
+
+def python_files(path: Path) -> Iterator[Path]:
+    """A file itself, or the Python files under a folder, in order. Hidden folders and environments are left out."""
+    if not path.is_dir():
+        yield path
+        return
+    for folder, folders, files in os.walk(path):
+        kept = (name for name in folders if not name.startswith(".") and name not in _NOT_SOURCE)
+        folders[:] = sorted(name for name in kept if not os.path.exists(os.path.join(folder, name, "pyvenv.cfg")))
+        yield from (Path(folder, name) for name in sorted(files) if name.endswith(".py"))
