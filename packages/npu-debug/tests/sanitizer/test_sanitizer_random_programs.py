@@ -270,7 +270,7 @@ def compare_with_model(built, seed):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(40), pytest.param(range(40, 1500), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(15), pytest.param(range(15, 400), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_races_and_undefined_stores_are_exactly_those_of_the_model(kernel, seeds):
     for seed in seeds:

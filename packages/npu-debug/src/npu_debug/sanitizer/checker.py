@@ -61,7 +61,8 @@ class Checker:
             except AICError as fault:
                 error = fault
             findings = fold(map(self._finding, observer.observations()))
-            self._remember_writers(observer, args)
+            if self._kernel.level is not ir.Level.REFERENCE:  # Such a kernel tells an observer nothing.
+                self._remember_writers(observer, args)
         return Outcome((*findings, *([self._fault(error)] if error else ())), error)
 
     def _finding(self, seen: Observation) -> Finding:
@@ -78,7 +79,7 @@ class Checker:
     def _fault(self, error: AICError) -> Finding:
         diagnostic = error.diagnostic
         there = {site.op for site in self._sites if site.location == diagnostic.location and site.pipe == error.pipe}
-        if diagnostic.kind == "DEADLOCK" and "wait_flag" in there and "flag" in diagnostic.message.rpartition(": ")[2]:
+        if diagnostic.kind == "DEADLOCK" and "wait_flag" in there:
             return Finding.of(diagnostic, kind="SYNC_UNPAIRED_DST", hint=HINTS["SYNC_UNPAIRED_DST"])
         return Finding.of(diagnostic)
 

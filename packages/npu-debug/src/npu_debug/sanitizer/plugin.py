@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from npu_core import plugins
 from npu_core.hookspecs import hookimpl
+from npu_core.logs import log
 from npu_debug.sanitizer import ledger, switches
 from npu_debug.sanitizer.switches import FINDINGS, SANITIZE
 
@@ -38,6 +39,9 @@ def npu_options(kernel: Kernel, options: Options) -> Options | None:
         return None
     if options.target not in plugins.manager().collect("npu_targets"):
         return None  # The build goes on to refuse it.
+    if kernel.level is Level.REFERENCE:
+        log.warning(f"Kernel `{kernel.name}` is written for a GPU, and is not sanitized", kernel=kernel.name)
+        return replace(options, extras={**options.extras, switches.SANITIZED: "0"})
     extras = dict(options.extras)
     if not _is_sanitized(options):
         extras[switches.SANITIZED] = switches.WITH_ALL

@@ -14,9 +14,7 @@ from npu_core.pipeline import Site
 
 def scalar_flows(kernel: ir.Kernel, sites: Sequence[Site]) -> list[tuple[int, int]]:
     """Pairs of a site with a scalar result and a site with an operand that is certainly made from it."""
-    calls = {
-        index: call for index, site in enumerate(sites) if isinstance(call := getattr(site, "statement", None), ir.Call)
-    }
+    calls = {index: site.statement for index, site in enumerate(sites) if isinstance(site.statement, ir.Call)}
     sources = {call.result: {index} for index, call in calls.items() if call.result is not None}
     if not sources:
         return []

@@ -170,11 +170,13 @@ class LaunchState {
     const Window& window = one.window();
     const bool by_element = one.region || pipe == Pipe::S;
     const int64 unit = by_element ? std::max(window.bits / 8, 1) : window.space == Space::l0c ? 512 : 32;
-    const int64 start = one.region ? int64(window.data) : window.address;
-    if ((start & (unit - 1)) == 0) return;
+    // In UB a window must start on a block too, unless it is a row or a column to repeat, or the padding of a block.
+    const bool whole_blocks = window.space == Space::ub && one.operand->broadcast_axis < 0 && std::strcmp(one.operand->port, "rest");
+    const int64 start = whole_blocks && window.address % unit == 0 ? one.footprint.position(0, 0) / 8 : window.address;
+    if (((one.region ? int64(window.data) : start) & (unit - 1)) == 0) return;
     findings.error("MISALIGNED_ACCESS", {core, site}, [&] {
       return Words{text("`%s` finds `%s` at byte %lld of %s, which is not aligned to %lld bytes (%s)", findings.op(site), window.name,
-                        window.address, one.region ? "its tensor" : name(window.space), unit, findings.label(core).c_str())};
+                        start, one.region ? "its tensor" : name(window.space), unit, findings.label(core).c_str())};
     });
   }
 

@@ -34,7 +34,7 @@ class Phases {
       (operand->use == Use::read ? read : written) = operand;
     }
     current_ = written || read ? &find(*(written ? written : read)->window) : nullptr;
-    writing_ = written;
+    writing_ = written, hands_over_ = step.phase == Phase::final;
     if (!written) return read ? begin_read(step, *current_) : void();
     if (read && step.phase != Phase::none && read->window->address != written->window->address) {
       report(step, kMismatch, -1, "accumulates from another tile into `%s`, but a phase needs both to be the same");
@@ -43,7 +43,7 @@ class Phases {
   }
 
   void after(const Step& step) {
-    if (!current_ || step.phase != Phase::final) return;
+    if (!current_ || !hands_over_) return;
     (writing_ ? current_->filled : current_->drained).join(step.pipes.release(step.pipe));
     current_->set_at = writing_ ? step.site : -1;
   }
@@ -109,7 +109,7 @@ class Phases {
     own.was_read = true;
     if (own.written_at >= 0 && own.phased && !phased) {
       report(step, kMismatch, own.written_at, "reads `%s` without a phase, but it was written with one");
-      own.set_at = own.written_at = -1;
+      hands_over_ = true;
       assume_ordered(step, Pipe::M);
     } else if (phased && own.set_at < 0) {
       report(step, kDeadlock, own.written_at, "waits for ever for the unit flag of `%s`, which no write with phase Final has set");
@@ -117,7 +117,7 @@ class Phases {
     } else if (phased) {
       step.pipes.issue(step.pipe).join(own.filled);
     }
-    if (step.phase == Phase::final) own.written_at = -1;
+    if (hands_over_) own.written_at = -1;
   }
 
   // The race that follows from a broken hand-over is not a second finding.
@@ -131,7 +131,7 @@ class Phases {
 
   std::vector<Accumulator> accumulators_;
   Accumulator* current_ = nullptr;
-  bool writing_ = false;
+  bool writing_ = false, hands_over_ = false;
 };
 
 }  // namespace npu::sanitizer

@@ -1,0 +1,173 @@
+"""Removes each sync of each example in turn, alone and with its partner.
+
+An oracle that shares nothing with the sanitizer says which removals matter. From a trace of the sound kernel it
+lists every pair of instructions that touch the same byte, and asks whether the remaining syncs still order them.
+"""
+
+import ctypes
+import json
+import runpy
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import inductor_npu_ext  # noqa: F401
+from npu_core import ir, ops, pipeline, plugins, simulator
+from npu_core.hookspecs import hookimpl
+from npu_debug import sanitizer
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+PARTNERS = {"mutex_lock": "mutex_unlock", "set_flag": "wait_flag", "set_cross_core": "wait_cross_core"}
+FIRST, SECOND = ir.Var("first_removed"), ir.Var("second_removed")
+
+
+class Recorder:
+    @hookimpl(wrapper=True)
+    def npu_launch(self, artifact):
+        launch = yield
+
+        def record(*args):
+            self.artifact, self.args = artifact, args
+            launch(*args)
+
+        return record
+
+
+def is_sync(statement):
+    return isinstance(statement, ir.Call) and ops.lookup(statement.op).ordering is not ops.Ordering.NONE
+
+
+def switchable(kernel):
+    """The kernel with two more parameters, each the number of a sync to leave out. So one build serves all mutants."""
+    syncs = []
+
+    def guard(statement):
+        if not is_sync(statement):
+            return ir.map_blocks(statement, lambda block: tuple(map(guard, block)))
+        syncs.append(replace(statement))
+        kept = ir.apply("and", *(ir.apply("ne", removed, len(syncs) - 1) for removed in (FIRST, SECOND)))
+        return ir.If(kept, (syncs[-1],))
+
+    return replace(kernel, params=(*kernel.params, FIRST, SECOND), body=tuple(map(guard, kernel.body))), syncs
+
+
+def removals(syncs):
+    for number, call in enumerate(syncs):
+        yield number, number
+        for other in (*range(number, len(syncs)), *range(number)):
+            partner = syncs[other]
+            alike = partner.attributes == call.attributes or call.op == "set_cross_core"
+            if partner.op == PARTNERS.get(call.op) and partner.operands == call.operands and alike:
+                yield number, other
+                break
+
+
+class Oracle:
+    """A set of instructions is a bit mask over the lines of the trace, and a set of bytes one over a memory."""
+
+    def __init__(self, artifact, args, path):
+        library = simulator.load_plugin_library("test_tracer", [Path(__file__).with_suffix(".cpp")])
+        library.trace_to.restype = ctypes.c_void_p
+        simulator.Simulation(artifact).run(args, library.trace_to(bytes(path)))
+        sites = artifact.sources.sites
+        numbers = {
+            at: number for number, at in enumerate(at for at, site in enumerate(sites) if is_sync(site.statement))
+        }
+        lines = map(json.loads, path.read_text().splitlines())
+        self.trace = [(core, ops.bind(sites[at].statement), numbers.get(at), details) for core, at, details in lines]
+        self.conflicts, touched = defaultdict(int), defaultdict(list)
+        for line, (_, _, number, operands) in enumerate(self.trace):
+            for writes, space, owner, address, bits, rows, cols in operands if number is None else ():
+                starts = address + np.add.outer(rows, cols).astype(int).ravel() * bits // 8
+                marks = np.zeros(starts.max(initial=0) + 8, bool)
+                marks[np.add.outer(starts, np.arange(max(bits // 8, 1)))] = True
+                own = int.from_bytes(np.packbits(marks, bitorder="little").tobytes(), "little")
+                for earlier, wrote, theirs in touched[space, owner]:
+                    if (writes or wrote) and own & theirs:
+                        self.conflicts[line] |= 1 << earlier
+                touched[space, owner].append((line, writes, own))
+
+    def is_broken(self, removed):
+        done, released, sent, held = defaultdict(int), defaultdict(int), defaultdict(list), set()
+        meetings = defaultdict(int)
+        for line, (core, bound, number, details) in enumerate(self.trace):
+            if number is not None and number in removed:
+                continue
+            op, pipe, phase = bound.call.op, bound.pipe, bound.attributes.get("phase", "none")
+            past = done[core, pipe] | done[core, "S"] | 1 << line
+            if op in ("mutex_lock", "mutex_unlock"):
+                if ((core, pipe, details[0]) in held) == (op == "mutex_lock"):
+                    return True
+                held ^= {(core, pipe, details[0])}
+                past = released[core, details[0]] = past | released[core, details[0]]
+            elif op in ("set_flag", "wait_flag"):
+                flag = core, bound.attributes["src"], bound.attributes["dst"], details[0]
+                if (flag in held) == (op == "set_flag"):
+                    return True
+                held ^= {flag}
+                released[flag] = past = past | released[flag] * (op == "wait_flag")
+            elif op == "set_cross_core":
+                for peer in details[1:]:
+                    sent[core, peer, details[0]].append(past)
+            elif op == "wait_cross_core":
+                for peer in details[1:]:
+                    if not sent[peer, core, details[0]]:
+                        return True
+                    past |= sent[peer, core, details[0]].pop(0)
+            elif op == "barrier" and pipe == "ALL":
+                pipe = "S"
+                for (owner, _), steps in done.items():
+                    past |= steps * (owner == core)
+            elif op == "sync_all":
+                # Each core has a line for its arrival, and one for leaving once all have arrived.
+                pipe, meetings[core] = "S", meetings[core] + 1
+                meeting = "meeting", (meetings[core] + 1) // 2
+                for (owner, _), steps in done.items():
+                    released[meeting] |= steps * (owner == core and meetings[core] % 2)
+                past |= released[meeting] * (1 - meetings[core] % 2)
+            elif phase != "none":
+                unit_flag = core, "unit flag", next(address for _, space, _, address, *_ in details if space == 5)
+                past |= released[unit_flag]
+                released[unit_flag] |= past * (phase == "final")
+            if self.conflicts[line] & ~past:
+                return True
+            done[core, pipe] = past
+        return bool(held)
+
+
+def add_sum():
+    """examples/add_sum.py, at a size that needs many cores."""
+    torch.compile(lambda x, y: (x + y).sum())(torch.randn(300, 1024).npu(), torch.randn(1, 1024).npu())
+
+
+def example(path):
+    return lambda: runpy.run_path(str(path))["main"](block_dim=2)
+
+
+PROGRAMS = {"add_sum": add_sum} | {path.stem: example(path) for path in sorted(EXAMPLES.glob("pypto/*.py"))}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_exactly_the_removals_that_matter_are_reported(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with plugins.registered(recorder := Recorder()):
+        PROGRAMS[name]()
+    kernel, syncs = switchable(recorder.artifact.kernel)
+    artifact = pipeline.compile_lowered(kernel, replace(recorder.artifact.options, mode="step"))
+    oracle = Oracle(artifact, (*recorder.args, -1, -1), tmp_path / "trace")
+
+    def is_reported(removed):
+        return any(
+            found.severity == "error" for found in sanitizer.check(artifact, (*recorder.args, *removed)).findings
+        )
+
+    assert not oracle.is_broken(()) and not is_reported((-1, -1))
+    matters = {removed: oracle.is_broken(removed) for removed in removals(syncs)}
+    print(f"{sum(matters.values())} of {len(matters)} removals matter")
+    assert any(broken for (first, second), broken in matters.items() if first != second)
+    wrong = [removed for removed, broken in matters.items() if is_reported(removed) != broken]
+    assert not wrong, [(syncs[first].op, str(syncs[first].location), first == second) for first, second in wrong]
