@@ -117,6 +117,16 @@ def test_a_compiled_optimizer_step_is_lowered():
     assert statistics.kernels and not statistics.fallbacks
 
 
+def test_padding_with_a_dynamic_value_falls_back(check):
+    args = torch.arange(5), 7
+    check(
+        lambda x, fill: torch.constant_pad_nd(x, (1, 2), fill),
+        *args,
+        dynamic=True,
+        fallbacks=["aten.constant_pad_nd.default"],
+    )
+
+
 def test_integer_division_by_zero_is_an_error():
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         torch.compile(lambda a, b: a % b + 1)(torch.tensor([4, 5]).npu(), torch.tensor([2, 0]).npu())

@@ -172,8 +172,12 @@ class RandomGraph:
             growth = max(math.sqrt(x.numel() / max(y.numel(), 1)) for x, y in zip(a.examples, examples, strict=True))
             magnitude = max(_largest(example) for example in examples)
             inherited = sum(other.rounding for other in used)
+            # Terms may cancel, so the error of adding them in float32 goes with their size, not the result's.
+            adding = torch.finfo(torch.float32).eps * _largest(a.examples[0])
             if ".sum(" in text:
-                inherited = max(inherited, torch.finfo(torch.float32).eps * _largest(a.examples[0])) * growth
+                inherited = max(inherited, adding) * growth
+            elif ".mean(" in text:
+                inherited = max(inherited, adding / max(growth, 1))
             value.rounding = max(inherited, torch.finfo(examples[0].dtype).eps * max(magnitude, 1e-3))
         self.values.append(value)
         self.lines.append(f"{value.name} = {text}")

@@ -96,6 +96,8 @@ def fallback_reason(node: Node) -> str:
             return "it has no lowering"
         if instruction_for(name) is None:
             return f"the instruction table has no `{name}`"
+    if name in ("_unsafe_masked_index", "constant_pad_nd") and isinstance(node.args[-1], Node):
+        return "its fill value is not a constant"
     return _operand_fault(name, inputs, outputs) or _division_fault(name, node, outputs)
 
 

@@ -61,7 +61,9 @@ def choose_tiling(plane: Plane, accesses: list[Node], room: int, rereads: bool) 
     most_rows = max(target // _padded(cols), 1)
     if row is None:
         return Tiling(plane, 1, cols)
-    return Tiling(plane, _even_step(row.hint, most_rows, _BLOCK_ELEMENTS) if row.is_static else most_rows, cols)
+    if row.is_static:
+        return Tiling(plane, _even_step(row.hint, most_rows, _BLOCK_ELEMENTS), cols)
+    return Tiling(plane, _round_down(most_rows, _BLOCK_ELEMENTS), cols)
 
 
 def _even_step(size: int, limit: int, multiple: int) -> int:
