@@ -21,6 +21,7 @@ __all__ = [
     "LaunchError",
     "LoadError",
     "MemoryOverflowError",
+    "NoSpellingError",
     "NpuError",
     "PluginError",
     "SanitizerError",
@@ -126,6 +127,12 @@ class UnsupportedError(InvalidKernelError):
     """A kernel is well formed, but the chosen chip cannot do what it asks."""
 
     kind = "UNSUPPORTED"
+
+
+class NoSpellingError(UnsupportedError):
+    """The chip can do what a kernel asks, but the chosen target has no way to write it."""
+
+    kind = "NO_SPELLING"
 
 
 class MemoryOverflowError(InvalidKernelError):

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from npu_core.errors import SettingError
 
 __all__ = [
+    "ASCEND_HOME",
     "CACHE_DIR",
     "COMPILE_DEBUG",
     "CUDA_AS_NPU",
@@ -129,6 +130,9 @@ CACHE_DIR: Setting[Path | None] = Setting(
     PATH,
     None,
     "The kernel cache. By default `.npu_kernels_<user>` in the temporary folder.",
+)
+ASCEND_HOME: Setting[Path | None] = Setting(
+    "ASCEND_HOME_PATH", PATH, None, "Where CANN is installed. Its `set_env.sh` sets this."
 )
 WORK_PATH: Setting[Path | None] = Setting(
     "ASCEND_WORK_PATH", PATH, None, "Where PyPTO's build folders and the dumps of crashed kernels go."

@@ -14,11 +14,13 @@ from npu_core.ops.declaration import (
     Option,
     Ordering,
     Port,
+    Spelling,
     Spread,
 )
 from npu_core.ops.dtype_sets import on
 from npu_core.ops.effects import written_pointers
 from npu_core.ops.elementwise import binary, unary
+from npu_core.ops.spelling import spell
 
 __all__ = [
     "DIRECT_CASTS",
@@ -35,11 +37,13 @@ __all__ = [
     "Option",
     "Ordering",
     "Port",
+    "Spelling",
     "Spread",
     "binary",
     "bind",
     "lookup",
     "on",
+    "spell",
     "table",
     "unary",
     "written_pointers",

@@ -88,6 +88,12 @@ class Option:
 Code: TypeAlias = "str | Callable[[Bound], str]"
 """C++ in which `$port` stands for an operand, `$T` for the main dtype and `$T_port` for an operand's."""
 
+Spelling: TypeAlias = "str | Callable[[Bound, Chip], str | None]"
+"""An instruction on one device target: a template with the words of `Code`, or a function that picks one for a call.
+
+For a call that it cannot write, the function returns None or raises `NoSpellingError` with the reason.
+"""
+
 
 @dataclass(frozen=True)
 class Lanes:
@@ -159,8 +165,10 @@ class Instruction:
     """For a function that no chip has: the same in other elementwise instructions. It has no `meaning`."""
     reference: Callable[..., Any] | None = None
     """The result in torch, from the sources in order and the attributes as keywords."""
-    spelling: Mapping[str, Code] = field(default_factory=dict)
-    """How each device target writes it."""
+    spelling: Mapping[str, Spelling] = field(default_factory=dict)
+    """How each device target writes it, by the target's name."""
+    spelling_headers: Mapping[str, Path] = field(default_factory=dict)
+    """A file that the spelling needs, by the target's name."""
     check: Callable[[Bound, Chip], None] | None = None
     """Further rules. It raises `InvalidKernelError` or `UnsupportedError`."""
 

@@ -9,7 +9,7 @@ from typing import Any
 from npu_core.chips import Arch
 from npu_core.ir import Const, DType
 from npu_core.ops.binding import Bound
-from npu_core.ops.declaration import Access, Code, Instruction, Lanes, Port, Spread
+from npu_core.ops.declaration import Access, Code, Instruction, Lanes, Port, Spelling, Spread
 from npu_core.ops.dtype_sets import A3_NUMBERS, F32, FLOATS, HALF_AND_SINGLE, INTEGERS, NUMBERS, WIDE_INTEGERS, on
 
 DTypes = Mapping[Arch, frozenset[DType]]
@@ -22,18 +22,30 @@ def _method(name: str) -> Reference:
     return lambda first, *others: getattr(first, name)(*others)
 
 
-def unary(name: str, doc: str, code: Code, dtypes: DTypes, reference: Reference | None = None) -> Instruction:
-    """Declare `dst = f(a)`. The reference is by default the tensor method of the same name."""
-    ports = (DST, Port("a"))
-    return Instruction(name, doc, ports, dtypes=dtypes, meaning=Lanes(code), reference=reference or _method(name))
+def unary(
+    name: str, doc: str, code: Code, dtypes: DTypes, reference: Reference | None = None, **spelling: Spelling
+) -> Instruction:
+    """Declare `dst = f(a)`. The reference is by default the tensor method of the same name.
+
+    Further keywords are the spellings, by target.
+    """
+    ports, reference = (DST, Port("a")), reference or _method(name)
+    return Instruction(name, doc, ports, dtypes=dtypes, meaning=Lanes(code), reference=reference, spelling=spelling)
 
 
 def binary(
-    name: str, doc: str, code: Code, dtypes: DTypes, reference: Reference | None = None, *, broadcast: bool = False
+    name: str,
+    doc: str,
+    code: Code,
+    dtypes: DTypes,
+    reference: Reference | None = None,
+    *,
+    broadcast: bool = False,
+    **spelling: Spelling,
 ) -> Instruction:
     """Declare `dst = f(a, b)`. `b` may be a scalar and, with `broadcast`, a row or a column."""
-    ports = (DST, Port("a"), Port("b", scalar=True, broadcast=broadcast))
-    return Instruction(name, doc, ports, dtypes=dtypes, meaning=Lanes(code), reference=reference or _method(name))
+    ports, reference = (DST, Port("a"), Port("b", scalar=True, broadcast=broadcast)), reference or _method(name)
+    return Instruction(name, doc, ports, dtypes=dtypes, meaning=Lanes(code), reference=reference, spelling=spelling)
 
 
 def _comparison(name: str, symbol: str) -> Instruction:
