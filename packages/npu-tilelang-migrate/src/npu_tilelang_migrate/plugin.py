@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from npu_core.hookspecs import hookimpl
+
+if TYPE_CHECKING:
+    from npu_core.ops import Instruction
+    from npu_core.settings import Setting
 
 
 @hookimpl
@@ -19,3 +24,17 @@ def npu_tilelang_names(dialect: str) -> Iterable[tuple[str, object]]:
 @hookimpl
 def npu_standins() -> Iterable[tuple[str, str]]:
     return [("tilelang", "npu_tilelang_migrate.standin")]
+
+
+@hookimpl
+def npu_instructions() -> Iterable[Instruction]:
+    from npu_tilelang_migrate.ascend import instructions
+
+    return instructions.INSTRUCTIONS
+
+
+@hookimpl
+def npu_settings() -> Iterable[Setting[Any]]:
+    from npu_tilelang_migrate.settings import ASCEND_MODE
+
+    return [ASCEND_MODE]

@@ -7,26 +7,47 @@ every path. That would stall a pipelined loop, so there each slot is handed back
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from npu_core import ir, ops
 from npu_core.chips import Arch, Chip, Pipe
 from npu_core.diagnostics import Location
 from npu_core.ir.traversal import with_blocks
+from npu_core.ops.sync import FLAG_IDS
 from npu_core.passes.double_buffer import stage_of
+from npu_core.passes.liveness import enclosing
 from npu_core.passes.outline import Step, Use, flatten, outline
+from npu_core.passes.user_sync import UserSync
 
 _FLAG_IDS = 6
-"""What every chip leaves free for each pair of pipes. Id 0 serves the plain hazards."""
+"""What every chip leaves free for each pair of pipes. The first that the kernel leaves serves the plain hazards."""
 
 Pending = dict[tuple[Pipe, Pipe], int]
 """For a pair of pipes, the uses on the first that the second is not yet ordered after, a bit each."""
 
 
-def insert_sync(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
-    steps = outline(kernel, ir.Ranges(kernel))
-    body, _ = _Inserter(steps, chip).block(steps, {}, _Loop(), 1)
+def insert_sync(kernel: ir.Kernel, chip: Chip, extras: Mapping[str, str] | None = None) -> ir.Kernel:
+    ranges = ir.Ranges(kernel)
+    steps = outline(kernel, ranges)
+    taken = _taken_flags(steps, ranges)
+    inserter = _Inserter(steps, chip, UserSync.of(extras), taken)
+    body, _ = inserter.block(steps, {}, _Loop(), _FLAG_IDS if taken else 1)
     return replace(kernel, level=ir.Level.PLACED, body=tuple(statement for part in body for statement in part))
+
+
+def _taken_flags(steps: list[Step], ranges: ir.Ranges) -> dict[tuple[Pipe, Pipe], set[int]]:
+    """The ids that the kernel's own flags may have, for each pair of pipes."""
+    taken: dict[tuple[Pipe, Pipe], set[int]] = defaultdict(set)
+    for bound in (step.bound for step in flatten(steps)):
+        if bound is not None and bound.call.op == "set_flag" and isinstance(flag := bound.get("id"), ir.Expr):
+            pipes = Pipe(str(bound.attributes["src"])), Pipe(str(bound.attributes["dst"]))
+            taken[pipes] |= ranges.values(flag) or set(range(_FLAG_IDS))
+    return dict(taken)
+
+
+def _unit(use: Use) -> ir.Unit | None:
+    return next((step.statement.unit for step in enclosing(use.step) if isinstance(step.statement, ir.Section)), None)
 
 
 def _merge(*states: Pending) -> Pending:
@@ -63,7 +84,10 @@ class _HandOver:
 
 
 class _Inserter:
-    def __init__(self, steps: list[Step], chip: Chip) -> None:
+    def __init__(
+        self, steps: list[Step], chip: Chip, user: UserSync, taken: Mapping[tuple[Pipe, Pipe], set[int]]
+    ) -> None:
+        self._taken = taken
         uses = [use for step in flatten(steps) for use in step.uses]
         self._bit = {use: 1 << index for index, use in enumerate(uses)}
         places: dict[object, list[Use]] = defaultdict(list)
@@ -75,6 +99,15 @@ class _Inserter:
         for alike in places.values():
             nearby = sum(mask for other, mask in bits if other.overlaps(alike[0]))
             self._conflicts |= {use: nearby if use.argument.writes else nearby & writes for use in alike}
+        # Flags order the pipes of one core. What the other kind of core does is none of their business.
+        self._elsewhere = {
+            unit: sum(self._bit[use] for use in uses if _unit(use) not in (unit, None)) for unit in ir.Unit
+        }
+        for use in uses:
+            if (unit := _unit(use)) is not None:
+                self._conflicts[use] &= ~self._elsewhere[unit]
+            if use.window.name in user.names:
+                self._conflicts[use] &= ~sum(self._bit[other] for other in uses if user.orders(other, use))
         self._pipes = list(dict.fromkeys(map(_pipe, uses)))
         self._in_order = {Pipe.S, Pipe.V} if chip.arch is Arch.A5 else {Pipe.S}
 
@@ -98,7 +131,7 @@ class _Inserter:
 
     def _call(self, step: Step, bound: ops.Bound, state: Pending) -> tuple[ir.Block, Pending]:
         call = bound.call
-        if call.op == "sync_all" and bound.attributes["cores"] == "all":
+        if (call.op, *bound.attributes.values()) in (("sync_all", "all"), ("barrier", Pipe.ALL)):
             return (call,), {}
         if not step.uses:
             return (call,), state
@@ -113,7 +146,8 @@ class _Inserter:
             if other is pipe:
                 before.append(ir.call("barrier", pipe=pipe.value, location=call.location))
             else:
-                before += [_flag(op, (other, pipe), 0, call.location) for op in ("set_flag", "wait_flag")]
+                flag = min(set(range(FLAG_IDS)) - self._taken.get((other, pipe), set()), default=FLAG_IDS - 1)
+                before += [_flag(op, (other, pipe), flag, call.location) for op in ("set_flag", "wait_flag")]
                 for third in self._pipes:
                     state[third, pipe] &= state[third, other]
             state[other, pipe] = 0

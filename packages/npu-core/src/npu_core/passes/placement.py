@@ -32,6 +32,8 @@ class Placement:
     def tile(self, view: ir.View, address: int) -> ir.Tile:
         if self._matrix is not None:
             last = self._buffer.rank - 1
+            if view.dims[0].axis == last or view.dims[1].axis == last - 1:
+                return self.tile(view.transposed(), address).transposed()
             if any(dim.step != ir.ONE or dim.axis not in (None, last - 1 + i) for i, dim in enumerate(view.dims)):
                 raise self._refusal()
             row, col = (ir.ZERO, *view.offsets)[-2:]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from npu_core import ir
@@ -12,6 +12,7 @@ from npu_core.errors import MemoryOverflowError, NpuError
 from npu_core.passes.liveness import live_range, uses_by_buffer
 from npu_core.passes.outline import flatten, outline
 from npu_core.passes.placement import Placement
+from npu_core.passes.user_sync import UserSync
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class _Need:
         return (self.buffer.shape, self.buffer.dtype) != (other.buffer.shape, other.buffer.dtype)
 
 
-def plan_memory(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
+def plan_memory(kernel: ir.Kernel, chip: Chip, extras: Mapping[str, str] | None = None) -> ir.Kernel:
     steps = outline(kernel, ir.Ranges(kernel))
     order = {step: position for position, step in enumerate(flatten(steps))}
     uses = uses_by_buffer(steps)
@@ -39,8 +40,9 @@ def plan_memory(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
         for buffer, found in uses.items()
     ]
     addresses: dict[ir.Buffer, int] = {}
+    share = not UserSync.of(extras).names
     for space in dict.fromkeys(buffer.space for buffer in uses):
-        addresses |= _plan([need for need in needs if need.buffer.space is space], space, chip)
+        addresses |= _plan([need for need in needs if need.buffer.space is space], space, chip, share)
 
     def place(node: ir.Node) -> ir.Node:
         if isinstance(node, ir.View) and isinstance(node.base, ir.Buffer):
@@ -58,9 +60,11 @@ def plan_memory(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
     return replace(kernel, body=tuple(map(visit, kernel.body)))
 
 
-def _plan(needs: list[_Need], space: Space, chip: Chip) -> dict[ir.Buffer, int]:
+def _plan(needs: list[_Need], space: Space, chip: Chip, share: bool) -> dict[ir.Buffer, int]:
     # Where there is room, only like buffers share bytes: they overlap exactly, which needs the least sync.
-    for keep_apart in (lambda a, b: a.is_live_with(b) or a.is_unlike(b), _Need.is_live_with):
+    rules: list[Callable[[_Need, _Need], bool]] = [lambda a, b: a.is_live_with(b) or a.is_unlike(b), _Need.is_live_with]
+    # The flags that sharing needs would hide those that an author has left out.
+    for keep_apart in rules if share else [lambda a, b: True, *rules]:
         addresses = _first_fit(needs, keep_apart, chip.alignment(space))
         needed = max(addresses[need] + need.bytes for need in needs)
         if needed <= chip.memory[space]:

@@ -15,8 +15,17 @@ _SHORT_DTYPES = "float half double int uint short long"
 _REAL = "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tanh sigmoid erf"
 _SAME_NAME = "abs floor ceil trunc pow copysign isnan isinf isfinite floordiv ceildiv truncdiv if_then_else"
 _RENAMED = {
-    "fabs": "abs", "nearbyint": "round", "power": "pow", "fmod": "rem", "floormod": "mod", "truncmod": "rem",
-    "cdiv": "ceildiv", "Select": "select", "Not": "logical_not", "shift_left": "shl", "shift_right": "shr",
+    "fabs": "abs",
+    "nearbyint": "round",
+    "power": "pow",
+    "fmod": "rem",
+    "floormod": "mod",
+    "truncmod": "rem",
+    "cdiv": "ceildiv",
+    "Select": "select",
+    "Not": "logical_not",
+    "shift_left": "shl",
+    "shift_right": "shr",
     **{f"bitwise_{op}": op for op in ("and", "or", "xor", "not")},
 }
 _CHAINED = {"min": "min", "max": "max", "Min": "min", "Max": "max"}

@@ -8,8 +8,13 @@ from typing import Any
 from npu_tilelang_migrate.errors import TileLangError
 
 _ALIASES = {
-    "float": "float32", "half": "float16", "double": "float64",
-    "int": "int32", "uint": "uint32", "short": "int16", "long": "int64",
+    "float": "float32",
+    "half": "float16",
+    "double": "float64",
+    "int": "int32",
+    "uint": "uint32",
+    "short": "int16",
+    "long": "int64",
 }
 _FORM = re.compile(r"bool|handle|(u?int|b?float)\d+\w*")
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from npu_core import ir, pipeline
+from npu_core import ir, pipeline, plugins
 from npu_core.device import ensure_device
+from npu_core.logs import log
 from npu_tilelang_migrate import dialects
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
@@ -27,6 +28,9 @@ class JITKernel:
         self.model = kernel
         self.out_idx = _positions(kernel, out_idx, "out_idx")
         self.program: Program = dialects.package(kernel.dialect).lower(kernel, request)
+        for warning in self.program.warnings:
+            plugins.manager().hook.npu_diagnostic(diagnostic=warning)
+            log.warning(warning.render())
         made = [*self.out_idx, *_positions(kernel, workspace_idx, "workspace_idx")]
         self._binder = Binder(kernel, made, self.program.exact_shapes)
         self._built = [pipeline.build(lowered, self.program.options) for lowered in self.program.kernels]

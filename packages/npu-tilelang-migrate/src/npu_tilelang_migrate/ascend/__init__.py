@@ -1,0 +1,1 @@
+"""What the two NPU dialects share: memories, windows, transfers, vector and cube work, and the split into cores."""

@@ -1,0 +1,165 @@
+"""Splits one program into the cube core's and the vector cores', and orders what they pass each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from npu_core import ir, ops
+from npu_core.chips import Pipe, Space
+from npu_tilelang_migrate.errors import TileLangError
+
+CUBE, VECTOR = ir.Unit.CUBE, ir.Unit.VECTOR
+_UNIT_OF_PIPE = {"M": CUBE, "MTE1": CUBE, "FIX": CUBE, "V": VECTOR, "MTE3": VECTOR}
+_LAST_PIPE = {CUBE: Pipe.FIX, VECTOR: Pipe.MTE3}
+_EVENT_IDS = 11
+"""The vendor's library keeps the others for its own barriers."""
+
+
+def unit_of(statement: ir.Statement) -> ir.Unit | None:
+    """The only kind of core that can run a statement, not counting those inside it. None if both can."""
+    if isinstance(statement, ir.Section):
+        return statement.unit
+    if isinstance(statement, ir.Parallel):
+        return VECTOR
+    if not isinstance(statement, ir.Call):
+        return None
+    spaces = {view.space for view in ir.find(statement, ir.View)} - {Space.GM}
+    if spaces or statement.op == "setval":
+        return CUBE if spaces - {Space.UB} else VECTOR
+    pipes = (str(value) for name, value in statement.attributes if name in ("src", "dst", "pipe"))
+    return next((_UNIT_OF_PIPE[pipe] for pipe in pipes if pipe in _UNIT_OF_PIPE), None)
+
+
+def units_in(block: ir.Block) -> set[ir.Unit]:
+    found: set[ir.Unit] = set()
+    for statement in block:
+        unit = unit_of(statement)
+        found |= {unit} if unit else {unit for inner in ir.blocks_of(statement) for unit in units_in(inner)}
+    return found
+
+
+def split(block: ir.Block, one_subblock: bool) -> ir.Block:
+    """A section for each kind of core. With `one_subblock`, the second vector core only keeps in step."""
+    sections = []
+    for unit in (CUBE, VECTOR):
+        body = _without_dead_code(_only(block, unit))
+        lost = (ir.assigned(block) - ir.assigned(body)) & set(ir.find(body, ir.Var))
+        for statement in ir.walk(body) if lost else ():
+            for var in lost & set(ir.find(ir.map_blocks(statement, lambda _: ()), ir.Var)):
+                raise TileLangError(
+                    f"the {unit} core needs `{var.name}`, which only the other kind of core has",
+                    hint="pass it through GM",
+                    location=statement.location,
+                    kind="WRONG_SECTION",
+                )
+        sections.append(ir.Section(unit, _on_first_subblock(body) if one_subblock and unit is VECTOR else body))
+    return tuple(sections)
+
+
+def _only(block: ir.Block, unit: ir.Unit) -> ir.Block:
+    kept: list[ir.Statement] = []
+    for statement in block:
+        if isinstance(statement, ir.Section):
+            kept += statement.body if statement.unit is unit else ()
+        elif unit_of(statement) in (unit, None):
+            kept.append(ir.map_blocks(statement, lambda inner: _only(inner, unit)))
+    return tuple(kept)
+
+
+def _without_dead_code(block: ir.Block) -> ir.Block:
+    def prune(statements: ir.Block) -> ir.Block:
+        pruned = (s if isinstance(s, ir.Parallel) else ir.map_blocks(s, prune) for s in statements)
+        return tuple(statement for statement in pruned if is_needed(statement))
+
+    def is_needed(statement: ir.Statement) -> bool:
+        match statement:
+            case ir.Assign(target=var) | ir.Call(op="getval", result=var):
+                return var in read
+            case ir.For() | ir.If():
+                return any(ir.blocks_of(statement))
+        return True
+
+    while True:
+        heads = [ir.map_blocks(statement, lambda _: ()) for statement in ir.walk(block)]
+        read = {var for head in heads for var in set(ir.find(head, ir.Var)) - ir.assigned((head,))}
+        if (pruned := prune(block)) == block:
+            return block
+        block = pruned
+
+
+def _on_first_subblock(block: ir.Block) -> ir.Block:
+    first = ir.apply("eq", ir.SUBBLOCK_IDX, 0)
+    kept: list[ir.Statement] = []
+    for statement in block:
+        inside = list(ir.walk((statement,)))
+        is_shared = any(_meets_other_cores(s) or isinstance(s, ir.Break | ir.Continue | ir.Return) for s in inside)
+        if is_shared or not units_in((statement,)):
+            kept.append(ir.map_blocks(statement, _on_first_subblock))
+        elif kept and isinstance(last := kept[-1], ir.If) and last.condition is first:
+            kept[-1] = replace(last, body=(*last.body, statement))
+        else:
+            kept.append(ir.If(first, (statement,), location=statement.location))
+    return tuple(kept)
+
+
+def _meets_other_cores(statement: ir.Statement) -> bool:
+    return isinstance(statement, ir.Call) and ops.lookup(statement.op).ordering is ops.Ordering.CORES
+
+
+class _Access(NamedTuple):
+    unit: ir.Unit
+    tensor: str
+    writes: bool
+
+
+def synchronise(block: ir.Block, is_ours: Callable[[str], bool]) -> ir.Block:
+    """Add events, so that the two kinds of core use the tensors that `is_ours` picks in the order of the text."""
+    taken = {ir.static(c.operands[0]) for c in ir.calls(block) if c.op == "set_cross_core"}  # type: ignore[arg-type]
+    event = max(set(range(_EVENT_IDS)) - taken, default=_EVENT_IDS)
+
+    def accesses(statement: ir.Statement, unit: ir.Unit | None = None) -> set[_Access]:
+        unit = unit or unit_of(statement)
+        found = {access for inner in ir.blocks_of(statement) for part in inner for access in accesses(part, unit)}
+        used = [(e.base, False) for e in ir.find(ir.map_blocks(statement, lambda _: ()), ir.Element)]
+        if isinstance(statement, ir.Store):
+            used.append((statement.base, True))
+        elif isinstance(statement, ir.Call):
+            used += [(w.base, a.writes) for a, w in ops.bind(statement).memory() if isinstance(w, ir.View)]
+        tensors = [(base.name, writes) for base, writes in used if isinstance(base, ir.Tensor) and is_ours(base.name)]
+        return found | {_Access(who, *use) for use in tensors for who in ([unit] if unit else ir.Unit)}
+
+    def visit(statements: ir.Block, pending: set[_Access]) -> ir.Block:
+        """`pending` is what the other kind of core has not yet waited for. It is updated."""
+        ordered: list[ir.Statement] = []
+        for statement in statements:
+            mine = accesses(statement)
+            if len(units_in((statement,))) > 1:
+                entry = pending | mine if isinstance(statement, ir.For | ir.While) else set(pending)
+                ordered.append(ir.map_blocks(statement, lambda inner, entry=entry: visit(inner, set(entry))))  # type: ignore[misc]
+            else:
+                for sender in ir.Unit:
+                    theirs = {access for access in pending if access.unit is sender}
+                    if any(
+                        a.unit != sender and a.tensor == b.tensor and (a.writes or b.writes)
+                        for a in mine
+                        for b in theirs
+                    ):
+                        ordered += _hand_over(sender, event, statement)
+                        pending -= theirs
+                ordered.append(statement)
+            pending |= mine
+        return tuple(ordered)
+
+    return visit(block, set())
+
+
+def _hand_over(sender: ir.Unit, event: int, before: ir.Statement) -> list[ir.Statement]:
+    at = before.location
+    send = (
+        ir.call("barrier", pipe="ALL", location=at),
+        ir.call("set_cross_core", event, pipe=_LAST_PIPE[sender].value, location=at),
+    )
+    wait = ir.call("wait_cross_core", event, pipe="S", location=at)
+    return [ir.Section(sender, send, location=at), ir.Section(VECTOR if sender is CUBE else CUBE, (wait,), location=at)]

@@ -1,0 +1,82 @@
+"""From a lowered launch to a program for the chip: the grid, the cores, and who owns the sync."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from npu_core import chips, ir, pipeline, settings
+from npu_core.errors import MemoryOverflowError, NpuError, UnsupportedError
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.ascend import cores
+from npu_tilelang_migrate.ascend.lowering import NpuLowering
+from npu_tilelang_migrate.lowering import Program
+
+_MADE_FOR = "Ascend910B"
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a dialect's compiler does for a kernel, and what it leaves to the author."""
+
+    flags: bool
+    """Whether it orders different pipes."""
+    barriers: bool
+    """Whether it orders the instructions of one pipe."""
+    events: bool
+    """Whether it orders the cube core's and the vector cores' uses of the author's tensors."""
+    paired: bool
+    """Whether a block has two vector cores even without a cube core."""
+    one_subblock: bool
+    """Whether only the first vector core of a mixed block works."""
+    extras: Mapping[str, str] = field(default_factory=dict)
+
+
+def only_launch(kernel: m.Kernel) -> m.Launch:
+    found = [statement for statement in kernel.body if isinstance(statement, m.Launch)]
+    if len(found) != 1:
+        place = found[1].location if found else kernel.location
+        raise UnsupportedError(f"an NPU kernel has one `with T.Kernel(...)`, not {len(found)}", location=place)
+    return found[0]
+
+
+def build(lowering: Callable[[chips.Chip, bool], NpuLowering], policy: Policy) -> Program:
+    """`lowering` gives a kernel's lowered body for a chip, frugal with UB or not."""
+    chip = chips.current_chip() if settings.SOC.is_set() else chips.find_chip(_MADE_FOR)
+    out = lowering(chip, False)
+    program = _program(out, policy)
+    try:
+        pipeline.lower(program.kernels[0], program.options)
+    except MemoryOverflowError:
+        return _program(lowering(chip, True), policy)
+    except NpuError as error:
+        if out.request.on_error is None:
+            raise
+        out.request.on_error(error)
+    return program
+
+
+def _program(out: NpuLowering, policy: Policy) -> Program:
+    body, blocks = tuple(out.builder.body), out.block_count
+    units = cores.units_in(body)
+    if any(
+        call.op.endswith("_cross_core") and dict(call.attributes).get("mode") != "inter_block"
+        for call in ir.calls(body)
+    ):
+        units = set(ir.Unit)
+    indices: tuple[ir.Expr, ir.Expr] = ir.BLOCK_IDX, ir.SUBBLOCK_IDX
+    if len(units) > 1:
+        body = cores.synchronise(body, lambda name: policy.events or name in out.channels)
+        body = cores.split(body, policy.one_subblock)
+    elif cores.CUBE in units:
+        body = (ir.Section(cores.CUBE, body),)
+    elif policy.paired:
+        indices, blocks = (ir.BLOCK_IDX // 2, ir.BLOCK_IDX % 2), blocks * 2
+    out.builder.body = list(ir.substitute(body, dict(zip(out.core, indices, strict=True))))
+    extras = dict(policy.extras)
+    if not policy.flags:
+        extras["user_synced"] = ",".join(base.name for base in (*out.buffers.values(), *out.tensors.values()))
+    if not policy.barriers:
+        extras["user_barriers"] = "1"
+    options = pipeline.Options(out.chip, extras=extras)
+    return Program((out.finish(blocks),), options, False, tuple(dict.fromkeys(out.warnings)))
