@@ -19,7 +19,6 @@ def define(tmp_path):
     def run(text, name="kernels.py"):
         path = tmp_path / name
         path.write_text("import pypto_pro.language as pl\n" + textwrap.dedent(text), encoding="utf-8")
-        linecache.checkcache(str(path))
         return runpy.run_path(str(path))
 
     return run

@@ -67,6 +67,7 @@ IN_VECTOR = [
     ("PL_SHAPE", "pl.move(short, a)", "offset"),
     ("PL_SHAPE", "pl.move(short, a, offset=[9, 0])", "17 rows"),
     ("PL_SHAPE", "pl.load(a, x, [0])", "2 axes"),
+    ("PL_SHAPE", "pl.load(a, pl.make_tensor(x, [256]), [0])", "one valid row"),
     ("PL_SHAPE", "pl.set_validshape(a, [17, 16])", "17"),
     ("PL_SHAPE", "pl.dump_data(x, offsets=[0], shapes=[4])", "2 axes"),
     ("PL_DTYPE", "pl.add(a, b, single)", "DT_FP32"),

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass, make_dataclass
+from pathlib import Path
 
 import pytest
 import torch
@@ -286,3 +287,28 @@ def test_auto_mutex_locks_each_id_once_around_an_instruction_on_its_pipe(auto_mu
         return [*locks, op, *unlocks]
 
     assert found == around("load", "MTE2", [4, 5]) + around("add", "V", [5, 6, 4])
+
+
+def test_a_kernel_keeps_the_text_that_it_was_defined_with(define):
+    text = "@pl.jit()\ndef kernel(x: pl.Tensor[[1], pl.DT_INT32]):\n    x[0] = {}\n"
+    kernel = define(text.format(1))["kernel"]
+    Path(kernel.__wrapped__.__code__.co_filename).write_text("\n" + text.format(22))
+    x = torch.zeros(1, dtype=torch.int32, device="npu")
+    kernel(x)
+    assert x.item() == 1
+
+
+def test_an_nz_parameter_takes_only_a_tensor_in_that_format(monkeypatch):
+    from npu_core.device import torch_npu
+
+    monkeypatch.setitem(sys.modules, "torch_npu", torch_npu)
+
+    @pl.jit()
+    def kernel(x: pl.Tensor[[16, 32], pl.DT_FP16, pl.NZ]):
+        x[3, 17] = 1
+
+    x = torch.zeros(16, 32, dtype=torch.float16, device="npu")
+    with pytest.raises(errors.LaunchArgumentError, match="npu_format_cast"):
+        kernel(x)
+    kernel(fractals := torch_npu.npu_format_cast(x, 29))
+    assert fractals.cpu().nonzero().tolist() == [[3, 17]]

@@ -215,6 +215,19 @@ def test_axes_tile_offsets_pointers_and_strides():
     assert torch.equal(out.cpu(), torch.cat(expected))
 
 
+def test_signed_and_unsigned_integers_pass_as_each_other():
+    @pl.jit()
+    def kernel(x: pl.Tensor[[8], pl.DT_INT32], out: pl.Tensor[[8], pl.DT_UINT32]):
+        bits = tile(0, pl.DT_UINT32, [1, 8])
+        pl.load(bits, x, [0])
+        pl.shr(bits, bits, 28)
+        pl.store(out, bits, [0])
+
+    x = torch.arange(-4, 4, dtype=torch.int32).npu()
+    kernel(x, x)
+    assert x.tolist() == [15] * 4 + [0] * 4
+
+
 def test_atomic_stores_of_all_blocks_add_up_before_sync_all_lets_go():
     @pl.jit()
     def kernel(total: pl.Tensor[[ROWS, COLS], pl.DT_INT32], seen: pl.Tensor[[pl.DYNAMIC], pl.DT_INT32]):

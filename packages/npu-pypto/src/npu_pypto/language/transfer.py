@@ -104,7 +104,7 @@ def _element(container: Value, offset: Value) -> tuple[Tile | Tensor, tuple[ir.E
 
 def _load(emitter: Emitter, dst: Value, src: Value, offsets: Value, order: Value, in_tiles: bool) -> None:
     tile, tensor = as_tile(dst, "dst_tile", Space.UB, Space.L1), as_tensor(src, "src_tensor")
-    _require_same_dtype(tile, tensor)
+    tensor = _as_dtype_of(tile, tensor)
     window = tile.window(emitter)
     for view in _views(emitter, tensor, window, offsets, _axes(tensor, window, order), in_tiles):
         issue(emitter, "load", [window, view, *padding.rest_of_load(tile, window)], [tile])
@@ -128,7 +128,7 @@ def _store(
         raise ArgumentError(f"in a store, order must be ascending, not {list(axes)}", hint="use pl.transpose first")
     if tile.space is Space.UB:
         options.require_none()
-        _require_same_dtype(tile, tensor)
+        tensor = _as_dtype_of(tile, tensor)
     for view in _views(emitter, tensor, window, offsets, axes, in_tiles):
         if tile.space is Space.UB:
             issue(emitter, "store", [view, window], [tile], atomic=adds)
@@ -136,12 +136,15 @@ def _store(
             fixpipe.to_gm(emitter, view, tile, adds, options)
 
 
-def _require_same_dtype(tile: Tile, tensor: Tensor) -> None:
-    if tile.dtype is not tensor.dtype:
+def _as_dtype_of(tile: Tile, tensor: Tensor) -> Tensor:
+    """The tensor as a transfer sees it. Signed and unsigned integers of one width pass as each other."""
+    same_bits = tile.dtype.is_integer and tensor.dtype.is_integer and tile.dtype.bits == tensor.dtype.bits
+    if tile.dtype is not tensor.dtype and not same_bits:
         raise DTypeError(
             f"the tile `{tile.name}` holds {spell(tile.dtype)}, but the tensor `{tensor.name}` {spell(tensor.dtype)}",
             hint="transfers do not convert: use pl.cast, or read the bits as another type with pl.make_tensor",
         )
+    return replace(tensor, pointer=replace(tensor.pointer, dtype=tile.dtype))
 
 
 def _axes(tensor: Tensor, window: ir.Tile, order: Value) -> tuple[int | None, int | None]:
@@ -155,6 +158,14 @@ def _axes(tensor: Tensor, window: ir.Tile, order: Value) -> tuple[int | None, in
     if len(set(axes)) != 2 or len(axes) != 2 or not all(0 <= axis < rank for axis in axes):
         raise ShapeError(f"`order` cannot be {axes}", hint=f"name two of the {rank} axes of `{tensor.name}`, from 0")
     return axes[0], axes[1]
+
+
+def _require_one_line(emitter: Emitter, tensor: Tensor, lines: ir.Expr) -> None:
+    message = f"`{tensor.name}` has one axis, so the tile can have only one valid row"
+    if not isinstance(lines, ir.Const):
+        emitter.require_within(lines, 2, message)
+    elif lines.value > 1:
+        emitter.conflict(ShapeError(message, hint="give the tensor two axes with pl.make_tensor"))
 
 
 def _descends(axes: tuple[int | None, int | None]) -> bool:
@@ -177,6 +188,8 @@ def _views(
     if in_tiles:
         sizes = dict(zip(ascending, (window.type.rows, window.type.cols), strict=True))
         starts = tensor.coordinates(tuple(start * sizes.get(axis, 1) for axis, start in enumerate(starts)))
+    if None in axes:
+        _require_one_line(emitter, tensor, window.shape[axes.index(None)])
     dims = tuple(ir.Dim(size, axis) for size, axis in zip(window.shape, axes, strict=True))
     stepped = tensor.stepped.read(emitter)
     for base in tensor.bases(emitter):

@@ -24,7 +24,7 @@ from npu_pypto.runtime.signature import is_kernel, parse_parameters
 from npu_pypto.runtime.specialisation import Build, translate
 from npu_pypto.runtime.tiling_key import TilingKeySchema
 from npu_pypto.tracing.kernel import Program
-from npu_pypto.tracing.source import Source, visible_names
+from npu_pypto.tracing.source import Source, remember_source, visible_names
 
 _FAMILIES = {"a2": "Ascend910B", "a3": "Ascend910_93", "a5": "Ascend950"}
 
@@ -84,6 +84,7 @@ class Kernel:
         self._function, self._options = function, options
         self._name = options.name or function.__name__
         self._signature = inspect.signature(function, follow_wrapped=False)
+        remember_source(function)
         # A kernel sees names as they were when it was defined, so a loop can define several from one text.
         visible = visible_names(function)
         self._captured = {name: visible[name] for name in _free_names(function.__code__) if name in visible}

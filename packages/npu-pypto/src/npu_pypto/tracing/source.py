@@ -64,6 +64,12 @@ def _definitions(lines: tuple[str, ...]) -> dict[tuple[str, int], list[ast.Funct
     return found
 
 
+def remember_source(function: FunctionType) -> None:
+    """Read a function's file now, while it still holds the text that Python has just run."""
+    linecache.checkcache(function.__code__.co_filename)
+    linecache.getlines(function.__code__.co_filename, function.__globals__)
+
+
 def visible_names(function: FunctionType) -> Mapping[str, Any]:
     """What a function's free names mean now."""
     enclosing = {}

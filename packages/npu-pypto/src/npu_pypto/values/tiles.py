@@ -121,8 +121,11 @@ class Tile(Bundle):
     def _element(self, position: tuple[ir.Expr, ...]) -> ir.Tile:
         if self.space is not Space.UB:
             raise SpaceError(f"single elements of a {self.memory} tile are out of reach", hint="use a Vec tile")
-        row, col = (origin + start for origin, start in zip(self.origin, position, strict=True))
         # Scalar access counts through memory as it lies, whatever the layout.
+        row, col = (origin + start for origin, start in zip(self.origin, position, strict=True))
+        if self.type.layout is ir.Layout.DN and self.origin != (ir.ZERO, ir.ZERO):
+            first = self.origin[1] * self.type.rows + self.origin[0]
+            row, col = self.position(first + position[0] * self.type.cols + position[1])
         return ir.Tile(self.name, replace(self.type, layout=ir.Layout.ND), self.address, ir.ONE, ir.ONE, row, col)
 
     def _slice(self, emitter: Emitter, parts: tuple[Value, ...]) -> Tile:
