@@ -12,7 +12,7 @@ from npu_core.ir import DType
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Footprint, Instruction, Native, Option, Port, Spread
 from npu_core.ops.formats import check_format
-from npu_core.targets.sim import cpp
+from npu_core.targets import cpp
 
 PRINTING = frozenset({"printf", "assert", "dump_data"})
 """The instructions that write to standard output."""

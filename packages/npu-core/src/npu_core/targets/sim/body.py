@@ -8,10 +8,11 @@ from npu_core import ir, ops
 from npu_core.chips import Pipe
 from npu_core.passes.outline import Step, Use, inputs_of
 from npu_core.pipeline import Options, Site
-from npu_core.targets.sim import cpp
+from npu_core.targets import cpp
 from npu_core.targets.sim.fusion import Plan
 from npu_core.targets.sim.loops import Loop
 from npu_core.targets.sim.scalars import Scalars, fill_in, type_words
+from npu_core.targets.statements import write_plain
 
 
 class Body:
@@ -67,10 +68,6 @@ class Body:
     def _statement(self, step: Step, site: int) -> None:
         out, spell = self.out, self._spell
         match step.statement:
-            case ir.Assign(target, value):
-                out.add(f"{spell(target)} = {spell(value)};")
-            case ir.Store(base, indices, value):
-                out.add(f"{spell(ir.Element(base, indices))} = {spell(value)};")
             case ir.For(var, start, stop, stride):
                 counter = spell.names.fresh(f"next_{var.name}")
                 with out.braces(
@@ -82,18 +79,11 @@ class Body:
                 with out.braces(f"while ({spell(condition)})"):
                     out.add(f"core.spin({site});")
                     self.write(step.blocks[0])
-            case ir.If(condition):
-                with out.braces(f"if ({spell(condition)})"):
-                    self.write(step.blocks[0])
-                if step.blocks[1]:
-                    out.lines.pop()
-                    with out.braces("} else"):
-                        self.write(step.blocks[1])
             case ir.Section(unit):
                 with out.braces(f"if (core.unit == npu::Unit::{unit})"):
                     self.write(step.blocks[0])
-            case other:
-                out.add(f"{type(other).__name__.lower()};")
+            case _:
+                write_plain(step, out, spell, self.write)
 
     def _instruction(self, step: Step, bound: ops.Bound, site: int) -> None:
         if bound.instruction.header is not None:

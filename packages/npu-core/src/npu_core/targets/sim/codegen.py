@@ -6,7 +6,8 @@ from npu_core import ir
 from npu_core.chips import Space
 from npu_core.passes.outline import Step, flatten, outline
 from npu_core.pipeline import Options, Sources
-from npu_core.targets.sim import cpp, native
+from npu_core.targets import cpp
+from npu_core.targets.sim import native
 from npu_core.targets.sim.body import Body
 from npu_core.targets.sim.fusion import Plan, plan_fast, plan_steps
 from npu_core.targets.sim.reference.body import ReferenceBody

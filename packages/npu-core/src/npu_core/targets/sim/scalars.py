@@ -6,20 +6,15 @@ from string import Template
 
 from npu_core import ir, ops
 from npu_core.chips import Space
-from npu_core.ir import DType
-from npu_core.targets.sim import cpp
-
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
-_COMPARE = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_LOGIC = {"and": "&&", "or": "||", "xor": "!="}
-_DIVISIONS = ("div", "rem", "floordiv", "mod")
+from npu_core.targets import cpp
+from npu_core.targets.expressions import Expressions
 
 
-class Scalars:
+class Scalars(Expressions):
     """Spells the values of one kernel. `site` is the statement that a fault in them is laid to."""
 
     def __init__(self, kernel: ir.Kernel, names: cpp.Identifiers) -> None:
-        self.names = names
+        super().__init__(names)
         self.site = -1
         self.tile_specs: dict[str, str] = {}
         """The declaration of each tile that has been spelled, by its C++ name."""
@@ -27,9 +22,6 @@ class Scalars:
         """The lines of the functions that spelled values call."""
         pointers = [param for param in kernel.params if isinstance(param, ir.Pointer)]
         self.pointers = (*pointers, *(workspace.pointer for workspace in kernel.workspaces))
-
-    def __call__(self, node: ir.Expr) -> str:
-        return self._spell(node, bare=True)
 
     def window(self, window: ir.Window) -> str:
         """The call that makes a window and checks its bounds."""
@@ -63,61 +55,13 @@ class Scalars:
             for dim in view.dims
         )
 
-    def _index(self, node: ir.Expr) -> str:
-        return self(ir.cast(node, ir.INDEX))
+    def _builtin(self, name: str) -> str:
+        return f"core.{name}"
 
-    def _spell(self, node: ir.Expr, bare: bool = False) -> str:
-        match node:
-            case ir.Const():
-                text = cpp.constant(node)
-                return f"({text})" if text.startswith("-") and not bare else text
-            case ir.Var(name):
-                return self.names.of(node, name)
-            case ir.Builtin(name):
-                return f"core.{name}"
-            case ir.Element(base, (index,)):
-                return f"npu::element({self.site}, {self.names.of(base, base.name)}, {self(index)})"
-        assert isinstance(node, ir.Apply), "the verifier allows no other expression here"
-        if not (text := self._operator(node)):
-            return self._function(node)
-        if node.dtype in (DType.F16, DType.BF16):
-            return f"npu::rounded<{cpp.lane_type(node.dtype)}>({text})"
-        # C++ widens narrow integers, and gives small literals the type int.
-        if node.dtype.is_integer and (node.dtype.bits < 32 or node.op == "select"):
-            return f"{cpp.scalar_type(node.dtype)}({text})"
-        return text if bare else f"({text})"
+    def _checked(self, function: str, args: list[str]) -> str:
+        return f"{function}({', '.join([str(self.site), *args])})"
 
-    def _operator(self, node: ir.Apply) -> str:
-        """The expression with a C++ operator, or nothing if there is none."""
-        op, dtype = node.op, node.args[-1].dtype
-        symbol = _COMPARE.get(op) or (_LOGIC if dtype is DType.BOOL else _INFIX).get(op)
-        if symbol or (op == "div" and dtype.is_float):
-            return f" {symbol or '/'} ".join(map(self._spell, node.args))
-        if op == "select":
-            return "{} ? {} : {}".format(*map(self._spell, node.args))
-        if op in ("neg", "not"):
-            return ("-" if op == "neg" else "!" if dtype is DType.BOOL else "~") + self._spell(node.args[0])
-        return ""
-
-    def _function(self, node: ir.Apply) -> str:
-        op, source = node.op, node.args[-1].dtype
-        if ops.lookup(op).expand is not None and (source.is_float or op not in _DIVISIONS):
-            return self._expanded(node)
-        args = [*map(self, node.args)]
-        if not source.is_float and op in ("min", "max", *_DIVISIONS):
-            site = [str(self.site)] if op in _DIVISIONS else []
-            return f"npu::{op}<{cpp.scalar_type(source)}>({', '.join(site + args)})"
-        if op == "cast" and (node.dtype is DType.BOOL or not (source.is_float or node.dtype.is_float)):
-            return f"{cpp.scalar_type(node.dtype)}({args[0]})"
-        return self._through_lanes(node, args)
-
-    def _expanded(self, node: ir.Apply) -> str:
-        """A function that no chip has, in those that it has."""
-        expand = ops.lookup(node.op).expand
-        assert expand is not None
-        return self._spell(expand(*node.args))
-
-    def _through_lanes(self, node: ir.Apply, args: list[str]) -> str:
+    def _by_instruction(self, node: ir.Apply, args: list[str]) -> str:
         """Use the instruction's own meaning, and take one lane of the result."""
         source, result = node.args[-1].dtype, cpp.lane_type(node.dtype)
         tiles = [ir.Tile.whole("", ir.TileType(Space.UB, value.dtype, 1, 1), 0) for value in (node, *node.args)]

@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from npu_core.ir import Attribute, Const, DType, Names
 
@@ -66,8 +66,8 @@ def constant(node: Const) -> str:
 class Identifiers:
     """Gives things C++ names that stay close to the user's."""
 
-    def __init__(self) -> None:
-        self._names = Names(_TAKEN.split())
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self._names = Names([*_TAKEN.split(), *reserved])
         self._given: dict[object, str] = {}
 
     def fresh(self, wanted: str) -> str:
