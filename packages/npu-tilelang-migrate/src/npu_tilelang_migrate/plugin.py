@@ -35,6 +35,6 @@ def npu_instructions() -> Iterable[Instruction]:
 
 @hookimpl
 def npu_settings() -> Iterable[Setting[Any]]:
-    from npu_tilelang_migrate.settings import ASCEND_MODE
+    from npu_tilelang_migrate.settings import ASCEND_MODE, DUMP_SCENE
 
-    return [ASCEND_MODE]
+    return [ASCEND_MODE, DUMP_SCENE]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from npu_core.settings import Setting, ValueType
+from npu_core.settings import Setting, ValueType, choice
 
 _SPELLINGS = {
     **dict.fromkeys(("expert", "exp", "e"), "Expert"),
@@ -18,4 +18,11 @@ def _mode(text: str) -> str:
 
 ASCEND_MODE = Setting(
     "TILELANG_ASCEND_MODE", ValueType("Developer or Expert", _mode), "Expert", "The mode of TileLang's npuir dialect."
+)
+
+DUMP_SCENE = Setting(
+    "ASCEND_DUMP_SCENE",
+    choice("aic_err_brief_dump", "aic_err_norm_dump", "aic_err_detail_dump", "lite_exception"),
+    "aic_err_brief_dump",
+    "How much CANN dumps of a fault. The toolkit's dump always holds everything.",
 )

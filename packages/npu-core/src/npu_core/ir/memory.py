@@ -21,7 +21,10 @@ def round_up(value: int, multiple: int) -> int:
 
 
 class Layout(enum.StrEnum):
-    """How a tile's elements lie in memory. A fractal is 16 lines of one 32-byte block each (16 x 16 in L0C)."""
+    """How a tile's elements lie in memory. A fractal is 16 lines of one 32-byte block each.
+
+    In L0C a fractal is 16 x 16, and for the scales of an MX product 16 x 2.
+    """
 
     ND = "ND"
     """Row after row."""
@@ -92,10 +95,17 @@ class Buffer(Node):
     dtype: DType
     shape: tuple[int, ...]
     space: Space = Space.UB
+    at: int | Buffer | None = None
+    """Its address, or the buffer whose first bytes it shares. No region may write one such buffer and use another."""
 
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def owner(self) -> Buffer:
+        """The buffer whose bytes these are."""
+        return self.at.owner if isinstance(self.at, Buffer) else self
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,6 +208,8 @@ class TileType(Node):
     @property
     def block(self) -> int:
         """Elements in one line of a fractal."""
+        if self.dtype is DType.F8E8M0 and self.layout in (Layout.ZZ, Layout.NN):
+            return 2
         return FRACTAL_ROWS if self.space is Space.L0C else BLOCK_BYTES * 8 // self.dtype.bits
 
     @property

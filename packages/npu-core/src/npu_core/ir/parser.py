@@ -158,10 +158,10 @@ class _Parser:
                 base = _expect(self._value(pointer), m.Pointer)
                 geometry = self._exprs(_items(shape)), self._exprs(_items(strides))
                 self._scope[alias] = m.Tensor(base, _dtype(dtype), *geometry, *self._exprs(offset))
-            case "buffer", [space, dtype, shape]:
-                self._scope[alias] = m.Buffer(
-                    name, _dtype(dtype), (*map(_integer, _items(shape)),), Space(_word(space))
-                )
+            case "buffer", [space, dtype, shape, *at] if len(at) <= 1:
+                place = (_expect(self._named(a), m.Buffer) if isinstance(a, ast.Name) else _integer(a) for a in at)
+                sizes = tuple(map(_integer, _items(shape)))
+                self._scope[alias] = m.Buffer(name, _dtype(dtype), sizes, Space(_word(space)), next(place, None))
             case "array", [dtype, length]:
                 self._scope[alias] = m.Array(name, _dtype(dtype), _integer(length))
             case "tile", [space, dtype, ast.List([rows, cols]), layout]:

@@ -192,8 +192,9 @@ class _Printer:
                 parts = [self.value(pointer), str(dtype), f"[{self._list(shape)}]", f"[{self._list(strides)}]"]
                 parts += [] if offset == e.ZERO else [self.value(offset)]
                 return self._declare(node, pointer.name.upper(), "tensor", *parts)
-            case m.Buffer(name, dtype, sizes, space):
-                return self._declare(node, name, "buffer", space, str(dtype), str(list(sizes)))
+            case m.Buffer(name, dtype, sizes, space, at):
+                place = [] if at is None else [self.value(at) if isinstance(at, m.Buffer) else str(at)]
+                return self._declare(node, name, "buffer", space, str(dtype), str(list(sizes)), *place)
             case m.Array(name, dtype, length):
                 return self._declare(node, name, "array", str(dtype), str(length))
         return repr(node)

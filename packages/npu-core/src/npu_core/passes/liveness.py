@@ -10,12 +10,12 @@ from npu_core.passes.outline import Step, Use, flatten, inputs_of
 
 
 def uses_by_buffer(steps: list[Step]) -> dict[ir.Buffer, list[Use]]:
-    """The uses of each buffer, in the order of the text."""
+    """The uses of each buffer, in the order of the text. Those of a buffer that shares bytes are its owner's."""
     found: dict[ir.Buffer, list[Use]] = defaultdict(list)
     for step in flatten(steps):
         for use in step.uses:
             if isinstance(use.window, ir.View) and isinstance(use.window.base, ir.Buffer):
-                found[use.window.base].append(use)
+                found[use.window.base.owner].append(use)
     return dict(found)
 
 
@@ -28,6 +28,8 @@ def enclosing(step: Step) -> Iterator[Step]:
 def is_local(uses: list[Use], loop: Step) -> bool:
     """Whether a buffer lives within one iteration: nothing outside the loop uses it, and each writes it anew."""
     if any(loop not in enclosing(use.step) for use in uses):
+        return False
+    if any(getattr(use.window.base, "at", None) is not None for use in uses if isinstance(use.window, ir.View)):
         return False
     first = uses[0].step
     opening = [use for use in uses if use.step is first]

@@ -34,11 +34,16 @@ def plan_memory(kernel: ir.Kernel, chip: Chip, extras: Mapping[str, str] | None 
     steps = outline(kernel, ir.Ranges(kernel))
     order = {step: position for position, step in enumerate(flatten(steps))}
     uses = uses_by_buffer(steps)
-    placements = {buffer: Placement(buffer, chip) for buffer in uses}
-    needs = [
-        _Need(buffer, placements[buffer].bytes, *live_range(found, order), found[0].step.statement.location)
-        for buffer, found in uses.items()
-    ]
+    placements = {buffer: Placement(buffer, chip) for buffer in dict.fromkeys(ir.find(kernel.body, ir.Buffer))}
+    sizes: dict[ir.Buffer, int] = {}
+    for buffer, placement in placements.items():
+        sizes[buffer.owner] = max(sizes.get(buffer.owner, 0), placement.bytes)
+    needs = []
+    for buffer, found in uses.items():
+        size = sizes[buffer]
+        # An author who gives addresses may pass data from one buffer to another by them.
+        live = live_range(found, order) if buffer.at is None else (0, len(order))
+        needs.append(_Need(buffer, size, *live, found[0].step.statement.location))
     addresses: dict[ir.Buffer, int] = {}
     share = not UserSync.of(extras).names
     for space in dict.fromkeys(buffer.space for buffer in uses):
@@ -46,7 +51,7 @@ def plan_memory(kernel: ir.Kernel, chip: Chip, extras: Mapping[str, str] | None 
 
     def place(node: ir.Node) -> ir.Node:
         if isinstance(node, ir.View) and isinstance(node.base, ir.Buffer):
-            return placements[node.base].tile(node, addresses[node.base])
+            return placements[node.base].tile(node, addresses[node.base.owner])
         return node
 
     def visit(statement: ir.Statement) -> ir.Statement:
@@ -80,8 +85,8 @@ def _plan(needs: list[_Need], space: Space, chip: Chip, share: bool) -> dict[ir.
 
 
 def _first_fit(needs: list[_Need], keep_apart: Callable[[_Need, _Need], bool], alignment: int) -> dict[_Need, int]:
-    addresses: dict[_Need, int] = {}
-    for need in sorted(needs, key=lambda need: (-need.bytes, need.first)):
+    addresses = {need: need.buffer.at for need in needs if isinstance(need.buffer.at, int)}
+    for need in sorted((need for need in needs if need not in addresses), key=lambda need: (-need.bytes, need.first)):
         address = 0
         for start, size in sorted((at, other.bytes) for other, at in addresses.items() if keep_apart(need, other)):
             if address + need.bytes <= start:

@@ -11,21 +11,27 @@ from npu_core.passes.outline import Use
 
 @dataclass(frozen=True)
 class UserSync:
-    names: frozenset[str]
-    """From `user_synced`, with commas between: the buffers and tensors that the author orders across pipes."""
+    names: Mapping[str, int]
+    """The buffers and tensors that the author orders across pipes, each with its group.
+
+    They come from `user_synced`, as in `a,b+c`: the author knows that those of one group may share bytes.
+    """
     within_pipes: bool
     """From `user_barriers`: whether the author also orders their uses on one pipe."""
 
     @classmethod
     def of(cls, extras: Mapping[str, str] | None) -> Self:
         given = extras or {}
-        return cls(frozenset(given.get("user_synced", "").split(",")) - {""}, "user_barriers" in given)
+        groups = enumerate(given.get("user_synced", "").split(","))
+        return cls(
+            {name: number for number, group in groups for name in group.split("+") if name}, "user_barriers" in given
+        )
 
     def orders(self, first: Use, second: Use) -> bool:
         """Whether a hazard is the author's. Those within what one line expands to never are."""
         a, b = first.step, second.step
         assert a.bound is not None and b.bound is not None
         same_pipe = a.bound.pipe is b.bound.pipe
-        if first.window.name != second.window.name or first.window.name not in self.names:
+        if self.names.get(first.window.name, -1) != self.names.get(second.window.name):
             return False
         return (self.within_pipes or not same_pipe) and (a is b or a.statement.location != b.statement.location)

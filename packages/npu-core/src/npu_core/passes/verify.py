@@ -167,6 +167,8 @@ class _Verifier:
                 raise InvalidKernelError(f"the buffer `{node.name}` has no address in a placed kernel")
             case ir.Buffer(shape=shape, space=space) if space is Space.GM or min(shape, default=1) < 1:
                 raise InvalidKernelError(f"the buffer `{node.name}` must be on the chip, with sizes of 1 or more")
+            case ir.Buffer(at=at) if at is not None and self._is_reference:
+                raise InvalidKernelError(f"the buffer `{node.name}` cannot be given a place in a reference kernel")
             case ir.Array(length=length) if length < 1:
                 raise InvalidKernelError(f"the array `{node.name}` is empty")
 

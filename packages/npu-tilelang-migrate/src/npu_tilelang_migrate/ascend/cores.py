@@ -11,7 +11,7 @@ from npu_core.chips import Pipe, Space
 from npu_tilelang_migrate.errors import TileLangError
 
 CUBE, VECTOR = ir.Unit.CUBE, ir.Unit.VECTOR
-_UNIT_OF_PIPE = {"M": CUBE, "MTE1": CUBE, "FIX": CUBE, "V": VECTOR, "MTE3": VECTOR}
+UNIT_OF_PIPE = {"M": CUBE, "MTE1": CUBE, "FIX": CUBE, "V": VECTOR, "MTE3": VECTOR}
 _LAST_PIPE = {CUBE: Pipe.FIX, VECTOR: Pipe.MTE3}
 _EVENT_IDS = 11
 """The vendor's library keeps the others for its own barriers."""
@@ -29,7 +29,7 @@ def unit_of(statement: ir.Statement) -> ir.Unit | None:
     if spaces or statement.op == "setval":
         return CUBE if spaces - {Space.UB} else VECTOR
     pipes = (str(value) for name, value in statement.attributes if name in ("src", "dst", "pipe"))
-    return next((_UNIT_OF_PIPE[pipe] for pipe in pipes if pipe in _UNIT_OF_PIPE), None)
+    return next((UNIT_OF_PIPE[pipe] for pipe in pipes if pipe in UNIT_OF_PIPE), None)
 
 
 def units_in(block: ir.Block) -> set[ir.Unit]:

@@ -21,7 +21,7 @@ def homes(block: m.Block) -> dict[m.Buffer, Space]:
     copies: list[tuple[m.Buffer, m.Buffer]] = []
     for statement in m.walk(block):
         for buffer, space in _needs(statement, copies):
-            wanted[buffer].add(space)
+            wanted[buffer.alias_of or buffer].add(space)
     for dst, src in copies:
         if NAMED.get(dst.scope) in (Space.L0A, Space.L0B) or Space.L0A in wanted[dst] or Space.L0B in wanted[dst]:
             wanted[src].add(Space.L1)

@@ -20,13 +20,6 @@ def _cumsum(src: Any, axis: int, reverse: bool = False) -> Any:
     return sums.flip(axis) if reverse else sums
 
 
-def _bits(name: str, doc: str, dst: DType, src: DType) -> Instruction:
-    ports = Port("dst", Access.WRITE, Footprint.OWN, dst), Port("src", footprint=Footprint.OWN, dtype=src)
-    return Instruction(
-        name, doc, ports, spread=Spread.ALL, meaning=Native(f"npu::tilelang::{name}($dst, $src)"), header=_HEADER
-    )
-
-
 INSTRUCTIONS = (
     Instruction(
         "cumsum",
@@ -46,6 +39,15 @@ INSTRUCTIONS = (
         meaning=Native("npu::tilelang::take<$T>(core, $site, $dst, $src, $index)"),
         header=_HEADER,
     ),
-    _bits("pack_bits", "Pack a row of bools into bytes, the first into the lowest bit.", DType.U8, DType.BOOL),
-    _bits("unpack_bits", "The reverse of `pack_bits`.", DType.BOOL, DType.U8),
+    Instruction(
+        "sort",
+        "Fill the row `dst` with pairs of a value of the row `src` and its index, greatest value first. Equal values"
+        " keep their order, and NaN comes first. With `paired`, `src` holds such pairs already.",
+        (Port("dst", Access.WRITE, Footprint.OWN), Port("src", footprint=Footprint.OWN)),
+        dtypes=on({DType.F32}),
+        options={"paired": Option(False, (False, True))},
+        spread=Spread.ALL,
+        meaning=Native("npu::tilelang::sort(core, $site, $dst, $src, $paired)"),
+        header=_HEADER,
+    ),
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from npu_core import ir
@@ -28,7 +29,10 @@ class NpuLowering(Lowering):
         super().__init__(kernel, launch)
         self.request, self.chip, self.frugal = request, chip, frugal
         self.buffers: dict[m.Buffer, ir.Buffer] = {}
+        self.declared: list[ir.Buffer] = []
+        """The buffers that the kernel's author knows of, unlike those that an instruction needs for itself."""
         self.variables: dict[m.Buffer, ir.Var] = {}
+        self.addresses: dict[m.Buffer, int] = {}
         self.channels: set[str] = set()
         """The workspaces through which the cube core and a vector core pass tiles."""
         self.aliases: dict[str, Callable[[], None]] = {}
@@ -110,9 +114,9 @@ class NpuLowering(Lowering):
             shape = [ir.static(self.index(size)) or 0 for size in buffer.shape]
             if min(shape, default=0) < 1:
                 raise TileLangError(f"the sizes of `{buffer.name}` must be positive, and known at compile time")
-            self.buffers[buffer] = self.builder.buffer(
-                buffer.name or "buffer", self.held_as(dtype, space), shape, space
-            )
+            made = self.builder.buffer(buffer.name or "buffer", self.held_as(dtype, space), shape, space)
+            self.buffers[buffer] = replace(made, at=self.addresses.get(buffer))
+            self.declared.append(self.buffers[buffer])
 
     def held_as(self, dtype: ir.DType, space: Space) -> ir.DType:
         if space is not Space.L0C or dtype not in (ir.DType.F16, ir.DType.BF16):
@@ -149,7 +153,7 @@ class NpuLowering(Lowering):
             statement = parallel.merged(statement)
             extents = [ir.maximum(self.index(axis.stop), 0) for axis in statement.axes]
             bounds = parallel.capacities(statement, list(map(ir.static, extents)))
-            if bounds is not None and math.prod(bounds) > 0:
+            if bounds is not None and math.prod(bounds) > 0 and not self._shares_bytes(statement):
                 spans = [
                     (self.builder.let("extent", extent), bound) for extent, bound in zip(extents, bounds, strict=True)
                 ]
@@ -159,6 +163,10 @@ class NpuLowering(Lowering):
                 return
         is_pipelined = self.overlaps_stages and (m.static(statement.options.get("num_stages")) or 0) > 1
         super().on_loop(statement, 2 if is_pipelined else 1)
+
+    def _shares_bytes(self, loop: m.Loop) -> bool:
+        bases = {self.base(load.buffer) for load in m.find(loop, m.Load) if load.buffer.scope not in ("global", "var")}
+        return len({base.owner for base in bases if isinstance(base, ir.Buffer)}) < len(bases)
 
     def on_scope(self, statement: m.Scope) -> None:
         unit = statement.arguments.get("unit")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from npu_core import chips, ir, pipeline, settings
@@ -56,6 +56,15 @@ def build(lowering: Callable[[chips.Chip, bool], NpuLowering], policy: Policy) -
     return program
 
 
+def _known_to_the_author(out: NpuLowering) -> Iterable[list[str]]:
+    """The names of the author's tensors and buffers, in groups that the author has let share bytes."""
+    groups: dict[object, list[str]] = {tensor: [tensor.name] for tensor in out.tensors.values()}
+    for buffer in dict.fromkeys(ir.find(tuple(out.builder.body), ir.Buffer)):
+        if buffer.owner in out.declared:
+            groups.setdefault(buffer.owner if buffer.owner.at is None else buffer.space, []).append(buffer.name)
+    return groups.values()
+
+
 def _program(out: NpuLowering, policy: Policy) -> Program:
     body, blocks = tuple(out.builder.body), out.block_count
     units = cores.units_in(body)
@@ -75,7 +84,7 @@ def _program(out: NpuLowering, policy: Policy) -> Program:
     out.builder.body = list(ir.substitute(body, dict(zip(out.core, indices, strict=True))))
     extras = dict(policy.extras)
     if not policy.flags:
-        extras["user_synced"] = ",".join(base.name for base in (*out.buffers.values(), *out.tensors.values()))
+        extras["user_synced"] = ",".join("+".join(group) for group in _known_to_the_author(out))
     if not policy.barriers:
         extras["user_barriers"] = "1"
     options = pipeline.Options(out.chip, extras=extras)

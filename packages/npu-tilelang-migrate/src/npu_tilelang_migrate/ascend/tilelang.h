@@ -30,15 +30,40 @@ NPU_APART void take(Core& core, int site, const Window& dst, const Window& src, 
   }
 }
 
-NPU_INLINE void pack_bits(const Window& dst, const Window& src) {
-  for (int64 at = 0; at < src.cols && at / 8 < dst.cols; ++at) {
-    char& byte = *dst.at(0, at / 8);
-    byte = char((at % 8 ? byte : 0) | (*src.at(0, at) != 0) << at % 8);
-  }
-}
+struct Ranked {
+  float value;
+  uint32 index;
 
-NPU_INLINE void unpack_bits(const Window& dst, const Window& src) {
-  for (int64 at = 0; at < dst.cols && at / 8 < src.cols; ++at) *dst.at(0, at) = *src.at(0, at / 8) >> at % 8 & 1;
+  NPU_INLINE bool beats(const Ranked& other) const {
+    return value > other.value || (value != value && other.value == other.value);
+  }
+};
+
+// A merge sort, from runs of one element up.
+template <class = void>
+NPU_APART void sort(Core& core, int site, const Window& dst, const Window& src, bool paired) {
+  const int64 count = paired ? src.cols / 2 : src.cols;
+  if (dst.cols > 2 * count) core.fault(site, "BAD_SHAPE", "%lld pairs are asked of %lld values", dst.cols / 2, count);
+  Ranked* from = static_cast<Ranked*>(core.scratch(0, 2 * count * sizeof(Ranked)));
+  Ranked* to = from + count;
+  for (int64 at = 0; at < count; ++at) {
+    from[at].value = peek<float>(src.at(0, paired ? 2 * at : at));
+    from[at].index = paired ? peek<uint32>(src.at(0, 2 * at + 1)) : __builtin_bit_cast(uint32, float(at));
+  }
+  for (int64 run = 1; run < count; run *= 2) {
+    for (int64 start = 0; start < count; start += 2 * run) {
+      const int64 middle = start + run < count ? start + run : count, end = middle + run < count ? middle + run : count;
+      for (int64 at = start, left = start, right = middle; at < end; ++at) {
+        to[at] = left == middle || (right < end && from[right].beats(from[left])) ? from[right++] : from[left++];
+      }
+    }
+    Ranked* const merged = to;
+    to = from, from = merged;
+  }
+  for (int64 at = 0; at < dst.cols / 2; ++at) {
+    poke(dst.at(0, 2 * at), from[at].value);
+    poke(dst.at(0, 2 * at + 1), from[at].index);
+  }
 }
 
 }  // namespace npu::tilelang

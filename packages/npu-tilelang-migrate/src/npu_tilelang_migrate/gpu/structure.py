@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.language import structure
-from npu_tilelang_migrate.language.constructs import Iteration, as_dtype, as_shape
+from npu_tilelang_migrate.language.constructs import as_shape
 from npu_tilelang_migrate.language.names import Vocabulary, reader
 
 if TYPE_CHECKING:
@@ -85,28 +84,4 @@ def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global") -> m
     return structure.allocate("fragment" if scope == "local.fragment" else scope.partition(".")[0], shape, dtype)
 
 
-@NAMES.function("view", "reshape")
-def view(src: m.Buffer, shape: Any = None, dtype: Any = None) -> m.Buffer:
-    if not isinstance(src, m.Buffer) or src.strides is not None:
-        raise TileLangError(f"`{src}` is not a whole, contiguous buffer, so it cannot be seen in another shape")
-    sizes, kind = src.shape if shape is None else as_shape(shape), as_dtype(dtype or src.dtype)
-    before, after = m.static(math.prod(src.shape) * src.dtype.bits), m.static(math.prod(sizes) * kind.bits)
-    if None not in (before, after) and before != after:
-        raise TileLangError(f"`{src}` has {before} bits, and this view of it {after}", kind="WRONG_SHAPE")
-    current = reader()
-    return m.Buffer("", sizes, kind, src.scope, None, src.alias_of or src, current.location, current.node)
-
-
-@NAMES.function()
-def index_to_coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
-    return [index // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
-
-
-@NAMES.function("Persistent")
-def persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8) -> Iteration:
-    """Tiles are dealt out row by row. The GPU's grouping changes only which block takes which."""
-
-    def coordinates(tile: m.Var) -> Any:
-        return tile if len(domain) == 1 else index_to_coordinates(tile, domain)
-
-    return Iteration("serial", ((m.scalar(index), math.prod(domain), m.scalar(wave_size)),), targets=coordinates)
+NAMES.update(view=structure.view, reshape=structure.view)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,6 +96,17 @@ def alloc_var(dtype: Any, *given: Any, init: Any = None, scope: str = "") -> Ref
     return Reference(element)
 
 
+def view(src: m.Buffer, shape: Any = None, dtype: Any = None) -> m.Buffer:
+    if not isinstance(src, m.Buffer) or src.strides is not None:
+        raise TileLangError(f"`{src}` is not a whole, contiguous buffer, so it cannot be seen in another shape")
+    sizes, kind = src.shape if shape is None else as_shape(shape), as_dtype(dtype or src.dtype)
+    before, after = m.static(math.prod(src.shape) * src.dtype.bits), m.static(math.prod(sizes) * kind.bits)
+    if None not in (before, after) and before != after:
+        raise TileLangError(f"`{src}` has {before} bits, and this view of it {after}", kind="WRONG_SHAPE")
+    current = reader()
+    return m.Buffer("", sizes, kind, src.scope, None, src.alias_of or src, current.location, current.node)
+
+
 @NAMES.function("Kernel")
 def kernel(*blocks: Any, **options: Any) -> Grid:
     return Grid(as_shape(blocks), max(len(blocks), 2 if options.get("is_npu") else 0), options)
@@ -126,6 +139,21 @@ def thread_binding(start: Any, stop: Any = None, thread: str | None = None, **op
     if isinstance(stop, str):
         stop, thread = None, stop
     return counted("thread_binding", start, stop, thread=thread, **options)
+
+
+@NAMES.function()
+def index_to_coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
+    return [index // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
+
+
+@NAMES.function("Persistent")
+def persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8) -> Iteration:
+    """Tiles are dealt out row by row. The GPU's grouping changes only which block takes which."""
+
+    def coordinates(tile: m.Var) -> Any:
+        return tile if len(domain) == 1 else index_to_coordinates(tile, domain)
+
+    return Iteration("serial", ((m.scalar(index), math.prod(domain), m.scalar(wave_size)),), targets=coordinates)
 
 
 @NAMES.function()

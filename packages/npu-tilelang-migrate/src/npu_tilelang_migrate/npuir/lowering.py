@@ -11,12 +11,13 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.ascend.lowering import NpuLowering
 from npu_tilelang_migrate.ascend.program import Policy, build, only_launch
 from npu_tilelang_migrate.errors import TileLangError
-from npu_tilelang_migrate.lowering import Program, Request
+from npu_tilelang_migrate.lowering import Program, Request, launches
 from npu_tilelang_migrate.settings import ASCEND_MODE
 
 
 def lower(kernel: m.Kernel, request: Request) -> Program:
-    launch = only_launch(kernel)
+    only_launch(kernel)
+    (launch,) = launches(kernel)
     _check_grid(launch)
     is_expert = (request.mode or ASCEND_MODE.get()) == "Expert"
     called = {call.name for call in m.find(launch, m.Call)}

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from npu_core import ir, pipeline, plugins
 from npu_core.device import ensure_device
 from npu_core.logs import log
@@ -42,6 +44,8 @@ class JITKernel:
         values = self._binder.bind([*args, *named])
         for built in self._built:
             built.launch(*values.values())
+        if "dump" in self.program.options.extras:
+            torch.accelerator.synchronize()  # Scripts look for the dump in a `try` around the call.
         returns = self.model.returns
         if returns is not None:
             return tuple(values[buffer] for buffer in returns) if isinstance(returns, tuple) else values[returns]

@@ -57,6 +57,8 @@ class Jitted:
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         functools.update_wrapper(self, function)
         self.func, self.options = function, options
+        self.target = options.get("target", "auto")
+        self.__jit_impl__ = self
         self.signature = inspect.signature(function)
         self._source = source_of(function) if inspect.isfunction(function) else None
         self.is_eager = self._source is not None and any(self._source.launches())

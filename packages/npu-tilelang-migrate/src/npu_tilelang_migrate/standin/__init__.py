@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from npu_core.device import ensure_device
+from npu_tilelang_migrate.model import DType as DataType
 from npu_tilelang_migrate.runtime.compiled import JITKernel
 from npu_tilelang_migrate.runtime.jit import compile, jit
 from npu_tilelang_migrate.runtime.profiler import Profiler, TensorSupplyType
@@ -13,6 +14,7 @@ from npu_tilelang_migrate.standin.math import cdiv, next_power_of_2
 from npu_tilelang_migrate.standin.transform import PassConfigKey
 
 __all__ = [
+    "DataType",
     "JITKernel",
     "PassConfigKey",
     "Profiler",
