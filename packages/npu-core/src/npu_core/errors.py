@@ -22,6 +22,7 @@ __all__ = [
     "LoadError",
     "MemoryOverflowError",
     "NoSpellingError",
+    "NotCheckedError",
     "NpuError",
     "PluginError",
     "SanitizerError",
@@ -97,6 +98,12 @@ class CompileError(NpuError):
     """The C++ compiler refused generated code."""
 
     kind = "COMPILE_FAILED"
+
+
+class NotCheckedError(NpuError):
+    """A target's compiler cannot judge a kernel, which may well be right."""
+
+    kind = "NOT_CHECKED"
 
 
 class LoadError(NpuError):

@@ -7,6 +7,7 @@ from typing import Any
 from npu_core.chips import Arch, Chip, Space
 from npu_core.errors import InvalidKernelError, UnsupportedError
 from npu_core.ir import Broadcast, DType
+from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Instruction, Lanes, Option, Port
 from npu_core.ops.dtype_sets import A3_NUMBERS, NUMBERS, on
@@ -86,6 +87,7 @@ INSTRUCTIONS = (
         options={"mode": Option("rint", ROUNDING_MODES), "saturate": Option(False, (False, True))},
         meaning=Lanes(_cast_code),
         check=_check_cast,
+        spelling={"npuir": hivm.cast},
     ),
     Instruction(
         "bitcast",
@@ -93,6 +95,7 @@ INSTRUCTIONS = (
         (Port("dst", Access.WRITE, dtype="any"), Port("a", dtype="any")),
         meaning=Lanes("npu::reinterpret<$T_dst, $T_a>($held_a)"),
         check=_check_bitcast,
+        spelling={"npuir": "copy ins($bits_a) outs($dst)"},
     ),
     Instruction(
         "fill",
@@ -100,6 +103,7 @@ INSTRUCTIONS = (
         (Port("dst", Access.WRITE, spaces=frozenset({Space.UB, Space.L1})), Port("value", Access.VALUE)),
         meaning=Lanes("$value"),
         reference=_identity,
+        spelling={"npuir": "vbrc ins($value) outs($dst)"},
     ),
     Instruction(
         "broadcast",
@@ -109,6 +113,7 @@ INSTRUCTIONS = (
         meaning=Lanes("$a"),
         reference=_identity,
         check=_check_broadcast,
+        spelling={"npuir": hivm.broadcast},
     ),
     Instruction(
         "iota",
@@ -117,5 +122,6 @@ INSTRUCTIONS = (
         dtypes=on(A3_NUMBERS, A3_NUMBERS | {DType.U16, DType.U32}),
         options={"axis": Option(1, (0, 1))},
         meaning=Lanes(lambda bound: f"$start + npu::count<$T>(${'col' if bound.attributes['axis'] else 'row'})"),
+        spelling={"npuir": hivm.iota},
     ),
 )

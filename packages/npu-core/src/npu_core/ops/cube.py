@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from npu_core.chips import Arch, Chip, Pipe, Space
 from npu_core.errors import InvalidKernelError, UnsupportedError
 from npu_core.ir import ONE, DType, static
+from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Footprint, Instruction, Native, Option, Port, Spread
 from npu_core.ops.dtype_sets import FLOATS, on
@@ -89,6 +90,7 @@ INSTRUCTIONS = (
         ),
         reference=_product,
         check=_check_matmul,
+        spelling={"npuir": "@matmul"},
     ),
     Instruction(
         "drain",
@@ -107,5 +109,6 @@ INSTRUCTIONS = (
         ),
         reference=lambda src, relu=False, **_: src.relu() if relu else src,
         check=_check_drain,
+        spelling={"npuir": hivm.drain},
     ),
 )

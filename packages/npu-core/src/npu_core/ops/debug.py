@@ -65,6 +65,7 @@ INSTRUCTIONS = (
         spread=Spread.NONE,
         meaning=Native(lambda bound: f"npu::print(core, {_message(bound)})"),
         check=_check,
+        spelling={"npuir": "@print"},
     ),
     Instruction(
         "dump_data",
@@ -76,6 +77,7 @@ INSTRUCTIONS = (
         spread=Spread.NONE,
         meaning=Native(lambda bound: f"npu::dump(core, $src, npu::type_of<$T>, {_message(bound, whole_lines=True)})"),
         check=_check,
+        spelling={"npuir": "@print"},
     ),
     Instruction(
         "assert",
@@ -96,5 +98,6 @@ INSTRUCTIONS = (
         options={"message": Option("the kernel reached a trap")},
         spread=Spread.NONE,
         meaning=Native(_trap),
+        spelling={"npuir": "@trap"},
     ),
 )

@@ -8,6 +8,7 @@ from typing import Any
 
 from npu_core.chips import Arch
 from npu_core.ir import Const, DType
+from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Code, Instruction, Lanes, Port, Spelling, Spread
 from npu_core.ops.dtype_sets import A3_NUMBERS, F32, FLOATS, HALF_AND_SINGLE, INTEGERS, NUMBERS, WIDE_INTEGERS, on
@@ -56,6 +57,7 @@ def _comparison(name: str, symbol: str) -> Instruction:
         dtypes=on(A3_NUMBERS, NUMBERS | {DType.BOOL}),
         meaning=Lanes(f"npu::to_mask($a {symbol} $b)"),
         reference=_method(name),
+        spelling={"npuir": hivm.comparison(name)},
     )
 
 
@@ -83,9 +85,9 @@ _SHIFTS = on(WIDE_INTEGERS | {DType.I16, DType.U16, DType.U32}, INTEGERS)
 _REAL = on(HALF_AND_SINGLE)
 
 INSTRUCTIONS = (
-    binary("add", "`a + b`. Integers wrap.", "$a + $b", _ARITHMETIC, broadcast=True),
-    binary("sub", "`a - b`. Integers wrap.", "$a - $b", _ARITHMETIC, broadcast=True),
-    binary("mul", "`a * b`. Integers wrap.", "$a * $b", _ARITHMETIC, broadcast=True),
+    binary("add", "`a + b`. Integers wrap.", "$a + $b", _ARITHMETIC, broadcast=True, npuir=hivm.binary("vadd")),
+    binary("sub", "`a - b`. Integers wrap.", "$a - $b", _ARITHMETIC, broadcast=True, npuir=hivm.binary("vsub")),
+    binary("mul", "`a * b`. Integers wrap.", "$a * $b", _ARITHMETIC, broadcast=True, npuir=hivm.binary("vmul")),
     Instruction(
         "div",
         "`a / b`. Integers round towards zero, and give -1 where `b` is zero.",
@@ -93,6 +95,7 @@ INSTRUCTIONS = (
         dtypes=on(HALF_AND_SINGLE | {DType.I64}, NUMBERS - {DType.I8, DType.U8}),
         meaning=Lanes("npu::divide($a, $b)"),
         reference=_divide,
+        spelling={"npuir": hivm.signed(hivm.binary("vdiv"))},
     ),
     binary(
         "rem",
@@ -100,6 +103,7 @@ INSTRUCTIONS = (
         "npu::remainder($a, $b)",
         on(F32 | WIDE_INTEGERS, F32 | WIDE_INTEGERS | {DType.U32, DType.U64}),
         _method("fmod"),
+        npuir=hivm.remainder,
     ),
     binary(
         "max",
@@ -108,6 +112,7 @@ INSTRUCTIONS = (
         _ARITHMETIC,
         _method("maximum"),
         broadcast=True,
+        npuir=hivm.signed(hivm.binary("vmax")),
     ),
     binary(
         "min",
@@ -116,17 +121,19 @@ INSTRUCTIONS = (
         _ARITHMETIC,
         _method("minimum"),
         broadcast=True,
+        npuir=hivm.signed(hivm.binary("vmin")),
     ),
     binary("pow", "`a` to the power of `b`, as in C.", "npu::power($a, $b)", on(F32)),
-    binary("and", "Bitwise and.", "$a & $b", _BITS, _method("bitwise_and")),
-    binary("or", "Bitwise or.", "$a | $b", _BITS, _method("bitwise_or")),
-    binary("xor", "Bitwise exclusive or.", "$a ^ $b", _BITS, _method("bitwise_xor")),
+    binary("and", "Bitwise and.", "$a & $b", _BITS, _method("bitwise_and"), npuir=hivm.bitwise("vand")),
+    binary("or", "Bitwise or.", "$a | $b", _BITS, _method("bitwise_or"), npuir=hivm.bitwise("vor")),
+    binary("xor", "Bitwise exclusive or.", "$a ^ $b", _BITS, _method("bitwise_xor"), npuir=hivm.bitwise("vxor")),
     binary(
         "shl",
         "`a << b`. A count that is negative or too large shifts every bit out.",
         "npu::shift_left($a, $b)",
         _SHIFTS,
         _method("bitwise_left_shift"),
+        npuir=hivm.shift,
     ),
     binary(
         "shr",
@@ -134,22 +141,53 @@ INSTRUCTIONS = (
         "npu::shift_right($a, $b)",
         _SHIFTS,
         _method("bitwise_right_shift"),
+        npuir=hivm.shift,
     ),
-    unary("not", "Bitwise complement.", "~$a", _BITS, _method("bitwise_not")),
-    unary("neg", "`-a`.", "-$a", _ARITHMETIC),
-    unary("abs", "The magnitude.", "npu::absolute($a)", _ARITHMETIC),
-    unary("relu", "`a` or, where that is negative, zero.", "npu::relu($a)", on(HALF_AND_SINGLE | {DType.I32})),
-    unary("exp", "`e` to the power of `a`.", "npu::exp($a)", _REAL),
-    unary("log", "The natural logarithm.", "npu::log($a)", _REAL),
-    unary("sqrt", "The square root.", "npu::sqrt($a)", _REAL),
-    unary("rsqrt", "One over the square root.", "1.0f / npu::sqrt($a)", _REAL),
-    unary("recip", "`1 / a`.", "1.0f / $a", _REAL, _method("reciprocal")),
+    unary("not", "Bitwise complement.", "~$a", _BITS, _method("bitwise_not"), npuir=hivm.unary("vnot")),
+    unary("neg", "`-a`.", "-$a", _ARITHMETIC, npuir="vmul ins($a, -1) outs($dst)"),
+    unary("abs", "The magnitude.", "npu::absolute($a)", _ARITHMETIC, npuir=hivm.signed(hivm.unary("vabs"))),
+    unary(
+        "relu",
+        "`a` or, where that is negative, zero.",
+        "npu::relu($a)",
+        on(HALF_AND_SINGLE | {DType.I32}),
+        npuir=hivm.unary("vrelu"),
+    ),
+    unary("exp", "`e` to the power of `a`.", "npu::exp($a)", _REAL, npuir=hivm.unary("vexp")),
+    unary("log", "The natural logarithm.", "npu::log($a)", _REAL, npuir=hivm.unary("vln")),
+    unary("sqrt", "The square root.", "npu::sqrt($a)", _REAL, npuir=hivm.unary("vsqrt")),
+    unary("rsqrt", "One over the square root.", "1.0f / npu::sqrt($a)", _REAL, npuir=hivm.unary("vrsqrt")),
+    unary("recip", "`1 / a`.", "1.0f / $a", _REAL, _method("reciprocal"), npuir=hivm.unary("vrec")),
     unary("sin", "The sine.", "npu::sin($a)", on(F32)),
     unary("cos", "The cosine.", "npu::cos($a)", on(F32)),
-    unary("floor", "Round down to a whole number.", "npu::to_whole<npu::Round::floor>($a)", on(F32)),
-    unary("ceil", "Round up to a whole number.", "npu::to_whole<npu::Round::ceil>($a)", on(F32)),
-    unary("trunc", "Round towards zero to a whole number.", "npu::to_whole<npu::Round::trunc>($a)", on(F32)),
-    unary("round", "Round to the nearest whole number, ties to even.", "npu::to_whole<npu::Round::rint>($a)", on(F32)),
+    unary(
+        "floor",
+        "Round down to a whole number.",
+        "npu::to_whole<npu::Round::floor>($a)",
+        on(F32),
+        npuir=hivm.to_whole("floor"),
+    ),
+    unary(
+        "ceil",
+        "Round up to a whole number.",
+        "npu::to_whole<npu::Round::ceil>($a)",
+        on(F32),
+        npuir=hivm.to_whole("ceil"),
+    ),
+    unary(
+        "trunc",
+        "Round towards zero to a whole number.",
+        "npu::to_whole<npu::Round::trunc>($a)",
+        on(F32),
+        npuir=hivm.to_whole("trunc"),
+    ),
+    unary(
+        "round",
+        "Round to the nearest whole number, ties to even.",
+        "npu::to_whole<npu::Round::rint>($a)",
+        on(F32),
+        npuir=hivm.to_whole("rint"),
+    ),
     Instruction(
         "fma",
         "`a * b + c`, with no rounding of the product.",
@@ -157,6 +195,7 @@ INSTRUCTIONS = (
         dtypes=on(HALF_AND_SINGLE, FLOATS),
         meaning=Lanes("npu::fma($a, $b, $c)"),
         reference=_fma,
+        spelling={"npuir": "vmul ins($a, $b) outs($tmp); vadd ins($tmp, $c) outs($dst)"},
     ),
     *map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"), ("==", "!=", "<", "<=", ">", ">=")),
     Instruction(
@@ -167,5 +206,6 @@ INSTRUCTIONS = (
         spread=Spread.SELECT,
         meaning=Lanes("npu::select($mask, $a, $b)"),
         reference=lambda mask, a, b: a.where(mask, b),
+        spelling={"npuir": "vsel ins($mask, $a, $b) outs($dst)"},
     ),
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from npu_core.chips import Chip
 from npu_core.errors import InvalidKernelError
+from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Footprint, Instruction, Native, Option, Port, Spread
 from npu_core.ops.dtype_sets import HALF_AND_SINGLE, NUMBERS, on
@@ -31,6 +32,7 @@ def _search(name: str, extreme: str) -> Instruction:
         meaning=Native(f"npu::find_extremes(core, $dst, $src, npu::type_of<$T>, $axis, npu::Extreme::{extreme})"),
         reference=lambda src, axis: getattr(src.double(), name)(axis, keepdim=True).int(),
         check=_check,
+        spelling={"npuir": hivm.reduction(f"{name.removeprefix('arg')}_with_index_left")},
     )
 
 

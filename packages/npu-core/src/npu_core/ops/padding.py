@@ -43,5 +43,6 @@ INSTRUCTIONS = (
         dtypes=on(NUMBERS | {DType.BOOL}),
         meaning=Native("npu::fillpad(core, $site, $dst, npu::optional($src), npu::bits_of<$T>($value))"),
         check=_check,
+        spelling={"npuir": "@fillpad"},
     ),
 )

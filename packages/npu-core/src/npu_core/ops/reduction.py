@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from npu_core.ops import hivm
 from npu_core.ops.declaration import Access, Fold, Footprint, Instruction, Option, Port, Spread
 from npu_core.ops.dtype_sets import A3_NUMBERS, NUMBERS, on
 
@@ -26,6 +27,7 @@ def _reduction(name: str, doc: str, combiner: str, method: str) -> Instruction:
         spread=Spread.REDUCE,
         meaning=Fold(combiner),
         reference=lambda src, axis: getattr(src, method)(axis, keepdim=True).to(src.dtype),
+        spelling={"npuir": hivm.reduction(name)},
     )
 
 

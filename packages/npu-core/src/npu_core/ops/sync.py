@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from npu_core.chips import Arch, Chip, Pipe
 from npu_core.errors import InvalidKernelError, UnsupportedError
 from npu_core.ir import Expr, static
+from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
-from npu_core.ops.declaration import Access, Instruction, Native, Option, Ordering, Port, Spread
+from npu_core.ops.declaration import Access, Instruction, Native, Option, Ordering, Port, Spelling, Spread
 
 FLAG_IDS = 16
 MUTEX_IDS = 32
@@ -47,6 +48,7 @@ def _sync(
     check: Callable[[Bound, Chip], None] | None,
     runs_on: str = "pipe",
     ordering: Ordering = Ordering.PIPES,
+    **spelling: Spelling,
 ) -> Instruction:
     """An instruction that the simulator's `Core` has a method for. Those with a `check` take an id."""
 
@@ -65,6 +67,7 @@ def _sync(
         ordering=ordering,
         meaning=Native(code),
         check=check,
+        spelling=spelling,
     )
 
 
@@ -72,13 +75,28 @@ _FLAG = {"src": _ONE_PIPE, "dst": _ONE_PIPE}
 _EVENT = {"pipe": _ONE_PIPE, "mode": Option("intra_block", CROSS_CORE_MODES)}
 
 INSTRUCTIONS = (
-    _sync("set_flag", "When pipe `src` has finished its work so far, set a flag for `dst`.", _FLAG, _check_flag, "src"),
-    _sync("wait_flag", "Hold pipe `dst` until `src` has set the flag, and clear it.", _FLAG, _check_flag, "dst"),
+    _sync(
+        "set_flag",
+        "When pipe `src` has finished its work so far, set a flag for `dst`.",
+        _FLAG,
+        _check_flag,
+        "src",
+        npuir=hivm.ORDERED_BY_THE_COMPILER,
+    ),
+    _sync(
+        "wait_flag",
+        "Hold pipe `dst` until `src` has set the flag, and clear it.",
+        _FLAG,
+        _check_flag,
+        "dst",
+        npuir=hivm.ORDERED_BY_THE_COMPILER,
+    ),
     _sync(
         "barrier",
         "Finish the work so far of one pipe, or of all, before its next.",
         {"pipe": Option(None, tuple(pipe.value for pipe in Pipe))},
         None,
+        npuir=hivm.barrier,
     ),
     _sync(
         "mutex_lock", "Hold `pipe` until every earlier lock of the id is released.", {"pipe": _ONE_PIPE}, _check_mutex
@@ -94,6 +112,7 @@ INSTRUCTIONS = (
         _EVENT,
         _check_event,
         ordering=Ordering.CORES,
+        npuir=hivm.event,
     ),
     _sync(
         "wait_cross_core",
@@ -101,6 +120,7 @@ INSTRUCTIONS = (
         _EVENT,
         _check_event,
         ordering=Ordering.CORES,
+        npuir=hivm.event,
     ),
     _sync(
         "sync_all",
@@ -108,5 +128,6 @@ INSTRUCTIONS = (
         {"cores": Option("all", ("all", "vector", "cube"))},
         None,
         ordering=Ordering.CORES,
+        npuir="@sync_all",
     ),
 )

@@ -1,0 +1,5 @@
+"""Has Huawei's compiler, from the extra `vendor`, judge a kernel. docs/npuir.md says what that covers."""
+
+from npu_core.targets.npuir.verdict import Verdict, check, is_installed
+
+__all__ = ["Verdict", "check", "is_installed"]

@@ -1,0 +1,3 @@
+"""The target `npuir`: HIVM MLIR, for Huawei's compiler AscendNPU IR."""
+
+TARGET = "npuir"
