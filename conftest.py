@@ -1,4 +1,4 @@
-"""Keeps every test, and each process that it starts, away from the user's caches of kernels."""
+"""The environment of every test and of each process that it starts, with caches of their own."""
 
 import tempfile
 
@@ -14,3 +14,5 @@ def pytest_configure(config):
     config.add_cleanup(environment.undo)
     environment.setenv("TORCHINDUCTOR_NPU_EXT_CACHE_DIR", f"{scratch.name}/kernels")
     environment.setenv("TORCHINDUCTOR_CACHE_DIR", f"{scratch.name}/inductor")
+    # A test that wants a fault expects it from the launch. Those of the task queue and of Inductor undo this.
+    environment.setenv("ASCEND_LAUNCH_BLOCKING", "1")

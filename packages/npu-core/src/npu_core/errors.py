@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from npu_core.diagnostics import Diagnostic, Location, Related
@@ -30,6 +31,7 @@ __all__ = [
     "TargetError",
     "UnknownChipError",
     "UnsupportedError",
+    "WrapperCompileError",
 ]
 
 
@@ -98,6 +100,13 @@ class CompileError(NpuError):
     """The C++ compiler refused generated code."""
 
     kind = "COMPILE_FAILED"
+
+    folder: Path | None = None
+    """Where the sources of the kernel that failed are kept."""
+
+
+class WrapperCompileError(CompileError):
+    """The C++ compiler refused the wrapper that launches a kernel."""
 
 
 class NotCheckedError(NpuError):

@@ -12,7 +12,7 @@ from structlog.typing import EventDict, FilteringBoundLogger
 
 from npu_core import settings
 
-__all__ = ["log"]
+__all__ = ["is_logged", "log"]
 
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 
@@ -28,9 +28,14 @@ class _Stderr:
     debug = info = warning = error = critical = write
 
 
-def _render(_logger: object, level: str, event: EventDict) -> str:
+def is_logged(level: str) -> bool:
+    """Whether lines of a level, such as `debug`, are shown."""
     debugging = settings.COMPILE_DEBUG.get() and not settings.LOG_LEVEL.is_set()
-    if _LEVELS.index(level) < _LEVELS.index("debug" if debugging else settings.LOG_LEVEL.get()):
+    return _LEVELS.index(level) >= _LEVELS.index("debug" if debugging else settings.LOG_LEVEL.get())
+
+
+def _render(_logger: object, level: str, event: EventDict) -> str:
+    if not is_logged(level):
         raise structlog.DropEvent
     now, rank = datetime.now(), settings.RANK.get()
     if settings.LOG_FORMAT.get() == "json":

@@ -14,6 +14,7 @@ from npu_core.errors import SettingError
 __all__ = [
     "ASCEND_HOME",
     "CACHE_DIR",
+    "CHECK_PRECISION",
     "COMPILE_DEBUG",
     "CUDA_AS_NPU",
     "CXX",
@@ -22,6 +23,8 @@ __all__ = [
     "FLAG",
     "HOST_ARCH",
     "KERNEL_TIMEOUT",
+    "LAUNCH_BLOCKING",
+    "LAYOUT_CHECK",
     "LOG_FORMAT",
     "LOG_LEVEL",
     "PATH",
@@ -29,6 +32,7 @@ __all__ = [
     "SIM_MODE",
     "SOC",
     "TARGET",
+    "TASK_QUEUE",
     "TEXT",
     "THREADS",
     "WORK_PATH",
@@ -36,6 +40,7 @@ __all__ = [
     "ValueType",
     "choice",
     "integer",
+    "queue_level",
 ]
 
 T = TypeVar("T")
@@ -119,6 +124,15 @@ KERNEL_TIMEOUT = Setting(
     600.0,
     "Seconds after which a running kernel is stopped with an error. 0 means never.",
 )
+TASK_QUEUE = Setting(
+    "TASK_QUEUE_ENABLE",
+    integer(0, 2),
+    1,
+    "0 runs each kernel inside its launch, 1 queues the kernel, and 2 queues its tiling too.",
+)
+LAUNCH_BLOCKING = Setting(
+    "ASCEND_LAUNCH_BLOCKING", FLAG, False, "Make each launch wait for its kernel, whatever `TASK_QUEUE_ENABLE` is."
+)
 DEVICE_COUNT = Setting("NPU_DEVICE_COUNT", integer(1, 16), 8, "How many simulated devices torch sees.")
 CUDA_AS_NPU = Setting("NPU_CUDA_AS_NPU", FLAG, False, "Send what a script does on the device `cuda` to the npu.")
 CXX = Setting("NPU_CXX", TEXT, "g++", "The C++ compiler for the host.")
@@ -144,8 +158,25 @@ DISABLE_CACHES = Setting(
     "Build every kernel anew in each process, even when it is cached.",
 )
 COMPILE_DEBUG = Setting("TORCH_COMPILE_DEBUG", FLAG, False, "torch's debug switch. It lowers the log level to `debug`.")
+LAYOUT_CHECK = Setting(
+    "TORCHINDUCTOR_NPU_EXT_LAYOUT_CHECK",
+    FLAG,
+    False,
+    "Before each fused kernel, check that its inputs have the shapes and strides that it was compiled for.",
+)
+CHECK_PRECISION = Setting(
+    "NPU_CHECK_PRECISION",
+    FLAG,
+    False,
+    "Compare each fused kernel with its eager operators, and stop at one that differs.",
+)
 LOG_LEVEL = Setting("NPU_LOG_LEVEL", choice("debug", "info", "warning", "error"), "info", "The least level to log.")
 LOG_FORMAT = Setting("NPU_LOG_FORMAT", choice("text", "json"), "text", "Log as text or as JSON lines.")
 RANK = Setting("RANK", integer(0, 2**31 - 1), 0, "This process's rank, which torchrun sets. Logs carry it.")
 
 CORE_SETTINGS: tuple[Setting[Any], ...] = tuple(value for value in list(vars().values()) if isinstance(value, Setting))
+
+
+def queue_level() -> int:
+    """The level of `TASK_QUEUE_ENABLE` that is in force."""
+    return 0 if LAUNCH_BLOCKING.get() else TASK_QUEUE.get()

@@ -36,9 +36,13 @@ class Compiler:
         """A hash of the compiler and of the CPU features that `arch_flags` turns on, for cache keys."""
         return hashlib.sha256((self.version + _predefined_macros(self.path, self.arch_flags())).encode()).hexdigest()
 
+    def command(self, sources: Sequence[str], output: str, flags: Sequence[str]) -> list[str]:
+        """What `build_library` runs."""
+        return [self.path, "-shared", "-std=c++17", "-fPIC", "-pipe", *sources, "-o", output, *flags]
+
     def build_library(self, sources: Sequence[str], output: str, flags: Sequence[str], folder: Path) -> None:
         """Compile `sources` to the shared library `output`. Relative names are taken from `folder`."""
-        command = [self.path, "-shared", "-std=c++17", "-fPIC", "-pipe", *sources, "-o", output, *flags]
+        command = self.command(sources, output, flags)
         log.debug(shlex.join(command), folder=folder)
         result = _run(command, folder)
         if result.returncode != 0:

@@ -7,12 +7,13 @@ manifest goes last. A rename also leaves the old file whole for any process that
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import errno
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from npu_core import settings
@@ -25,6 +26,7 @@ _STORAGE_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG}
 
 _built_here: set[Path] = set()
 _reported_edits: set[Path] = set()
+_in_background = contextvars.ContextVar("in_background", default=False)
 
 
 def provide(entry: Entry, build: Callable[[Path], None]) -> Path:
@@ -41,7 +43,7 @@ def provide(entry: Entry, build: Callable[[Path], None]) -> Path:
             return folder
         if verdict.damaged:
             log.warning(f"Rebuilding {folder}, which is damaged: {', '.join(verdict.damaged)}", path=folder)
-        log.debug(f"Sync compile for {folder}", path=folder)
+        log.debug(f"{'Async' if _in_background.get() else 'Sync'} compile for {folder}", path=folder)
         with reporting(root):
             scratch = held.enter_context(_scratch(folder))
         _build(build, scratch, root)
@@ -49,6 +51,24 @@ def provide(entry: Entry, build: Callable[[Path], None]) -> Path:
             _publish(scratch, folder, verdict.edited)
         _built_here.add(folder)
     return folder
+
+
+def build_in_background() -> None:
+    """Say that this thread builds beside others, so that its builds are logged as `Async compile`."""
+    _in_background.set(True)
+
+
+def amend(entry: Entry, build: Callable[[Path], None], names: Iterable[str]) -> None:
+    """Replace some files of `entry` by those that `build` makes, as an edit by hand. A missing entry gets them all."""
+    root, folder = entry.root or kernel_root(), entry.path
+    open_root(root)
+    with reporting(root), locked(folder), _scratch(folder) as scratch:
+        build(scratch)
+        if manifest.check(folder).usable:
+            for name in names:
+                (scratch / name).replace(folder / name)
+        else:
+            _publish(scratch, folder, ())
 
 
 def withdraw(entry: Entry) -> None:

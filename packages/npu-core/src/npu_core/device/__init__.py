@@ -3,6 +3,6 @@
 Importing this package does not import torch.
 """
 
-from npu_core.device.startup import DeviceError, ensure_device, is_simulated
+from npu_core.device.startup import DeviceError, ensure_device, is_simulated, synchronize
 
-__all__ = ["DeviceError", "ensure_device", "is_simulated"]
+__all__ = ["DeviceError", "ensure_device", "is_simulated", "synchronize"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import hashlib
 import platform
 from pathlib import Path
@@ -18,6 +19,7 @@ _LIBRARY = "libnpu_device.so"
 _FLAGS = ("-std=c++20", "-O1", "-DNDEBUG", "-fvisibility=hidden", "-fvisibility-inlines-hidden", "-w", "-s")
 
 
+@functools.cache
 def load_library() -> ctypes.PyDLL:
     """The device library for this torch. Its functions keep the GIL while they run."""
     entry = cache.Entry("torch_device", _digest(), root=cache.library_root())

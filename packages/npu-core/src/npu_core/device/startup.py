@@ -47,6 +47,12 @@ def is_simulated() -> bool:
     return bool(_simulated)
 
 
+def synchronize() -> None:
+    """Wait for the kernels that are queued, and raise the error of one that faulted. It brings no device up."""
+    if _simulated is not None:
+        import_module("torch").npu.synchronize()
+
+
 def _has_torch_npu() -> bool:
     return next(iter(metadata.distributions(name="torch_npu")), None) is not None
 

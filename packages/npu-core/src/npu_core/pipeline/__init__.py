@@ -1,7 +1,16 @@
 """From a kernel in the tile IR to a function that launches it."""
 
 from npu_core.pipeline.options import Artifact, Launcher, Options, Pass, Site, Sources
-from npu_core.pipeline.stages import CompiledKernel, build, build_lowered, compile_lowered, generate, lower
+from npu_core.pipeline.stages import (
+    CompiledKernel,
+    build,
+    build_lowered,
+    compile_lowered,
+    compile_sources,
+    generate,
+    lower,
+)
+from npu_core.pipeline.wrapper import wrapper_command
 
 __all__ = [
     "Artifact",
@@ -14,6 +23,8 @@ __all__ = [
     "build",
     "build_lowered",
     "compile_lowered",
+    "compile_sources",
     "generate",
     "lower",
+    "wrapper_command",
 ]

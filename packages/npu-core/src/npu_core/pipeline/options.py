@@ -33,6 +33,8 @@ class Options:
     """Build the library with debug information."""
     host_source: str = "call_kernel.cpp"
     """The name of the file with the host's tiling and launch code."""
+    wrapper: bool = False
+    """Build `wrapper.so` too, and launch through it, as the Inductor manual lays out."""
     headers: Mapping[str, str] = field(default_factory=dict)
     """Further files for the kernel's source to include, as text by name."""
     extras: Mapping[str, str] = field(default_factory=dict)
@@ -78,7 +80,10 @@ class Artifact:
 
 
 Launcher: TypeAlias = Callable[..., None]
-"""Runs a kernel. It takes a torch tensor (or None) for each pointer and a number for each scalar."""
+"""Runs a kernel. It takes a torch tensor (or None) for each pointer and a number for each scalar.
+
+It may return with the kernel queued: see `npu_core.device.synchronize`.
+"""
 
 
 @dataclass(frozen=True)

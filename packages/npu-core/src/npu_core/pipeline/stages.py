@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import re
 from collections.abc import Iterator
@@ -10,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npu_core import cache, plugins
-from npu_core.errors import LoadError, NpuError, TargetError
+from npu_core.errors import CompileError, LoadError, NpuError, TargetError
 from npu_core.ir import Kernel
 from npu_core.logs import log
+from npu_core.pipeline import wrapper
 from npu_core.pipeline.options import Artifact, Launcher, Options, Sources
 
 
@@ -20,7 +22,7 @@ from npu_core.pipeline.options import Artifact, Launcher, Options, Sources
 class CompiledKernel:
     artifact: Artifact
     launch: Launcher
-    """Runs the kernel and waits for it. A fault raises `AICError`."""
+    """Runs or queues the kernel. A fault raises `AICError`, here or in whatever waits for the queue."""
 
 
 def build(kernel: Kernel, options: Options | None = None) -> CompiledKernel:
@@ -53,13 +55,21 @@ def generate(kernel: Kernel, options: Options) -> Sources:
 def compile_lowered(kernel: Kernel, options: Options) -> Artifact:
     """Generate a lowered kernel's code, and find it in the cache or compile it there."""
     sources = generate(kernel, options)
+    entry = _entry(kernel, sources, options)
+    try:
+        folder = cache.fetch(entry, functools.partial(compile_sources, sources, options))
+    except CompileError as error:
+        with contextlib.suppress(OSError):
+            _write(sources, entry.path)
+            error.folder = entry.path
+        raise
+    return Artifact(kernel, options, sources, folder)
 
-    def compile_into(folder: Path) -> None:
-        for name, text in sources.files.items():
-            (folder / name).write_text(text, encoding="utf-8")
-        plugins.manager().hook.npu_compile(sources=sources, options=options, folder=folder)
 
-    return Artifact(kernel, options, sources, cache.fetch(_entry(kernel, sources, options), compile_into))
+def compile_sources(sources: Sources, options: Options, folder: Path) -> None:
+    """Write sources to a folder and compile them there, past the cache."""
+    _write(sources, folder)
+    plugins.manager().hook.npu_compile(sources=sources, options=options, folder=folder)
 
 
 def build_lowered(kernel: Kernel, options: Options) -> CompiledKernel:
@@ -69,10 +79,18 @@ def build_lowered(kernel: Kernel, options: Options) -> CompiledKernel:
     try:
         return CompiledKernel(artifact, hooks.npu_launch(artifact=artifact))
     except LoadError as error:
-        log.warning(f"Kernel load failed for {kernel.name}, so it is built again: {error.diagnostic.message}")
+        log.warning(f"{error.diagnostic.message}. It is built again.")
     cache.discard(_entry(kernel, artifact.sources, options))
     artifact = compile_lowered(kernel, options)
-    return CompiledKernel(artifact, hooks.npu_launch(artifact=artifact))
+    try:
+        return CompiledKernel(artifact, hooks.npu_launch(artifact=artifact))
+    except LoadError as error:
+        raise wrapper.init_failed(artifact, error) from None
+
+
+def _write(sources: Sources, folder: Path) -> None:
+    for name, text in sources.files.items():
+        (folder / name).write_text(text, encoding="utf-8")
 
 
 def _entry(kernel: Kernel, sources: Sources, options: Options) -> cache.Entry:

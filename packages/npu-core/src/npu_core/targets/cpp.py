@@ -17,7 +17,8 @@ double dynamic_cast else enum explicit export extern false float for friend goto
 new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires return
 short signed sizeof static static_assert static_cast struct switch template this thread_local throw true try typedef
 typeid typename union unsigned using virtual void volatile wchar_t while xor xor_eq
-Arguments arguments core entry int64 main npu packed pointers program request sites workspace_bytes
+Arguments arguments blocks core entry int64 main npu packed pointers program request sites workspace_bytes
+workspace_sizes
 """
 
 

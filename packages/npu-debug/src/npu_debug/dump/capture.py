@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from npu_core import dumps, ops, pipeline, settings, simulator
+from npu_core import device, dumps, ops, pipeline, settings, simulator
 from npu_core.errors import AICError, NpuError
 from npu_core.logs import log
 from npu_debug.dump.plugin import COLLECT_PATH, DUMP_PATH
@@ -24,9 +24,13 @@ class Capture:
     def launch(self, *args: Any) -> None:
         # Scripts set the variables late, so each launch looks at them.
         root = DUMP_PATH.get() or settings.WORK_PATH.get() or (Path.cwd() if self._is_asked_for else None)
+        if root is not None:
+            device.synchronize()  # An earlier kernel's fault is not this one's.
         before = None if root is None or COLLECT_PATH.is_set() else self._remember(args)
         try:
             self._launcher(*args)
+            if root is not None:
+                device.synchronize()  # A dump needs the fault now.
         except NpuError as error:
             fault = error if isinstance(error, AICError) else error.__cause__
             if isinstance(fault, AICError):

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
-from npu_core import plugins
+from npu_core import device, plugins
 from npu_core.diagnostics import Severity
 from npu_core.errors import SanitizerError
 from npu_core.logs import log
@@ -33,6 +33,7 @@ class SanitizedKernel:
             )
 
     def launch(self, *args: Any) -> None:
+        device.synchronize()  # An earlier kernel's fault is no finding of this one.
         outcome = self._run(args)
         findings = outcome.findings
         ledger.add(findings)

@@ -28,7 +28,10 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     return take_block(current_device, bytes, true, {kNpu, current_device});
   }
   c10::DeleterFnPtr raw_deleter() const override { return &free_block; }
-  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    wait_for_queued_work();
+    default_copy_data(to, from, bytes);
+  }
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t) override { Pool::get().release_idle(); }
   void recordStream(const c10::DataPtr&, c10::Stream) override {}

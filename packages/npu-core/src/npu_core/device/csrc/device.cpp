@@ -15,6 +15,8 @@ NPU_EXPORT int npu_device_limit() {
   return AutogradEngine::queue_count() ? int(AutogradEngine::queue_count()) : -1;
 }
 
+NPU_EXPORT std::atomic<int>* npu_device_queue_flag() { return &has_queued_work; }
+
 // Returns null, or the reason why it failed.
 NPU_EXPORT const char* npu_device_start(int count) try {
   TORCH_CHECK(0 < count && count <= kMaxDevices, "there can be 1 to ", kMaxDevices, " devices");

@@ -30,7 +30,7 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
     TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
     const c10::Device device(kNpu, resolve(storage.device().index()));
-    wait_for_queued_work(device.index());
+    wait_for_queued_work();
     c10::DataPtr data = take_block(device.index(), bytes, true, device);
     if (data && storage.data()) std::memcpy(data.get(), storage.data(), std::min(bytes, storage.nbytes()));
     storage.set_data_ptr_noswap(std::move(data));

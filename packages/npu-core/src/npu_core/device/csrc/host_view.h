@@ -13,7 +13,7 @@ namespace npu_device {
 
 class HostView {
  public:
-  explicit HostView(c10::DeviceIndex device) : device_(device) { wait_for_queued_work(device); }
+  explicit HostView(c10::DeviceIndex device) : device_(device) { wait_for_queued_work(); }
 
   // The CPU twin of a device tensor. Other tensors pass unchanged.
   at::Tensor to_host(const at::Tensor& tensor, bool written = false) {
@@ -109,6 +109,7 @@ class HostView {
       return data;
     }
     c10::DataPtr copy = take_block(device_, storage.nbytes(), true, device);
+    wait_for_queued_work();  // Another thread's kernel may have been the block's last user.
     if (copy) std::memcpy(copy.get(), storage.data(), storage.nbytes());
     return copy;
   }

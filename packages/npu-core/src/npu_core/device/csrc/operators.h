@@ -48,13 +48,14 @@ inline at::Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride, 
 // here once that allocates on the right device.
 inline const at::Tensor& resize(const at::Tensor& self, c10::IntArrayRef size, std::optional<at::MemoryFormat> format) {
   OnDevice on_device(self.device());
-  wait_for_queued_work(current_device);
+  wait_for_queued_work();
   return at::native::resize_(self, size, format);
 }
 
 inline at::Tensor& set_storage(at::Tensor& self, at::Storage source, int64_t offset, c10::IntArrayRef size,
                                c10::IntArrayRef stride) {
   OnDevice on_device(self.device());
+  wait_for_queued_work();
   return at::native::set_storage_cpu_(self, std::move(source), offset, size, stride);
 }
 
@@ -64,7 +65,6 @@ inline at::Tensor& set_empty(at::Tensor& self) {
 
 inline at::Tensor copy_from(const at::Tensor& source, const at::Tensor& target, bool) {
   const auto device = (target.is_privateuseone() ? target : source).device().index();
-  if (source.is_privateuseone()) wait_for_queued_work(source.device().index());
   HostView view(device);
   OnHost on_host(device);
   view.to_host(target).copy_(view.to_host(source));

@@ -35,7 +35,7 @@ class Pool {
     if (bytes == 0) return nullptr;
     std::lock_guard lock(mutex_);
     Arena& arena = arenas_[arena_index];
-    void* data = bytes <= total_ ? reuse_or_reserve(arena, capacity(bytes)) : nullptr;
+    void* data = bytes <= total_ ? reuse_or_reserve(arena, capacity(bytes), counted) : nullptr;
     arena.stats.num_ooms += data == nullptr;
     TORCH_CHECK_WITH(OutOfMemoryError, data, "NPU out of memory. Tried to allocate ",
                      c10::CachingAllocator::format_size(bytes), "; the simulated devices share the host's ",
@@ -75,6 +75,7 @@ class Pool {
   }
 
   void release_idle() {
+    wait_for_queued_work();
     std::lock_guard lock(mutex_);
     release_idle_locked();
   }
@@ -139,8 +140,10 @@ class Pool {
     ++(up ? arena.stats.num_device_alloc : arena.stats.num_device_free);
   }
 
-  void* reuse_or_reserve(Arena& arena, size_t size) {
-    if (auto& idle = arena.idle[size]; !idle.empty()) {
+  // A queued kernel may still use an idle block. A new device tensor can have it all the same, since
+  // whatever writes to that waits for the queue. A CPU kernel that is already running does not.
+  void* reuse_or_reserve(Arena& arena, size_t size, bool for_device) {
+    if (auto& idle = arena.idle[size]; !idle.empty() && (for_device || !has_queued_work)) {
       void* data = idle.back();
       idle.pop_back();
       idle_bytes_ -= size;
@@ -159,6 +162,7 @@ class Pool {
   }
 
   void release_idle_locked() {
+    if (has_queued_work) return;
     for (Arena& arena : arenas_) {
       for (auto& [size, blocks] : arena.idle)
         for (void* data : blocks) {

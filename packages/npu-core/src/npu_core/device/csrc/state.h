@@ -1,8 +1,11 @@
 // How many devices there are, and which device and stream each thread uses.
 #pragma once
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/Device.h>
 #include <c10/core/Stream.h>
+
+#include <atomic>
 
 namespace npu_device {
 
@@ -20,8 +23,16 @@ inline c10::DeviceIndex resolve(c10::DeviceIndex index) {
   return index < 0 ? current_device : index;
 }
 
+// The simulator sets this while its task queue holds kernels, or a fault that nobody has seen.
+inline std::atomic<int> has_queued_work = 0;
+
 // Everything that must see finished work calls this first: synchronisation, events and eager
-// operators. Kernels run to their end inside their launch, so nothing is ever left to wait for.
-inline void wait_for_queued_work(c10::DeviceIndex) {}
+// operators. All devices and streams share one queue.
+inline void wait_for_queued_work() {
+  if (!has_queued_work) return;
+  static const auto wait = c10::Dispatcher::singleton().findSchemaOrThrow("npu_device::wait", "");
+  torch::jit::Stack nothing;
+  wait.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &nothing);
+}
 
 }  // namespace npu_device

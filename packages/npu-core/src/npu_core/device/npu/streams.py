@@ -1,4 +1,4 @@
-"""Streams and events. Work finishes before the call that starts it returns, so they keep only identity and time."""
+"""Streams and events. All streams share one task queue, so they keep only identity and time."""
 
 from __future__ import annotations
 

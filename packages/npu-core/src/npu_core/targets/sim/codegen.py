@@ -5,7 +5,7 @@ from __future__ import annotations
 from npu_core import ir
 from npu_core.chips import Space
 from npu_core.passes.outline import Step, flatten, outline
-from npu_core.pipeline import Options, Sources
+from npu_core.pipeline import Options, Sources, wrapper
 from npu_core.targets import cpp
 from npu_core.targets.sim import native
 from npu_core.targets.sim.body import Body
@@ -16,6 +16,21 @@ from npu_core.targets.sim.scalars import Scalars
 
 KERNEL_SOURCE = "kernel.cpp"
 LIBRARY = "kernel.so"
+
+_TILING = """\
+extern "C" NPU_EXPORT npu::Status AutofuseTiling(const npu::Request* request, void* packed, int64* blocks,
+                                                 int64* workspace_sizes)"""
+_FOR_WRAPPER = """\
+extern "C" NPU_EXPORT npu::Status AutofuseLaunch(const npu::Request* request, const void* packed, int64 block_dim,
+                                                 const int64* workspace_bytes, char* workspace) {
+  return npu::launch(program, *request, packed, block_dim, workspace_bytes, workspace);
+}
+
+extern "C" NPU_EXPORT const npu::Program AutofuseProgram = program;"""
+_FOR_PYTHON = """\
+extern "C" NPU_EXPORT int npu_launch(const npu::Request* request) {
+  return npu::submit(program, *request, tile_and_launch);
+}"""
 
 
 def generate(kernel: ir.Kernel, options: Options) -> Sources:
@@ -37,7 +52,7 @@ def generate(kernel: ir.Kernel, options: Options) -> Sources:
         spell(var)  # The user's variables get the first pick of names.
     body.write(steps)
     declarations = body.declarations()
-    host = _host(kernel, spell, body, constants)
+    host = _host(kernel, spell, body, constants, options.wrapper)
 
     out = cpp.Writer()
     out.add(cpp.comment(f"{kernel.name}, for the simulator of the {options.chip.name} in {options.mode} mode."))
@@ -58,6 +73,8 @@ def generate(kernel: ir.Kernel, options: Options) -> Sources:
     _describe(out, kernel, options, steps, plan, spell, body)
     out.add("", "}  // namespace")
     files = {KERNEL_SOURCE: out.text(), options.host_source: host, **headers}
+    if options.wrapper:
+        files[wrapper.SOURCE] = native.wrapper_source()
     return Sources(files, LIBRARY, native.identity(options), tuple(site for site, _ in body.sites))
 
 
@@ -102,16 +119,18 @@ def _describe(
         "needs_distinct_arguments": cpp.literal(plan.needs_distinct_arguments),
         "sites": "sites" if observable else "nullptr",
         "site_count": len(body.sites) if observable else 0,
+        "scalar_count": sum(isinstance(param, ir.Var) for param in kernel.params),
+        "argument_bytes": "sizeof(Arguments)",
     }
     with out.braces("constexpr npu::Program program", ";"):
         out.add(*(f".{name} = {value}," for name, value in fields.items()))
 
 
-def _host(kernel: ir.Kernel, spell: Scalars, body: Body, constants: list[ir.Var]) -> str:
+def _host(kernel: ir.Kernel, spell: Scalars, body: Body, constants: list[ir.Var], for_wrapper: bool) -> str:
     scalars = [param for param in kernel.params if isinstance(param, ir.Var)]
     out = cpp.Writer()
     out.add(cpp.comment(f"The host's side of {kernel.name}: tiling and launch."), f'#include "{KERNEL_SOURCE}"', "")
-    with out.braces('extern "C" NPU_EXPORT int npu_launch(const npu::Request* request)'):
+    with out.braces(_TILING if for_wrapper else "static npu::Status tile_and_launch(const npu::Request* request)"):
         for index, var in enumerate(scalars):
             value = f"request->scalar<{'double' if var.dtype.is_float else 'int64'}>(program.pointer_count, {index})"
             value = f"npu::rounded<{cpp.lane_type(var.dtype)}>({value})" if var.dtype.is_float else value
@@ -125,6 +144,14 @@ def _host(kernel: ir.Kernel, spell: Scalars, body: Body, constants: list[ir.Var]
         out.add(
             f"const Arguments arguments{{{', '.join(map(spell, constants))}}};",
             f"const int64 workspace_bytes[] = {{{sizes or 0}}};",
-            f"return npu::launch(program, *request, &arguments, {spell(kernel.block_dim)}, workspace_bytes);",
         )
+        if for_wrapper:
+            out.add(
+                "npu::poke(packed, arguments);",
+                "npu::poke(workspace_sizes, workspace_bytes);",
+                f"return npu::check_tiling(*blocks = {spell(kernel.block_dim)});",
+            )
+        else:
+            out.add(f"return npu::launch(program, *request, &arguments, {spell(kernel.block_dim)}, workspace_bytes);")
+    out.add("", _FOR_WRAPPER if for_wrapper else _FOR_PYTHON)
     return out.text()

@@ -16,11 +16,13 @@ import torch
 from npu_core import ir, pipeline, plugins, settings
 from npu_core.diagnostics import Related
 from npu_core.errors import AICError, LaunchError, LoadError, NpuError
+from npu_core.logs import is_logged
 from npu_core.ops.debug import PRINTING
-from npu_core.pipeline import Artifact
-from npu_core.targets.sim import native
+from npu_core.pipeline import Artifact, wrapper
+from npu_core.pipeline.wrapper import Cause
+from npu_core.targets.sim import native, queue
 
-_FAULT, _ALIASED = 1, 2
+_FAULT, _ALIASED, _EARLIER_FAULT = 1, 2, 4
 _HINTS = {
     "GM_OUT_OF_BOUNDS": "check the offsets, and clamp the valid shape of the last tile to what is left of the tensor",
     "TILE_OUT_OF_BOUNDS": "check the tile's address, and keep its valid shape within its capacity",
@@ -43,12 +45,8 @@ class Simulation:
 
     def __init__(self, artifact: Artifact) -> None:
         self.artifact = artifact
-        library = native.load_kernel(artifact.library)
-        if not hasattr(library, "npu_launch"):
-            raise LoadError(
-                f"{artifact.library} has no launch function", hint=f"delete {artifact.folder} and run again"
-            )
-        self._entry = library.npu_launch
+        self._entry = _open(artifact).npu_launch
+        self._is_logged = artifact.options.wrapper and is_logged("debug")
         self._entry.argtypes, self._entry.restype = (ctypes.c_char_p,), ctypes.c_int
         self._prints = any(site.op in PRINTING for site in artifact.sources.sites)
         params = artifact.kernel.params
@@ -56,25 +54,35 @@ class Simulation:
         self._scalars = [index for index, param in enumerate(params) if isinstance(param, ir.Var)]
         self._narrow = [i for i in self._scalars if params[i].dtype.is_integer and params[i].dtype.bits < 64]
         codes = "".join(_scalar_code(params[index].dtype) for index in self._scalars)
-        self._pack = struct.Struct(f"=qdQq{3 * len(self._pointers)}Q{codes}").pack
+        self._pack = struct.Struct(f"=qdQqqqQ{3 * len(self._pointers)}Q{codes}").pack
 
     def launch(self, *args: Any) -> None:
-        """Run the kernel to its end."""
-        self.run(args)
+        """Queue the kernel. It runs at once if it prints, or if it has a CPU tensor, which no reader waits for."""
+        self._start(args, 0 if self._prints else settings.queue_level())
 
     def run(self, args: Sequence[Any], observer: int = 0, order: Order = Order.FREE) -> None:
-        """`launch`, under the `npu::Observer` at the address `observer`, and with the cores in some order."""
+        """Run the kernel to its end, under the `npu::Observer` at an address, and with the cores in some order."""
         if (observer or order) and self.artifact.options.mode != "step":
             raise LaunchError("only a kernel that was built in step mode can be observed or stepped")
-        if self._prints and sys.stdout is not None:
-            sys.stdout.flush()
-        status = self._entry(self._request(args, observer, order))
+        self._start(args, 0, observer, order)
+
+    def _start(self, args: Sequence[Any], level: int, observer: int = 0, order: Order = Order.FREE) -> None:
+        request, level = self._request(args, level, observer, order)
+        if not level:
+            queue.wait()
+            if self._prints and sys.stdout is not None:
+                sys.stdout.flush()
+        status = self._entry(request)
         if status == _ALIASED:
-            self._with_copies.run(args)
+            self._with_copies._start(args, level, observer, order)
         elif status == _FAULT:
-            error = self._error(native.runtime().npu_last_report().decode(errors="replace"))
-            plugins.manager().hook.npu_diagnostic(diagnostic=error.diagnostic)
-            raise error
+            raise self._explain(native.last_report())
+        elif status == _EARLIER_FAULT:
+            queue.raise_fault()
+
+    @functools.cached_property
+    def _owner(self) -> int:
+        return queue.join(self._explain)
 
     @functools.cached_property
     def _with_copies(self) -> Simulation:
@@ -82,11 +90,13 @@ class Simulation:
         options = replace(self.artifact.options, skip_copies=False)
         return Simulation(pipeline.compile_lowered(self.artifact.kernel, options))
 
-    def _request(self, args: Sequence[Any], observer: int, order: Order) -> bytes:
+    def _request(self, args: Sequence[Any], level: int, observer: int, order: Order) -> tuple[bytes, int]:
+        """The packed `npu::Request`, and the level of queuing that the arguments allow."""
         params = self.artifact.kernel.params
         if len(args) != len(params):
             raise self._refusal(f"takes {len(params)} arguments, not {len(args)}")
-        words = [settings.THREADS.get() or torch.get_num_threads(), settings.KERNEL_TIMEOUT.get(), observer, order]
+        words: list[int] = []
+        devices = set()
         for index in self._pointers:
             tensor = args[index]
             if tensor is None:
@@ -95,13 +105,18 @@ class Simulation:
             if not isinstance(tensor, torch.Tensor) or not (tensor.is_cpu or tensor.device.type == "npu"):
                 found = f"a tensor on {tensor.device}" if isinstance(tensor, torch.Tensor) else type(tensor).__name__
                 raise self._refusal(f"needs a tensor on the npu for `{params[index].name}`, not {found}")
+            devices.add("cpu" if tensor.is_cpu else "npu")
             storage = tensor.untyped_storage()
             begin = storage.data_ptr()
             words += (tensor.data_ptr() or begin, begin, begin and begin + storage.nbytes())
+        level = level if devices == {"npu"} else 0
+        threads, timeout = settings.THREADS.get() or torch.get_num_threads(), settings.KERNEL_TIMEOUT.get()
+        stream = torch.npu.current_stream().npu_stream if self._is_logged and "npu" in devices else 0  # type: ignore[attr-defined]
+        head = threads, timeout, observer, order, level, level and self._owner, stream
         try:
-            request = self._pack(*words, *[args[index] for index in self._scalars])
+            request = self._pack(*head, *words, *[args[index] for index in self._scalars])
             if all(params[i].dtype.wrap(args[i]) == args[i] for i in self._narrow):
-                return request
+                return request, level
         except (struct.error, OverflowError):
             pass
         wrong = next(index for index in self._scalars if not _fits(args[index], params[index].dtype))
@@ -109,6 +124,14 @@ class Simulation:
 
     def _refusal(self, reason: str) -> LaunchError:
         return LaunchError(f"kernel `{self.artifact.kernel.name}` {reason}", location=self.artifact.kernel.location)
+
+    def _explain(self, report: str) -> NpuError:
+        error = self._error(report)
+        if self.artifact.options.wrapper:
+            on_host = Cause.WORKSPACE if error.diagnostic.kind == "OUT_OF_MEMORY" else Cause.TILING
+            wrapper.execution_failed(self.artifact, Cause.LAUNCH if isinstance(error, AICError) else on_host, error)
+        plugins.manager().hook.npu_diagnostic(diagnostic=error.diagnostic)
+        return error
 
     def _error(self, report: str) -> NpuError:
         kernel, sites = self.artifact.kernel, self.artifact.sources.sites
@@ -130,6 +153,22 @@ class Simulation:
         error.kernel, error.core, error.pipe, error.pc = kernel.name, core, pipe, int(pc) if int(pc) >= 0 else None
         error.artifact = self.artifact
         return error
+
+
+def _open(artifact: Artifact) -> ctypes.PyDLL:
+    """The library that has the kernel's `npu_launch`."""
+    try:
+        kernel = native.load_kernel(artifact.library)
+        front = native.load_kernel(artifact.folder / wrapper.LIBRARY) if artifact.options.wrapper else kernel
+    except LoadError as error:
+        raise wrapper.load_error(artifact, Cause.LOAD, error.diagnostic.message) from None
+    if not hasattr(front, "npu_launch") or (front is not kernel and not hasattr(front, "npu_wrapper_init")):
+        raise wrapper.load_error(artifact, Cause.LAUNCH_MISSING)
+    if front is not kernel:
+        front.npu_wrapper_init.restype = ctypes.c_char_p
+        if cause := front.npu_wrapper_init(ctypes.c_void_p(kernel._handle)):
+            raise wrapper.load_error(artifact, Cause[cause.decode()])
+    return front
 
 
 def _scalar_code(dtype: ir.DType) -> str:

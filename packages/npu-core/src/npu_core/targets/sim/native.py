@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import os
+import shlex
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from npu_core import cache
-from npu_core.errors import LoadError
-from npu_core.pipeline import Options
+from npu_core.errors import CompileError, LoadError, WrapperCompileError
+from npu_core.pipeline import Options, wrapper
 from npu_core.toolchain import Compiler, find_compiler
 
 INCLUDE_DIR = Path(__file__).parent / "include"
@@ -22,6 +25,8 @@ _MEANING_FLAGS = ("-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fno-stric
 _COMMON_FLAGS = (*_MEANING_FLAGS, "-fvisibility=hidden", "-Wno-psabi")
 # A kernel finds the runtime and the C library in the process, which spares it most of the link.
 _KERNEL_FLAGS = ("-fno-exceptions", "-fno-rtti", "-fno-plt", "-fno-tree-vectorize", "-nostdlib", "-lgcc")
+
+_loaded_versions: dict[Path, dict[tuple[int, int], int]] = {}
 
 
 def identity(options: Options) -> str:
@@ -34,8 +39,40 @@ def compile_kernel(source: str, library: str, options: Options, folder: Path) ->
     compiler.build_library([source], library, [*_kernel_flags(options), *_host_flags(compiler)], folder)
 
 
+def wrapper_source() -> str:
+    compiler = find_compiler()
+    command = compiler.command([wrapper.SOURCE], wrapper.LIBRARY, _wrapper_flags())
+    return f"// {shlex.join(command)}\n{Path(__file__).with_name(wrapper.SOURCE).read_text(encoding='utf-8')}"
+
+
+def compile_wrapper(folder: Path) -> None:
+    """Build the wrapper in `folder`. Kernels have the same one unless it was edited, so each text is built once."""
+    compiler, source = find_compiler(), folder / wrapper.SOURCE
+
+    def build(scratch: Path) -> None:
+        shutil.copyfile(source, scratch / wrapper.SOURCE)
+        compiler.build_library([wrapper.SOURCE], wrapper.LIBRARY, _wrapper_flags(), scratch)
+
+    entry = cache.Entry("wrapper", _digest([source], _headers_digest(), compiler.identity()), cache.library_root())
+    try:
+        shutil.copy(cache.fetch(entry, build) / wrapper.LIBRARY, folder)
+    except CompileError as error:
+        raise WrapperCompileError(error.diagnostic.message, hint=error.diagnostic.hint) from None
+
+
+def last_report() -> str:
+    """The report of this thread's last fault."""
+    return str(runtime().npu_last_report().decode(errors="replace"))
+
+
 def load_kernel(path: Path) -> ctypes.PyDLL:
     runtime()
+    # The loader answers for a name that it knows from memory, even after the file was replaced.
+    with contextlib.suppress(OSError):
+        versions = _loaded_versions.setdefault(path, {})
+        status = path.stat()
+        spelling = "./" * versions.setdefault((status.st_ino, status.st_mtime_ns), len(versions))
+        return ctypes.PyDLL(f"{path.parent}/{spelling}{path.name}")
     return _load(path)
 
 
@@ -90,6 +127,10 @@ def _kernel_flags(options: Options) -> list[str]:
     # Without tail calls, the return address of a failing check always lies in the kernel.
     level = ["-O2" if options.mode == "fast" else "-O1", "-fno-optimize-sibling-calls"]
     return [*level, *(["-gdwarf-4"] if options.debug_info else []), *_COMMON_FLAGS, *_KERNEL_FLAGS]
+
+
+def _wrapper_flags() -> list[str]:
+    return ["-Wall", "-O2", *_COMMON_FLAGS, *_KERNEL_FLAGS, f"-I{INCLUDE_DIR}"]
 
 
 def _host_flags(compiler: Compiler) -> list[str]:

@@ -31,8 +31,10 @@ def npu_codegen(kernel: Kernel, options: Options) -> Sources | None:
 def npu_compile(sources: Sources, options: Options, folder: Path) -> bool | None:
     if options.target != TARGET:
         return None
-    from npu_core.targets.sim.native import compile_kernel
+    from npu_core.targets.sim.native import compile_kernel, compile_wrapper
 
+    if options.wrapper:
+        compile_wrapper(folder)
     compile_kernel(options.host_source, sources.library, options, folder)
     return True
 

@@ -1,12 +1,15 @@
-// The way in from Python: checks a launch, gives it workspaces and threads, and keeps its report.
+// The way in from Python: checks a launch, queues it or gives it workspaces and threads, and keeps its report.
 #include "launch.h"
 
 #include <pthread.h>
 
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "output.h"
+#include "python.h"
+#include "queue.h"
 
 // OpenMP's threads are the pool. torch computes on the same ones, so neither side spins while the other works.
 extern "C" int omp_get_thread_num();
@@ -14,17 +17,10 @@ extern "C" int omp_get_thread_num();
 namespace npu {
 namespace {
 
-struct Python {
-  void* (*save_thread)();
-  void (*restore_thread)(void*);
-  int (*check_signals)();
-} python;
-
 constexpr int64 kMaxBlocks = 65535;
+constexpr uint64 kWorkspaceAlignment = 512;
 
-thread_local std::string last_report;
 thread_local std::string tiling_fault;
-thread_local void* python_thread;
 std::mutex atomics_mutex;
 
 // OpenMP's threads do not survive a fork, and it would wait for them.
@@ -37,7 +33,7 @@ std::string host_report(int site, const char* kind, const std::string& message) 
 }
 
 Status refuse(const char* kind, const std::string& message) {
-  last_report = host_report(-1, kind, message);
+  last_report() = host_report(-1, kind, message);
   return kFault;
 }
 
@@ -50,56 +46,39 @@ bool written_arguments_overlap(const Program& program, const Storage* storages) 
   return false;
 }
 
-struct Free {
-  void operator()(char* memory) const { std::free(memory); }
+uint64 padded(int64 bytes) { return (uint64(bytes) / kWorkspaceAlignment + 1) * kWorkspaceAlignment; }
+
+std::vector<int64> copy_of(const void* data, size_t bytes) {
+  std::vector<int64> words(bytes / sizeof(int64) + 1);
+  std::memcpy(words.data(), data, bytes);
+  return words;
+}
+
+// A request that outlives its launch, and that runs at once when its turn comes.
+class KeptRequest {
+ public:
+  KeptRequest(const Program& program, const Request& request)
+      : words_(copy_of(&request, sizeof request + program.pointer_count * sizeof(Storage) + program.scalar_count * 8)) {
+    reinterpret_cast<Request*>(words_.data())->queuing = Queuing::none;
+  }
+  const Request* get() const { return reinterpret_cast<const Request*>(words_.data()); }
+
+ private:
+  std::vector<int64> words_;
 };
 
-}  // namespace
-
-void lock_atomics() { atomics_mutex.lock(); }
-void unlock_atomics() { atomics_mutex.unlock(); }
-
-bool python_was_interrupted() {
-  if (!python.check_signals) return false;
-  void* thread = python_thread;  // A signal handler may launch kernels of its own.
-  python.restore_thread(thread);
-  const bool raised = python.check_signals() != 0;
-  python_thread = python.save_thread();
-  return raised;
-}
-
-void scalar_fault(int site, const char* kind, const char* message) {
-  if (Fiber* core = current_core()) core->fail(site, NPU_CALLER, kind, message);
-  if (tiling_fault.empty()) tiling_fault = host_report(site, kind, message);
-}
-
-Status launch(const Program& program, const Request& request, const void* arguments, int64 block_dim,
-              const int64* workspace_bytes) {
-  if (!tiling_fault.empty()) {
-    last_report = tiling_fault;
-    tiling_fault.clear();
-    return kFault;
-  }
-  if (block_dim < 0 || block_dim > kMaxBlocks) {
-    return refuse("BAD_LAUNCH", "block_dim is " + std::to_string(block_dim) + ", not from 0 to " + std::to_string(kMaxBlocks));
-  }
-  if (program.needs_distinct_arguments && written_arguments_overlap(program, request.storages())) return kAliased;
-
+Status run_now(const Program& program, const Request& request, const void* arguments, int64 block_dim,
+               const int64* workspace_bytes, char* workspace) {
   Launch state(program, request, arguments, block_dim);
-  std::vector<std::unique_ptr<char, Free>> workspaces;
-  for (int i = 0; i < program.workspace_count; ++i) {
-    const int64 bytes = workspace_bytes[i];
-    char* data = bytes < 0 ? nullptr : static_cast<char*>(std::aligned_alloc(512, (uint64(bytes) / 512 + 1) * 512));
-    if (!data) return refuse("OUT_OF_MEMORY", "a workspace of " + std::to_string(bytes) + " bytes cannot be allocated");
-    workspaces.emplace_back(data);
-    std::memset(data, 0xff, bytes);
-    state.storages.push_back({data, data, data + bytes});
+  for (int i = 0; i < program.workspace_count; workspace += padded(workspace_bytes[i++])) {
+    std::memset(workspace, 0xff, workspace_bytes[i]);
+    state.storages.push_back({workspace, workspace, workspace + workspace_bytes[i]});
   }
 
   Observer* observer = request.observer;
   const bool alone = forked || request.threads <= 1 || block_dim * state.block_size <= 1 || request.order != Order::free ||
                      (observer && !observer->is_thread_safe());
-  if (python.save_thread) python_thread = python.save_thread();
+  const WithoutGil released;
   if (observer) observer->launch_begin(program, state.storages.data(), block_dim);
   if (alone) {
     state.work(true);
@@ -110,19 +89,62 @@ Status launch(const Program& program, const Request& request, const void* argume
   state.release_blocks();
   finish_output(state);
   if (observer) observer->launch_end(state.report.empty() && !state.interrupted);
-  if (python.save_thread) python.restore_thread(python_thread);
 
   if (state.interrupted) return kInterrupted;
   if (state.report.empty()) return kDone;
-  last_report = state.report;
+  last_report() = state.report;
   return kFault;
 }
 
-// With these, a launch lets other Python threads run, and ends at Ctrl-C.
-extern "C" NPU_EXPORT void npu_attach_python(void* (*save)(), void (*restore)(void*), int (*check)()) {
-  python = {save, restore, check};
+}  // namespace
+
+void lock_atomics() { atomics_mutex.lock(); }
+void unlock_atomics() { atomics_mutex.unlock(); }
+
+void scalar_fault(int site, const char* kind, const char* message) {
+  if (Fiber* core = current_core()) core->fail(site, NPU_CALLER, kind, message);
+  if (tiling_fault.empty()) tiling_fault = host_report(site, kind, message);
 }
 
-extern "C" NPU_EXPORT const char* npu_last_report() { return last_report.c_str(); }
+Status submit(const Program& program, const Request& request, Status (*tile_and_launch)(const Request*)) {
+  if (program.needs_distinct_arguments && written_arguments_overlap(program, request.storages())) return kAliased;
+  if (request.queuing != Queuing::tiling) return tile_and_launch(&request);
+  return enqueue(request.owner, [=, kept = KeptRequest(program, request)] { return tile_and_launch(kept.get()); });
+}
+
+Status check_tiling(int64 block_dim) {
+  if (!tiling_fault.empty()) {
+    last_report() = std::exchange(tiling_fault, {});
+    return kFault;
+  }
+  if (block_dim >= 0 && block_dim <= kMaxBlocks) return kDone;
+  return refuse("BAD_LAUNCH", "block_dim is " + std::to_string(block_dim) + ", not from 0 to " + std::to_string(kMaxBlocks));
+}
+
+Status allocate_workspace(const Program& program, const int64* workspace_bytes, char** workspace) {
+  *workspace = nullptr;
+  uint64 total = 0;
+  int64 largest = 0;
+  for (int i = 0; i < program.workspace_count; ++i) {
+    if (uint64(workspace_bytes[i]) > uint64(largest)) largest = workspace_bytes[i];
+    total += padded(workspace_bytes[i]);
+  }
+  if (uint64(largest) >> 48 == 0 && total) *workspace = static_cast<char*>(std::aligned_alloc(kWorkspaceAlignment, total));
+  if (*workspace || !program.workspace_count) return kDone;
+  return refuse("OUT_OF_MEMORY", "a workspace of " + std::to_string(largest) + " bytes cannot be allocated");
+}
+
+Status launch(const Program& program, const Request& request, const void* arguments, int64 block_dim,
+              const int64* workspace_bytes, char* workspace) {
+  if (check_tiling(block_dim) != kDone) return kFault;
+  if (!workspace && allocate_workspace(program, workspace_bytes, &workspace) != kDone) return kFault;
+  const auto owned = workspace ? std::shared_ptr<char>(workspace, std::free) : nullptr;
+  if (request.queuing == Queuing::none) return run_now(program, request, arguments, block_dim, workspace_bytes, workspace);
+  return enqueue(request.owner, [&program, block_dim, owned, kept = KeptRequest(program, request),
+                                 arguments = copy_of(arguments, program.argument_bytes),
+                                 sizes = std::vector(workspace_bytes, workspace_bytes + program.workspace_count)] {
+    return run_now(program, *kept.get(), arguments.data(), block_dim, sizes.data(), owned.get());
+  });
+}
 
 }  // namespace npu

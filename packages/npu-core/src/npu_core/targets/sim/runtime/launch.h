@@ -131,7 +131,4 @@ std::string describe(const Fiber& core);
 // The core that this thread is running, if any.
 Fiber*& current_core();
 
-// Whether Python raised an exception for a signal. Only the launching thread may ask.
-bool python_was_interrupted();
-
 }  // namespace npu

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "launch.h"
+#include "queue.h"
 
 namespace npu {
 namespace {
@@ -172,7 +173,7 @@ void Launch::idle(std::unique_lock<std::mutex>& lock) {
 void Launch::check_signals() {
   if (!should_check_signals()) return;
   signals_checked_ = now();
-  if (python_was_interrupted()) interrupted = stopped = true;
+  if (should_stop()) interrupted = stopped = true;
 }
 
 void Launch::release_blocks() {

@@ -88,9 +88,13 @@ struct Program {
   bool needs_distinct_arguments;
   const Site* sites;  // Null in fast mode.
   int site_count;
+  int scalar_count, argument_bytes;
 };
 
 enum class Order : int64 { free, ascending, descending };
+
+// How much of a launch goes through the task queue: the levels of TASK_QUEUE_ENABLE.
+enum class Queuing : int64 { none, kernel, tiling };
 
 // What Python packs for a launch. A `Storage` for each pointer follows, and then 8 bytes for each scalar.
 struct Request {
@@ -98,6 +102,9 @@ struct Request {
   double timeout;
   Observer* observer;
   Order order;  // Unless free, one thread runs the cores in turn, an instruction at a time.
+  Queuing queuing;
+  int64 owner;           // Names the kernel if it faults in the queue.
+  uint64 logged_stream;  // Unless it is zero, a wrapper logs the launch.
 
   NPU_INLINE const Storage* storages() const { return reinterpret_cast<const Storage*>(this + 1); }
   template <class Value>
@@ -106,9 +113,15 @@ struct Request {
   }
 };
 
-enum Status : int { kDone, kFault, kAliased, kInterrupted };
+enum Status : int { kDone, kFault, kAliased, kInterrupted, kEarlierFault };
 
-NPU_EXPORT Status launch(const Program&, const Request&, const void* arguments, int64 block_dim, const int64* workspace_bytes);
+// The steps of a launch. `submit` comes first, and calls `tile_and_launch` now or from the queue.
+NPU_EXPORT Status submit(const Program&, const Request&, Status (*tile_and_launch)(const Request*));
+NPU_EXPORT Status check_tiling(int64 block_dim);
+NPU_EXPORT Status allocate_workspace(const Program&, const int64* workspace_bytes, char** workspace);
+// It takes the workspace over, or allocates one.
+NPU_EXPORT Status launch(const Program&, const Request&, const void* arguments, int64 block_dim, const int64* workspace_bytes,
+                         char* workspace = nullptr);
 
 // A fault of the scalar unit: on a core it stops the launch, and in the host's tiling it refuses it.
 NPU_EXPORT void scalar_fault(int site, const char* kind, const char* message);

@@ -1,0 +1,54 @@
+"""Kernels that are built as `kernel.so` behind a `wrapper.so`, and the manual's words for their failures."""
+
+from __future__ import annotations
+
+import enum
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from npu_core.errors import LoadError, NpuError
+from npu_core.logs import log
+from npu_core.pipeline.options import Artifact
+
+SOURCE = "inductor_wrapper.cpp"
+"""Its first line is a comment with the command that builds it, in the folder where it lies."""
+LIBRARY = "wrapper.so"
+
+
+class Cause(enum.StrEnum):
+    LOAD = "Kernel load failed for {}"
+    TILING_MISSING = "{} kernel tiling func not found"
+    LAUNCH_MISSING = "{} kernel launch func not found"
+    TILING = "{} kernel tiling failed"
+    STREAM = "{} kernel get stream failed"
+    WORKSPACE = "{} kernel malloc workspace failed"
+    LAUNCH = "{} kernel launch failed"
+
+
+def wrapper_command(text: str, source_folder: Path, library_folder: Path) -> str:
+    """The command at the top of a wrapper's text, with the paths that let it run from anywhere."""
+    paths = {SOURCE: str(source_folder / SOURCE), LIBRARY: str(library_folder / LIBRARY)}
+    return shlex.join(paths.get(word, word) for word in shlex.split(text.partition("\n")[0].removeprefix("//")))
+
+
+def load_error(artifact: Artifact, cause: Cause, detail: str = "") -> LoadError:
+    message = cause.format(artifact.kernel.name) + (f": {detail}" if detail else "")
+    return LoadError(message, hint=f"delete {artifact.folder} and run again")
+
+
+def init_failed(artifact: Artifact, error: LoadError) -> NpuError:
+    log.error(error.diagnostic.message, kernel=artifact.kernel.name)
+    return _headed(error, artifact, "init failed")
+
+
+def execution_failed(artifact: Artifact, cause: Cause, error: NpuError) -> NpuError:
+    log.error(cause.format(artifact.kernel.name), kernel=artifact.kernel.name)
+    return _headed(error, artifact, "execution failed(-1)")
+
+
+def _headed(error: NpuError, artifact: Artifact, outcome: str) -> NpuError:
+    entry = "/".join(artifact.folder.parts[-3:-1])
+    error.args = (f"NPU kernel {entry} {outcome}: {error.diagnostic.message}",)
+    error.diagnostic = replace(error.diagnostic, message=error.args[0])
+    return error
