@@ -14,7 +14,8 @@ from npu_core.hookspecs import hookimpl
 
 
 @pytest.fixture(autouse=True)
-def fresh_compiler():
+def fresh_compiler(monkeypatch):
+    monkeypatch.delenv("ASCEND_LAUNCH_BLOCKING", raising=False)
     torch.compiler.reset()
     torch.manual_seed(0)
 

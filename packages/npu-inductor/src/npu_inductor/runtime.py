@@ -2,21 +2,53 @@
 
 from __future__ import annotations
 
-from npu_core import ir, pipeline
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from npu_core import cache, ir, pipeline
+from npu_core.errors import CompileError
 from npu_inductor import statistics
+from npu_inductor.checks.layout import check_layout
+from npu_inductor.checks.precision import begin_check
+from npu_inductor.debug import folder as debug_folder
+from npu_inductor.options import build_options
+
+__all__ = ["Kernel", "begin_check", "check_layout", "load_kernels", "note_operator"]
 
 
-def build_options() -> pipeline.Options:
-    return pipeline.Options(source_comments=False, host_source="inductor_wrapper.cpp")
+@dataclass(frozen=True)
+class Kernel:
+    """The text of a logical kernel, until `load_kernels` puts its launcher in its place."""
+
+    text: str
 
 
-def load_kernel(text: str) -> pipeline.Launcher:
-    """Build a logical kernel from its text, or find it in the cache, and return its launcher."""
-    kernel = ir.parse(text)
-    compiled = pipeline.build(kernel, build_options())
-    statistics.note_kernel(kernel.name, compiled.artifact.folder)
-    return compiled.launch
+def load_kernels(namespace: dict[str, Any]) -> None:
+    """Build a module's kernels side by side, or find them in the cache."""
+    texts = {name: value.text for name, value in namespace.items() if isinstance(value, Kernel)}
+    workers = min(len(texts), torch._inductor.config.compile_threads or 1)
+    if workers > 1:
+        with ThreadPoolExecutor(workers, "npu-compile", cache.build_in_background) as pool:
+            built = list(pool.map(_build, texts.values()))
+    else:
+        built = [_build(text) for text in texts.values()]
+    for name, compiled in zip(texts, built, strict=True):
+        statistics.note_kernel(compiled.artifact.kernel.name, compiled.artifact.folder)
+        namespace[name] = compiled.launch
 
 
 def note_operator(count: int, name: str, signature: str, reason: str) -> None:
     statistics.note_operator(statistics.Operator(name, signature, reason), count)
+
+
+def _build(text: str) -> pipeline.CompiledKernel:
+    options = build_options()
+    try:
+        compiled = pipeline.build(ir.parse(text), options)
+    except CompileError as error:
+        raise debug_folder.with_reproduction(error, text, options) from None
+    debug_folder.add_built_files(text, compiled.artifact)
+    return compiled

@@ -16,7 +16,7 @@ from torch._inductor.codegen.common import register_backend_for_device, register
 from torch._inductor.custom_graph_pass import CustomGraphModulePass
 from torch._inductor.graph import GraphLowering
 
-from npu_core import plugins
+from npu_core import plugins, settings
 from npu_core.chips import current_chip
 from npu_core.device import is_simulated
 from npu_inductor import statistics
@@ -42,7 +42,7 @@ class _NpuPass(CustomGraphModulePass):
 
     def uuid(self) -> str:
         """Inductor's cache key holds this, and nothing else about the backend."""
-        return f"{_source_digest()}-{plugins.fingerprint()}-{current_chip().name}"
+        return f"{_source_digest()}-{plugins.fingerprint()}-{current_chip().name}-{settings.LAYOUT_CHECK.get()}"
 
 
 @functools.cache
@@ -72,6 +72,8 @@ def _route_lowerings() -> None:
     def call_function(self: GraphLowering, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if not is_on_npu(self.current_node):
             return stock(self, target, args, kwargs)
+        if settings.CHECK_PRECISION.get():
+            self.garbage_collect_values = False  # The check asks which buffer holds each node.
         return dispatch.lower(self, functools.partial(stock, self, target), args, kwargs)
 
     GraphLowering.call_function = call_function  # type: ignore[method-assign]
@@ -82,11 +84,13 @@ def _configure_npu_graphs() -> None:
 
     @functools.wraps(stock)
     def compile_fx(model_: torch.fx.GraphModule, example_inputs_: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-        is_missing = any(getattr(torch._inductor.config, name) != value for name, value in _NPU_CONFIG.items())
+        # The precision check needs the FX graph, which Inductor's cache does not keep.
+        wanted = _NPU_CONFIG | ({"fx_graph_cache": False} if settings.CHECK_PRECISION.get() else {})
+        is_missing = any(getattr(torch._inductor.config, name) != value for name, value in wanted.items())
         if not (is_missing and _uses_npu(model_, example_inputs_)):
             return stock(model_, example_inputs_, *args, **kwargs)
         # As `config_patches` they also reach the backward graph, which is compiled later.
-        kwargs["config_patches"] = {**(kwargs.get("config_patches") or {}), **_NPU_CONFIG}
+        kwargs["config_patches"] = {**(kwargs.get("config_patches") or {}), **wanted}
         return stock(model_, example_inputs_, *args, **kwargs)
 
     inductor.compile_fx = compile_fx

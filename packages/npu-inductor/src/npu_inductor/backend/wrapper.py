@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import math
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch._inductor import config
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen, SubgraphPythonWrapperCodegen
 from torch._inductor.ir import GraphPartitionSignature
 from torch._inductor.virtualized import V
 
-from npu_core import ir
+from npu_core import ir, settings
 from npu_inductor.ascir.graph import Graph
+from npu_inductor.backend.check_lines import PrecisionLines, write_layout_checks
 from npu_inductor.backend.dispatch import operators_of
 from npu_inductor.codegen.kernel import generate_kernel
-from npu_inductor.runtime import build_options
+from npu_inductor.debug import folder as debug_folder
+from npu_inductor.options import build_options
 
 
 class NpuWrapper(PythonWrapperCodegen):
+    _precision: PrecisionLines | None = None
+
     @staticmethod
     def create(
         is_subgraph: bool,
@@ -42,16 +49,36 @@ class NpuWrapper(PythonWrapperCodegen):
         line: str = super().make_allocation(name, device, *args, **kwargs)  # type: ignore[no-untyped-call]
         return line.replace("device='npu'", f"device='{device}'")
 
+    def write_async_compile_wait(self) -> None:
+        self.prefix.writeline("npu_runtime.load_kernels(globals())")
+        super().write_async_compile_wait()
+
     def call_npu_kernel(self, name: str, graph: Graph, arguments: list[str]) -> None:
         # Equal kernels from different lines are kept apart, so that a fault names the right one.
         key = repr((name, [node.location for node in graph.nodes]))
         if key not in self.src_to_kernel:
             is_taken = name in self.src_to_kernel.values()
             self.src_to_kernel[key] = f"{name}_{self.next_kernel_suffix()}" if is_taken else name
-            text = ir.to_text(generate_kernel(name, graph, build_options()))
-            quoted = text.replace("\\", "\\\\").replace("'''", r"\'\'\'")
-            self.define_kernel(self.src_to_kernel[key], f"npu_runtime.load_kernel('''\\\n{quoted}''')", gpu=False)
+            text = _kernel_text(name, graph, arguments).replace("\\", "\\\\").replace("'''", r"\'\'\'")
+            self.define_kernel(self.src_to_kernel[key], f"npu_runtime.Kernel('''\\\n{text}''')", gpu=False)
+
+        buffers = {
+            operand.name: code.partition(".")[0] for operand, code in zip(graph.operands, arguments, strict=False)
+        }
+        inputs = {operand: buffer for operand, buffer in buffers.items() if operand.startswith("asc_input")}
+        if settings.LAYOUT_CHECK.get():
+            write_layout_checks(self, name, inputs)
+        if settings.CHECK_PRECISION.get():
+            self._precision = self._precision or PrecisionLines(self)
+            self._precision.before_launch(list(inputs.values()))
         self.generate_kernel_call(self.src_to_kernel[key], arguments, triton=False)
+        if self._precision:
+            self._precision.after_launch(name, [buffers[operand] for operand in buffers if operand not in inputs])
+
+    def generate_return(self, output_refs: list[str]) -> None:
+        if self._precision:
+            self.wrapper_call.writeline(self._precision.last_line(output_refs))
+        super().generate_return(output_refs)
 
     def _generate_kernel_call_helper(self, kernel_name: str, call_args: Any, **options: Any) -> None:
         if options["device"].type == "npu":
@@ -62,3 +89,30 @@ class NpuWrapper(PythonWrapperCodegen):
 
 class _SubgraphWrapper(SubgraphPythonWrapperCodegen, NpuWrapper):
     """For the branches and bodies of `cond`, `while_loop` and their kin."""
+
+
+def _kernel_text(name: str, graph: Graph, arguments: list[str]) -> str:
+    options = build_options()
+    folder = Path(V.debug.filename(name)).absolute() if config.trace.enabled else None
+    if folder:
+        debug_folder.add_graph_files(folder, name, graph, options)
+    try:
+        text = ir.to_text(generate_kernel(name, graph, options))
+    except Exception as error:
+        raise debug_folder.failed_codegen(error, name, graph, options) from error
+    if folder:
+        debug_folder.await_build(folder, text, _example_arguments(graph, arguments))
+    return text
+
+
+def _example_arguments(graph: Graph, arguments: list[str]) -> list[object]:
+    """The sizes of the call that was traced. A number that only a launch knows is 1."""
+    sizes = {str(symbol): int(size) for symbol, size in V.graph.sizevars.backed_var_to_val.items() if size.is_Integer}
+    scalars = {}
+    for scalar, code in zip(graph.scalars, arguments[len(graph.operands) :], strict=True):
+        try:
+            scalars[scalar.symbol] = eval(code, {"math": math, **sizes})
+        except NameError:
+            scalars[scalar.symbol] = 1
+    tensors = [(operand.dtype.to_torch(), int(operand.extent.subs(scalars))) for operand in graph.operands]
+    return [*tensors, *scalars.values()]

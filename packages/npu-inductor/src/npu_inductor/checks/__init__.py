@@ -1,0 +1,1 @@
+"""Checks that run beside compiled graphs when a setting asks for them."""

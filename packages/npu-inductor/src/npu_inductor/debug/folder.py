@@ -1,0 +1,100 @@
+"""Writes each kernel's debug folder, and the scripts that reproduce a failed build."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from npu_core import cache, pipeline
+from npu_core.errors import CompileError, NpuError, WrapperCompileError
+from npu_inductor.ascir.graph import Graph
+from npu_inductor.debug import picture, scripts
+from npu_inductor.debug.commands import Build
+from npu_inductor.debug.graph_code import graph_code
+from npu_inductor.errors import GraphCodeError
+
+_WRAPPER = "inductor_wrapper.cpp"
+
+
+@dataclass(frozen=True)
+class _Started:
+    folder: Path
+    arguments: Sequence[object]
+
+
+_started: dict[str, _Started] = {}
+"""The folders that wait for their kernel to be built, by the kernel's text."""
+
+
+def add_graph_files(folder: Path, name: str, graph: Graph, options: pipeline.Options) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    _write(folder / "asc_graph.py", scripts.asc_graph(name, graph, Build.of(options)))
+    picture.draw(name, graph, folder / "graph.svg")
+
+
+def await_build(folder: Path, text: str, arguments: Sequence[object]) -> None:
+    _started[text] = _Started(folder, arguments)
+
+
+def add_built_files(text: str, artifact: pipeline.Artifact) -> None:
+    build, files = Build.of(artifact.options), dict(artifact.sources.files)
+    is_new = any(use.builds for use in cache.usage() if use.path == artifact.folder)
+    started = _started.pop(text, None)
+    if started:
+        _write(started.folder / "benchmark.py", scripts.benchmark(text, files, build, started.arguments))
+    if not is_new:
+        return
+    wrapper = files.pop(_WRAPPER)
+    script = scripts.asc_kernel(text, files, build, artifact.folder)
+    _write(artifact.folder / "asc_kernel.py", script)
+    if started:
+        _write(started.folder / "asc_kernel.py", script)
+        command = pipeline.wrapper_command(wrapper, started.folder, artifact.folder)
+        _write(started.folder / _WRAPPER, f"// {command}\n" + wrapper.partition("\n")[2])
+
+
+def with_reproduction(error: CompileError, text: str, options: pipeline.Options) -> CompileError:
+    """A failed build, in the manual's words and with a command that fails in the same way."""
+    if (folder := error.folder) is None:
+        return error
+    files = {path.name: path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.cpp"))}
+    wrapper = files.pop(_WRAPPER)
+    if isinstance(error, WrapperCompileError):
+        what, command = "wrapper", pipeline.wrapper_command(wrapper, folder, folder)
+    else:
+        _write(folder / "asc_kernel.py", scripts.asc_kernel(text, files, Build.of(options), folder))
+        what, command = "ascend kernel", _run(folder / "asc_kernel.py")
+    return type(error)(
+        f"Failed to build {what}, trigger bug by following command: '{command}'\n{error.diagnostic.message}"
+    )
+
+
+def failed_codegen(error: Exception, name: str, graph: Graph, options: pipeline.Options) -> GraphCodeError:
+    script, hint = cache.kernel_root() / name / "asc_graph.py", ""
+    with contextlib.suppress(OSError):
+        cache.open_root(cache.kernel_root())
+        script.parent.mkdir(exist_ok=True)
+        _write(script, scripts.asc_graph(name, graph, Build.of(options)))
+        hint = f"trigger bug by following command: '{_run(script)}'"
+    ours = error.diagnostic if isinstance(error, NpuError) else None
+    reason = ours.message if ours else error
+    return GraphCodeError(
+        f"Failed to execute graph code:\n{graph_code(graph)}\n{type(error).__name__}: {reason}",
+        hint=hint,
+        location=(ours and ours.location) or next((node.location for node in graph.nodes if node.location), None),
+    )
+
+
+def _run(script: Path) -> str:
+    return f"python3 {shlex.quote(str(script))}"
+
+
+def _write(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(path)

@@ -1,0 +1,25 @@
+"""The errors of the backend. Those of the manual's §5 keep its words."""
+
+from __future__ import annotations
+
+from npu_core.errors import NpuError
+
+__all__ = ["GraphCodeError", "LayoutError", "PrecisionError"]
+
+
+class GraphCodeError(NpuError):
+    """No kernel could be generated from an AscIR graph."""
+
+    kind = "GRAPH_CODE"
+
+
+class LayoutError(NpuError):
+    """A kernel's input has other sizes or strides than the kernel was compiled for."""
+
+    kind = "LAYOUT_MISMATCH"
+
+
+class PrecisionError(NpuError):
+    """A kernel's result differs from that of its eager operators."""
+
+    kind = "PRECISION"
