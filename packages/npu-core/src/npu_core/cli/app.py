@@ -39,6 +39,8 @@ def _assemble() -> typer.Typer:
         if name == "run":
             extended = run.with_options(command, [function for key, function in offers if key == RUN_OPTIONS])
             app.command(name, context_settings={"allow_interspersed_args": False})(extended)
+        elif name == "compile" and not isinstance(command, typer.Typer):
+            app.command(name, context_settings={"allow_interspersed_args": False})(command)
         elif isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         elif name != RUN_OPTIONS:

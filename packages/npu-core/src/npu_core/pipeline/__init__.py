@@ -1,6 +1,7 @@
 """From a kernel in the tile IR to a function that launches it."""
 
 from npu_core.pipeline.options import Artifact, Launcher, Options, Pass, Site, Sources
+from npu_core.pipeline.spellings import device_targets, spelling_fault
 from npu_core.pipeline.stages import (
     CompiledKernel,
     build,
@@ -24,7 +25,9 @@ __all__ = [
     "build_lowered",
     "compile_lowered",
     "compile_sources",
+    "device_targets",
     "generate",
     "lower",
+    "spelling_fault",
     "wrapper_command",
 ]

@@ -1,0 +1,129 @@
+"""`npu compile`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from npu_core import chips, settings
+from npu_core.cli import process
+from npu_core.cli.tables import print_table
+from npu_core.errors import NpuError
+from npu_core.standins import offers, switch
+
+if TYPE_CHECKING:
+    from npu_core.cli.export import Record
+
+REPORT = "kernels.json"
+_REPORT_VERSION = 1
+_FAILURES = ("failed", "rejected")
+
+
+def compile_script(
+    command: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="The script and its arguments.")],
+    target: Annotated[str, typer.Option(metavar="NAME", help="The target to write for, such as `ascend` or `npuir`.")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Gets a folder for each kernel.")],
+    check: Annotated[bool, typer.Option("--check", help="Also run the target's compiler.")] = False,
+    module: Annotated[bool, typer.Option("-m", help="SCRIPT is a module, as with `python -m`.")] = False,
+    soc: Annotated[str | None, typer.Option(metavar="CHIP", help="The chip, in place of `NPU_SOC`.")] = None,
+) -> None:
+    """Run a script on the simulator, and write each kernel's IR and its source for a target.
+
+    Everything after SCRIPT belongs to the script. Example:
+
+    * `npu compile --target npuir --soc Ascend910B --check -o out train.py --epochs 1`
+    """
+    from npu_core.cli import export
+
+    if soc is not None:
+        os.environ[settings.SOC.variable] = chips.find_chip(soc, "--soc").name
+    offers.check_target(target, "--target")
+    os.environ[settings.TARGET.variable] = "sim"
+    offers.check_configuration()
+    _require_writable(output)
+
+    with tempfile.TemporaryDirectory(prefix="npu-compile-") as staging:
+        os.environ[settings.COMPILE_TARGET.variable] = target
+        os.environ[settings.COMPILE_DIR.variable] = staging
+        os.environ[settings.COMPILE_CHECK.variable] = str(int(check))
+        python = [sys.executable, *(["-m"] if module else []), *command]
+        code = process.supervise(python, switch.run_environment(offers.offered()))
+        kernels = export.collect(Path(staging))
+        entries = _publish(kernels, output, target) if kernels else []
+
+    for message in dict.fromkeys(record.rendered for record, _ in kernels if record.rendered):
+        print(message, file=sys.stderr)
+    if entries:
+        print_table(
+            ("Folder", "Chip", "Result"), [(str(output / e["folder"]), e["chip"], e["result"]) for e in entries]
+        )
+    if code < 0:
+        process.exit_as(code)
+    if code != 0:
+        raise NpuError(f"the script ended with the exit code {code}, so it may have more kernels", kind="SCRIPT_FAILED")
+    if not entries:
+        raise NpuError(
+            "the script built no kernel",
+            kind="NO_KERNELS",
+            hint="call a compiled function on npu tensors: kernels are built at their first use",
+        )
+    raise typer.Exit(int(any(entry["result"] in _FAILURES for entry in entries)))
+
+
+def _require_writable(output: Path) -> None:
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=output).close()
+    except OSError as error:
+        raise typer.BadParameter(f"{output} cannot be written: {error.strerror}", param_hint="-o") from None
+    _earlier_files(output)
+
+
+def _earlier_files(output: Path) -> list[Path]:
+    """What the last run wrote here."""
+    if not (output / REPORT).exists():
+        return []
+    try:
+        entries = json.loads((output / REPORT).read_text(encoding="utf-8"))["kernels"]
+        paths = [output / entry["folder"] / name for entry in entries for name in entry["files"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        raise typer.BadParameter(f"{output / REPORT} is not a report of `npu compile`", param_hint="-o") from None
+    return [path for path in paths if path.resolve().parent.parent == output.resolve()]
+
+
+def _publish(kernels: list[tuple[Record, Path]], output: Path, target: str) -> list[dict[str, Any]]:
+    """Replace the last run's files, so that none passes for this run's. Nobody else's are touched."""
+    for path in _earlier_files(output):
+        path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            path.parent.rmdir()
+    entries: list[dict[str, Any]] = []
+    for record, source in kernels:
+        names = sorted(path.name for path in source.iterdir())
+        wanted = re.sub(r"\W", "_", record.kernel).encode()[:200].decode(errors="ignore") or "kernel"
+        folder, number = output / wanted, 1
+        while folder.is_file() or any(os.path.lexists(folder / name) for name in names):
+            folder = output / f"{wanted}-{(number := number + 1)}"
+        shutil.copytree(source, folder, dirs_exist_ok=True)
+        entries.append(
+            {
+                "kernel": record.kernel,
+                "folder": folder.name,
+                "files": names,
+                "chip": record.chip,
+                "result": record.result,
+                "diagnostics": record.diagnostics,
+            }
+        )
+    report = {"version": _REPORT_VERSION, "target": target, "kernels": entries}
+    (output / REPORT).write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+    return entries

@@ -1,0 +1,46 @@
+"""Tells a front end that has a way round an instruction whether the device targets can write it."""
+
+from __future__ import annotations
+
+import functools
+
+from npu_core import ir, ops, plugins, settings
+from npu_core.chips import Chip, current_chip
+from npu_core.errors import InvalidKernelError, NoSpellingError
+from npu_core.pipeline.options import Options
+from npu_core.pipeline.stages import generate, lower
+
+_ELEMENTS = 64
+
+
+def device_targets() -> tuple[str, ...]:
+    """The targets other than the simulator that this process writes kernels for."""
+    named = dict.fromkeys((settings.TARGET.get(), settings.COMPILE_TARGET.get()))
+    return tuple(target for target in named if target is not None and target != "sim")
+
+
+def spelling_fault(op: str, dtype: ir.DType) -> str:
+    """Why one of `device_targets` cannot write an elementwise instruction on a dtype. Empty if all can."""
+    faults = (_fault(op, dtype, current_chip(), target, plugins.fingerprint()) for target in device_targets())
+    return next(filter(None, faults), "")
+
+
+@functools.cache
+def _fault(op: str, dtype: ir.DType, chip: Chip, target: str, _plugins: str) -> str:
+    """Tries a kernel, because vectorising may widen the dtype or expand the instruction into others."""
+    out, options = ir.Builder(), Options(chip, target)
+
+    def tensor(name: str, element: ir.DType) -> ir.Tensor:
+        return ir.Tensor.dense(out.pointer(name, element), [_ELEMENTS])
+
+    try:
+        with out.parallel(("i", _ELEMENTS, _ELEMENTS)) as at:
+            dtypes = (ir.DType.BOOL if port.dtype is ir.DType.MASK else dtype for port in ops.lookup(op).ports[1:])
+            value = ir.apply(op, *(ir.Element(tensor("source", element), at) for element in dtypes))
+            out.store(tensor("result", value.dtype), at, value)
+        generate(lower(out.finish("trial"), options), options)
+    except NoSpellingError as error:
+        return error.diagnostic.message
+    except InvalidKernelError:
+        pass  # No target has it on this dtype, so the front end converts the operands first.
+    return ""

@@ -1,0 +1,107 @@
+// Transfers between GM and tiles. TLOAD and TSTORE take rows that are contiguous, ascending and start on a block.
+#pragma once
+
+#include "npu_vector.h"
+
+namespace npu {
+
+constexpr int kRowsInOneTransfer = 4088;
+constexpr int64 kLongestFractalStride = 65535;
+
+// The scalar unit reads GM through a cache, which knows nothing of transfers.
+template <class T>
+NPU_FUNCTION void forget_cached(Gm<T>& window) {
+  pipe_barrier(PIPE_ALL);
+  dcci(reinterpret_cast<__gm__ void*>(window.data()), cache_line_t::ENTIRE_DATA_CACHE);
+}
+
+// The first `cols` columns. A transfer skips an unsigned number of bytes, in 32 bits, from one row to the next.
+template <bool Loads, AtomicType Atomic, class TileT, class T>
+NPU_FUNCTION void transfer(TileT& near, Gm<T>& far, int64 cols) {
+  constexpr int most = TileT::Rows < kRowsInOneTransfer ? TileT::Rows : kRowsInOneTransfer;
+  const int64 rows = cols > 0 ? near.GetValidRow() : 0;
+  const bool in_one = uint64(row_stride(far) - cols) * sizeof(T) >> 32 == 0;
+  for (int64 row = 0; row < rows; row += in_one ? most : 1) {
+    const int64 count = in_one ? npu::min<int64>(most, rows - row) : 1;
+    auto lines = part<most>(near, row, 0, count, cols);
+    auto window = gm<T>(pointer_to(far, row, 0), 0, count, cols, in_one ? row_stride(far) : cols, 1);
+    if constexpr (Loads) TLOAD(lines, window);
+    else TSTORE<decltype(lines), Gm<T>, Atomic>(window, lines);
+  }
+}
+
+// TLOAD spoils the rest of each row's last block. With `KeepsRest`, the scalar unit loads that block.
+template <bool KeepsRest, class Dst, class T>
+NPU_FUNCTION void load(Dst& dst, Gm<T>& src) {
+  const int64 rows = dst.GetValidRow(), cols = dst.GetValidCol();
+  const bool is_direct = aligned(dst) && (cols == 1 || col_stride(src) == 1);
+  const int64 direct = !is_direct ? 0 : KeepsRest ? cols / kBlock<T> * kBlock<T> : cols;
+  transfer<true, AtomicType::AtomicNone>(dst, src, direct);
+  if (direct < cols) forget_cached(src);
+  for (Sweep at(rows, cols - direct); at.next();) {
+    dst.SetValue(offset_of<Dst>(at.row, direct + at.col), *pointer_to(src, at.row, direct + at.col));
+  }
+}
+
+template <AtomicType Atomic = AtomicType::AtomicNone, class T, class Src>
+NPU_FUNCTION void store(Gm<T>& dst, Src& src) {
+  transfer<false, Atomic>(src, dst, src.GetValidCol());
+}
+
+// For any layout and strides. Each element leaves as a row of its own: a scalar store would write back a whole
+// cache line, over what other cores have put there.
+template <AtomicType Atomic = AtomicType::AtomicNone, class T, class Src>
+NPU_FUNCTION void store_apart(Gm<T>& dst, Src& src, Scratch& tmp) {
+  constexpr int most = kScratchBytes / kBlockBytes;
+  if constexpr (Src::isRowMajor && !Src::isBoxedLayout) {
+    if (aligned(src) && (src.GetValidCol() == 1 || col_stride(dst) == 1)) return store<Atomic>(dst, src);
+  }
+  for (Pieces<1, most> piece(src); piece.next();) {
+    auto column = tile<UB, T, most, kBlock<T>>(address_of(tmp), piece.cols(), 1);
+    for (Sweep at(1, piece.cols()); at.next();) {
+      column.SetValue(at.col * kBlock<T>, src.GetValue(offset_of<Src>(piece.row, piece.col + at.col)));
+    }
+    auto window = gm<T>(pointer_to(dst, piece.row, piece.col), 0, piece.cols(), 1, col_stride(dst), 1);
+    store<Atomic>(window, column);
+  }
+  pipe_barrier(PIPE_ALL);
+}
+
+// The element with an index that counts through the window row by row.
+template <class T>
+NPU_FUNCTION Gm<T> indexed(Gm<T>& window, int64 index) {
+  const int64 cols = window.GetShape(GlobalTensorDim::DIM_4);
+  require(index >= 0 && index < window.GetShape(GlobalTensorDim::DIM_3) * cols);
+  return gm<T>(pointer_to(window, index / cols, index % cols), 0, 1, 1, 1, 1);
+}
+
+template <class T>
+NPU_FUNCTION auto gather(Gm<T>& src, int64 index) {
+  auto one = indexed(src, index);
+  return get(one, 0, 0);
+}
+
+template <AtomicType Atomic, class T, class Scalar>
+NPU_FUNCTION void scatter(Gm<T>& dst, int64 index, Scalar value, Scratch& tmp) {
+  auto one = indexed(dst, index);
+  auto block = tile<UB, T, 1, kBlock<T>>(address_of(tmp), 1, 1);
+  set(block, 0, 0, value);
+  pipe_barrier(PIPE_ALL);
+  store<Atomic>(one, block);
+  pipe_barrier(PIPE_ALL);
+}
+
+// Into an NZ tile of L1, or into a ZN tile as the transpose of one. The transfer holds the stride in 16 bits.
+template <class Dst, class T>
+NPU_FUNCTION void load_fractals(Dst& dst, Gm<T>& src) {
+  const int64 rows = dst.GetValidRow(), cols = dst.GetValidCol();
+  const bool in_one = row_stride(src) > 0 && row_stride(src) <= kLongestFractalStride;
+  require(cols == 1 || col_stride(src) == 1);
+  for (int64 row = 0; row < rows; row += in_one ? rows : 1) {
+    auto lines = placed<Dst>(address_of(dst) + row * kBlockBytes, in_one ? rows : 1, cols);
+    auto window = gm<T>(pointer_to(src, row, 0), 0, in_one ? rows : 1, cols, in_one ? row_stride(src) : cols, 1);
+    TLOAD(lines, window);
+  }
+}
+
+}  // namespace npu
