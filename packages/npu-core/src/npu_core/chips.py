@@ -25,6 +25,8 @@ class Space(enum.StrEnum):
     L0C = "l0c"
     BIAS = "bias"
     SCALING = "scaling"
+    SCALE_LEFT = "scale_left"
+    SCALE_RIGHT = "scale_right"
 
 
 class Pipe(enum.StrEnum):
@@ -78,6 +80,8 @@ _MEMORY = {
     Arch.A3: {Space.UB: 192 * KIB, **_CUBE_INPUTS, Space.L0C: 128 * KIB, Space.BIAS: KIB, Space.SCALING: 2 * KIB},
     Arch.A5: {Space.UB: 248 * KIB, **_CUBE_INPUTS, Space.L0C: 256 * KIB, Space.BIAS: 4 * KIB, Space.SCALING: 4 * KIB},
 }
+_MEMORY[Arch.A3] |= {Space.SCALE_LEFT: 0, Space.SCALE_RIGHT: 0}
+_MEMORY[Arch.A5] |= {Space.SCALE_LEFT: 4 * KIB, Space.SCALE_RIGHT: 4 * KIB}
 
 CHIPS: Mapping[str, Chip] = {
     name: Chip(name, arch, cores, version, _MEMORY[arch])

@@ -25,7 +25,15 @@ __all__ = ["hookimpl"]
 hookspec = pluggy.HookspecMarker("npu")
 hookimpl = pluggy.HookimplMarker("npu")
 
-SHAPING_HOOKS = ("npu_instructions", "npu_passes", "npu_options", "npu_lower", "npu_codegen", "npu_compile")
+SHAPING_HOOKS = (
+    "npu_instructions",
+    "npu_passes",
+    "npu_options",
+    "npu_lower",
+    "npu_codegen",
+    "npu_compile",
+    "npu_lowerings",
+)
 """The hooks that decide what a kernel becomes. The code behind them is part of its cache key."""
 
 
@@ -123,6 +131,16 @@ def npu_standins() -> Iterable[tuple[str, str]]:
 
 
 @hookspec
+def npu_lowerings() -> Iterable[tuple[str, Callable[..., Any]]]:
+    """Add lowerings for `torch.compile`: pairs of an operator's name, such as `mylib::gate`, and a torch function.
+
+    The function takes the operator's arguments and works its result out from operators that are lowered, or returns
+    `NotImplemented`. A later plugin's lowering replaces an earlier's.
+    """
+    return ()
+
+
+@hookspec
 def npu_pl_names() -> Iterable[tuple[str, object]]:
     """Add names to `pypto_pro.language`: pairs of a name and its value. A later plugin's name replaces an earlier's."""
     return ()
@@ -134,4 +152,10 @@ def npu_tilelang_names(dialect: str) -> Iterable[tuple[str, object]]:
 
     A later plugin's name replaces an earlier's.
     """
+    return ()
+
+
+@hookspec
+def npu_lint_rules() -> Iterable[object]:
+    """Add rules to `npu lint`: instances of `npu_tilelang_migrate.extending.Rule`, each with a code of its own."""
     return ()

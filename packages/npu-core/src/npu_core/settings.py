@@ -111,6 +111,13 @@ PATH = ValueType("a path", lambda text: Path(os.path.expanduser(text)).absolute(
 
 SOC = Setting("NPU_SOC", TEXT, "Ascend950", "The chip to compile for and to simulate.")
 TARGET = Setting("NPU_TARGET", TEXT, "sim", "The target that builds and runs kernels.")
+COMPILE_TARGET: Setting[str | None] = Setting(
+    "NPU_COMPILE_TARGET", TEXT, None, "A second target that kernels are written for. `npu compile` sets it."
+)
+COMPILE_DIR: Setting[Path | None] = Setting(
+    "NPU_COMPILE_DIR", PATH, None, "Where the processes of one `npu compile` collect their kernels. It sets this."
+)
+COMPILE_CHECK = Setting("NPU_COMPILE_CHECK", FLAG, False, "Run the second target's compiler. `--check` sets it.")
 SIM_MODE = Setting(
     "NPU_SIM_MODE",
     choice("fast", "step"),

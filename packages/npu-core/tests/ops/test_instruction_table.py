@@ -15,7 +15,10 @@ CHIPS = ["Ascend950", "Ascend910B"]
 DTYPES = [DType.F32, DType.F16, DType.BF16, DType.I8, DType.U8, DType.I16, DType.I32, DType.I64]
 ROWS, COLS = 37, 43
 INEXACT = {"exp", "log", "sin", "cos", "pow", "rsqrt", "sigmoid", "tanh", "erf", "erfc"}
-INEXACT |= {"exp2", "expm1", "log1p", "log2", "log10", "fma"}
+INEXACT |= {"exp2", "expm1", "log1p", "log2", "log10", "fma", "tan", "asin", "acos", "atan", "atan2", "hypot"}
+INEXACT |= {"sinh", "cosh", "asinh", "acosh", "atanh", "erfinv", "logaddexp", "lgamma", "digamma"}
+# These subtract terms of about this size, so near their zeros the error is absolute.
+CANCELLING = {"logaddexp": 1, "lgamma": 4, "digamma": 8}
 FLOAT_EDGES = [
     0.0,
     -0.0,
@@ -90,7 +93,7 @@ def check(instruction, inputs, result):
             result,
             exact.to(dtype),
             rtol=4 * step.eps if dtype is torch.float32 else step.eps,
-            atol=step.smallest_normal * (1 if name == "sigmoid" else 2 * step.eps),
+            atol=step.smallest_normal * (1 if name == "sigmoid" else 2 * step.eps) + CANCELLING.get(name, 0) * 2**-23,
             equal_nan=True,
             msg=lambda text: f"{name}: {text}",
         )

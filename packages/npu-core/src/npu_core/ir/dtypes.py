@@ -27,6 +27,13 @@ class DType(enum.Enum):
     F16 = ("f16", "float", 16, "float16")
     BF16 = ("bf16", "float", 16, "bfloat16")
     F32 = ("f32", "float", 32, "float32")
+    F8E4M3 = ("f8e4m3", "coded", 8, None)
+    F8E5M2 = ("f8e5m2", "coded", 8, None)
+    F8E8M0 = ("f8e8m0", "coded", 8, None)
+    HF8 = ("hf8", "coded", 8, None)
+    F4E2M1 = ("f4e2m1", "coded", 4, None)
+    F4E1M2 = ("f4e1m2", "coded", 4, None)
+    I4 = ("i4", "coded", 4, None)
 
     def __init__(self, label: str, family: str, bits: int, torch_name: str | None) -> None:
         self.label = label
@@ -36,6 +43,8 @@ class DType(enum.Enum):
         self.is_float = family == "float"
         self.is_integer = family in ("int", "uint")
         self.is_signed = family in ("int", "float")
+        self.is_coded = family == "coded"
+        """Whether tiles only hold and move it. It has no scalars, and no arithmetic but conversions and products."""
 
     def __str__(self) -> str:
         return self.label
@@ -60,7 +69,7 @@ class DType(enum.Enum):
     def to_torch(self) -> torch.dtype:
         import torch
 
-        dtype: torch.dtype = getattr(torch, self.torch_name or "bool")
+        dtype: torch.dtype = getattr(torch, self.torch_name or ("uint8" if self.is_coded else "bool"))
         return dtype
 
     @staticmethod

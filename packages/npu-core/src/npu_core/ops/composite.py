@@ -26,7 +26,7 @@ _SIGN_BIT = -(1 << 31)
 _SQRT_HALF_BITS = 0x3F3504F3
 
 
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     first, second, *rest = coefficients
     value = apply("fma", x, first, second)
     for coefficient in rest:
@@ -49,7 +49,7 @@ def _copysign(a: Expr, b: Expr) -> Expr:
 
 def _tanh(a: Expr) -> Expr:
     size, square = apply("abs", a), a * a
-    small = apply("fma", _polynomial(square, _TANH) * square, size, size)
+    small = apply("fma", polynomial(square, _TANH) * square, size, size)
     large = -2.0 / (apply("exp", size * 2.0) + 1.0) + 1.0
     return _copysign(select(apply("lt", size, 0.625), small, large), a)
 
@@ -58,7 +58,7 @@ def _erf(a: Expr) -> Expr:
     # The fit passes 1 before 4.2, so that the last clamp gives exactly 1 from there on.
     x = _clamp(a, 4.2)
     square = x * x
-    return _clamp(x * _polynomial(square, _ERF_TOP) / _polynomial(square, _ERF_BOTTOM), 1.0)
+    return _clamp(x * polynomial(square, _ERF_TOP) / polynomial(square, _ERF_BOTTOM), 1.0)
 
 
 def _erfc(a: Expr) -> Expr:
@@ -66,7 +66,7 @@ def _erfc(a: Expr) -> Expr:
     t = 1.0 / apply("fma", x, 0.5, 1.0)
     square = x * -x
     lost = apply("fma", x, -x, -square)
-    tail = t * apply("exp", _polynomial(t - 0.5, _ERFC) + lost) * apply("exp", square)
+    tail = t * apply("exp", polynomial(t - 0.5, _ERFC) + lost) * apply("exp", square)
     return select(apply("lt", a, 0.0), -tail + 2.0, select(apply("eq", a, 0.0), 1.0, tail))
 
 
@@ -83,7 +83,7 @@ def _exp2(a: Expr) -> Expr:
 
 
 def _expm1(a: Expr) -> Expr:
-    small = apply("fma", _polynomial(a, _EXPM1) * a, a, a)
+    small = apply("fma", polynomial(a, _EXPM1) * a, a, a)
     return select(_below(a, 0.5), _copysign(small, a), apply("exp", a) - 1.0)
 
 
@@ -137,7 +137,7 @@ def _sign(a: Expr) -> Expr:
     return cast(apply("gt", a, 0), a.dtype) - cast(apply("lt", a, 0), a.dtype)
 
 
-def _function(
+def function(
     name: str,
     doc: str,
     expand: Callable[..., Expr],
@@ -156,22 +156,22 @@ def _function(
 _SIGNED = F32 | WIDE_INTEGERS
 
 INSTRUCTIONS = (
-    _function("sigmoid", "The logistic function.", lambda a: 1.0 / (apply("exp", -a) + 1.0)),
-    _function("tanh", "The hyperbolic tangent.", _tanh),
-    _function("erf", "The error function.", _erf),
-    _function("erfc", "`1 - erf(a)`, accurate where that is small.", _erfc),
-    _function("exp2", "2 to the power of `a`.", _exp2),
-    _function("expm1", "`exp(a) - 1`, accurate near zero.", _expm1),
-    _function("log1p", "`log(1 + a)`, accurate near zero.", _log1p),
-    _function("log2", "The logarithm to base 2.", _logarithm(2)),
-    _function("log10", "The logarithm to base 10.", _logarithm(10)),
-    _function("floordiv", "`a // b`, as in Python.", _floordiv, _SIGNED, "floor_divide"),
-    _function("mod", "`a % b`, as in Python: it has the sign of `b`.", _mod, _SIGNED, "remainder"),
-    _function("sign", "-1, 0 or 1. NaN gives 0.", _sign, _SIGNED),
-    _function("copysign", "The magnitude of `a` with the sign of `b`.", _copysign),
-    _function("isnan", "Whether `a` is NaN.", lambda a: apply("ne", a, a), _SIGNED, gives_mask=True),
-    _function("isinf", "Whether `a` is infinite.", lambda a: apply("eq", apply("abs", a), math.inf), gives_mask=True),
-    _function(
+    function("sigmoid", "The logistic function.", lambda a: 1.0 / (apply("exp", -a) + 1.0)),
+    function("tanh", "The hyperbolic tangent.", _tanh),
+    function("erf", "The error function.", _erf),
+    function("erfc", "`1 - erf(a)`, accurate where that is small.", _erfc),
+    function("exp2", "2 to the power of `a`.", _exp2),
+    function("expm1", "`exp(a) - 1`, accurate near zero.", _expm1),
+    function("log1p", "`log(1 + a)`, accurate near zero.", _log1p),
+    function("log2", "The logarithm to base 2.", _logarithm(2)),
+    function("log10", "The logarithm to base 10.", _logarithm(10)),
+    function("floordiv", "`a // b`, as in Python.", _floordiv, _SIGNED, "floor_divide"),
+    function("mod", "`a % b`, as in Python: it has the sign of `b`.", _mod, _SIGNED, "remainder"),
+    function("sign", "-1, 0 or 1. NaN gives 0.", _sign, _SIGNED),
+    function("copysign", "The magnitude of `a` with the sign of `b`.", _copysign),
+    function("isnan", "Whether `a` is NaN.", lambda a: apply("ne", a, a), _SIGNED, gives_mask=True),
+    function("isinf", "Whether `a` is infinite.", lambda a: apply("eq", apply("abs", a), math.inf), gives_mask=True),
+    function(
         "signbit",
         "Whether the sign bit is set.",
         lambda a: apply("lt", bitcast(a, DType.I32) if a.dtype.is_float else a, 0),

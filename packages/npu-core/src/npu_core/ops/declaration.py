@@ -53,6 +53,12 @@ class Spread(enum.StrEnum):
     """As ELEMENT, but a source counts only where the mask picks it."""
     MATMUL = "matmul"
     """Its row for the left factor, its column for the right one."""
+    ROW = "row"
+    """All of its row, or all rows if the two differ in their number."""
+    GATHER = "gather"
+    """Those that take it. The sources are the table, and then indices of elements or offsets of 32-byte blocks."""
+    SCATTER = "scatter"
+    """The one that it is sent to. The sources are the values, and then their indices."""
     ALL = "all"
     NONE = "none"
 

@@ -23,8 +23,9 @@ def npu_instructions() -> Iterable[Instruction]:
         padding,
         reduction,
         sync,
+        transcendental,
         transfer,
     )
 
     families = (transfer, elementwise, conversion, reduction, extremes, composite, padding, cube, sync, debug)
-    return [instruction for family in families for instruction in family.INSTRUCTIONS]
+    return [instruction for family in (*families, transcendental) for instruction in family.INSTRUCTIONS]

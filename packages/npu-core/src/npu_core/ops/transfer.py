@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from npu_core.chips import Chip, Pipe, Space
 from npu_core.errors import InvalidKernelError, UnsupportedError
 from npu_core.ir import ONE, Attribute, DType, Layout, Tensor, Tile, View, Window
+from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Copy, Footprint, Instruction, Native, Option, Port, Spread
 from npu_core.ops.dtype_sets import FLOATS
@@ -24,6 +25,8 @@ _MOVE_PIPES = {
     (Space.L1, Space.L0B): Pipe.MTE1,
     (Space.L1, Space.BIAS): Pipe.MTE1,
     (Space.L1, Space.SCALING): Pipe.FIX,
+    (Space.L1, Space.SCALE_LEFT): Pipe.MTE1,
+    (Space.L1, Space.SCALE_RIGHT): Pipe.MTE1,
 }
 
 
@@ -117,6 +120,7 @@ INSTRUCTIONS = (
         pipe=Pipe.MTE2,
         meaning=Copy(_padding_load),
         check=lambda bound, chip: _check_dma(bound.window("src"), bound.window("dst"), chip),
+        spelling={"npuir": hivm.load},
     ),
     Instruction(
         "store",
@@ -127,6 +131,7 @@ INSTRUCTIONS = (
         domain="src",
         meaning=Copy(lambda bound: "npu::atomic_add<$T>($dst, $src)" if bound.attributes["atomic"] else None),
         check=_check_store,
+        spelling={"npuir": hivm.store},
     ),
     Instruction(
         "move",
@@ -136,6 +141,7 @@ INSTRUCTIONS = (
         meaning=Copy(_converting_move),
         reference=lambda src: src,
         check=_check_move,
+        spelling={"npuir": hivm.move},
     ),
     Instruction(
         "transpose",
@@ -144,6 +150,7 @@ INSTRUCTIONS = (
         spread=Spread.TRANSPOSE,
         meaning=Copy(transposed=True),
         reference=lambda src: src.T,
+        spelling={"npuir": "vtranspose ins($src) outs($dst) permutation = [1, 0]"},
     ),
     Instruction(
         "getval",
@@ -153,6 +160,7 @@ INSTRUCTIONS = (
         has_result=True,
         spread=Spread.ALL,
         meaning=Native("npu::get_value<$T>(core, $site, $src)"),
+        spelling={"npuir": "@getval"},
     ),
     Instruction(
         "setval",
@@ -160,6 +168,7 @@ INSTRUCTIONS = (
         (Port("dst", Access.WRITE, spaces=_SCALAR_SPACES), Port("value", Access.VALUE)),
         pipe=Pipe.S,
         meaning=Native("npu::set_value<$T>(core, $site, $dst, $value)"),
+        spelling={"npuir": "@setval"},
     ),
     Instruction(
         "gather_gm",
@@ -168,6 +177,7 @@ INSTRUCTIONS = (
         (Port("dst", Access.WRITE), Port("src", footprint=Footprint.OWN, spaces=GM), *_INDEXING),
         pipe=Pipe.MTE2,
         meaning=Native("npu::gather<$T>(core, $site, $dst, $src, $index, $mask)"),
+        spelling={"npuir": "@gather"},
     ),
     Instruction(
         "scatter_gm",
@@ -179,5 +189,6 @@ INSTRUCTIONS = (
         domain="src",
         meaning=Native("npu::scatter<$T>(core, $site, $dst, $src, $index, $mask, $atomic)"),
         check=_check_atomic,
+        spelling={"npuir": "@scatter"},
     ),
 )

@@ -60,7 +60,8 @@ class Checker:
                     self._simulation.run(args, observer.address, order)
             except AICError as fault:
                 error = fault
-            findings = fold(map(self._finding, observer.observations()))
+            in_order = sorted(observer.observations(), key=lambda seen: (seen.site, seen.kind, seen.other_site))
+            findings = fold(map(self._finding, in_order))
             if self._kernel.level is not ir.Level.REFERENCE:  # Such a kernel tells an observer nothing.
                 self._remember_writers(observer, args)
         return Outcome((*findings, *([self._fault(error)] if error else ())), error)

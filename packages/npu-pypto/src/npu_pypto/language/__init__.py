@@ -74,9 +74,11 @@ from npu_pypto.language.fused import (
     sub_relu,
     sub_relu_cast,
 )
-from npu_pypto.language.matrix import matmul, matmul_acc
+from npu_pypto.language.indexed import gather, gatherb, gathermask, histogram, scatter
+from npu_pypto.language.matrix import matmul, matmul_acc, matmul_mx, matmul_mx_acc
 from npu_pypto.language.movement import insert, move, transpose
 from npu_pypto.language.padding import fillpad
+from npu_pypto.language.quantisation import dequant, quant
 from npu_pypto.language.records import make_tuple, ssbuf_load, ssbuf_store, struct, struct_array
 from npu_pypto.language.reduction import (
     argmax,
@@ -91,7 +93,9 @@ from npu_pypto.language.reduction import (
     minimum,
     sum,
 )
+from npu_pypto.language.sorting import mrgsort, mrgsort2, sort32
 from npu_pypto.language.transfer import getval, load, load_tile, setval, store, store_tile
+from npu_pypto.language.vector_mask import reset_mask, set_mask_count, set_mask_norm, set_vec_mask
 from npu_pypto.runtime.jit import jit
 from npu_pypto.values.datatypes import DataType
 from npu_pypto.values.enums import (
@@ -104,6 +108,7 @@ from npu_pypto.values.enums import (
     FillPadMode,
     MemorySpace,
     PipeType,
+    QuantMode,
     ReluPreMode,
     RoundMode,
     STPhase,
@@ -158,6 +163,7 @@ __all__ = [
     "MemorySpace",
     "PipeType",
     "Ptr",
+    "QuantMode",
     "ReluPreMode",
     "RoundMode",
     "STPhase",
@@ -183,6 +189,7 @@ __all__ = [
     "cast",
     "const",
     "constexpr",
+    "dequant",
     "div",
     "divs",
     "dump_data",
@@ -199,6 +206,9 @@ __all__ = [
     "fillpad",
     "fused_mul_add",
     "fused_mul_add_relu",
+    "gather",
+    "gatherb",
+    "gathermask",
     "ge",
     "get_block_idx",
     "get_block_num",
@@ -206,6 +216,7 @@ __all__ = [
     "get_subblock_num",
     "getval",
     "gt",
+    "histogram",
     "inline",
     "insert",
     "jit",
@@ -221,11 +232,15 @@ __all__ = [
     "make_tuple",
     "matmul",
     "matmul_acc",
+    "matmul_mx",
+    "matmul_mx_acc",
     "max",
     "maximum",
     "min",
     "minimum",
     "move",
+    "mrgsort",
+    "mrgsort2",
     "mul",
     "mul_add_dst",
     "mul_cast",
@@ -240,18 +255,25 @@ __all__ = [
     "partmul",
     "printf",
     "pto_assert",
+    "quant",
     "range",
     "recip",
     "relu",
+    "reset_mask",
     "rsqrt",
+    "scatter",
     "section_cube",
     "section_vector",
     "select",
+    "set_mask_count",
+    "set_mask_norm",
     "set_stride",
     "set_validshape",
+    "set_vec_mask",
     "setval",
     "shl",
     "shr",
+    "sort32",
     "sqrt",
     "ssbuf_load",
     "ssbuf_store",

@@ -17,7 +17,7 @@ from npu_pypto.tracing.issue import issue
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Scalar, Value, describe, is_scalar
 from npu_pypto.values.control import intrinsic
-from npu_pypto.values.datatypes import spell
+from npu_pypto.values.datatypes import from_ir, spell
 from npu_pypto.values.tensors import Pointer, Tensor, as_tensor
 from npu_pypto.values.tiles import Tile, check_offset
 
@@ -178,6 +178,8 @@ def _dump_tensor(emitter: Emitter, tensor: Tensor, window: tuple[Sizes, Sizes] |
         raise LayoutError(
             f"a window of `{tensor.name}` needs a last stride that is 1 at compile time", hint="print the whole tensor"
         )
+    if tensor.dtype.bits < 8:
+        tensor = replace(tensor, pointer=replace(tensor.pointer, dtype=ir.DType.U8))
     starts, sizes = window or ((ir.ZERO,) * len(tensor.shape), tensor.shape)
     heading = (
         f"{label}=== [TPRINT GlobalTensor] {_facts(tensor.dtype, tensor.layout.name)} ===\n  Shape: {_list(sizes)}"
@@ -203,7 +205,7 @@ def _batches(emitter: Emitter, starts: Sizes, sizes: Sizes) -> Iterator[Sizes]:
 
 
 def _facts(dtype: ir.DType, layout: str) -> str:
-    return f"Data Type: {dtype.torch_name}, Layout: {layout}"
+    return f"Data Type: {dtype.torch_name or from_ir(dtype)}, Layout: {layout}"
 
 
 def _list(values: Sizes) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from npu_core import ir
 from npu_core.chips import Space
 from npu_pypto.errors import DTypeError
+from npu_pypto.instructions.vector import CODED_CASTS
 from npu_pypto.language.operands import require_apart, source, vector_tiles
 from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.tracing.issue import issue
@@ -17,6 +18,8 @@ from npu_pypto.values.control import described, intrinsic
 from npu_pypto.values.datatypes import spell
 from npu_pypto.values.enums import RoundMode, member
 from npu_pypto.values.tiles import Tile, as_tile
+
+_WRAPPING_CASTS = {(ir.DType.I64, ir.DType.I32), (ir.DType.I32, ir.DType.I16)}
 
 
 def compute(emitter: Emitter, op: str, out: Value, lhs: Value, *others: Value) -> None:
@@ -32,14 +35,20 @@ def convert(emitter: Emitter, out: Value, src: Value, mode: Value) -> None:
     operands = [result.window(emitter), source(emitter, result, given, "src", given.dtype)]
     if result.dtype is given.dtype and (result.dtype is not ir.DType.F32 or rounding is RoundMode.CAST_NONE):
         issue(emitter, "move", operands, [result, given])
+        return
+    source_type, target = given.dtype, result.dtype
+    default = "trunc" if source_type.is_float and target.is_integer else "rint"
+    chosen = default if rounding is RoundMode.CAST_NONE else rounding.value
+    if source_type.is_coded or target.is_coded:
+        if (source_type, target) not in CODED_CASTS:
+            raise DTypeError(
+                f"there is no cast from {spell(source_type)} to {spell(target)}",
+                hint="the 8-bit floats convert to and from FP32, and the 4-bit floats to and from BF16",
+            )
+        issue(emitter, "cast_coded", operands, [result, given], mode=default if chosen == "odd" else chosen)
     else:
-        issue(
-            emitter,
-            "cast",
-            operands,
-            [result, given],
-            mode="rint" if rounding is RoundMode.CAST_NONE else rounding.value,
-        )
+        saturate = source_type.is_integer and target.is_integer and (source_type, target) not in _WRAPPING_CASTS
+        issue(emitter, "cast", operands, [result, given], mode=chosen, saturate=saturate)
 
 
 def _unary(name: str, doc: str) -> Callable[[Tile, Tile], None]:
@@ -118,7 +127,11 @@ def select(emitter: Emitter, out: Tile, mask: Tile, lhs: Tile, rhs: Tile | Scala
 
 @intrinsic
 def cast(emitter: Emitter, out: Tile, src: Tile, *, mode: RoundMode = RoundMode.CAST_ROUND) -> None:
-    """Convert to `out`'s dtype. From FP32 to FP32, `mode` rounds to a whole number."""
+    """Convert to `out`'s dtype. From FP32 to FP32, `mode` rounds to a whole number.
+
+    Integer results saturate, except from INT64 to INT32 and from INT32 to INT16. So do the 8-bit and 4-bit floats,
+    where NaN gives zero. Whatever `mode` says, FP8 takes ties to even and HF8 takes them away from zero.
+    """
     convert(emitter, out, src, mode)
 
 

@@ -1,11 +1,13 @@
-"""The way out of an Acc tile, on which values can be rectified, converted and split between vector cores."""
+"""The way out of an Acc tile, on which values can be rectified, scaled, converted and split between vector cores."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
 from npu_core import ir
-from npu_pypto.errors import ArgumentError, DTypeError, UnsupportedFeatureError
+from npu_pypto.errors import ArgumentError, DTypeError
+from npu_pypto.instructions.cube import SCALED
+from npu_pypto.language import scales
 from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.tracing.issue import issue
 from npu_pypto.values.base import Value
@@ -32,11 +34,6 @@ class Options:
 
     def attributes(self) -> dict[str, ir.Attribute]:
         """Those of the core's `drain`."""
-        if self.scale is not None:
-            raise UnsupportedFeatureError(
-                "`scale` is not supported: this front end has no quantisation",
-                hint="move the Acc tile to a Vec tile, and use pl.mul and pl.cast",
-            )
         relu = member(self.relu_pre_mode or ReluPreMode.NoRelu, ReluPreMode, "relu_pre_mode")
         phase = member(self.phase or STPhase.Unspecified, STPhase, "phase")
         return {"relu": relu is ReluPreMode.NormalRelu, "phase": phase.value}
@@ -44,17 +41,20 @@ class Options:
 
 def to_gm(emitter: Emitter, view: ir.View, acc: Tile, atomic: bool, options: Options) -> None:
     attributes = options.attributes()
-    _check_conversion(acc, view.dtype)
+    if isinstance(options.scale, Tile) and attributes["relu"]:
+        raise ArgumentError("a tile of scales cannot be used together with relu_pre_mode", hint="use pl.relu later")
+    if isinstance(options.scale, Tile) and attributes["phase"] != "none":
+        raise ArgumentError("a tile of scales cannot be combined with phase", hint="leave the matmul's `phase` out too")
     # With a phase, the unit flag orders the Acc tile in place of its mutex.
     locked = [acc] if attributes["phase"] == "none" else []
-    issue(emitter, "drain", [view, acc.window(emitter)], locked, None, atomic=atomic, **attributes)
+    _drain(emitter, view, acc.window(emitter), locked, options.scale, attributes | {"atomic": atomic})
 
 
 def to_vector(emitter: Emitter, dst: Tile, acc: Tile, read: ir.Tile, options: Options) -> None:
     """Give the window `read` of `acc` to one vector core, or a half to each."""
-    attributes = options.attributes()
-    _check_conversion(acc, dst.dtype)
     mode = member(options.acc_to_vec_mode or AccToVecMode.SingleModeVec0, AccToVecMode, "acc_to_vec_mode")
+    if isinstance(options.scale, Tile) and mode in (AccToVecMode.DualModeSplitM, AccToVecMode.DualModeSplitN):
+        raise ArgumentError("a tile of scales only supports single-mode moves", hint="give it all to one vector core")
     if mode is AccToVecMode.DualModeSplitM:
         half = emitter.let("half", ir.ceil_div(read.rows, 2))
         parts = {0: replace(read, rows=half), 1: replace(read, row=read.row + half, rows=read.rows - half)}
@@ -65,12 +65,30 @@ def to_vector(emitter: Emitter, dst: Tile, acc: Tile, read: ir.Tile, options: Op
         parts = {mode.value: read}
     for subblock, part in parts.items():
         written = replace(dst.sized(*part.shape), subblock=subblock)
-        issue(emitter, "drain", [written, part], [dst, acc], None, **attributes)
+        _drain(emitter, written, part, [dst, acc], options.scale, options.attributes())
 
 
-def _check_conversion(acc: Tile, dtype: ir.DType) -> None:
-    if dtype is not acc.dtype and not (dtype.is_float and acc.dtype.is_float):
+def _drain(
+    emitter: Emitter,
+    dst: ir.Window,
+    src: ir.Tile,
+    locked: list[Tile],
+    scale: Value,
+    attributes: dict[str, ir.Attribute],
+) -> None:
+    if scale is None:
+        if dst.dtype is not src.dtype and not (dst.dtype.is_float and src.dtype.is_float):
+            raise DTypeError(
+                f"`{src.name}` holds {spell(src.dtype)}, which cannot leave it as {spell(dst.dtype)}",
+                hint="FP32 leaves as FP32, FP16 or BF16, and INT32 as INT32; other types need a `scale`",
+            )
+        issue(emitter, "drain", [dst, src], locked, None, **attributes)
+        return
+    factor, allowed = scales.operand(scale, src), SCALED.get(src.dtype, ())
+    if dst.dtype not in allowed:
         raise DTypeError(
-            f"`{acc.name}` holds {spell(acc.dtype)}, which cannot leave it as {spell(dtype)}",
-            hint="FP32 leaves as FP32, FP16 or BF16, and INT32 as INT32",
+            f"with a scale, {spell(src.dtype)} cannot leave `{src.name}` as {spell(dst.dtype)}",
+            hint=f"it can leave as {spell(*allowed)}",
         )
+    tiles = [*locked, scale] if isinstance(scale, Tile) else locked
+    issue(emitter, "drain_scaled", [dst, src, factor], tiles, None, **attributes)

@@ -20,7 +20,7 @@ from npu_pypto.values.tiles import Tile, as_tile, check_offset, transposed
 
 _PATHS = {
     Space.UB: (Space.UB, Space.L1),
-    Space.L1: (Space.L0A, Space.L0B, Space.BIAS, Space.SCALING),
+    Space.L1: (Space.L0A, Space.L0B, Space.BIAS, Space.SCALING, Space.SCALE_LEFT, Space.SCALE_RIGHT),
     Space.L0C: (Space.UB,),
 }
 
@@ -36,10 +36,10 @@ def move(
     relu_pre_mode: ReluPreMode | None = None,
     scale: Value = None,
 ) -> None:
-    """Copy a tile to another, changing the layout: Mat to Left, Right or Bias, Acc to Vec, Vec to Vec or Mat.
+    """Copy a tile to another, changing the layout: Mat to the cube's buffers, Acc to Vec, Vec to Vec or Mat.
 
     `offset` is where the copy starts in the larger of the two. `acc_to_vec_mode` says which vector core gets
-    an Acc tile, or how the two share it; it is converted to the destination's dtype, after `relu_pre_mode`.
+    an Acc tile, or how the two share it. `relu_pre_mode` and `scale` are as in `store`.
     """
     dst, src = as_tile(dst_tile, "dst_tile"), as_tile(src_tile, "src_tile")
     if dst.space not in _PATHS.get(src.space, ()):
@@ -71,7 +71,7 @@ def move(
     read = _shifted(read, offset)
     if src.space is Space.UB and offset is None:
         written = written.with_shape(*map(ir.minimum, written.shape, read.shape))
-    elif dst.space in (Space.L0A, Space.L0B) and not dst.compact:
+    elif dst.space in (Space.L0A, Space.L0B, Space.SCALE_LEFT, Space.SCALE_RIGHT) and not dst.compact:
         # Without `compact`, the chip moves the whole tile, whatever its valid shape.
         room = (size - start for size, start in zip(capacity, (read.row, read.col), strict=True))
         written = written.with_shape(*map(ir.maximum, written.shape, map(ir.minimum, dst.shape, room)))

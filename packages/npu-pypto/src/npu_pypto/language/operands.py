@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from npu_core import ir
 from npu_core.chips import Space
-from npu_pypto.errors import AddressError, ArgumentError, DTypeError, ShapeError
+from npu_pypto.errors import AddressError, ArgumentError, DTypeError, LayoutError, ShapeError
 from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Value, describe, is_scalar
@@ -17,6 +17,28 @@ def vector_tiles(**named: Value) -> list[Tile]:
     tiles = [as_tile(value, name, Space.UB) for name, value in named.items()]
     require_same_dtype(*tiles)
     return tiles
+
+
+def row_major(**named: Value) -> list[Tile]:
+    """The arguments as Vec tiles in ND."""
+    tiles = [as_tile(value, name, Space.UB) for name, value in named.items()]
+    for tile in tiles:
+        if tile.type.layout is not ir.Layout.ND:
+            raise LayoutError(f"`{tile.name}` has the layout {tile.type.layout}", hint="this instruction needs pl.ND")
+    return tiles
+
+
+def require_dtype(tile: Tile, what: str, *allowed: ir.DType) -> None:
+    if tile.dtype not in allowed:
+        raise DTypeError(f"`{tile.name}` holds {spell(tile.dtype)}", hint=f"here, {what} are {spell(*allowed)}")
+
+
+def require_that(emitter: Emitter, condition: ir.Expr, error: ArgumentError) -> None:
+    """Raise `error` if the compiler can tell that `condition` fails, and otherwise check it at run time."""
+    if ir.static(condition) == 0:
+        raise error
+    with emitter.when(scalars.opposite(condition)):
+        emitter.builder.call("trap", message=f"{error.diagnostic.message}: {error.diagnostic.hint}")
 
 
 def require_same_dtype(first: Tile, *others: Tile) -> None:

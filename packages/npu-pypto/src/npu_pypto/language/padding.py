@@ -12,6 +12,7 @@ from npu_pypto.language.operands import require_same_dtype
 from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.tracing.issue import issue
 from npu_pypto.values.control import intrinsic
+from npu_pypto.values.datatypes import require_scalars
 from npu_pypto.values.enums import FillPadMode, TilePad, member
 from npu_pypto.values.tiles import Tile, as_tile
 
@@ -60,9 +61,10 @@ def rest_of_load(tile: Tile, window: ir.Tile) -> list[ir.Operand]:
     rest = (
         replace(window, row=start + size, rows=count) if down_columns else replace(window, col=start + size, cols=count)
     )
-    return [rest, ir.const(0, tile.dtype) if is_fractal else _pad_value(tile)]
+    return [rest] if is_fractal or (tile.pad is TilePad.zero and tile.dtype.is_coded) else [rest, _pad_value(tile)]
 
 
 def _pad_value(tile: Tile) -> ir.Const:
+    require_scalars(tile.dtype)
     lowest, highest = (-math.inf, math.inf) if tile.dtype.is_float else tile.dtype.limits
     return ir.const({TilePad.min: lowest, TilePad.max: highest}.get(tile.pad, 0), tile.dtype)

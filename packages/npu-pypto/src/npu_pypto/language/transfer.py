@@ -9,6 +9,7 @@ from npu_core import ir
 from npu_core.chips import Space
 from npu_pypto.errors import ArgumentError, DTypeError, ShapeError
 from npu_pypto.language import fixpipe, padding
+from npu_pypto.language.operands import require_that
 from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.tracing.issue import issue
 from npu_pypto.values import scalars
@@ -57,7 +58,8 @@ def store(
     """Write the valid shape of a Vec or Acc tile to a tensor or, with `AtomicAdd`, add it.
 
     `offsets` and `order` are as in `load`, but the order ascends. An Acc tile is converted to the tensor's
-    dtype on the way, after `relu_pre_mode`; `phase` pairs with that of the matmul.
+    dtype on the way, after `relu_pre_mode` and `scale`; `phase` pairs with that of the matmul. `scale` is a float,
+    its bits in a run-time integer, or a Scaling tile with a word for each column. 10 bits of its fraction count.
     """
     _store(emitter, dst_tensor, src_tile, offsets, order, False, atomic, fixpipe.Options(relu_pre_mode, scale, phase))
 
@@ -106,8 +108,29 @@ def _load(emitter: Emitter, dst: Value, src: Value, offsets: Value, order: Value
     tile, tensor = as_tile(dst, "dst_tile", Space.UB, Space.L1), as_tensor(src, "src_tensor")
     tensor = _as_dtype_of(tile, tensor)
     window = tile.window(emitter)
+    if tile.space is Space.L1 and tile.type.layout in (ir.Layout.ZZ, ir.Layout.NN):
+        _load_scales(emitter, tile, tensor, offsets, order, in_tiles)
+        return
     for view in _views(emitter, tensor, window, offsets, _axes(tensor, window, order), in_tiles):
         issue(emitter, "load", [window, view, *padding.rest_of_load(tile, window)], [tile])
+
+
+def _load_scales(emitter: Emitter, tile: Tile, tensor: Tensor, offsets: Value, order: Value, in_tiles: bool) -> None:
+    """GM holds the scales of an MX product in pairs along K, and a last axis of 2 goes through a pair."""
+    if in_tiles:
+        raise ArgumentError("the scales of an MX product cannot be loaded by tile offsets", hint="use pl.load")
+    if len(tensor.shape) < 3:
+        raise ShapeError(f"`{tensor.name}` has too few axes for scales", hint="use [M, K / 64, 2] or [K / 64, N, 2]")
+    error = ShapeError(f"the last axis of `{tensor.name}` must hold a pair of scales", hint="give it the size 2")
+    require_that(emitter, ir.apply("eq", tensor.shape[-1], 2), error)
+    window, along_k = tile.window(emitter), int(tile.type.layout is ir.Layout.ZZ)
+    axes = _axes(replace(tensor, shape=tensor.shape[:-1]), window, order)
+    *starts, first = tensor.coordinates(offsets)
+    sizes = [ir.ceil_div(size, 2) if at == along_k else size for at, size in enumerate(window.shape)]
+    dims = tuple(ir.Dim(size, axis) for size, axis in zip(sizes, axes, strict=True))
+    for base in tensor.bases(emitter):
+        halves = [ir.View(base, (*starts, first + half), dims) for half in range(2)]
+        issue(emitter, "load_scales", [window, *halves], [tile], axis=along_k)
 
 
 def _store(
@@ -191,13 +214,13 @@ def _views(
     if None in axes:
         _require_one_line(emitter, tensor, window.shape[axes.index(None)])
     dims = tuple(ir.Dim(size, axis) for size, axis in zip(window.shape, axes, strict=True))
-    stepped = tensor.stepped.read(emitter)
+    stepped, skipped = tensor.stepped.read(emitter), tensor.linear(starts) * tensor.dtype.bytes_for(1)
+    tensor, starts = tensor.unpacked(starts)
     for base in tensor.bases(emitter):
         if ir.static(stepped) != 1:
             with emitter.when(scalars.opposite(stepped)):
                 yield ir.View(base, starts, dims)
         if ir.static(stepped) != 0:
             steps = tuple(step.read(emitter) for step in (tensor.steps[::-1] if swapped else tensor.steps))
-            offset = base.offset + tensor.linear(starts) * base.dtype.bytes_for(1)
             with emitter.when(stepped):
-                yield ir.View.of(replace(base, shape=window.shape, strides=steps, offset=offset))
+                yield ir.View.of(replace(base, shape=window.shape, strides=steps, offset=base.offset + skipped))

@@ -10,12 +10,6 @@ _FEATURES = {
     " MemBarMode IndexOrder get_spr",
     "SIMT functions": "simt",
     "automatic pipeline": "pipeline",
-    "MX matmul": "matmul_mx matmul_mx_acc",
-    "sorting": "sort32 mrgsort mrgsort2",
-    "histograms": "histogram",
-    "gather or scatter": "gather gatherb gathermask scatter",
-    "quantisation": "quant dequant QuantMode",
-    "vector masks": "set_mask_count set_mask_norm set_vec_mask reset_mask",
     "separate IR programs": "function program kernel KernelDef parse loads parse_program loads_program MemRef",
 }
 

@@ -26,8 +26,18 @@ from npu_pypto.values.tensors import Pointer, Tensor
 Maker = Callable[[Emitter], Value]
 
 _FRACTAL_NZ = 29
-_SIGNED_CARRIERS = {ir.DType.U16: torch.int16, ir.DType.U32: torch.int32, ir.DType.U64: torch.int64}
-"""torch can do little with its wide unsigned types, so scripts pass their bits as signed ones."""
+_CARRIERS = {
+    ir.DType.U16: (torch.uint16, torch.int16),
+    ir.DType.U32: (torch.uint32, torch.int32),
+    ir.DType.U64: (torch.uint64, torch.int64),
+    ir.DType.F8E4M3: (torch.float8_e4m3fn, torch.uint8, torch.int8),
+    ir.DType.F8E5M2: (torch.float8_e5m2, torch.uint8, torch.int8),
+    ir.DType.F8E8M0: (torch.float8_e8m0fnu, torch.uint8, torch.int8),
+    ir.DType.F4E2M1: (torch.uint8, torch.int8, torch.float4_e2m1fn_x2),
+    ir.DType.F4E1M2: (torch.uint8, torch.int8),
+    ir.DType.I4: (torch.uint8, torch.int8),
+}
+"""torch can do little with these types or lacks them, so scripts also pass their bits as other ones."""
 
 
 @dataclass(frozen=True)
@@ -129,8 +139,8 @@ class TensorParameter(PointerParameter):
             if is_static:
                 raise self.mismatch("be a tensor", None, "only a tensor without static sizes can be left out")
             return None
-        if value.dtype not in (self.dtype.to_torch(), _SIGNED_CARRIERS.get(self.dtype)):
-            raise self.mismatch(f"have the dtype {self.dtype.to_torch()}", value.dtype, "convert it with .to()")
+        if value.dtype not in (carriers := _CARRIERS.get(self.dtype) or (self.dtype.to_torch(),)):
+            raise self.mismatch(f"have the dtype {carriers[0]}", value.dtype, "convert it with .to()")
         shape = value.shape
         ranks_agree = len(shape) >= len(self.sizes) if self.open_ended else len(shape) == len(self.sizes)
         if not ranks_agree or any(isinstance(a, int) and a != b for a, b in zip(self.sizes, shape, strict=False)):

@@ -16,7 +16,7 @@ from npu_pypto.runtime.tiling_data import layout_of
 from npu_pypto.tracing.source import Source
 from npu_pypto.values import parameter_types as annotated
 from npu_pypto.values import scalars
-from npu_pypto.values.datatypes import DataType, to_ir
+from npu_pypto.values.datatypes import DataType, require_scalars, to_ir
 from npu_pypto.values.enums import TensorLayout
 
 _SURE_SIGNS = frozenset({"section_vector", "section_cube", "get_block_idx", "make_tile", "make_tile_group", "printf"})
@@ -43,7 +43,7 @@ def parse_parameters(source: Source, names: Mapping[str, Any]) -> tuple[Paramete
 def _parse(name: str, position: int, location: Location, annotation: object) -> Parameter:
     match annotation:
         case DataType():
-            return ScalarParameter(name, position, location, to_ir(annotation))
+            return ScalarParameter(name, position, location, require_scalars(to_ir(annotation)))
         case annotated.Ptr(dtype):
             return PointerParameter(name, position, location, to_ir(dtype))
         case annotated.Tensor(shape, dtype, layout):

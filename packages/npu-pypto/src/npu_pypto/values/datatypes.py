@@ -72,9 +72,17 @@ def to_ir(dtype: object) -> ir.DType:
         raise DTypeError(f"{dtype!r} is not an element type", hint="use a constant such as pl.DT_FP16")
     if dtype not in _IN_IR:
         raise UnsupportedFeatureError(
-            f"{dtype!r} is not supported", hint="use bool, an integer type of 8 bits or more, FP16, BF16 or FP32"
+            f"{dtype!r} is not supported", hint="of the 4-bit types, use DT_FP4E2M1, DT_FP4E1M2 or DT_INT4"
         )
     return _IN_IR[dtype]
+
+
+def require_scalars(dtype: ir.DType) -> ir.DType:
+    if dtype.is_coded:
+        raise DTypeError(
+            f"there are no scalars of {spell(dtype)}", hint="convert a tile with pl.cast, or take its bits as DT_UINT8"
+        )
+    return dtype
 
 
 def from_ir(dtype: ir.DType) -> DataType:

@@ -106,6 +106,13 @@ class ReluPreMode(Choice):
     NormalRelu = 1
 
 
+class QuantMode(Choice):
+    """Whether `pl.quant` gives INT8, or adds an offset and gives UINT8."""
+
+    SYM = 0
+    ASYM = 1
+
+
 class AccPhase(Choice):
     """A matmul's part in the handshake with the store of its result."""
 

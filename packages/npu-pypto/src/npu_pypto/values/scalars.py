@@ -12,7 +12,7 @@ from npu_core.errors import NpuError
 from npu_core.ir import DType
 from npu_pypto.errors import ArgumentError, DTypeError, NotConstantError, ParserTypeError
 from npu_pypto.values.base import Scalar, Value, describe, is_constant, is_scalar
-from npu_pypto.values.datatypes import spell
+from npu_pypto.values.datatypes import require_scalars, spell
 
 _IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "pow", "xor")},
@@ -39,6 +39,7 @@ def typed(value: Value) -> ir.Expr:
 
 def convert(value: Value, dtype: DType) -> ir.Expr:
     """A scalar as `dtype`. A constant must fit."""
+    require_scalars(dtype)
     if not isinstance(value, int | float):
         return truth_of(value) if dtype.is_bool else ir.cast(typed(value), dtype)
     if dtype.is_integer and (value % 1 != 0 or not fits(int(value), dtype)):

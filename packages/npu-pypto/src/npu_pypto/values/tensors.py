@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from npu_core import ir
-from npu_pypto.errors import ArgumentError, ShapeError
+from npu_pypto.errors import ArgumentError, DTypeError, ShapeError
 from npu_pypto.tracing.issue import issue
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Bundle, Place, Scalar, Value, describe
-from npu_pypto.values.datatypes import from_ir, spell
+from npu_pypto.values.datatypes import from_ir, require_scalars, spell
 from npu_pypto.values.enums import TensorLayout
 from npu_pypto.values.tiles import check_offset
 
@@ -43,6 +43,8 @@ class Pointer(Bundle):
         return from_ir(self.dtype) if name == "dtype" else super().attribute(emitter, name)
 
     def plus(self, emitter: Emitter, other: Value) -> Pointer:
+        if self.dtype.bits < 8:
+            raise DTypeError(f"{self.describe()} cannot be advanced", hint="make it one to DT_UINT8 with pl.make_ptr")
         step = scalars.index(other, "a pointer's offset") * self.dtype.bytes_for(1)
         return replace(self, offset=emitter.let(f"{emitter.target}_offset", self.offset + step))
 
@@ -133,8 +135,15 @@ class Tensor(Bundle):
             with emitter.when(taken):
                 yield ir.Tensor(parameter, self.dtype, self.shape, self.strides, pointer.offset)
 
+    def unpacked(self, position: tuple[ir.Expr, ...]) -> tuple[Tensor, tuple[ir.Expr, ...]]:
+        """The tensor and a position in it, counted in elements. Kernels count a tensor of 4-bit elements in bytes."""
+        if self.dtype.bits >= 8:
+            return self, position
+        shape, strides = (*self.shape[:-1], 2 * self.shape[-1]), (*(2 * s for s in self.strides[:-1]), self.strides[-1])
+        return replace(self, shape=shape, strides=strides), (*position[:-1], 2 * position[-1])
+
     def get(self, emitter: Emitter, position: tuple[ir.Expr, ...]) -> ir.Expr:
-        result = emitter.var(emitter.target, self.dtype)
+        result = emitter.var(emitter.target, require_scalars(self.dtype))
         for base in self.bases(emitter):
             issue(emitter, "getval", [ir.View.of(base, position, [1])], result=result)
         return result

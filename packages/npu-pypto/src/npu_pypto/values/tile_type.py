@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from npu_core import ir
 from npu_core.chips import Arch, Chip, Space
-from npu_pypto.errors import ArgumentError, LayoutError, ShapeError, SpaceError, UnsupportedFeatureError
+from npu_pypto.errors import ArgumentError, LayoutError, ShapeError, SpaceError
 from npu_pypto.values import scalars
 from npu_pypto.values.base import describe
 from npu_pypto.values.control import Lowering
@@ -25,6 +25,8 @@ _LAYOUTS = {
     Space.L0C: (_NZ,),
     Space.BIAS: (_ND,),
     Space.SCALING: (_ND,),
+    Space.SCALE_LEFT: (ir.Layout.ZZ,),
+    Space.SCALE_RIGHT: (ir.Layout.NN,),
 }
 """What each memory allows on the 950, the default first."""
 
@@ -49,8 +51,8 @@ class TileType:
     lowering: ClassVar[Lowering]
 
     def __post_init__(self) -> None:
-        shape = _pair(self.shape, "shape")
-        valid = _pair(self.valid_shape or (-1, -1), "valid_shape")
+        shape = _pair(self.shape, "scale tile" if self.target_memory is MemorySpace.Scaling else "tile")
+        valid = _pair(self.valid_shape or (-1, -1), "valid shape")
         if min(shape) < 1 or any(not -1 <= size <= limit for size, limit in zip(valid, shape, strict=True)):
             raise ShapeError(
                 f"a tile of shape {list(shape)} cannot have the valid shape {list(valid)}"
@@ -69,14 +71,12 @@ class TileType:
 
     def lower(self, chip: Chip) -> ir.TileType:
         """The IR's type, with the layout that `chip` has by default."""
-        if self.target_memory in (MemorySpace.ScaleLeft, MemorySpace.ScaleRight):
-            raise UnsupportedFeatureError(
-                f"{self.target_memory!r} is not supported: this front end has no MX matmul", hint="use pl.matmul"
-            )
         space = Space(self.target_memory.value)
         if space is Space.GM:
             raise SpaceError("a tile cannot lie in GM", hint="use pl.make_tensor")
         allowed = (ir.Layout.ZZ, _NZ) if space is Space.L0A and chip.arch is Arch.A3 else _LAYOUTS[space]
+        if space is Space.L1 and self.dtype is DataType.FP8E8M0:
+            allowed += (ir.Layout.ZZ, ir.Layout.NN)
         layout = ir.Layout(self.layout.value) if self.layout else allowed[0]
         if layout not in allowed:
             raise LayoutError(
@@ -91,5 +91,5 @@ TileType.lowering = Lowering(lambda emitter, *args, **kwargs: TileType(*args, **
 
 def _pair(sizes: object, what: str) -> tuple[int, ...]:
     if not isinstance(sizes, list | tuple) or len(sizes) != 2:
-        raise ShapeError(f"a tile's `{what}` must be 2D, not {describe(sizes)}", hint="write [rows, columns]")
-    return tuple(scalars.constant(size, f"a tile's `{what}`") for size in sizes)
+        raise ShapeError(f"a {what} must be 2D, not {describe(sizes)}", hint="write [rows, columns]")
+    return tuple(scalars.constant(size, f"the size of a {what}") for size in sizes)

@@ -12,7 +12,7 @@ from npu_pypto.tracing.issue import issue
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Bundle, Place, Value, describe
 from npu_pypto.values.control import intrinsic
-from npu_pypto.values.datatypes import from_ir, spell
+from npu_pypto.values.datatypes import from_ir, require_scalars, spell
 from npu_pypto.values.enums import MemorySpace, TilePad
 from npu_pypto.values.places import checked_index, choose
 
@@ -95,7 +95,7 @@ class Tile(Bundle):
         return (ir.ZERO, offset) if self.type.rows == 1 else (offset // self.type.cols, offset % self.type.cols)
 
     def get(self, emitter: Emitter, position: tuple[ir.Expr, ...]) -> ir.Expr:
-        result = emitter.var(emitter.target, self.dtype)
+        result = emitter.var(emitter.target, require_scalars(self.dtype))
         issue(emitter, "getval", [self._element(position)], [self], result=result)
         return result
 

@@ -3,7 +3,6 @@
 
 #include <npu/core.h>
 
-#include <algorithm>
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
@@ -28,7 +27,8 @@ inline const char* name(Pipe pipe) {
 }
 
 inline const char* name(Space space) {
-  constexpr const char* names[] = {"GM", "UB", "L1", "L0A", "L0B", "L0C", "the bias buffer", "the scaling buffer"};
+  constexpr const char* names[] = {"GM", "UB", "L1", "L0A", "L0B", "L0C", "the bias buffer", "the scaling buffer",
+                                   "the left scale buffer", "the right scale buffer"};
   return names[int(space)];
 }
 
@@ -67,8 +67,7 @@ class Findings {
   std::string label(int core) const { return text("%s core %d", is_cube(core) ? "cube" : "vector", number(core)); }
 
   // Eight fields for each finding, each ended by a zero byte.
-  std::string serialise() {
-    std::stable_sort(found_.begin(), found_.end(), [](auto& a, auto& b) { return a.place.site < b.place.site; });
+  std::string serialise() const {
     std::string out;
     for (const Finding& finding : found_) {
       const auto& [message, related, hint] = finding.words;
@@ -89,7 +88,7 @@ class Findings {
   };
 
   template <class Describe>
-  void add(const char* kind, const char* severity, Place place, Describe& describe) {
+  __attribute__((cold, noinline)) void add(const char* kind, const char* severity, Place place, Describe& describe) {
     const std::lock_guard lock(mutex_);
     for (Finding& old : found_) {
       if (old.place.site != place.site || old.place.other_site != place.other_site || std::strcmp(old.kind, kind)) continue;

@@ -102,7 +102,9 @@ class LaunchState {
       const std::lock_guard lock(block.lock);
       locate(block, own, operands, count);
       if (plan_.check_overlaps) check_overlaps(own, site);
-      for (const Located& one : own.operands) {
+      // Sources stand last, and an instruction that works in place is best reported for its read.
+      for (size_t i = own.operands.size(); i-- > 0;) {
+        const Located& one = own.operands[i];
         check_alignment(core.index, site, pipe, one);
         if (!one.chip) continue;
         Touch touch(own.pipes, findings, own.pipes.stamp(pipe, site, one.operand->use), one.window());

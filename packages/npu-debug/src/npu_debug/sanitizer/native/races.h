@@ -33,7 +33,7 @@ class Touch {
                  findings_.label(stamp.core).c_str()),
             act(earlier) + " it here",
             text("between the two, set and wait for a flag from %s to %s (in PyPTO, sync_src and sync_dst with set_pipe=%s, "
-                 "wait_pipe=%s), or hold one mutex around both", src, dst, src, dst)};
+                 "wait_pipe=%s), or on the 950 hold one mutex around both", src, dst, src, dst)};
       });
     }
     // Which of two cores came first depends on the host's threads. The report does not.

@@ -37,8 +37,36 @@ inline void spoil_by_reduction(Tags& result, const Tags& source, bool keep_rows,
   spoil_each(result, [&](int64 r, int64 c) { return folded.at(keep_rows * r, keep_cols * c); });
 }
 
+// The tables of gathers and scatters are counted row by row. An index outside one is left for the simulator to report.
+inline int64 index_at(const Window& indices, int64 r, int64 c) {
+  return indices.bits == 16 ? peek<uint16>(indices.at(r, c)) : peek<uint32>(indices.at(r, c));
+}
+
+inline void spoil_by_gather(Tags& result, const Source& table, const Source& index) {
+  const Window &indices = *index.operand->window, &values = *table.operand->window;
+  const int64 block = result.cols / indices.cols;
+  spoil_each(result, [&](int64 r, int64 c) {
+    if (const Tag own = index.tags.at(r, c / block)) return own;
+    const int64 given = index_at(indices, r, c / block), at = block == 1 ? given : given * 8 / values.bits + c % block;
+    return table.tags.at(at / values.cols, at % values.cols);
+  });
+}
+
+inline void spoil_by_scatter(Tags& result, const Source& values, const Source& index) {
+  const Window& indices = *index.operand->window;
+  for (int64 r = 0; r < indices.rows; ++r) {
+    for (int64 c = 0; c < indices.cols; ++c) {
+      const int64 at = index_at(indices, r, c);
+      if (at < int64(result.values.size())) result.values[at] = values.tags.at(r, c);
+    }
+  }
+  if (!index.tags.values.empty()) spoil_by_reduction(result, index.tags, false, false);
+}
+
 // `result` has the shape of the written window.
 inline void spread(Spread rule, const std::vector<Source>& sources, Tags& result) {
+  if (rule == Spread::gather && sources.size() == 2) return spoil_by_gather(result, sources[0], sources[1]);
+  if (rule == Spread::scatter && sources.size() == 2) return spoil_by_scatter(result, sources[0], sources[1]);
   for (size_t i = 0; i < sources.size(); ++i) {
     const Tags& tags = sources[i].tags;
     const Operand& operand = *sources[i].operand;
@@ -51,6 +79,8 @@ inline void spread(Spread rule, const std::vector<Source>& sources, Tags& result
       spoil_by_reduction(result, tags, false, false);
     } else if (rule == Spread::element || operand.use != Use::read) {
       spoil_each(result, in_place);
+    } else if (rule == Spread::row) {
+      spoil_by_reduction(result, tags, tags.rows == result.rows, false);
     } else if (rule == Spread::transpose) {
       spoil_each(result, [&](int64 r, int64 c) { return tags.at(c, r); });
     } else if (rule == Spread::reduce) {
@@ -62,7 +92,8 @@ inline void spread(Spread rule, const std::vector<Source>& sources, Tags& result
     } else if (space == Space::l0c) {
       spoil_each(result, in_place);
     } else {
-      spoil_by_reduction(result, tags, space == Space::l0a, space != Space::l0a);
+      const bool left = space == Space::l0a || space == Space::scale_left;
+      spoil_by_reduction(result, tags, left, !left);
     }
   }
 }

@@ -8,6 +8,10 @@
 namespace npu {
 
 void fill_bits(const Window& dst, uint64 bits) {
+  if (dst.bits == 4) {
+    for (int64 i = 0; i < dst.rows * dst.cols; ++i) dst.set_code(i / dst.cols, i % dst.cols, bits & 15);
+    return;
+  }
   if (dst.empty()) return;
   if (dst.col.stride != 1 && dst.row.stride == 1) return fill_bits(dst.transposed(), bits);
   // The source is one row of the value, which every row of the window is copied from.

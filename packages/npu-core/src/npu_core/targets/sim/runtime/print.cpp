@@ -61,6 +61,8 @@ void append_element(std::string& text, const Window& window, Type type, int64 ro
     case Type::f16: return append_real(text, first<f16>(splat_stored<f16>(at)));
     case Type::bf16: return append_real(text, first<bf16>(splat_stored<bf16>(at)));
     case Type::f32: return append_real(text, peek<float>(at));
+    case Type::i4: return whole(int64(decode(type)[window.code(row, col)]));
+    default: return append_real(text, decode(type)[window.code(row, col)]);
   }
 }
 

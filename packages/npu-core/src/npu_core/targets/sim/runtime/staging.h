@@ -5,19 +5,6 @@
 
 namespace npu {
 
-NPU_INLINE Window part_of(Window window, int64 row, int64 col, int64 rows, int64 cols) {
-  window.row.origin += row, window.col.origin += col;
-  window.rows = rows, window.cols = cols;
-  return window;
-}
-
-// A row-major window of host memory, with the shape and element width of `like`.
-NPU_INLINE Window staged(const Window& like, void* data, int64 pitch) {
-  Window window = like;
-  window.data = static_cast<char*>(data), window.row = {pitch}, window.col = {1}, window.tile = nullptr;
-  return window;
-}
-
 // Scratch memory with room for a whole vector past its last element.
 template <class Element>
 NPU_INLINE Element* scratch_for(Core& core, int slot, int64 count) {

@@ -18,11 +18,11 @@ using uint32 = unsigned;
 using uint64 = unsigned long long;
 
 // These mirror the Python enums of the same names.
-enum class Space : uint8 { gm, ub, l1, l0a, l0b, l0c, bias, scaling };
+enum class Space : uint8 { gm, ub, l1, l0a, l0b, l0c, bias, scaling, scale_left, scale_right };
 enum class Pipe : uint8 { S, V, M, MTE1, MTE2, MTE3, FIX, ALL };
 enum class Layout : uint8 { ND, DN, NZ, ZN, ZZ, NN };
 enum class Unit : uint8 { vector, cube };
-constexpr int kSpaces = 8;
+constexpr int kSpaces = 10;
 constexpr int kPipes = 7;
 
 constexpr float kInfinity = __builtin_inff();

@@ -44,6 +44,19 @@ struct u32 : Integer<uint32, uint32, false> {};
 struct u64 : Integer<uint64, uint64, false> {};
 struct boolean : Integer<uint8, int32, false> {};
 
+// Types whose lanes hold only their codes. `decode` and `encode` in library.h give them their meaning.
+struct f8e4m3 : u8 {};
+struct f8e5m2 : u8 {};
+struct f8e8m0 : u8 {};
+struct hf8 : u8 {};
+struct Nibble {
+  static constexpr int bits = 4;
+  static constexpr bool is_float = false;
+};
+struct f4e2m1 : Nibble {};
+struct f4e1m2 : Nibble {};
+struct i4 : Nibble {};
+
 // Lanes of 0 or -1, and one bit each in memory.
 struct mask {
   using Scalar = bool;

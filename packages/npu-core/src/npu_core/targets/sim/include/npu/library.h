@@ -1,13 +1,15 @@
 // Instructions that the runtime library carries out, so that kernels need not compile them.
 #pragma once
 
+#include "convert.h"
 #include "core.h"
-#include "dtypes.h"
 
 namespace npu {
 
 // The element types, as values.
-enum class Type : uint8 { mask, boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32 };
+enum class Type : uint8 {
+  mask, boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f8e4m3, f8e5m2, f8e8m0, hf8, f4e2m1, f4e1m2, i4
+};
 
 template <class T, class First, class... Rest>
 constexpr int position() {
@@ -16,7 +18,15 @@ constexpr int position() {
 }
 
 template <class T>
-constexpr Type type_of = Type(position<T, mask, boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32>());
+constexpr Type type_of = Type(position<T, mask, boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f8e4m3,
+                                       f8e5m2, f8e8m0, hf8, f4e2m1, f4e1m2, i4>());
+
+// The value of each code of a coded type.
+NPU_EXPORT const float* decode(Type);
+
+// The code of a value. With `saturate`, what is too large gives the greatest value and NaN gives zero, as they always
+// do in the 4-bit types. f8e8m0 drops the sign, and keeps NaN.
+NPU_EXPORT uint8 encode(Type, float value, Round, bool saturate);
 
 // What memory holds for a scalar, in the low bits.
 template <class T>
@@ -37,8 +47,8 @@ struct OnTheWay {
 // A copy from one memory to another, between any two float types or of i32.
 NPU_EXPORT void copy_as(Core&, const Window& dst, Type to, const Window& src, Type from, OnTheWay = {});
 
-// These two are for elements of whole bytes.
 NPU_EXPORT void fill_bits(const Window& dst, uint64 bits);
+// For elements of whole bytes.
 NPU_EXPORT void fillpad(Core&, int site, const Window& dst, const Window* src, uint64 bits);
 
 enum class Extreme : uint8 { greatest, least };

@@ -56,12 +56,36 @@ struct Window {
     data[index >> 3] = char((data[index >> 3] & ~(1 << (index & 7))) | value << (index & 7));
   }
 
+  // For elements of 4 or 8 bits. Of two in a byte, the first is in the low bits.
+  NPU_INLINE uint8 code(int64 r, int64 c) const {
+    const int64 index = offset(r, c);
+    return bits == 8 ? data[index] : data[index >> 1] >> (index & 1) * 4 & 15;
+  }
+  NPU_INLINE void set_code(int64 r, int64 c, uint8 value) const {
+    const int64 index = offset(r, c);
+    if (bits == 8) data[index] = char(value);
+    else data[index >> 1] = char(index & 1 ? (data[index >> 1] & 15) | value << 4 : (data[index >> 1] & 0xf0) | value);
+  }
+
   NPU_INLINE Window transposed() const {
     Window other = *this;
     other.rows = cols, other.cols = rows, other.row = col, other.col = row;
     return other;
   }
 };
+
+NPU_INLINE Window part_of(Window window, int64 row, int64 col, int64 rows, int64 cols) {
+  window.row.origin += row, window.col.origin += col;
+  window.rows = rows, window.cols = cols;
+  return window;
+}
+
+// A row-major window of host memory, with the shape and element width of `like`.
+NPU_INLINE Window staged(const Window& like, void* data, int64 pitch) {
+  Window window = like;
+  window.data = static_cast<char*>(data), window.row = {pitch}, window.col = {1}, window.tile = nullptr;
+  return window;
+}
 
 // Copies `dst.rows` x `dst.cols` elements between any two layouts. The windows may overlap.
 NPU_EXPORT void copy(const Window& dst, const Window& src);

@@ -1,0 +1,55 @@
+"""Instructions on state that the simulator lacks, such as the data cache. Device targets need them all the same."""
+
+from __future__ import annotations
+
+from npu_core.chips import Pipe, Space
+from npu_core.ir import DType
+from npu_core.ops import Access, Footprint, Instruction, Native, Option, Port, Spread
+
+_NO_EFFECT = Native("(void)0")
+
+INSTRUCTIONS = (
+    Instruction(
+        "dcci",
+        "Write back and invalidate the scalar unit's data cache, or its line `offset` elements past `at`.",
+        (
+            Port("at", Access.READ, Footprint.OWN, "any", frozenset({Space.GM, Space.UB})),
+            Port("offset", Access.VALUE, dtype="integer"),
+        ),
+        pipe=Pipe.S,
+        options={
+            "entire": Option(True, (False, True)),
+            "lines": Option("auto", ("auto", "all", "ub", "out", "atomic")),
+        },
+        spread=Spread.NONE,
+        meaning=_NO_EFFECT,
+    ),
+    Instruction(
+        "set_mm_layout_transform",
+        "Choose whether L0C is filled and drained along N first, rather than along M.",
+        (),
+        pipe=Pipe.S,
+        options={"enabled": Option(None, (False, True))},
+        spread=Spread.NONE,
+        meaning=_NO_EFFECT,
+    ),
+    Instruction(
+        "set_mask_mode",
+        "Choose whether the vector mask holds a count of elements, or a bit for each.",
+        (),
+        pipe=Pipe.S,
+        options={"counts": Option(None, (False, True))},
+        spread=Spread.NONE,
+        meaning=_NO_EFFECT,
+        spelling={"ascend": lambda bound, chip: f"set_mask_{'count' if bound.attributes['counts'] else 'norm'}()"},
+    ),
+    Instruction(
+        "set_vector_mask",
+        "Set the 128 bits of the vector mask. Instructions on tiles set their own, and so do not see it.",
+        (Port("high", Access.VALUE, dtype=DType.U64), Port("low", Access.VALUE, dtype=DType.U64)),
+        pipe=Pipe.S,
+        spread=Spread.NONE,
+        meaning=_NO_EFFECT,
+        spelling={"ascend": "set_vector_mask($high, $low)"},
+    ),
+)

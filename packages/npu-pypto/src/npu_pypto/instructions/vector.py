@@ -1,0 +1,99 @@
+"""Elementwise instructions: fused ones, quantisation, and casts of the coded types."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from npu_core.chips import Arch, Chip
+from npu_core.errors import UnsupportedError
+from npu_core.ir import DType
+from npu_core.ops import Access, Bound, Instruction, Lanes, Native, Option, Port, on
+
+_WIDE_FORMS = {
+    DType.F8E4M3: (DType.F32,),
+    DType.F8E5M2: (DType.F32,),
+    DType.HF8: (DType.F32, DType.F16),
+    DType.F4E2M1: (DType.BF16,),
+    DType.F4E1M2: (DType.BF16,),
+}
+CODED_CASTS = frozenset(
+    pair for coded, forms in _WIDE_FORMS.items() for wide in forms for pair in ((coded, wide), (wide, coded))
+) - {(DType.HF8, DType.F16)}
+"""The pairs of source and result that `cast_coded` converts."""
+_FIXED_ROUNDING = {DType.F8E4M3: "rint", DType.F8E5M2: "rint", DType.HF8: "round"}
+
+
+def _check_cast(bound: Bound, chip: Chip) -> None:
+    source, result = bound.window("a").dtype, bound.window("dst").dtype
+    if (source, result) not in CODED_CASTS:
+        raise UnsupportedError(f"the {chip.name} has no cast from {source} to {result}")
+
+
+def _cast_code(bound: Bound) -> str:
+    result = bound.window("dst").dtype
+    if not result.is_coded:
+        return "npu::pypto::decode_tile<$T>($dst, $a, npu::type_of<$T_a>)"
+    mode = _FIXED_ROUNDING.get(result, bound.attributes["mode"])
+    return f"npu::pypto::encode_tile<$T_a>($dst, npu::type_of<$T>, $a, npu::Round::{mode})"
+
+
+def _spell_quantise(bound: Bound, chip: Chip) -> str:
+    if bound.dtype is DType.I8:
+        return "TQUANT<QuantType::INT8_SYM>($dst, $a, $scale, $tmp)"
+    return "TQUANT<QuantType::INT8_ASYM>($dst, $a, $scale, $tmp, &$offset)"
+
+
+_PER_ROW = {name: Port(name, dtype=DType.F32, broadcast=True, scalar=name == "offset") for name in ("scale", "offset")}
+
+INSTRUCTIONS = (
+    Instruction(
+        "addc",
+        "`a + b + c`.",
+        (Port("dst", Access.WRITE), Port("a"), Port("b"), Port("c")),
+        dtypes=on({DType.F16, DType.F32, DType.I16, DType.I32}),
+        meaning=Lanes("$a + $b + $c"),
+        reference=lambda a, b, c: (
+            (a.float() + b.float() + c.float()).to(a.dtype) if a.is_floating_point() else a + b + c
+        ),
+        spelling={"ascend": "TADDC($dst, $a, $b, $c)"},
+    ),
+    Instruction(
+        "widening_fma",
+        "`a * b + c`, where the factors are f16 and the rest is f32.",
+        (Port("dst", Access.WRITE), Port("a", dtype=DType.F16), Port("b", Access.VALUE, dtype=DType.F16), Port("c")),
+        dtypes=on({DType.F32}),
+        meaning=Lanes("$a * $b + $c"),  # A product of two f16 is exact in f32.
+        reference=lambda a, b, c: a.float() * b + c,
+    ),
+    Instruction(
+        "quantise",
+        "`a * scale + offset` in f32, rounded to the nearest whole number (ties to even) and saturated.",
+        (Port("dst", Access.WRITE), Port("a", dtype=DType.F32), _PER_ROW["scale"], _PER_ROW["offset"]),
+        dtypes=on({DType.I8, DType.U8}),
+        meaning=Lanes("npu::convert<$T, npu::f32, npu::Round::rint, true>($a * $scale + $offset)"),
+        spelling={"ascend": _spell_quantise},
+    ),
+    Instruction(
+        "dequantise",
+        "`(a - offset) * scale` in f32.",
+        (Port("dst", Access.WRITE, dtype=DType.F32), Port("a"), _PER_ROW["scale"], _PER_ROW["offset"]),
+        dtypes=on({DType.I8, DType.I16}),
+        meaning=Lanes("(npu::convert<npu::f32, $T, npu::Round::rint, false>($a) - $offset) * $scale"),
+        reference=lambda a, scale, offset: (a.float() - offset) * scale,
+        spelling={"ascend": "TDEQUANT($dst, $a, $scale, $offset)"},
+    ),
+    Instruction(
+        "cast_coded",
+        "Convert to or from an 8-bit or 4-bit float. Values saturate, and NaN gives zero. Only the 4-bit types heed"
+        " `mode`: ties go to even in f8e4m3 and f8e5m2, and away from zero in hf8.",
+        (Port("dst", Access.WRITE), Port("a", dtype="any")),
+        dtypes={Arch.A5: frozenset(result for _, result in CODED_CASTS)},
+        options={"mode": Option("rint", ("rint", "round", "floor", "ceil", "trunc"))},
+        meaning=Native(_cast_code),
+        header=Path(__file__).parent / "native" / "pypto_coded.h",
+        spelling={
+            "ascend": lambda bound, chip: f"TCVT($dst, $a, RoundMode::CAST_{str(bound.attributes['mode']).upper()})"
+        },
+        check=_check_cast,
+    ),
+)
