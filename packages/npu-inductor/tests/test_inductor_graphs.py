@@ -58,12 +58,12 @@ def test_a_kernels_name_depends_on_its_topology_and_not_on_names_or_order(check)
 
 def test_a_cached_graph_reports_the_same_statistics(check):
     def function(x):
-        return (x @ x).relu()
+        return x.sort().values.relu()
 
-    fresh = check(function, torch.randn(5, 5), fallbacks=["aten.mm.default"])
+    fresh = check(function, torch.randn(5, 5), fallbacks=["aten.sort.default"])
     torch.compiler.reset()
     hits = counters["inductor"]["fxgraph_cache_hit"]
-    assert check(function, torch.randn(5, 5), fallbacks=["aten.mm.default"]) == fresh
+    assert check(function, torch.randn(5, 5), fallbacks=["aten.sort.default"]) == fresh
     assert counters["inductor"]["fxgraph_cache_hit"] == hits + 1
     assert [operator.name for operator in fresh.lowered] == ["aten.relu.default"]
     assert all(folder.is_dir() for folder in fresh.kernels.values())
@@ -76,13 +76,13 @@ def test_siblings_that_read_the_same_tensor_share_a_kernel(check):
 def test_what_the_chip_cannot_do_falls_back_with_its_reason(check):
     def function(x, wide, count):
         wide[1:] = wide.flip(0)[1:]
-        return x.cumsum(0), x.atan(), wide.T.reshape(-1), count // count, torch.view_as_real(x * 1j)
+        return x.median(), x.i0(), wide.T.reshape(-1), count // count, torch.view_as_real(x * 1j)
 
-    names = ["aten.cumsum.default", "aten.atan.default", "prims.rev.default", "aten.clone.default"]
+    names = ["aten.median.default", "aten.i0.default", "prims.rev.default", "aten.clone.default"]
     names += ["aten.div.Tensor_mode", "aten.mul.Tensor", "aten.view_as_real.default"]
     args = torch.randn(7), torch.randn(3, 4, dtype=torch.float64), torch.arange(1, 5)
     found = reasons(check(function, *args, fallbacks=names))
-    assert found["aten.atan.default"] == "the instruction table has no `atan`"
+    assert found["aten.i0.default"] == "the instruction table has no `i0`"
     assert found["prims.rev.default"] == "the chip has no torch.float64"
     assert found["aten.mul.Tensor"] == "the chip has no torch.complex64"
     assert "may be zero" in found["aten.div.Tensor_mode"]
@@ -132,15 +132,6 @@ def test_integer_division_by_zero_is_an_error():
         torch.compile(lambda a, b: a % b + 1)(torch.tensor([4, 5]).npu(), torch.tensor([2, 0]).npu())
 
 
-def test_scatters_fall_back_and_still_mutate(check):
-    def update(cache, position, value):
-        cache[position] = value * 2
-        return cache + 1
-
-    args = torch.randn(6, 4), torch.tensor([4, 1]), torch.randn(2, 4)
-    check(update, *args, fallbacks=["aten.index_put_.default"])
-
-
 def test_training_gives_the_cpus_gradients():
     model = torch.nn.Sequential(torch.nn.Linear(16, 24), torch.nn.LayerNorm(24), torch.nn.GELU())
     on_npu, x = copy.deepcopy(model).npu(), torch.randn(10, 16)
@@ -148,7 +139,7 @@ def test_training_gives_the_cpus_gradients():
         torch.compile(lambda x: on_npu(x).square().mean())(x.npu()).backward()
     model(x).square().mean().backward()
     torch.testing.assert_close([p.grad.cpu() for p in on_npu.parameters()], [p.grad for p in model.parameters()])
-    assert set(reasons(statistics)) == {"aten.addmm.default", "aten.mm.default"}
+    assert not statistics.fallbacks
 
 
 def test_checkpointed_dropout_uses_one_mask_in_both_directions():

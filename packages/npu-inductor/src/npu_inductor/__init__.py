@@ -4,9 +4,14 @@ The public API is `__all__`. Data flows from `backend` (Inductor's loops) throug
 for each kernel) and `codegen` (the logical tile IR) to `runtime` (a launch).
 """
 
+from typing import TYPE_CHECKING
+
 from npu_inductor.statistics import Operator, Statistics, recording
 
-__all__ = ["Operator", "Statistics", "__version__", "enable", "recording"]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+__all__ = ["Operator", "Statistics", "__version__", "enable", "instruction", "recording"]
 
 __version__ = "0.1.0"
 
@@ -20,3 +25,11 @@ def enable() -> None:
     from npu_inductor.backend.registration import register
 
     register()
+
+
+def instruction(name: str, *operands: "Tensor") -> "Tensor":
+    """An elementwise instruction of the table, on tensors of one dtype that broadcast. For `npu_lowerings`."""
+    from npu_inductor.instructions import APPLY
+
+    result: Tensor = APPLY(name, list(operands))
+    return result

@@ -48,8 +48,10 @@ class Node:
 
     - `constant`, and `scalar` (whose `index` is the scalar's symbol);
     - `index`: the value of `index`;
-    - `load` and `store`: the element of `operand` at `index`, or at the computed `address`, where `mask` holds;
-    - `reduce`: its argument, combined over the reduced axes by `combine`;
+    - `load` and `store`: the element of `operand` at `index`, or at the computed `address`, where `mask` holds.
+      A store whose `combine` is `sum` adds atomically;
+    - `reduce`: its argument, combined over the reduced axes by `combine`. With `dot`, the matrix product of two loads;
+    - `scan`: its argument, combined from the start of the one reduced axis up to here by the instruction `combine`;
     - `cast` and `bitcast`.
     """
 

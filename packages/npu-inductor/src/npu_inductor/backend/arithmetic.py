@@ -73,6 +73,10 @@ class Arithmetic:
     def square(self, value: Value) -> Value:
         return self._apply("mul", value, value)
 
+    def inline_asm_elementwise(self, *values: Value, asm: str, **_: Any) -> Value:
+        """The npu's assembly is the instruction table."""
+        return self._apply(asm, *values)
+
     def truediv(self, a: Value, b: Value) -> Value:
         return self._apply("div", self._node(a, DType.F32), self._node(b, DType.F32))
 

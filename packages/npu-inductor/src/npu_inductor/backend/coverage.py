@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch._inductor.ops_handler import OP_NAMES
 from torch._ops import OpOverload
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from npu_core.ir import DType
+from npu_inductor.backend.expansion import expansion_of
 from npu_inductor.backend.operators import instruction_for
 
 
@@ -35,19 +36,26 @@ _COMPOSED = _names("""
     scalar_tensor select_scatter slice_scatter sum upsample_nearest2d_backward var var_mean
 """)
 """Their lowerings are made of indexing, arithmetic and the four reductions."""
+_POOLS = _names("""
+    _low_memory_max_pool_offsets_to_indices _low_memory_max_pool_with_offsets adaptive_max_pool2d avg_pool3d
+    avg_pool3d_backward max_pool2d_with_indices_backward
+""")
+_PRODUCTS = _names("_int_mm addmm baddbmm bmm mm")
+_SCANS = _names("_logcumsumexp cummax cummin cumprod cumsum logcumsumexp")
+_RANDOM = _names("inductor_lookup_seed inductor_randint inductor_random")
+_SCATTERS = _names("""
+    _unsafe_index_put _unsafe_index_put_ _unsafe_masked_index_put_accumulate index_put index_put_ scatter scatter_
+    scatter_add scatter_add_ scatter_reduce scatter_reduce_
+""")
+_LOWERED = _MOVES | _COMPOSED | _POOLS | _PRODUCTS | _SCANS | _SCATTERS | {"instruction", "resize"}
 
 _FAMILIES = {
-    "matrix products do not run on the cube unit in generated kernels": _names(
-        "_int_mm _scaled_mm addbmm addmm baddbmm bmm dot mm mv"
-    ),
     "convolutions have no lowering": _names("_convolution convolution convolution_backward"),
-    "scatters have no lowering": _names("""
-        _unsafe_index_put _unsafe_index_put_ _unsafe_masked_index_put_accumulate index_put index_put_ scatter scatter_
-        scatter_add scatter_add_ scatter_reduce scatter_reduce_
-    """),
+    "seeds come from the device's generator": _names("inductor_seeds"),
     "it copies between devices": _names("device_put"),
 }
 
+_ATOMIC_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int8, torch.int16, torch.int32)
 _DIVISIONS = _names("div floor_divide fmod remainder")
 
 
@@ -78,8 +86,13 @@ def fallback_reason(node: Node) -> str:
     assert isinstance(target, OpOverload)
     name = target.overloadpacket.__name__
     inputs, outputs = list(tensors_in(node.all_input_nodes)), list(tensors_in(node))
-    if target.namespace not in ("aten", "prims"):
+    if (expansion := expansion_of(node)) is not None:
+        return _operand_fault(name, inputs, outputs) or _expansion_fault(expansion)
+    if target.namespace not in ("aten", "prims", "npu_inductor"):
         return "it has no lowering"
+    if name in _RANDOM:
+        # Their eager stand-ins ignore the seed, which would silently give a backward graph another dropout mask.
+        return ""
     if name in _MOVES and target is not torch.ops.aten.view.dtype and _is_plain_move(inputs, outputs):
         return ""
     if family := next((reason for reason, names in _FAMILIES.items() if name in names), ""):
@@ -89,7 +102,7 @@ def fallback_reason(node: Node) -> str:
         name = name.removeprefix("_foreach_").removesuffix("_")
         if name not in ("clone", "copy") and instruction_for(name) is None:
             return f"the instruction table has no `{name}`"
-    elif name not in _MOVES | _COMPOSED:
+    elif name not in _LOWERED:
         if torch.Tag.nondeterministic_seeded in target.tags:
             return "random numbers come from the eager generator"
         if not _is_pointwise(target):
@@ -98,7 +111,29 @@ def fallback_reason(node: Node) -> str:
             return f"the instruction table has no `{name}`"
     if name in ("_unsafe_masked_index", "constant_pad_nd") and isinstance(node.args[-1], Node):
         return "its fill value is not a constant"
+    if name in _SCATTERS and (fault := _scatter_fault(node, outputs[0].dtype)):
+        return fault
     return _operand_fault(name, inputs, outputs) or _division_fault(name, node, outputs)
+
+
+def _expansion_fault(graph: Graph) -> str:
+    if graph.find_nodes(op="get_attr"):
+        return "its lowering holds a constant tensor"
+    faults = ((step.target, fallback_reason(step)) for step in graph.nodes if is_on_npu(step))
+    return next((f"its lowering uses {target}, and {fault}" for target, fault in faults if fault), "")
+
+
+def _scatter_fault(node: Node, dtype: torch.dtype) -> str:
+    assert isinstance(node.target, OpOverload)
+    name = node.target.overloadpacket.__name__
+    names = (argument.name for argument in node.target._schema.arguments)
+    options = {**dict(zip(names, node.args, strict=False)), **node.kwargs}
+    if torch.are_deterministic_algorithms_enabled():
+        return "a scatter's order is not deterministic"
+    if options.get("reduce") not in (None, "add", "sum"):
+        return "the chip's scatters can only write or add"
+    is_adding = options.get("reduce") or options.get("accumulate") or "_add" in name or "_accumulate" in name
+    return f"the chip has no atomic add of {dtype}" if is_adding and dtype not in _ATOMIC_DTYPES else ""
 
 
 def _is_pointwise(target: OpOverload) -> bool:

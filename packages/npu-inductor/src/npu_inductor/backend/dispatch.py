@@ -15,7 +15,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from npu_inductor.backend.coverage import fallback_reason, is_host_scalar, is_on_npu, tensors_in
-from npu_inductor.backend.lowerings import LOWERINGS
+from npu_inductor.backend.lowering_table import own_lowering
 from npu_inductor.statistics import Operator
 
 _REASON = "npu_fallback_reason"
@@ -37,8 +37,7 @@ def lower(graph: GraphLowering, stock: Callable[[Any, Any], Any], args: Any, kwa
     if device := next((tensor.device for tensor in tensors_in(node)), None):
         args, kwargs = pytree.tree_map_only(ir.IRNode, lambda value: _bring_to(device, value), (args, kwargs))
     known = len(graph.operations)
-    own = LOWERINGS.get(node.target)
-    result = own(*args, **kwargs) if own else None
+    result = own_lowering(node, args, kwargs)
     if result is None:
         result = stock(args, kwargs)
     if any(isinstance(made, ir.ExternKernel) for made in graph.operations[known:]):

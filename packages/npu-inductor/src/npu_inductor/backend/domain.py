@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import sympy
+from torch._inductor import ir
 from torch._inductor.scheduler import SchedulerNode
 from torch._inductor.virtualized import V
 from torch.utils._sympy.functions import FloorDiv, Identity, ModularIndexing
@@ -42,6 +43,10 @@ class Domain:
         return V.graph.sizevars.simplify_with_ranges(bare, self.ranges)
 
 
+def is_made_of(node: SchedulerNode, loops: type[ir.Loops]) -> bool:
+    return isinstance(node.node, ir.ComputedBuffer) and isinstance(node.node.data, loops)
+
+
 def common_domain(nodes: Sequence[SchedulerNode]) -> Domain | None:
     """The coarsest axes that serve every node, or None if there are none."""
     shapes = {tuple(map(_size, node.group[1])) for node in nodes if node.is_reduction()}
@@ -72,7 +77,9 @@ def refine(domain: Domain, nodes: Sequence[SchedulerNode]) -> Domain:
 
 
 def _useful_splits(domain: Domain, nodes: Sequence[SchedulerNode]) -> Iterator[tuple[int, sympy.Expr, sympy.Expr]]:
-    ranges = domain.ranges
+    # A scan walks along one axis.
+    is_scan = any(is_made_of(node, ir.Scan) for node in nodes)
+    ranges = dict(list(domain.ranges.items())[: len(domain.kept) if is_scan else None])
     indices = (index for node in nodes for index in domain.indices(node).values())
     for division in (part for index in indices for part in sympy.preorder_traversal(index)):
         if not isinstance(division, FloorDiv | ModularIndexing):

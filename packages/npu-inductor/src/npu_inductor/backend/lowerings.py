@@ -24,7 +24,7 @@ aten, prims = torch.ops.aten, torch.ops.prims
 LOWERINGS: dict[OpOverload, Callable[..., Any]] = {}
 
 
-def _lowers(*operators: OpOverload) -> Callable[[F], F]:
+def lowers(*operators: OpOverload) -> Callable[[F], F]:
     def register(function: F) -> F:
         LOWERINGS.update(dict.fromkeys(operators, function))
         return function
@@ -32,7 +32,7 @@ def _lowers(*operators: OpOverload) -> Callable[[F], F]:
     return register
 
 
-def _stock(operator: OpOverload, *args: Value, **kwargs: Value) -> Value:
+def stock(operator: OpOverload, *args: Value, **kwargs: Value) -> Value:
     return lowering.lowerings[operator](*args, **kwargs)
 
 
@@ -46,7 +46,7 @@ def _is_float(value: Value) -> bool:
     return not (lowering.is_integer_type(value) or lowering.is_boolean_type(value))
 
 
-@_lowers(aten.div.Tensor, aten.div.Scalar, aten.true_divide.Tensor, aten.div.Tensor_mode, aten.div.Scalar_mode)
+@lowers(aten.div.Tensor, aten.div.Scalar, aten.true_divide.Tensor, aten.div.Tensor_mode, aten.div.Scalar_mode)
 def _divide(a: Value, b: Value, rounding_mode: str | None = None) -> Value:
     """Inductor multiplies by a constant divisor's reciprocal, after which 49 / 49 is not 1."""
     if rounding_mode and not (_is_float(a) or _is_float(b)):
@@ -67,37 +67,37 @@ def _axes(x: Value, dim: Axes) -> list[int]:
 
 
 def _average(x: Value, axes: list[int], keepdim: bool, correction: float = 0) -> Value:
-    total = _stock(aten.sum.dim_IntList, x, axes, keepdim)
+    total = stock(aten.sum.dim_IntList, x, axes, keepdim)
     count = sympy.prod(x.get_size()[axis] for axis in axes) - sympy.sympify(correction)
     count = Max(count, 0) if correction else count
     return lowering.make_pointwise(lambda value: ops.truediv(value, ops.index_expr(count, torch.float32)))(total)
 
 
-@_lowers(aten.mean.default, aten.mean.dim)
+@lowers(aten.mean.default, aten.mean.dim)
 def _mean(x: Value, dim: Axes = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Value:
     dtype = dtype or x.get_dtype()
     wide = lowering.to_dtype(x, get_computation_dtype(dtype))
     return lowering.to_dtype(_average(wide, _axes(x, dim), keepdim), dtype)
 
 
-@_lowers(aten.var_mean.correction)
+@lowers(aten.var_mean.correction)
 def _var_mean(x: Value, dim: Axes = None, *, correction: float | None = None, keepdim: bool = False) -> Value:
     """In two passes, which is as accurate as Welford's update and needs only sums."""
     axes, wide = _axes(x, dim), lowering.to_dtype(x, torch.float32)
     mean = _average(wide, axes, keepdim=True)
-    deviation = _stock(aten.sub.Tensor, wide, mean)
-    squares = _stock(aten.mul.Tensor, deviation, deviation)
+    deviation = stock(aten.sub.Tensor, wide, mean)
+    squares = stock(aten.mul.Tensor, deviation, deviation)
     variance = _average(squares, axes, keepdim, 1 if correction is None else correction)
-    mean = mean if keepdim else _stock(aten.squeeze.dims, mean, axes)
+    mean = mean if keepdim else stock(aten.squeeze.dims, mean, axes)
     return lowering.to_dtype(variance, x.get_dtype()), lowering.to_dtype(mean, x.get_dtype())
 
 
-@_lowers(aten.var.correction)
+@lowers(aten.var.correction)
 def _var(x: Value, dim: Axes = None, *, correction: float | None = None, keepdim: bool = False) -> Value:
     return _var_mean(x, dim, correction=correction, keepdim=keepdim)[0]
 
 
-@_lowers(prims.var.default)
+@lowers(prims.var.default)
 def _prims_var(x: Value, dims: Axes, correction: float | None = 1, *, output_dtype: torch.dtype | None = None) -> Value:
     return lowering.to_dtype(_var(x, dims, correction=correction), output_dtype or x.get_dtype())
 
@@ -105,45 +105,46 @@ def _prims_var(x: Value, dims: Axes, correction: float | None = 1, *, output_dty
 def _extreme_and_position(reduction: OpOverload, x: Value, dim: int | None, keepdim: bool) -> tuple[Value, Value]:
     """The first position that holds the extreme. A NaN is the extreme wherever there is one."""
     axes, size = _axes(x, dim), x.get_size()
-    extreme = _stock(reduction, x, axes, True)
-    values, extremes = x.make_loader(), _stock(aten.expand.default, extreme, size).make_loader()
+    extreme = stock(reduction, x, axes, True)
+    values, extremes = x.make_loader(), stock(aten.expand.default, extreme, size).make_loader()
 
     def candidate(index: Sequence[sympy.Expr]) -> Any:
         value, position = values(index), sympy.S.Zero
         for axis in axes:
             position = position * size[axis] + index[axis]
-        is_extreme = ops.eq(value, extremes(index))
+        # The extreme is rounded if it passes through memory.
+        is_extreme = ops.eq(ops.to_dtype(value, x.get_dtype()), ops.to_dtype(extremes(index), x.get_dtype()))
         if x.get_dtype().is_floating_point:
             is_extreme = ops.logical_or(is_extreme, ops.isnan(value))
         beyond = ops.constant(torch.iinfo(torch.int64).max, torch.int64)
         return ops.where(is_extreme, ops.index_expr(position, torch.int64), beyond)
 
     candidates = ir.Pointwise.create(device=x.get_device(), dtype=torch.int64, inner_fn=candidate, ranges=size)
-    position = _stock(aten.amin.default, candidates, axes, keepdim)
-    return extreme if keepdim else _stock(aten.squeeze.dims, extreme, axes), position
+    position = stock(aten.amin.default, candidates, axes, keepdim)
+    return extreme if keepdim else stock(aten.squeeze.dims, extreme, axes), position
 
 
-@_lowers(aten.max.dim)
+@lowers(aten.max.dim)
 def _max(x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     return _extreme_and_position(aten.amax.default, x, dim, keepdim)
 
 
-@_lowers(aten.min.dim)
+@lowers(aten.min.dim)
 def _min(x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     return _extreme_and_position(aten.amin.default, x, dim, keepdim)
 
 
-@_lowers(aten.argmax.default)
+@lowers(aten.argmax.default)
 def _argmax(x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     return _max(x, dim, keepdim)[1]
 
 
-@_lowers(aten.argmin.default)
+@lowers(aten.argmin.default)
 def _argmin(x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     return _min(x, dim, keepdim)[1]
 
 
-@_lowers(aten.embedding.default)
+@lowers(aten.embedding.default)
 def _embedding(weight: Value, indices: Value, *_backward_options: Any, **_named_options: Any) -> Value:
     """Inductor counts a negative token from the end of the table, where eager raises an error."""
     rows, tokens = weight.make_loader(), indices.make_loader()
@@ -156,7 +157,7 @@ def _embedding(weight: Value, indices: Value, *_backward_options: Any, **_named_
     return ir.Pointwise.create(device=weight.get_device(), dtype=weight.get_dtype(), inner_fn=element, ranges=size)
 
 
-@_lowers(aten.copy_.default)
+@lowers(aten.copy_.default)
 def _copy_into(destination: Value, source: Value, non_blocking: bool = False) -> Value:
     """Inductor drops the clone in `x[1:] = x[:-1].clone()`, and then one loop reads what it overwrites."""
     if source is destination or not isinstance(source, ir.IRNode):
@@ -164,6 +165,6 @@ def _copy_into(destination: Value, source: Value, non_blocking: bool = False) ->
     if set(source.get_read_names()).isdisjoint(destination.get_read_names()):
         return None
     # The two loops fuse again if they touch each element at the same point.
-    snapshot = _stock(aten.clone.default, source)
+    snapshot = stock(aten.clone.default, source)
     snapshot.realize()
-    return _stock(aten.copy_.default, destination, snapshot)
+    return stock(aten.copy_.default, destination, snapshot)

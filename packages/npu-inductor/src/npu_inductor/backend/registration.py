@@ -22,15 +22,12 @@ from npu_core.device import is_simulated
 from npu_inductor import statistics
 from npu_inductor.backend import dispatch
 from npu_inductor.backend.coverage import is_on_npu
-from npu_inductor.backend.device_interface import NpuInterface, NpuOpOverrides
+from npu_inductor.backend.device_interface import NpuInterface, NpuOpOverrides, register_is_npu
 from npu_inductor.backend.random_state import register_random_state
 from npu_inductor.backend.scheduling import NpuScheduling
 from npu_inductor.backend.wrapper import NpuWrapper
 
 _NPU_CONFIG = {
-    # Inductor's own random numbers are a function of a saved seed, which a backward graph may evaluate again.
-    # Their eager stand-ins ignore the seed, so that would silently give another dropout mask.
-    "fallback_random": True,
     # Convolutions run eagerly, so changing their layout only adds copies.
     "layout_optimization": False,
 }
@@ -57,6 +54,7 @@ def register() -> None:
     register_device_op_overrides("npu", NpuOpOverrides())
     for name in ("npu", *(f"npu:{index}" for index in range(NpuInterface.device_count()))):
         register_interface_for_device(name, NpuInterface)
+    register_is_npu()
     _route_lowerings()
     _configure_npu_graphs()
     if is_simulated():

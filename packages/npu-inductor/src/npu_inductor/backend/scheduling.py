@@ -19,6 +19,7 @@ from npu_core import settings
 from npu_core.logs import log
 from npu_inductor.ascir.text import to_text, topology_hash
 from npu_inductor.backend.domain import Domain, common_domain, refine
+from npu_inductor.backend.loop_kinds import can_share_kernel
 from npu_inductor.backend.parameters import real_name
 from npu_inductor.backend.tracing import trace
 from npu_inductor.backend.wrapper import NpuWrapper
@@ -49,7 +50,7 @@ class NpuScheduling(BaseScheduling):
         if len({dep for node in nodes for dep in node.read_writes.reads_and_writes()}) > _MAX_TRANSFERS:
             return False
         domain = common_domain(nodes)
-        return domain is not None and _elements_are_independent(nodes, domain)
+        return domain is not None and can_share_kernel(nodes, domain) and _elements_are_independent(nodes, domain)
 
     can_fuse_horizontal = can_fuse_vertical
 

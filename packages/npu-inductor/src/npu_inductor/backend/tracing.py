@@ -10,6 +10,7 @@ from typing import Any, cast
 import sympy
 import torch
 from torch._inductor.codegen.wrapper import pexpr
+from torch._inductor.ir import Scatter
 from torch._inductor.scheduler import SchedulerNode
 from torch._inductor.virtualized import V
 
@@ -17,10 +18,12 @@ from npu_core.diagnostics import Location
 from npu_core.ir import INDEX, DType
 from npu_inductor.ascir.graph import Axis, Graph, Node, in_order
 from npu_inductor.ascir.indexing import evaluate, is_integer_step
-from npu_inductor.backend.arithmetic import Arithmetic, Foreign, Literal, Value, compute_dtype
-from npu_inductor.backend.domain import Domain
+from npu_inductor.backend.arithmetic import Foreign, Literal, Value, compute_dtype
+from npu_inductor.backend.domain import Domain, is_made_of
 from npu_inductor.backend.locations import location_of
 from npu_inductor.backend.parameters import Parameters, is_foreign, real_name
+from npu_inductor.backend.random_numbers import RandomArithmetic
+from npu_inductor.backend.scans import Combiner
 
 _COMBINE = {"sum": "sum", "prod": "prod", "max": "max", "min": "min", "any": "max"}
 _COMBINE_BOOL = {"sum": "max", "prod": "min"}
@@ -43,7 +46,7 @@ _SYMPY_OPERATORS = {
     "floor": "floor_to_int",
 }
 """Inductor's operators for the sympy classes whose own name, in lower case, is not one."""
-_INDEXING_OPERATORS = ("embedding", "gather", "index", "_unsafe_index")
+_INDEXING = ("embedding", "gather", "index", "_unsafe_index", "scatter")
 
 
 def trace(nodes: Sequence[SchedulerNode], domain: Domain) -> tuple[Graph, list[str]]:
@@ -54,7 +57,7 @@ def trace(nodes: Sequence[SchedulerNode], domain: Domain) -> tuple[Graph, list[s
     return tracer.finish()
 
 
-class _Tracer(Arithmetic):
+class _Tracer(RandomArithmetic):
     def __init__(self, domain: Domain, written: set[str]) -> None:
         super().__init__()
         self._domain, self._written = domain, written
@@ -73,13 +76,15 @@ class _Tracer(Arithmetic):
         self._in_range: dict[sympy.Symbol, Node] = {}
         self._unchecked: dict[Node, tuple[Node | None, Location | None]] = {}
         self._indexing_location: Location | None = None
+        self._is_scatter = False
 
     def run(self, node: SchedulerNode) -> None:
         assert node.node is not None
         origins = node.node.get_origins()
-        indexing = (origin for origin in origins if getattr(origin.target, "_opname", "") in _INDEXING_OPERATORS)
+        indexing = (origin for origin in origins if getattr(origin.target, "_opname", "").startswith(_INDEXING))
         self._builder.location = location_of(origins)
         self._indexing_location = location_of(indexing) or self._builder.location
+        self._is_scatter = is_made_of(node, Scatter)
         with V.set_ops_handler(cast(Any, self)):
             node._body(*self._domain.loop_indices(node), allow_same_symbol_in_index=True)
 
@@ -97,7 +102,8 @@ class _Tracer(Arithmetic):
             failed = b.apply("not", condition)
             failed = failed if mask is None else b.apply("and", mask, failed)
             nowhere, zero = b.constant(-1, INDEX), b.constant(0, output.dtype)
-            checks.append(replace(output, args=(zero,), index=None, address=nowhere, mask=failed, location=location))
+            check = replace(output, args=(zero,), index=None, address=nowhere, mask=failed, combine="")
+            checks.append(replace(check, location=location))
         return checks
 
     def load(self, name: str, index: sympy.Expr) -> Value:
@@ -113,17 +119,45 @@ class _Tracer(Arithmetic):
         return Foreign(loaded, dtype) if is_foreign(dtype) else self._widen(loaded)
 
     def store(self, name: str, index: sympy.Expr, value: Value, mode: str | None = None) -> None:
-        assert mode is None and self._mask is None, "scatters fall back before they get here"
+        assert mode in (None, "atomic_add") and self._mask is None
         key = real_name(name), self._domain.simplify(index)
         self._contents[key] = value
         if name not in V.graph.removed_buffers:
             operand = self._parameters.operand(key[0], is_written=True)
             stored = self._stored(value, V.graph.get_dtype(name))
-            self._stores[key] = self._access(Node("store", operand.dtype, (stored,), operand=operand), key[1])
+            access = Node("store", operand.dtype, (stored,), operand=operand, combine="sum" if mode else "")
+            access = self._access(access, key[1])
+            self._stores[key] = self._last_wins(access) if self._is_scatter and not mode else access
 
     store_reduction = store
 
+    def _last_wins(self, store: Node) -> Node:
+        """Along an axis that a scatter's place does not depend on, only the last element is written."""
+        b = self._builder
+        places = [store.index] if store.address is None else [node.index for node in in_order([store.address])]
+        for axis in self._axes:
+            if not any(index is not None and index.has(axis.symbol) for index in places):
+                is_last = b.apply("eq", b.index(axis.symbol), b.index(axis.size - 1))
+                store = replace(store, mask=is_last if store.mask is None else b.apply("and", store.mask, is_last))
+        return store
+
+    def load_seed(self, name: str, offset: int) -> Value:
+        return self.load(name, sympy.Integer(offset))
+
+    def dot(self, a: Node, b: Node) -> Node:
+        """The cube takes its factors as memory holds them."""
+        loads = tuple(factor if factor.op == "load" else factor.args[0] for factor in (a, b))
+        return self._builder.add(Node("reduce", DType.F32 if a.dtype.is_float else DType.I32, loads, combine="dot"))
+
+    def scan(self, dtypes: tuple[torch.dtype], combiner: Combiner, values: tuple[Value]) -> tuple[Value]:
+        dtype = compute_dtype(dtypes[0])
+        source = self._node(values[0], DType.I32 if dtype.is_bool else dtype)
+        scanned = self._builder.add(Node("scan", source.dtype, (source,), combine=combiner.instruction))
+        return (self._node(scanned, dtype),)
+
     def reduction(self, dtype: torch.dtype, src_dtype: torch.dtype, reduction_type: str, value: Value) -> Value:
+        if reduction_type == "dot":
+            return value
         source = self._node(value, compute_dtype(dtype))
         combine = _COMBINE[reduction_type]
         combine = _COMBINE_BOOL.get(combine, combine) if source.dtype.is_bool else combine

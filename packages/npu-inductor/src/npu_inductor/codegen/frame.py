@@ -14,10 +14,11 @@ from npu_core import ir
 from npu_core.chips import Chip
 from npu_inductor.ascir.graph import Axis, Graph
 from npu_inductor.ascir.indexing import evaluate
+from npu_inductor.codegen.axis_order import TILE_ELEMENTS
 from npu_inductor.codegen.tiling import Tiling
 
-_ONE_BLOCK_ELEMENTS = 32768
-"""Up to here, starting more cores costs more than they save."""
+_ONE_BLOCK_ELEMENTS = 2 * TILE_ELEMENTS
+"""One core overlaps the transfers of two tiles, so up to here more cores cost more to start than they save."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,12 @@ class Frame:
         elements = math.prod(self.sizes.values(), start=ir.as_expr(1))
         is_small = ir.apply("le", elements, _ONE_BLOCK_ELEMENTS)
         return self.builder.on_host("cores", ir.select(is_small, 1, self.chip.vector_cores))
+
+    @contextlib.contextmanager
+    def when(self, condition: ir.Expr) -> Iterator[None]:
+        """A branch, unless the condition is known to hold."""
+        with contextlib.nullcontext() if ir.static(condition) else self.builder.when(condition):
+            yield
 
     @contextlib.contextmanager
     def share(self, name: str, count: ir.Expr, part: ir.Expr, parts: ir.Expr, stages: int) -> Iterator[ir.Expr]:

@@ -9,9 +9,11 @@ from npu_inductor.ascir.graph import Graph, Node
 from npu_inductor.ascir.passes import plan_passes
 from npu_inductor.ascir.pieces import Piece, cut_at_masks
 from npu_inductor.codegen.axis_order import Plane, Road, choose_plane
+from npu_inductor.codegen.cube import choose_cube_tiling, product_of, write_cube
 from npu_inductor.codegen.frame import Frame
 from npu_inductor.codegen.pointwise import write_pointwise
 from npu_inductor.codegen.reduction import write_reduction
+from npu_inductor.codegen.scan import scan_of, write_scan
 from npu_inductor.codegen.tiling import choose_tiling
 
 _TEMPORARY_BYTES = 8
@@ -19,15 +21,21 @@ _TEMPORARY_BYTES = 8
 
 
 def generate_kernel(name: str, graph: Graph, options: pipeline.Options) -> ir.Kernel:
-    passes = plan_passes(graph) if graph.reduced_axes else []
-    pieces = [Piece(graph, {})] if passes else cut_at_masks(graph)
+    chip, product, scan = options.chip, product_of(graph), scan_of(graph)
+    passes = plan_passes(graph) if graph.reduced_axes and not (product or scan) else []
+    pieces = [Piece(graph, {})] if graph.reduced_axes else cut_at_masks(graph)
     accesses = max((piece.graph.accesses for piece in pieces), key=len, default=[])
-    plane = choose_plane(graph, accesses)
-    room = max(options.chip.memory[Space.UB] // _bytes_per_element(plane, accesses), 1)
+    plane = Plane(*graph.kept_axes[-2:]) if product else choose_plane(graph, accesses)
+    room = max(chip.memory[Space.UB] // _bytes_per_element(plane, accesses), 1)
     while True:
-        tiling = choose_tiling(plane, accesses, room, rereads=len(passes) > 1)
-        frame = Frame(graph, tiling, options.chip)
-        block_dim = write_reduction(frame, passes) if passes else write_pointwise(frame, pieces)
+        tiling = choose_cube_tiling(graph, chip) if product else choose_tiling(plane, accesses, room, len(passes) > 1)
+        frame = Frame(graph, tiling, chip)
+        if product:
+            block_dim = write_cube(frame, product, room)
+        elif scan:
+            block_dim = write_scan(frame, scan)
+        else:
+            block_dim = write_reduction(frame, passes) if passes else write_pointwise(frame, pieces)
         kernel = frame.builder.finish(name, block_dim=block_dim)
         try:
             pipeline.lower(kernel, options)

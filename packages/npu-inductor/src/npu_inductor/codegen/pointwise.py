@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-
 from npu_core import ir
 from npu_inductor.ascir.pieces import Piece
 from npu_inductor.codegen.frame import Frame, Grid, Span, Tile
@@ -23,10 +21,7 @@ def write_pointwise(frame: Frame, pieces: list[Piece]) -> ir.Expr:
                 is_met = ir.apply("and", is_met, ir.apply("gt", part[axis].extent, 0))
             if ir.static(is_met) == 0:
                 continue
-            with (
-                contextlib.nullcontext() if ir.static(is_met) else frame.builder.when(is_met),
-                open_region(frame, part, frame.tiling.plane) as region,
-            ):
+            with frame.when(is_met), open_region(frame, part, frame.tiling.plane) as region:
                 region.store(piece.graph.stores)
     return blocks
 

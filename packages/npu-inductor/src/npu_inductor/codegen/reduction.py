@@ -7,9 +7,7 @@ partial results through a workspace.
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterator
 
 from npu_core import ir
 from npu_inductor.ascir.graph import Node
@@ -108,12 +106,12 @@ class _Reduction:
         size = b.on_host("partials_size", self._blocks * width)
         partials = {node: ir.Tensor.dense(b.workspace("partials", node.dtype, size), [size]) for node in totals}
         # With more than one split, each block has exactly one tile, so all of them reach the barrier once.
-        with self._when(ir.apply("gt", self._splits, 1)):
+        with self._frame.when(ir.apply("gt", self._splits, 1)):
             with b.parallel(("row", 1, 1), ("col", kept.extent, kept.capacity)) as (_, col):
                 for node, total in totals.items():
                     b.store(partials[node], [ir.BLOCK_IDX * width + col], b.let("partial", ir.Element(total, (col,))))
             b.call("sync_all")
-            with self._when(ir.as_expr(True) if everywhere else self._is_first()):
+            with self._frame.when(ir.as_expr(True) if everywhere else self._is_first()):
                 self._reset(tile, totals)
                 for node, total in totals.items():
                     self._add_partials(node, partials[node], total, kept)
@@ -139,7 +137,7 @@ class _Reduction:
                     held[node] = self._buffer("result", node)
                     region.hold(node, held[node])
         if current.result_stores:
-            with self._when(self._is_first()), open_region(self._frame, tile, self._kept_plane, held) as region:
+            with self._frame.when(self._is_first()), open_region(self._frame, tile, self._kept_plane, held) as region:
                 region.store(current.result_stores)
 
     def _buffer(self, name: str, node: Node) -> ir.Buffer:
@@ -147,11 +145,6 @@ class _Reduction:
 
     def _is_first(self) -> ir.Expr:
         return ir.apply("eq", self._split, 0)
-
-    @contextlib.contextmanager
-    def _when(self, condition: ir.Expr) -> Iterator[None]:
-        with contextlib.nullcontext() if ir.static(condition) else self._builder.when(condition):
-            yield
 
 
 def _identity(reduction: Node) -> ir.Const:

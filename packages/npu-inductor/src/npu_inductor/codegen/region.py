@@ -28,7 +28,7 @@ class Region:
     def __init__(
         self, frame: Frame, tile: Tile, plane: Plane, variables: tuple[ir.Var, ir.Var], held: Mapping[Node, ir.Buffer]
     ) -> None:
-        self._frame, self._builder, self._held, self._variables = frame, frame.builder, held, variables
+        self._frame, self._builder, self._held, self.variables = frame, frame.builder, held, variables
         spanned = [(axis, var) for axis, var in zip((plane.row, plane.col), variables, strict=True) if axis]
         self._offsets = {axis.symbol: var for axis, var in spanned}
         self._kept: ir.Expr = next((var for axis, var in spanned if not axis.reduced), ir.ZERO)
@@ -38,7 +38,7 @@ class Region:
 
     def position(self, buffer: ir.Buffer) -> tuple[ir.Expr, ...]:
         """This element's place in a buffer, which has the tile's shape or that of its kept axis."""
-        return self._variables if buffer.rank == 2 else (self._kept,)
+        return self.variables if buffer.rank == 2 else (self._kept,)
 
     def value(self, node: Node) -> ir.Expr:
         for needed in in_order([node], known={*self._values, *self._held}):
@@ -46,6 +46,10 @@ class Region:
                 self._builder.location = needed.location
                 self._values[needed] = self._frame.let(f"{needed.op}_{len(self._values)}", self._compute(needed))
         return self._values[node]
+
+    def define(self, node: Node, value: ir.Expr) -> None:
+        """Give a node its value, in place of working it out."""
+        self._values[node] = self._frame.let(node.op, value)
 
     def hold(self, node: Node, buffer: ir.Buffer) -> None:
         self._builder.store(buffer, self.position(buffer), self.value(node))
@@ -62,7 +66,8 @@ class Region:
         for store in stores:
             self._builder.location = store.location
             element = self._element(store)
-            self._builder.store(element.base, element.indices, self._values[store.args[0]], element.mask)
+            value = self._values[store.args[0]]
+            self._builder.store(element.base, element.indices, value, element.mask, atomic=bool(store.combine))
 
     def _compute(self, node: Node) -> ir.Expr:
         if node in self._held:

@@ -53,7 +53,7 @@ def choose_tiling(plane: Plane, accesses: list[Node], room: int, rereads: bool) 
     if col.reduced and rereads and col.is_static and col.hint <= room:
         cols = max(col.hint, 1)
     elif col.is_static:
-        cols = _even_step(col.hint, most_cols, _LANES)
+        cols = even_step(col.hint, most_cols, _LANES)
     else:
         likely = max(1 << (col.hint - 1).bit_length(), _LEAST_DYNAMIC_COLS) if row else most_cols
         cols = min(likely, _round_down(most_cols, _LANES))
@@ -62,11 +62,11 @@ def choose_tiling(plane: Plane, accesses: list[Node], room: int, rereads: bool) 
     if row is None:
         return Tiling(plane, 1, cols)
     if row.is_static:
-        return Tiling(plane, _even_step(row.hint, most_rows, _BLOCK_ELEMENTS), cols)
+        return Tiling(plane, even_step(row.hint, most_rows, _BLOCK_ELEMENTS), cols)
     return Tiling(plane, _round_down(most_rows, _BLOCK_ELEMENTS), cols)
 
 
-def _even_step(size: int, limit: int, multiple: int) -> int:
+def even_step(size: int, limit: int, multiple: int) -> int:
     """A step of at most `limit` that divides `size`, or else leaves a tail that is nearly as long."""
     if size <= limit:
         return max(size, 1)
