@@ -38,3 +38,17 @@ def npu_settings() -> Iterable[Setting[Any]]:
     from npu_tilelang_migrate.settings import ASCEND_MODE, DUMP_SCENE
 
     return [ASCEND_MODE, DUMP_SCENE]
+
+
+@hookimpl
+def npu_lint_rules() -> Iterable[object]:
+    from npu_tilelang_migrate.lint import catalog
+
+    return catalog.built_in()
+
+
+@hookimpl
+def npu_commands() -> Iterable[tuple[str, Any]]:
+    from npu_tilelang_migrate.lint.command import lint
+
+    return [("lint", lint)]

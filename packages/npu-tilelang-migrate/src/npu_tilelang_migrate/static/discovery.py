@@ -87,7 +87,8 @@ def _kernels(file: SourceFile) -> Iterator[ast.FunctionDef]:
         node = pending.pop()
         pending += [part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.expr)][::-1]
         if isinstance(node, ast.FunctionDef) and node.decorator_list and launches(node):
-            if not any(ast.unparse(decorator).endswith("macro") for decorator in node.decorator_list):
+            is_macro = any(ast.unparse(decorator).endswith("macro") for decorator in node.decorator_list)
+            if not is_macro:
                 yield node
 
 

@@ -22,7 +22,9 @@ MUTATORS = {"append", "extend", "insert", "pop", "remove", "reverse", "sort", "c
 _READERS = "get items keys values copy index count bit_length lower upper strip split startswith endswith removeprefix"
 _METHODS = {*MUTATORS, *_READERS.split()}
 _FIELDS = {"shape", "dtype", "strides", "name", "bits", "bytes", "itemsize", "astype"}
-_PURE = "abs all any bool dict divmod enumerate float int len list max min range reversed set slice sorted str sum tuple zip"
+_PURE = """
+    abs all any bool dict divmod enumerate float int len list max min range reversed set slice sorted str sum tuple zip
+"""
 _CONTAINERS = (list, tuple, set, frozenset)
 
 

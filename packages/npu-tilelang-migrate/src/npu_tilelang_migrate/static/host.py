@@ -78,6 +78,8 @@ class Host(Flow):
 
     def place(self, node: ast.expr | None) -> Any:
         found = self._evaluate(node)
+        if isinstance(found, Tensor) and isinstance(node, ast.BinOp):
+            return replace(found, scaled_at=self.file.location(node))
         shared = _SHARED.get(found.path) if isinstance(found, Name) else None
         return shared if isinstance(shared, m.DType | structure.TensorMaker) else found
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from npu_core.diagnostics import Location
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.static.values import Namespace, TorchDType, is_known
 
@@ -20,7 +21,7 @@ _CASTS = {
     "long": "int64",
     "bool": "bool",
 }
-_MOVES = ("npu", "cuda", "cpu", "clone", "detach", "requires_grad_")
+_COPIES = ("npu", "cuda", "cpu", "clone")
 # A normal value is taken to reach three standard deviations.
 _REACH = {"randn": 3.0, "rand": 1.0, "ones": 1.0, "zeros": 0.0, "empty": None}
 
@@ -35,6 +36,8 @@ class Tensor(Namespace):
     """None where that cannot be told."""
     reach: float | None = None
     """The magnitude that its values reach, if that is known."""
+    scaled_at: Location | None = None
+    """The last arithmetic that was done to it."""
 
     def __bool__(self) -> bool:
         raise TypeError("a tensor's value is not known")
@@ -64,7 +67,8 @@ class Tensor(Namespace):
 
     def member(self, name: str) -> Any:
         methods: dict[str, Callable[..., Any]] = {
-            **dict.fromkeys(_MOVES, lambda *args, **kwargs: self),
+            **dict.fromkeys(_COPIES, lambda *args, **kwargs: self._to()),
+            **dict.fromkeys(("detach", "requires_grad_"), lambda *args: self),
             **{cast: functools.partial(self._to, TorchDType(m.DType(dtype))) for cast, dtype in _CASTS.items()},
             "to": self._to,
             "contiguous": lambda: replace(self, is_contiguous=True),

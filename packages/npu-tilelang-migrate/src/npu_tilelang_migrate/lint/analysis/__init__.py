@@ -1,0 +1,1 @@
+"""Facts about a kernel's model that several rules need."""

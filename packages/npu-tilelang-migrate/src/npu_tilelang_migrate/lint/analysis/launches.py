@@ -1,0 +1,47 @@
+"""Pairs the arguments of the file's launches with the kernel's parameters."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.lint.analysis.corners import Corner
+from npu_tilelang_migrate.static import Build, Tensor, Use
+
+
+@dataclass(frozen=True)
+class Passed:
+    param: m.Buffer
+    value: Any
+    """A `Tensor`, or unknown."""
+    node: ast.expr
+    use: Use
+
+
+def passed(build: Build, kernel: m.Kernel) -> Iterator[Passed]:
+    """The tensors of each launch whose arguments can be told apart."""
+    made = (build.options or {}).get("out_idx")
+    made = [made] if isinstance(made, int) else made if isinstance(made, list | tuple) else []
+    left_out = {index % len(kernel.params) for index in made if isinstance(index, int) and kernel.params}
+    inputs = [param for position, param in enumerate(kernel.params) if position not in left_out]
+    for use in build.uses:
+        params = kernel.params if len(use.arguments) == len(kernel.params) else inputs
+        if len(params) == len(use.node.args) and not any(isinstance(arg, ast.Starred) for arg in use.node.args):
+            for param, value, node in zip(params, use.arguments, use.node.args, strict=False):
+                if isinstance(param, m.Buffer):
+                    yield Passed(param, value, node, use)
+
+
+def symbol_values(build: Build, kernel: m.Kernel, given: Mapping[Any, int]) -> list[Corner]:
+    """The dynamic sizes of each launch in the file. `given` are the user's, by name, and come first."""
+    by_use: dict[Use, dict[object, Any]] = {}
+    for argument in passed(build, kernel):
+        if isinstance(argument.value, Tensor) and len(argument.value.shape) == argument.param.rank:
+            pairs = zip(argument.param.shape, argument.value.shape, strict=True)
+            sizes = {size.key(): value for size, value in pairs if isinstance(size, m.Var) and isinstance(value, int)}
+            by_use.setdefault(argument.use, {}).update(sizes)
+    distinct = {tuple(sizes.items()): sizes for sizes in by_use.values()}
+    return [{**sizes, **given} for sizes in distinct.values() or [{}]]

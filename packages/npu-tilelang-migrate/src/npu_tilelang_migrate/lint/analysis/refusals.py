@@ -1,0 +1,132 @@
+"""Asks a dialect's own lowering what it refuses, so that the rules for operands are written once."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from npu_core import ir
+from npu_core.chips import Chip
+from npu_core.diagnostics import Diagnostic, Severity
+from npu_core.errors import NpuError
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.lint.analysis.unmodelled import exists_upstream
+from npu_tilelang_migrate.lint.rule import Finding
+from npu_tilelang_migrate.lowering import ir_dtype
+from npu_tilelang_migrate.npuir.lowering import NpuirLowering
+
+_LACKS_DTYPE = re.compile(r"the \w+ has no |bool buffer")
+_PLACEHOLDER = 64
+"""The room that an unknown size gets. Shapes are compared by their windows, where it is a run-time value."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    diagnostic: Diagnostic
+    dialect: str
+    node: ast.AST | None
+    statement: m.Statement | None = None
+    """None for what could not be read into the model."""
+
+    @property
+    def kind(self) -> str:
+        return self.diagnostic.kind
+
+    @property
+    def name(self) -> str:
+        """The instruction, without the prefix `npuir_`."""
+        return self.statement.name.removeprefix("npuir_") if isinstance(self.statement, m.Call) else ""
+
+    @property
+    def missing(self) -> str:
+        """The `T.*` name that the dialect lacks, if that is what is wrong."""
+        found = re.search(r"`T\.([\w.]+)`", self.diagnostic.message)
+        return found[1] if found and self.kind == "UNKNOWN_NAME" else ""
+
+    @property
+    def is_about_dtype(self) -> bool:
+        return self.kind == "UNSUPPORTED" and bool(_LACKS_DTYPE.search(self.diagnostic.message))
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether the real compiler refuses it too, and it is not only beyond this toolkit."""
+        if self.kind == "UNKNOWN_NAME":
+            return not exists_upstream(self.missing, self.dialect)
+        return self.is_about_dtype or self.kind not in ("UNSUPPORTED", "TOO_LARGE", "TILELANG")
+
+    def finding(self, severity: Severity | None = None, **details: Any) -> Finding:
+        at = m.Statement(location=self.diagnostic.location, node=self.node)
+        return Finding(at, self.diagnostic.message, **{"hint": self.diagnostic.hint, "severity": severity, **details})
+
+
+def lowering_refusals(kernel: m.Kernel, chip: Chip) -> list[Refusal]:
+    found: list[Refusal] = []
+    for launch in kernel.body:
+        if isinstance(launch, m.Launch):
+            _Trial(kernel, launch, chip, found).block(launch.body)
+    return found
+
+
+class _Trial(NpuirLowering):
+    """Lowers each call by itself, goes on after an error, and takes what is unknown for a run-time value."""
+
+    is_expert = False
+
+    def __init__(self, kernel: m.Kernel, launch: m.Launch, chip: Chip, found: list[Refusal]) -> None:
+        self._found = found
+        self._opaque: dict[object, ir.Expr] = {}
+        super().__init__(m.Kernel(kernel.name, kernel.dialect, (), (launch,)), launch, chip, False)
+        for tensor in (*kernel.params, *kernel.allocated):
+            if isinstance(tensor, m.Buffer):
+                self._attempt(m.Allocate(tensor, location=tensor.location, node=tensor.node))
+
+    def scalar(self, value: Any, dtype: ir.DType | None = None) -> ir.Expr:
+        if not isinstance(value, m.Var | m.Unknown):
+            return super().scalar(value, dtype)
+        if value.key() not in self._opaque:
+            kind = ir.INDEX if value.dtype == m.INT32 else ir_dtype(value.dtype)
+            self._opaque[value.key()] = self.builder.var("value", kind)
+        return ir.cast(self._opaque[value.key()], dtype) if dtype else self._opaque[value.key()]
+
+    def statement(self, statement: m.Statement) -> None:
+        if isinstance(statement, m.Call | m.Allocate):
+            self._attempt(statement)
+        elif isinstance(statement, m.Scope):
+            self.scopes.append(statement)
+            self.block(statement.body)
+            self.scopes.pop()
+        else:
+            self.block((*getattr(statement, "body", ()), *getattr(statement, "otherwise", ())))
+
+    def _attempt(self, statement: m.Call | m.Allocate) -> None:
+        if isinstance(statement, m.Call):
+            buffers = (buffer for buffer in m.find(statement.arguments, m.Buffer) if buffer.scope != "var")
+            is_open = any(isinstance(value, m.Unknown) for value in statement.arguments.values())
+            if is_open or any(buffer not in self.buffers and buffer not in self.tensors for buffer in buffers):
+                return
+        elif statement.buffer.dtype == "handle":
+            return
+        try:
+            with self.builder.block():
+                super().statement(statement)
+        except NpuError as error:
+            self._found.append(Refusal(error.at(statement.location).diagnostic, "npuir", statement.node, statement))
+        except (TypeError, ValueError) as error:
+            if next(m.find(statement, m.Unknown), None) is None:
+                message = f"`T.{self.call.name}` cannot take these arguments: {error}"
+                diagnostic = Diagnostic("BAD_ARGUMENTS", message, location=statement.location)
+                self._found.append(Refusal(diagnostic, "npuir", statement.node, statement))
+
+    def on_allocate(self, statement: m.Allocate) -> None:
+        buffer = statement.buffer
+        dtype, name = ir_dtype(buffer.dtype), buffer.name or "buffer"
+        if buffer.scope == "global":
+            pointer = self.builder.pointer(name, dtype)
+            self.tensors[buffer] = ir.Tensor.dense(pointer, [self.index(size) for size in buffer.shape])
+        elif next(m.find(buffer.shape, m.Expr), None) is None:
+            super().on_allocate(statement)
+        else:
+            shape = [m.static(size) or _PLACEHOLDER for size in buffer.shape]
+            self.buffers[buffer] = self.builder.buffer(name, dtype, shape, self._homes[buffer])

@@ -1,0 +1,78 @@
+"""The copies of a kernel, with the part of each buffer that they move."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.lint.analysis.steps import MEMORY, Step
+
+_COPIES = ("copy", "load_nd2nz", "store_nz2nd", "store_fixpipe", "atomic_add", "atomic_addx4", "tile.atomic_add")
+
+
+@dataclass(frozen=True)
+class Side:
+    buffer: m.Buffer
+    starts: tuple[m.Scalar, ...]
+    extents: tuple[m.Scalar, ...]
+
+    @property
+    def is_global(self) -> bool:
+        return self.buffer.scope == "global"
+
+    @property
+    def is_whole(self) -> bool:
+        return all(map(m.same, self.extents, self.buffer.shape))
+
+    @property
+    def spans(self) -> list[m.Scalar]:
+        """The extents other than one."""
+        return [extent for extent in self.extents if m.static(extent) != 1]
+
+
+@dataclass(frozen=True, eq=False)
+class Transfer:
+    step: Step
+    src: Side
+    dst: Side
+
+    @property
+    def is_load(self) -> bool:
+        return self.src.is_global and not self.dst.is_global
+
+    @property
+    def is_store(self) -> bool:
+        return self.dst.is_global and not self.src.is_global
+
+
+def transfers_of(steps: Iterable[Step], dialect: str) -> list[Transfer]:
+    found = []
+    for step in steps:
+        src, dst, size = map(step.arguments.get, ("src", "dst", "size"))
+        is_told = size is None or (isinstance(size, list | tuple) and all(map(m.is_scalar, size)))
+        if step.name in _COPIES and isinstance(src, MEMORY) and isinstance(dst, MEMORY) and is_told:
+            borrows = dialect == "npuir" and step.name == "copy"
+            found.append(Transfer(step, _side(src, dst, size, borrows), _side(dst, src, size, borrows)))
+    return found
+
+
+def _side(memory: m.Memory, other: Any, size: Sequence[m.Scalar] | None, borrows: bool) -> Side:
+    buffer = memory.buffer
+    extents: Sequence[m.Scalar]
+    if isinstance(memory, m.Region):
+        extents = memory.shape
+    elif size:
+        extents = size
+    elif isinstance(memory, m.Load):
+        extents = getattr(other, "shape", ())
+    else:
+        faces_slice = borrows and isinstance(other, m.Region) and other.buffer.rank == buffer.rank
+        extents = other.shape if faces_slice else buffer.shape
+    return Side(buffer, memory.starts, (*[1] * buffer.rank, *extents)[-buffer.rank :])
+
+
+def shown(shape: Iterable[m.Scalar]) -> str:
+    """A shape, for a message."""
+    return f"({', '.join(map(str, shape))})"

@@ -1,0 +1,41 @@
+"""The rules that the plugins offer."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import re
+from collections.abc import Iterator
+
+from npu_core import plugins
+from npu_core.errors import PluginError
+from npu_tilelang_migrate.lint import rules as package
+from npu_tilelang_migrate.lint.rule import Rule
+
+CODE = re.compile(r"[A-Z]+[0-9]+")
+
+
+def built_in() -> Iterator[Rule]:
+    for found in pkgutil.iter_modules(package.__path__):
+        module = importlib.import_module(f"{package.__name__}.{found.name}")
+        for value in vars(module).values():
+            if isinstance(value, type) and issubclass(value, Rule) and value.__module__ == module.__name__:
+                yield value()
+
+
+def rules() -> dict[str, Rule]:
+    """By code, in order."""
+    found: dict[str, Rule] = {}
+    for rule in plugins.manager().collect("npu_lint_rules"):
+        if not isinstance(rule, Rule) or not CODE.fullmatch(getattr(rule, "code", "")):
+            raise PluginError(f"the lint rule {rule!r} must be an instance of `Rule` with a code such as ABC123")
+        if found.setdefault(rule.code, rule) is not rule:
+            raise PluginError(f"the lint rules {found[rule.code].name} and {rule.name} both have the code {rule.code}")
+    return dict(sorted(found.items()))
+
+
+def page(rule: Rule) -> str:
+    """A rule's documentation, in Markdown."""
+    dialects = " and ".join({"atree": "the A tree", "gpu": "GPU kernels"}.get(name, name) for name in rule.dialects)
+    facts = f"Severity: {rule.severity}." + f" Checks {dialects}." * bool(dialects) + " Has a fix." * rule.has_fix
+    return f"## {rule.code}: {rule.name}\n\n{facts}\n\n{rule.explanation}\n"

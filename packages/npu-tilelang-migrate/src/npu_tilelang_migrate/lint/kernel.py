@@ -1,0 +1,105 @@
+"""A kernel with one set of sizes, as the rules see it."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from npu_core.chips import Space
+from npu_core.errors import NpuError
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.ascend.homes import homes
+from npu_tilelang_migrate.language.names import vocabulary
+from npu_tilelang_migrate.lint.analysis import memory, steps, transfers
+from npu_tilelang_migrate.lint.analysis.corners import Corner, corners
+from npu_tilelang_migrate.lint.analysis.launches import symbol_values
+from npu_tilelang_migrate.lint.analysis.refusals import Refusal, lowering_refusals
+from npu_tilelang_migrate.static import Build
+
+if TYPE_CHECKING:
+    from npu_tilelang_migrate.lint.file import LintFile
+
+
+class LintKernel:
+    def __init__(self, file: LintFile, build: Build) -> None:
+        self.file, self.build, self.node = file, build, build.source.node
+
+    @functools.cached_property
+    def dialect(self) -> str:
+        """A kernel that calls npuir's own instructions is meant for npuir, whatever its target says."""
+        if (declared := self.build.dialect) == "npuir":
+            return declared
+        names = {self.file.spelling.name(node) for node in ast.walk(self.node)}
+        own = {name for name in names if name.startswith(("v", "npuir_")) and name in vocabulary("npuir")}
+        is_atree = any(name.startswith("tile.") or name in ("gemm_v0", "mma") for name in names)
+        return "npuir" if own and not is_atree and not own <= vocabulary("gpu").keys() else declared
+
+    @functools.cached_property
+    def _reading(self) -> tuple[m.Kernel, list[Refusal]]:
+        found: list[Refusal] = []
+
+        def note(error: NpuError, node: ast.AST) -> None:
+            found.append(Refusal(error.diagnostic, self.dialect, node))
+
+        try:
+            return self.build.read(self.dialect, note), found
+        except NpuError as error:
+            note(error.at(self.build.source.location), self.node)
+            return m.Kernel(self.node.name, self.dialect, (), ()), found
+
+    @property
+    def model(self) -> m.Kernel:
+        """Without the statements that could not be read."""
+        return self._reading[0]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every statement could be read."""
+        return not self._reading[1]
+
+    @functools.cached_property
+    def _refusals(self) -> list[Refusal]:
+        lowered = lowering_refusals(self.model, self.file.chip) if self.dialect == "npuir" else []
+        return [*self._reading[1], *lowered]
+
+    def refusals(self, *kinds: str) -> Iterator[Refusal]:
+        """What the dialect itself refuses, of these kinds of error or of any. `npu run` would refuse the same."""
+        return (refusal for refusal in self._refusals if not kinds or refusal.kind in kinds)
+
+    @functools.cached_property
+    def steps(self) -> list[steps.Step]:
+        """The calls, stores and bindings, in the order of the text."""
+        return steps.steps_of(self.model)
+
+    def calls(self, *names: str) -> Iterator[steps.Step]:
+        """The calls of some instructions. `vadd` stands for `npuir_add` too."""
+        return (step for step in self.steps if step.name in names)
+
+    @functools.cached_property
+    def launches(self) -> list[m.Launch]:
+        return [statement for statement in self.model.body if isinstance(statement, m.Launch)]
+
+    @functools.cached_property
+    def homes(self) -> dict[m.Buffer, Space]:
+        """The memory of each buffer that the kernel allocates on the chip."""
+        found = homes(self.model.body)
+        return {buffer: space for buffer, space in found.items() if buffer.scope not in ("global", "var")}
+
+    @functools.cached_property
+    def transfers(self) -> list[transfers.Transfer]:
+        return transfers.transfers_of(self.steps, self.dialect)
+
+    @functools.cached_property
+    def usage(self) -> dict[Space, memory.Usage]:
+        return memory.usage_of(self.homes, self.steps)
+
+    @functools.cached_property
+    def _symbols(self) -> list[Corner]:
+        given = {name: value for name, value in self.file.configuration.arguments.items() if type(value) is int}
+        return symbol_values(self.build, self.model, given)
+
+    def corners(self, step: steps.Step) -> list[Corner]:
+        """The first and last blocks and turns in which a step runs, for the dynamic sizes of each launch."""
+        return [corner for symbols in self._symbols for corner in corners(step, symbols)]

@@ -1,0 +1,1 @@
+"""The built-in rules, one to a file. Each file is found by being here."""

@@ -1,0 +1,50 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from npu_core.diagnostics import Related, Severity
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.lint.analysis.launches import passed
+from npu_tilelang_migrate.lint.kernel import LintKernel
+from npu_tilelang_migrate.lint.rule import NPU_DIALECTS, Finding, Rule
+from npu_tilelang_migrate.static import Tensor
+
+_USUAL = 10
+_FUNCTIONS = ("sigmoid", "tanh", "exp", "silu")
+
+
+class InputRange(Rule):
+    """The file tests an activation with inputs far beyond those of a model.
+
+    The chip's functions are accurate over the range that models use, about -10 to 10 for sigmoid, tanh and the
+    exponential. A test beyond it can fail though the kernel is right, or pass because every result has saturated.
+    `torch.randn` is taken to reach 3.
+
+    ```python
+    inputs = torch.randn(M, N) * 100
+    ```
+
+    Instead:
+
+    ```python
+    inputs = torch.randn(M, N) * 3
+    ```
+    """
+
+    code = "NPU108"
+    severity = Severity.WARNING
+    dialects = NPU_DIALECTS
+
+    def check(self, kernel: LintKernel) -> Iterator[Finding]:
+        names = [step.name.removeprefix("v").removeprefix("tile.") for step in kernel.steps]
+        names += [op.op for op in m.find([step.sources for step in kernel.steps], m.Op)]
+        function = next((name for name in names if name in _FUNCTIONS), None)
+        for argument in passed(kernel.build, kernel.model) if function else ():
+            tensor = argument.value
+            if isinstance(tensor, Tensor) and (tensor.reach or 0) > _USUAL:
+                yield Finding(
+                    tensor.scaled_at or argument.use.location,
+                    f"this input reaches about {tensor.reach:g}, and the kernel's {function} is meant for ±{_USUAL}",
+                    "test with the range that the model gives, such as `torch.randn(...) * 3`",
+                    related=[Related(f"passed as `{argument.param}`", argument.use.location)],
+                )

@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from npu_core.diagnostics import Severity
+from npu_tilelang_migrate.lint.analysis.memory import kilobytes
+from npu_tilelang_migrate.lint.analysis.steps import (
+    GEMMS,
+)
+from npu_tilelang_migrate.lint.kernel import LintKernel
+from npu_tilelang_migrate.lint.rule import NPU_DIALECTS, Finding, Rule
+
+
+class MemoryOverflow(Rule):
+    """The buffers do not fit an on-chip memory.
+
+    A 910B has 192 KB of UB, 512 KB of L1 and 128 KB of L0C, and the compiler fails or crashes beyond that. A buffer
+    of `T.alloc_shared` or `T.alloc_fragment` counts toward UB, unless only a GEMM uses it: its operands live in L1
+    and its result in L0C.
+
+    In a kernel with a GEMM, and in the A tree, buffers whose lives do not overlap can share their bytes. There it is
+    an error only if they overflow even so.
+
+    ```python
+    q = T.alloc_shared((512, 128), "float16")
+    k = T.alloc_shared((512, 128), "float16")
+    ```
+
+    Instead:
+
+    ```python
+    q = T.alloc_shared((64, 128), "float16")
+    k = T.alloc_shared((64, 128), "float16")
+    ```
+    """
+
+    code = "NPU301"
+    dialects = NPU_DIALECTS
+
+    def check(self, kernel: LintKernel) -> Iterator[Finding]:
+        chip = kernel.file.chip
+        shares = kernel.dialect == "atree" or any(kernel.calls(*GEMMS))
+        for space, usage in kernel.usage.items():
+            if usage.total > (capacity := chip.memory[space]):
+                may_fit = shares and usage.peak <= capacity
+                yield Finding(
+                    usage.crossing(capacity + 1),
+                    f"`{kernel.node.name}` allocates {kilobytes(usage.total)} of {space.name}, "
+                    f"and the {chip.name} has {kilobytes(capacity)}"
+                    + ": it fits only if buffers share bytes"
+                    * may_fit,
+                    "use smaller blocks, or reuse buffers",
+                    Severity.WARNING if may_fit else Severity.ERROR,
+                    related=usage.largest(),
+                    is_sized=True,
+                )
