@@ -114,15 +114,13 @@ def _clamped(out: ATreeLowering, near: Window, far: Window) -> tuple[Window, Win
     if len(pairs) == 1 and far.rank > 1:
         is_inside = ir.apply("lt", far.starts[-2], far.base.shape[-2])
     for outer, inner in pairs:
-        size = (
-            far.sizes[outer]
-            if ir.static(near.sizes[inner]) is not None
-            else ir.minimum(far.sizes[outer], near.sizes[inner])
-        )
+        moved = far.sizes[outer]
+        if ir.static(near.sizes[inner]) is None:
+            moved = ir.minimum(moved, near.sizes[inner])
         if not (is_oversize and out.configs.strict_bounds):
-            left = ir.maximum(ir.minimum(size, far.base.shape[outer] - far.starts[outer]), 0)
-            size = out.builder.let("valid", ir.select(is_inside, left, 0))
-        near, far = near.part(inner, 0, size), far.part(outer, 0, size)
+            left = ir.maximum(ir.minimum(moved, far.base.shape[outer] - far.starts[outer]), 0)
+            moved = out.builder.let("valid", ir.select(is_inside, left, 0))
+        near, far = near.part(inner, 0, moved), far.part(outer, 0, moved)
     return near, far, is_oversize
 
 

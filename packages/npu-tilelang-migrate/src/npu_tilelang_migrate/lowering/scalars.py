@@ -73,7 +73,8 @@ class Scalars:
                 return ir.apply("not", self.condition(args[0]))
             case "logical_and" | "logical_or" if self._is_guarded(args[1:]):
                 second = m.apply("ne", args[1], 0) if m.dtype_of(args[1]) != m.BOOL else args[1]
-                return self.choose(args[0], *((second, False) if op == "logical_and" else (True, second)), m.BOOL)
+                if_true, if_false = (second, False) if op == "logical_and" else (True, second)
+                return self.choose(args[0], if_true, if_false, m.BOOL)
             case "logical_and" | "logical_or":
                 return ir.apply(op.removeprefix("logical_"), *map(self.condition, args))
             case "if_then_else" if self._is_guarded(args[1:]):

@@ -105,8 +105,8 @@ class Lowering(Scalars):
     def on_loop(self, statement: m.Loop, stages: int = 1) -> None:
         """Run the iterations one after another."""
         axis, *inner = statement.axes
-        bounds = map(self.index, (axis.start, axis.stop, axis.step))
-        with self.builder.loop(axis.var.name or "i", *bounds, stages=stages) as counter:  # type: ignore[misc]
+        start, stop, step = map(self.index, (axis.start, axis.stop, axis.step))
+        with self.builder.loop(axis.var.name or "i", start, stop, step, stages=stages) as counter:
             self.values[axis.var] = counter
             if inner:
                 Lowering.on_loop(self, replace(statement, axes=tuple(inner)))

@@ -113,7 +113,7 @@ def difference(a: Scalar, b: Scalar) -> Scalar:
     _collect(b, -1, terms)
     total: Scalar = terms.pop(None, 0)
     for term, factor in terms.items():
-        if factor:
+        if factor and term is not None:
             scaled = term if factor == 1 else apply("mul", term, factor)
             total = scaled if static(total) == 0 else apply("add", total, scaled)
     return total

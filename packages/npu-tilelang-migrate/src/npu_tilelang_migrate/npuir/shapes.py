@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.ascend import vector
 from npu_tilelang_migrate.ascend.windows import Window, differ, mismatch, views
 from npu_tilelang_migrate.errors import TileLangError
-from npu_tilelang_migrate.language.names import Vocabulary
+from npu_tilelang_migrate.language.names import F, Vocabulary
 from npu_tilelang_migrate.npuir.lowering import NpuirLowering
 
 NAMES = Vocabulary()
@@ -19,7 +20,7 @@ NAMES.refuse(
 )
 
 
-def _both(name: str) -> Any:
+def _both(name: str) -> Callable[[F], F]:
     return NAMES.instruction(name, f"npuir_{name}")
 
 

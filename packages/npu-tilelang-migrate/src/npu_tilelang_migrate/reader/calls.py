@@ -178,5 +178,5 @@ def _syntax(signature: inspect.Signature, node: ast.Call | None) -> dict[str, An
     """The source of each argument, where that can be told."""
     if node is None or any(isinstance(arg, ast.Starred) for arg in node.args):
         return {}
-    keywords = {keyword.arg: keyword.value for keyword in node.keywords if keyword.arg in signature.parameters}
-    return dict(signature.bind_partial(*node.args, **keywords).arguments)  # type: ignore[misc]
+    keywords = {given.arg: given.value for given in node.keywords if given.arg and given.arg in signature.parameters}
+    return dict(signature.bind_partial(*node.args, **keywords).arguments)

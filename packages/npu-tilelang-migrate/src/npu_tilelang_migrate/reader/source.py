@@ -130,4 +130,4 @@ def _enclosing(function: Callable[..., Any]) -> Iterator[dict[str, Any]]:
 @functools.lru_cache(maxsize=16)
 def _functions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
     found = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef))
-    return {(node.name, min(part.lineno for part in (node, *node.decorator_list))): node for node in found}
+    return {(node.name, min([node.lineno, *(part.lineno for part in node.decorator_list)])): node for node in found}

@@ -112,5 +112,5 @@ def _key(value: Any) -> Hashable:
     if isinstance(value, list | tuple):
         return tuple(map(_key, value))
     if isinstance(value, int | float):
-        return type(value), repr(value)
+        return type(value).__name__, repr(value)
     return value if isinstance(value, Hashable) and not isinstance(value, torch.Tensor) else object()
