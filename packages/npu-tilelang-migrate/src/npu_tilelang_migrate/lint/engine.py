@@ -120,7 +120,8 @@ def _run(rule: Rule, check: Callable[[], Iterable[Finding]], file: LintFile, ker
         return [_result(rule, finding, file, kernel) for finding in check()]
     except Exception as error:  # A rule that breaks, a plugin's too, must not hide what the others find.
         message = f"the rule {rule.code} failed here: {type(error).__name__}: {error}"
-        finding = Finding(kernel and kernel.node, message, "report this to the rule's authors", Severity.WARNING)
+        at = None if kernel is None else kernel.node
+        finding = Finding(at, message, "report this to the rule's authors", Severity.WARNING)
         return [_result(NotChecked(), finding, file, None)]
 
 

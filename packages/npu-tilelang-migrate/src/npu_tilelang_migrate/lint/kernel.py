@@ -12,10 +12,12 @@ from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.ascend.homes import homes
 from npu_tilelang_migrate.language.names import vocabulary
-from npu_tilelang_migrate.lint.analysis import memory, steps, transfers
 from npu_tilelang_migrate.lint.analysis.corners import Corner, corners
 from npu_tilelang_migrate.lint.analysis.launches import symbol_values
+from npu_tilelang_migrate.lint.analysis.memory import Usage, usage_of
 from npu_tilelang_migrate.lint.analysis.refusals import Refusal, lowering_refusals
+from npu_tilelang_migrate.lint.analysis.steps import Step, steps_of
+from npu_tilelang_migrate.lint.analysis.transfers import Transfer, transfers_of
 from npu_tilelang_migrate.static import Build
 
 if TYPE_CHECKING:
@@ -69,11 +71,11 @@ class LintKernel:
         return (refusal for refusal in self._refusals if not kinds or refusal.kind in kinds)
 
     @functools.cached_property
-    def steps(self) -> list[steps.Step]:
+    def steps(self) -> list[Step]:
         """The calls, stores and bindings, in the order of the text."""
-        return steps.steps_of(self.model)
+        return steps_of(self.model)
 
-    def calls(self, *names: str) -> Iterator[steps.Step]:
+    def calls(self, *names: str) -> Iterator[Step]:
         """The calls of some instructions. `vadd` stands for `npuir_add` too."""
         return (step for step in self.steps if step.name in names)
 
@@ -88,18 +90,18 @@ class LintKernel:
         return {buffer: space for buffer, space in found.items() if buffer.scope not in ("global", "var")}
 
     @functools.cached_property
-    def transfers(self) -> list[transfers.Transfer]:
-        return transfers.transfers_of(self.steps, self.dialect)
+    def transfers(self) -> list[Transfer]:
+        return transfers_of(self.steps, self.dialect)
 
     @functools.cached_property
-    def usage(self) -> dict[Space, memory.Usage]:
-        return memory.usage_of(self.homes, self.steps)
+    def usage(self) -> dict[Space, Usage]:
+        return usage_of(self.homes, self.steps)
 
     @functools.cached_property
     def _symbols(self) -> list[Corner]:
         given = {name: value for name, value in self.file.configuration.arguments.items() if type(value) is int}
         return symbol_values(self.build, self.model, given)
 
-    def corners(self, step: steps.Step) -> list[Corner]:
+    def corners(self, step: Step) -> list[Corner]:
         """The first and last blocks and turns in which a step runs, for the dynamic sizes of each launch."""
         return [corner for symbols in self._symbols for corner in corners(step, symbols)]

@@ -81,7 +81,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(
         ("tilelang.next_power_of_2", "tilelang.math.next_power_of_2"), _numeric(lambda x: 1 << (x - 1).bit_length())
     ),
-    **dict.fromkeys(("tilelang.autotune", "tilelang.autotuner.autotune"), _autotune),
+    "tilelang.autotune": _autotune,
+    "tilelang.autotuner.autotune": _autotune,
     "argparse.ArgumentParser": _Parser,
     "itertools.product": _product,
     "pytest.mark.parametrize": _parametrize,

@@ -61,7 +61,7 @@ class Step:
 
 
 def steps_of(kernel: m.Kernel) -> list[Step]:
-    names = vocabulary(kernel.dialect).items()
+    names = list(vocabulary(kernel.dialect).items())
     first_names = {id(value): name for name, value in reversed(names) if isinstance(value, Instruction)}
     return list(_steps(kernel.body, (), first_names))
 
@@ -87,8 +87,8 @@ def _operands(call: m.Call) -> tuple[tuple[Any, ...], tuple[m.Memory, ...]]:
     if call.name.startswith("tile."):
         written = [given.pop(next(iter(given)))] if given else []
     elif "args" in given:
-        *given["args"], last = [value for value in given["args"] if isinstance(value, MEMORY)] or [None]
-        written = [last]
+        buffers = [value for value in given["args"] if isinstance(value, MEMORY)]
+        given["args"], written = buffers[:-1], buffers[-1:]
     else:
         result = given.pop(next((key for key in _RESULTS if key in given), ""), None)
         written = list(result) if isinstance(result, tuple) else [result]

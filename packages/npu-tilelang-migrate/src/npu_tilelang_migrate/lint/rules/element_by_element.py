@@ -4,10 +4,7 @@ from collections.abc import Iterator
 
 from npu_core.diagnostics import Severity
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.lint.analysis.steps import (
-    origins,
-    tensor_indices,
-)
+from npu_tilelang_migrate.lint.analysis.steps import origins, tensor_indices
 from npu_tilelang_migrate.lint.kernel import LintKernel
 from npu_tilelang_migrate.lint.rule import NPU_DIALECTS, Finding, Rule
 

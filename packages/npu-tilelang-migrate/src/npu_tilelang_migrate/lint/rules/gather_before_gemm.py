@@ -4,11 +4,7 @@ from collections.abc import Iterator
 
 from npu_core.diagnostics import Related, Severity
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.lint.analysis.steps import (
-    next_use,
-    origins,
-    tensor_indices,
-)
+from npu_tilelang_migrate.lint.analysis.steps import next_use, origins, tensor_indices
 from npu_tilelang_migrate.lint.kernel import LintKernel
 from npu_tilelang_migrate.lint.rule import Finding, Rule
 

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 from npu_core.diagnostics import Severity
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.lint.analysis.steps import (
-    origins,
-)
+from npu_tilelang_migrate.lint.analysis.steps import origins
 from npu_tilelang_migrate.lint.kernel import LintKernel
 from npu_tilelang_migrate.lint.rule import Finding, Rule
 

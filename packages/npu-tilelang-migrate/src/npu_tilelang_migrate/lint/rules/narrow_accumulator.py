@@ -3,9 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from npu_core.diagnostics import Severity
-from npu_tilelang_migrate.lint.analysis.steps import (
-    GEMMS,
-)
+from npu_tilelang_migrate.lint.analysis.steps import GEMMS
 from npu_tilelang_migrate.lint.kernel import LintKernel
 from npu_tilelang_migrate.lint.rule import NPU_DIALECTS, Finding, Rule
 

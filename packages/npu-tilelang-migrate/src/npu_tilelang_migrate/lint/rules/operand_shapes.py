@@ -4,9 +4,7 @@ import math
 from collections.abc import Iterator
 
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.lint.analysis.steps import (
-    REDUCTIONS,
-)
+from npu_tilelang_migrate.lint.analysis.steps import REDUCTIONS
 from npu_tilelang_migrate.lint.analysis.transfers import shown
 from npu_tilelang_migrate.lint.kernel import LintKernel
 from npu_tilelang_migrate.lint.rule import NPU_DIALECTS, Finding, Rule

@@ -5,11 +5,7 @@ from collections.abc import Iterator
 from npu_core.diagnostics import Related, Severity
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.lint.analysis.corners import value_at
-from npu_tilelang_migrate.lint.analysis.steps import (
-    REDUCTIONS,
-    Step,
-    origins,
-)
+from npu_tilelang_migrate.lint.analysis.steps import REDUCTIONS, Step, origins
 from npu_tilelang_migrate.lint.analysis.transfers import Transfer
 from npu_tilelang_migrate.lint.kernel import LintKernel
 from npu_tilelang_migrate.lint.rule import NPU_DIALECTS, Finding, Rule

@@ -2,9 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from npu_tilelang_migrate.lint.analysis.steps import (
-    REDUCTIONS,
-)
+from npu_tilelang_migrate.lint.analysis.steps import REDUCTIONS
 from npu_tilelang_migrate.lint.kernel import LintKernel
 from npu_tilelang_migrate.lint.rule import Finding, Rule
 
