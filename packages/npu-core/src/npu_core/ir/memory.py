@@ -299,11 +299,24 @@ class Broadcast(Node):
         return self.source.dtype
 
 
-Operand: TypeAlias = Window | Broadcast | Expr
+@dataclass(frozen=True, slots=True)
+class Register(Node):
+    """256 bytes of the vector unit, read as `dtype`, or with the dtype MASK a predicate of one bit for each byte.
+
+    Registers of one name are one register. It exists only in its `VectorFunction`, and starts undefined there.
+    """
+
+    name: str
+    dtype: DType
+    unaligned: bool = False
+    """Whether it instead holds the part of a 32-byte block that an unaligned load or store leaves over."""
+
+
+Operand: TypeAlias = Window | Broadcast | Register | Expr
 
 
 def window_of(operand: Operand | None) -> Window | None:
-    """The memory behind an operand, or None for a scalar."""
+    """The memory behind an operand, or None for a scalar or a register."""
     if isinstance(operand, Broadcast):
         return operand.source
     return operand if isinstance(operand, View | Tile) else None

@@ -162,6 +162,8 @@ class _Parser:
                 place = (_expect(self._named(a), m.Buffer) if isinstance(a, ast.Name) else _integer(a) for a in at)
                 sizes = tuple(map(_integer, _items(shape)))
                 self._scope[alias] = m.Buffer(name, _dtype(dtype), sizes, Space(_word(space)), next(place, None))
+            case "register", [dtype]:
+                self._scope[alias] = m.Register(name, _dtype(dtype), bool(_keywords(keywords).get("unaligned")))
             case "array", [dtype, length]:
                 self._scope[alias] = m.Array(name, _dtype(dtype), _integer(length))
             case "tile", [space, dtype, ast.List([rows, cols]), layout]:
@@ -220,6 +222,8 @@ class _Parser:
                 return s.Threads(self._var(var), _integer(count), self._block(body), tuple(private))
             case ast.With([ast.withitem(ast.Name("all_threads"))], body):
                 return s.Barrier(self._block(body))
+            case ast.With([ast.withitem(ast.Name("vector_function"))], body):
+                return s.VectorFunction(self._block(body))
             case ast.While(condition, body, []):
                 return s.While(self._expr(condition), self._block(body))
             case ast.If(condition, body, otherwise):

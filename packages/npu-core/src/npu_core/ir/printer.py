@@ -12,7 +12,7 @@ from npu_core.ir import memory as m
 from npu_core.ir import statements as s
 from npu_core.ir.dtypes import DType
 from npu_core.ir.names import Names
-from npu_core.ir.traversal import find
+from npu_core.ir.traversal import blocks_of, find
 
 TEXT_VERSION = 1
 
@@ -111,8 +111,8 @@ class _Printer:
     def _block(self, block: s.Block, depth: int, may_be_empty: bool = False) -> None:
         for statement in block:
             self._line(depth, self._head(statement), statement.location)
-            if isinstance(statement, s.For | s.While | s.If | s.Section | s.Parallel | s.Threads | s.Barrier):
-                self._block(statement.body, depth + 1)
+            if inner := blocks_of(statement):
+                self._block(inner[0], depth + 1)
             if isinstance(statement, s.If) and statement.otherwise:
                 self._line(depth, "else:")
                 self._block(statement.otherwise, depth + 1)
@@ -143,6 +143,8 @@ class _Printer:
                 return f"for {self.value(var)} in threads({count}{own}):"
             case s.Barrier():
                 return "with all_threads:"
+            case s.VectorFunction():
+                return "with vector_function:"
             case s.Atomic(op, base, indices, value, mask, result):
                 text = f"atomic.{_spell(op)}({self._list((m.Element(base, indices, mask), value))})"
                 return text if result is None else f"{self._target(result)} = {text}"
@@ -195,6 +197,8 @@ class _Printer:
             case m.Buffer(name, dtype, sizes, space, at):
                 place = [] if at is None else [self.value(at) if isinstance(at, m.Buffer) else str(at)]
                 return self._declare(node, name, "buffer", space, str(dtype), str(list(sizes)), *place)
+            case m.Register(name, dtype, unaligned):
+                return self._declare(node, name, "register", str(dtype), *["unaligned=True"] * unaligned)
             case m.Array(name, dtype, length):
                 return self._declare(node, name, "array", str(dtype), str(length))
         return repr(node)

@@ -172,10 +172,11 @@ class Atomic(Statement):
 
 @dataclass(frozen=True, slots=True)
 class Threads(Statement):
-    """A region that `count` threads run, in any order from one `Barrier` to the next. Reference level only.
+    """A region that `count` threads run, in any order from one `Barrier` to the next.
 
     `var` is the thread's number. Each thread has its own copy of the `private` buffers, and of the variables
-    that threads assign, which start at zero and do not outlive the region.
+    that threads assign, which start at zero and do not outlive the region. In a placed kernel this is the 950's
+    SIMT unit: it has no barriers or buffers, and reaches memory through instructions that are declared for it.
     """
 
     var: Var
@@ -192,6 +193,13 @@ class Barrier(Statement):
     """
 
     body: Block = ()
+
+
+@dataclass(frozen=True, slots=True)
+class VectorFunction(Statement):
+    """A region of the 950's vector unit, whose instructions work on `Register`s. Placed level only."""
+
+    body: Block
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,10 +24,11 @@ from npu_core.ir.statements import (
     Statement,
     Threads,
     Unit,
+    VectorFunction,
     While,
 )
 
-_WithBody = For | While | Section | Parallel | Threads | Barrier
+_WithBody = For | While | Section | Parallel | Threads | Barrier | VectorFunction
 N = TypeVar("N", bound=Node)
 Tree = TypeVar("Tree", bound=Node | tuple[Any, ...])
 

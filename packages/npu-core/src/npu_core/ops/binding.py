@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from npu_core import plugins
 from npu_core.chips import Pipe
 from npu_core.errors import InvalidKernelError, PluginError
-from npu_core.ir import ONE, Attribute, Broadcast, Call, DType, Expr, Operand, Window, window_of
+from npu_core.ir import ONE, Attribute, Broadcast, Call, DType, Expr, Operand, Register, Window, window_of
 from npu_core.ops.declaration import Access, Footprint, Instruction, Port
 
 
@@ -141,7 +141,7 @@ def _pair(call: Call, instruction: Instruction) -> Iterator[tuple[Port, Operand]
 
 
 def _touched(value: Operand, rule: Footprint, domain: tuple[Expr, ...], attributes: Mapping[str, Attribute]) -> Operand:
-    if isinstance(value, Expr) or rule is Footprint.OWN:
+    if isinstance(value, Expr | Register) or rule in (Footprint.OWN, Footprint.ADDRESSED):
         return value
     window = value.source if isinstance(value, Broadcast) else value
     if len(domain) < 2 or len(window.shape) < 2:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from npu_core.chips import Arch, Chip, Pipe, Space
-from npu_core.ir import Attribute, DType, Expr
+from npu_core.ir import Attribute, DType, Expr, Threads, VectorFunction
 
 if TYPE_CHECKING:
     from npu_core.ops.binding import Bound
@@ -39,6 +39,8 @@ class Footprint(enum.Enum):
     """One element along the attribute `axis`."""
     OWN = enum.auto()
     """The operand's own valid shape."""
+    ADDRESSED = enum.auto()
+    """Bytes at offsets from the tile's start, which may leave it. The meaning checks and announces each access."""
 
 
 class Spread(enum.StrEnum):
@@ -81,6 +83,8 @@ class Port:
     optional: bool = False
     variadic: bool = False
     """Whether this last port takes all the remaining operands."""
+    register: bool = False
+    """Whether it takes a register, in place of memory."""
 
 
 @dataclass(frozen=True)
@@ -133,9 +137,12 @@ class Native:
 
     Memory operands are `npu::Window`s whose bounds have been checked, a missing one is `nullptr` and
     attributes are literals. `core` is the running `npu::Core` and `$site` is this statement.
+    A register is an `npu::Register` of `<npu/registers.h>`.
     """
 
     code: Code
+    definition: str = ""
+    """C++ that `code` needs at file scope."""
 
 
 class Ordering(enum.Enum):
@@ -164,6 +171,8 @@ class Instruction:
     has_result: bool = False
     spread: Spread = Spread.ELEMENT
     ordering: Ordering = Ordering.NONE
+    regions: tuple[type[VectorFunction | Threads], ...] = ()
+    """The regions of a placed kernel in which alone it stands. Others stand there only if they take just scalars."""
     meaning: Lanes | Fold | Copy | Native | None = None
     header: Path | None = None
     """A C++ file that the meaning needs."""

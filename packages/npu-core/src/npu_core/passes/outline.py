@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from npu_core import ir, ops
 from npu_core.ir.ranges import Spans, overlap
 
+_ANYWHERE = ((0, 1 << 62),)
+
 
 @dataclass(eq=False)
 class Use:
@@ -29,6 +31,10 @@ class Use:
     @property
     def is_broadcast(self) -> bool:
         return isinstance(self.argument.value, ir.Broadcast)
+
+    @property
+    def is_addressed(self) -> bool:
+        return self.argument.port.footprint is ops.Footprint.ADDRESSED
 
     def overlaps(self, other: Use) -> bool:
         if isinstance(self.window, ir.View) or isinstance(other.window, ir.View):
@@ -82,9 +88,9 @@ def _steps(block: ir.Block, parent: Step | None, ranges: ir.Ranges) -> list[Step
             step.bound = ops.bind(statement)
             step.meets_other_cores = step.bound.instruction.ordering is ops.Ordering.CORES
             for argument, window in step.bound.memory():
-                step.uses.append(
-                    Use(step, argument, window, ranges.spans(window) if isinstance(window, ir.Tile) else ())
-                )
+                step.uses.append(use := Use(step, argument, window, ()))
+                if isinstance(window, ir.Tile):
+                    use.spans = _ANYWHERE if use.is_addressed else ranges.spans(window)
             # No later read may count on what a scratch operand holds.
             step.writes = [
                 use for use in step.uses if use.argument.writes and use.argument.access != ops.Access.SCRATCH

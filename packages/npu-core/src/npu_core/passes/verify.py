@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from npu_core import ir, ops
-from npu_core.chips import Chip, Space
-from npu_core.errors import InvalidKernelError, NpuError
-from npu_core.passes.verify_call import check_call, check_window
+from npu_core.chips import Arch, Chip, Space
+from npu_core.errors import InvalidKernelError, NpuError, UnsupportedError
+from npu_core.passes.verify_call import check_call, check_region, check_window
 from npu_core.passes.verify_reference import check_reference
 
 MAX_ARRAY_BYTES = 256 * 1024
+MAX_THREADS = 2048
 _REDUCTIONS = ("sum", "prod", "max", "min")
 _BITWISE = ("and", "or", "xor", "not", "shl", "shr")
 _OF_BOOLS = ("and", "or", "xor", "not", "min", "max", "select", "cast", "bitcast", *ir.COMPARISONS)
@@ -30,6 +31,7 @@ class _Place:
     in_section: bool = False
     in_loop: bool = False
     in_region: bool = False
+    unit_region: ir.VectorFunction | ir.Threads | None = None
 
 
 class _Verifier:
@@ -92,7 +94,15 @@ class _Verifier:
             case ir.Assign(target, value):
                 _expect(value, target.dtype)
             case ir.Call():
-                check_call(ops.bind(statement), self._chip, self._kernel.level, place.unit)
+                check_call(bound := ops.bind(statement), self._chip, self._kernel.level, place.unit)
+                check_region(bound, place.unit_region)
+            case ir.Return() | ir.Section() | ir.VectorFunction() | ir.Threads() if place.unit_region:
+                raise InvalidKernelError(f"a `{type(place.unit_region).__name__}` cannot hold a `{kind}`")
+            case ir.VectorFunction() | ir.Threads() if self._kernel.level is ir.Level.PLACED:
+                self._unit_region(statement, place)
+                return replace(place, unit_region=statement, in_loop=False)
+            case ir.VectorFunction():
+                raise InvalidKernelError("only a placed kernel can hold a `VectorFunction`")
             case ir.For(var, start, stop, step):
                 for value in (var, start, stop, step):
                     _expect(value, None)
@@ -141,6 +151,15 @@ class _Verifier:
                 raise InvalidKernelError(
                     f"the extent of `{axis.var.name}` is not from 0 to its capacity {axis.capacity}"
                 )
+
+    def _unit_region(self, region: ir.VectorFunction | ir.Threads, place: _Place) -> None:
+        what = "SIMT threads" if isinstance(region, ir.Threads) else "vector functions"
+        if self._chip.arch is not Arch.A5:
+            raise UnsupportedError(f"the {self._chip.name} has no {what}", hint="they need an Ascend950")
+        if place.unit is not ir.Unit.VECTOR:
+            raise InvalidKernelError(f"{what} run on vector cores", kind="WRONG_SECTION")
+        if isinstance(region, ir.Threads) and not 1 <= region.count <= MAX_THREADS:
+            raise InvalidKernelError(f"a core runs from 1 to {MAX_THREADS} threads, not {region.count}")
 
     def _values(self, tree: ir.Node, place: _Place) -> None:
         for node in ir.find(tree, ir.Node):

@@ -64,10 +64,26 @@ def check_call(bound: ops.Bound, chip: Chip, level: ir.Level, unit: ir.Unit | No
         instruction.check(bound, chip)
 
 
+def check_region(bound: ops.Bound, region: ir.Statement | None) -> None:
+    """`region` is the vector function, or the threads of a placed kernel, that a call stands in."""
+    instruction = bound.instruction
+    if instruction.regions and not isinstance(region, instruction.regions):
+        names = " or ".join(kind.__name__ for kind in instruction.regions)
+        raise InvalidKernelError(f"`{instruction.name}` stands only in a `{names}`")
+    only_scalars = instruction.ordering is ops.Ordering.NONE and not any(bound.memory())
+    if region is not None and not instruction.regions and not only_scalars:
+        raise InvalidKernelError(f"a `{type(region).__name__}` cannot hold `{instruction.name}`")
+
+
 def _check_argument(argument: ops.Argument, bound: ops.Bound, level: ir.Level) -> None:
     port, value, window = argument.port, argument.value, argument.window
     what = f"`{port.name}` of `{bound.call.op}`"
-    if window is None:
+    if isinstance(value, ir.Register):
+        if not port.register:
+            raise InvalidKernelError(f"{what} cannot be a register")
+    elif port.register and not (port.scalar and window is None):
+        raise InvalidKernelError(f"{what} must be a register")
+    elif window is None:
         if argument.access is not ops.Access.VALUE and not port.scalar:
             raise InvalidKernelError(f"{what} cannot be a scalar")
     elif argument.access is ops.Access.VALUE:
@@ -78,7 +94,7 @@ def _check_argument(argument: ops.Argument, bound: ops.Bound, level: ir.Level) -
         allowed = " or ".join(space.name for space in Space if space in port.spaces)
         raise InvalidKernelError(f"{what} is in {window.space.name}, but must be in {allowed}", kind="WRONG_SPACE")
     wanted = bound.dtype if port.dtype == "main" else port.dtype
-    if wanted is ir.DType.MASK and window is None:
+    if wanted is ir.DType.MASK and isinstance(value, ir.Expr):
         wanted = ir.DType.BOOL
     if not (value.dtype is wanted or wanted == "any" or (wanted == "integer" and value.dtype.is_integer)):
         raise InvalidKernelError(

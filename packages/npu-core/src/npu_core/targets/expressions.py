@@ -23,6 +23,9 @@ class Expressions(abc.ABC):
     def __call__(self, node: ir.Expr) -> str:
         return self._spell(node, bare=True)
 
+    def register(self, register: ir.Register) -> str:
+        return self.names.of((ir.Register, register.name), register.name)
+
     @abc.abstractmethod
     def _builtin(self, name: str) -> str: ...
 

@@ -16,6 +16,8 @@ HINTS = {
     "UNINITIALIZED_READ": "write those elements first, or narrow the valid shape to the ones that were written",
     "PIPE_RACE": "order the two pipes with a flag or a mutex",
     "CORE_RACE": "order the two cores with a cross-core event or sync_all",
+    "THREAD_RACE": "give each thread its own elements, or split the work into two launches",
+    "MISSING_MEM_BAR": "put vf.mem_bar() between the store and the load",
     "DEADLOCK": "each wait needs one set with the same id, on every path through the kernel",
     "MUTEX_UNLOCK_BEFORE_LOCK": "lock the same id on the same pipe first, or remove this unlock",
     "UNPAIRED_MUTEX_LOCK": "unlock the same id on the same pipe, on every path through the kernel",

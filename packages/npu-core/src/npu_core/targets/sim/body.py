@@ -6,7 +6,7 @@ from pathlib import Path
 
 from npu_core import ir, ops
 from npu_core.chips import Pipe
-from npu_core.passes.outline import Step, Use, inputs_of
+from npu_core.passes.outline import Step, Use, flatten, inputs_of
 from npu_core.pipeline import Options, Site
 from npu_core.targets import cpp
 from npu_core.targets.sim.fusion import Plan
@@ -29,6 +29,8 @@ class Body:
         self._group_changes: set[ir.Var | ir.Array] = set()
         self._declared: dict[ir.Window, str] = {}
         """Windows that are in scope, and whose variables have not changed."""
+        self._hoisted: dict[ir.Window, str] = {}
+        """Windows that last for the whole of the vector function that is being written."""
         self._forwarded: dict[Step, str] = {}
         self._last_comment = ""
 
@@ -82,8 +84,32 @@ class Body:
             case ir.Section(unit):
                 with out.braces(f"if (core.unit == npu::Unit::{unit})"):
                     self.write(step.blocks[0])
+            case ir.VectorFunction():
+                with out.braces():
+                    self._vector_function(step, site)
+            case ir.Threads(var, count, body):
+                with out.braces(f"for ({spell(var)} = 0; {spell(var)} < {count}; ++{spell(var)})"):
+                    out.add(*sorted(f"{spell(own)} = {{}};" for own in ir.assigned(body)))
+                    self._announce_strand(site, spell(var))
+                    self.write(step.blocks[0])
+                self._announce_strand(site)
             case _:
                 write_plain(step, out, spell, self.write)
+
+    def _vector_function(self, step: Step, site: int) -> None:
+        registers = dict.fromkeys(map(self._spell.register, ir.find(step.statement, ir.Register)))
+        self.out.add(*(f"npu::Register {name};" for name in registers))
+        uses = (use for inner in flatten(step.blocks[0]) for use in inner.uses if use.is_addressed)
+        self._hoisted = {
+            use.window: self._window(use) for use in uses if step.changes.isdisjoint(inputs_of(use.window))
+        }
+        self.write(step.blocks[0])
+        self._hoisted = {}
+        self._announce_strand(site)
+
+    def _announce_strand(self, site: int, thread: str = "npu::kFence") -> None:
+        if self._options.mode == "step":
+            self.out.add(f"core.strand({site}, {thread});")
 
     def _instruction(self, step: Step, bound: ops.Bound, site: int) -> None:
         if bound.instruction.header is not None:
@@ -122,7 +148,10 @@ class Body:
         else:
             assert isinstance(meaning, ops.Native), "the verifier refuses instructions without a meaning"
             code = meaning.code
+            if meaning.definition and meaning.definition not in self._spell.definitions:
+                self._spell.definitions.append(meaning.definition)
         windows = {id(use.argument): self._window(use) for use in step.uses}
+        windows |= {id(a): self._spell.register(a.value) for a in bound.arguments if isinstance(a.value, ir.Register)}
         words = type_words(bound) | {"site": str(site)}
         for port in bound.instruction.ports:
             given = [
@@ -136,7 +165,7 @@ class Body:
 
     def _announce(self, step: Step, site: int) -> None:
         operands = []
-        for use in step.uses:
+        for use in (use for use in step.uses if not use.is_addressed):
             port, value = cpp.string(use.argument.port.name), use.argument.value
             axis = value.axis if isinstance(value, ir.Broadcast) else -1
             operands.append(f"{{{port}, npu::Use::{use.argument.access}, {axis}, &{self._window(use)}}}")
@@ -147,6 +176,8 @@ class Body:
     def _window(self, use: Use) -> str:
         if use.source is not None and self._plan.is_forwarded(use):
             return self._forwarded[use.source.step]
+        if use.window in self._hoisted:
+            return self._hoisted[use.window]
         if use.window not in self._declared:
             name = self._declared[use.window] = self._spell.names.fresh(use.window.name)
             self.out.add(f"const npu::Window {name} = {self._spell.window(use.window)};")

@@ -57,7 +57,10 @@ def generate(kernel: ir.Kernel, options: Options) -> Sources:
     out = cpp.Writer()
     out.add(cpp.comment(f"{kernel.name}, for the simulator of the {options.chip.name} in {options.mode} mode."))
     headers = {path.name: path.read_text(encoding="utf-8") for path in body.headers} | dict(options.headers)
-    out.add("#include <npu/kernel.h>", *(f"#include {cpp.string(name)}" for name in headers), "")
+    out.add("#include <npu/kernel.h>")
+    if any(isinstance(step.statement, ir.VectorFunction) for step in flatten(steps)):
+        out.add(f"#define NPU_OBSERVED {int(options.mode == 'step')}", "#include <npu/registers.h>")
+    out.add(*(f"#include {cpp.string(name)}" for name in headers), "")
     out.add("namespace {", "", "using npu::int64;", "")
     with out.braces("struct Arguments", ";"):
         out.add(*(f"{cpp.scalar_type(var.dtype)} {spell(var)};" for var in constants))

@@ -51,6 +51,8 @@ def _trace(read: Use, tile: ir.Tile) -> None:
 
 def _covers(write: Use, read: Use, moved: bool) -> bool:
     tile = write.window
+    if read.is_addressed or write.is_addressed:
+        return False
     if write.argument.access is not ops.Access.WRITE or not isinstance(tile, ir.Tile) or tile.subblock is not None:
         return False
     if not moved and same_window(_by_rows(tile), _by_rows(read.window)):

@@ -77,6 +77,24 @@ class Definedness {
     else if (!workspace && operands.gm) report(step, *operands.gm, result);
   }
 
+  // Gives the marks of a load, or takes those of a store. The one operand is the part of the run that is in its tile.
+  void exchange(const Step& step, const Run& run) {
+    static_assert(kUnwritten == kFresh);
+    const Located& one = step.operands[0];
+    if (run.use == Use::read) {
+      const Tags tags = tags_of(step, &one);
+      const int64 inside = one.footprint.cols;
+      std::copy(tags.values.begin(), tags.values.end(), run.marks);
+      if (inside < run.count) std::fill(run.marks + inside, run.marks + run.count, origin(step.site, one, true));
+    } else if (std::equal(run.marks + 1, run.marks + run.count, run.marks)) {
+      one.shadow()->fill(one.footprint, run.marks[0]);
+    } else {
+      Tags tags(1, run.count);
+      std::copy_n(run.marks, run.count, tags.values.begin());
+      one.shadow()->write(one.footprint, tags);
+    }
+  }
+
  private:
   static constexpr int kFirstOrigin = kFresh + 1;
 
@@ -85,7 +103,7 @@ class Definedness {
     int site;
     const char* name;
     Space space;
-    bool is_scratch;
+    bool is_scratch, is_past_end;
   };
 
   static bool is_defined(const Located& one) { return !one.shadow() || one.shadow()->is_defined(one.footprint); }
@@ -99,12 +117,12 @@ class Definedness {
   }
 
   // When the tags run out, the last stands for an unknown origin.
-  Tag origin(int site, const Located& one) {
+  Tag origin(int site, const Located& one, bool is_past_end = false) {
     const std::lock_guard lock(lock_);
     size_t i = 0;
-    while (i < origins_.size() && (origins_[i].site != site || origins_[i].name != one.window().name)) ++i;
+    while (i < origins_.size() && (origins_[i].site != site || origins_[i].name != one.window().name || origins_[i].is_past_end != is_past_end)) ++i;
     if (i == origins_.size() && kFirstOrigin + i < kLastTag) {
-      origins_.push_back({site, one.window().name, one.window().space, one.operand->use == Use::scratch});
+      origins_.push_back({site, one.window().name, one.window().space, one.operand->use == Use::scratch, is_past_end});
     }
     return Tag(kFirstOrigin + i);
   }
@@ -121,6 +139,7 @@ class Definedness {
       if (!from) return words;
       const char* op = findings_.op(from->site);
       if (from->is_scratch) words.related = text("`%s` leaves its scratch tile `%s` undefined here", op, from->name);
+      else if (from->is_past_end) words.related = text("`%s` reads past the end of `%s` here", op, from->name);
       else words.related = text("`%s` reads bytes of `%s` (%s) here that nothing has written", op, from->name, name(from->space));
       if (from->site == step.site) words.message += text("; nothing has written those bytes of `%s`", from->name);
       return words;

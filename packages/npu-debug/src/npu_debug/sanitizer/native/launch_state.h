@@ -5,6 +5,7 @@
 #include "definedness.h"
 #include "phases.h"
 #include "pipe_sync.h"
+#include "strands.h"
 
 namespace npu::sanitizer {
 
@@ -96,6 +97,7 @@ class LaunchState {
     const auto reads = [](const Operand& operand) { return operand.use == Use::read; };
     if (pipe == Pipe::ALL || (program_.sites[site].spread == Spread::none && std::all_of(operands, operands + count, reads))) return;
     own.pipes.issue(pipe);
+    if (count == 1) own.strands.by_thread({findings, core.index, site}, *operands);
     const Phases::Step phase{own.pipes, findings, site, pipe, traits_[site].phase};
     if (phase.phase != Phase::absent) own.phases.before(phase, operands, count);
     {
@@ -118,6 +120,41 @@ class LaunchState {
     if (phase.phase != Phase::absent) own.phases.after(phase);
   }
 
+  void strand(const Core& core, int64 thread) { member(*blocks_[core.block_idx], core.index).strands.start(thread); }
+
+  Tag scalar_mark(const Core& core, int site) { return scalar_tag(member(*blocks_[core.block_idx], core.index), site); }
+
+  void touch(const Core& core, int site, const Run& run) {
+    Block& block = *blocks_[core.block_idx];
+    Member& own = member(block, core.index);
+    const Window& tile = run.tile;
+    const bool reads = run.use == Use::read;
+    const int64 size = Footprint(tile, tile.address).end - tile.address, left = size - run.offset;
+    // A load takes a whole register however little is wanted, so what it finds past the tile is only undefined.
+    const bool overhangs = reads && run.offset >= 0 && left > 0 && left < run.count;
+    if (!overhangs && (run.offset < 0 || left < run.count)) {
+      findings.error("TILE_OUT_OF_BOUNDS", {core.index, site}, [&] {
+        return Words{text("`%s` %s bytes %lld to %lld of `%s`, which has %lld (%s)", findings.op(site), reads ? "reads" : "writes",
+                          run.offset, run.offset + run.count, tile.name, size, findings.label(core.index).c_str()),
+                     "", "keep the offset within the tile, and mask the lanes of a store that lie past its end"};
+      });
+    }
+    const Window bytes{tile.data, 1, overhangs ? left : run.count, {}, {1, run.offset}, 8, tile.space, tile.owner, tile.address, tile.name, nullptr};
+    const Operand operand{"tile", run.use, -1, &bytes};
+    const Pipe pipe = program_.sites[site].pipe;
+    own.pipes.issue(pipe);
+    const std::lock_guard lock(block.lock);
+    locate(block, own, &operand, 1);
+    const Located& one = own.operands[0];
+    if (plan_.check_overlaps && reads) one.chip->overlaps.read({findings, core.index, site}, tile, one.footprint);
+    if (plan_.check_overlaps && !reads) one.chip->overlaps.write({findings, core.index, site}, tile, one.footprint, true);
+    Touch touch(own.pipes, findings, own.pipes.stamp(pipe, site, run.use), tile);
+    one.chip->races.access(touch, one.footprint);
+    if (reads) own.strands.load({findings, core.index, site}, tile.name, one.footprint.begin, one.footprint.end);
+    else own.strands.store(site, one.footprint.begin, one.footprint.end);
+    definedness_.exchange({core.index, site, own.operands, kDefined}, run);
+  }
+
  private:
   struct Traits {
     Phase phase;
@@ -129,6 +166,7 @@ class LaunchState {
     Flags flags;
     Mutexes mutexes;
     Phases phases;
+    Strands strands;
     Past last_write;
     std::vector<Tag> results;       // Of the scalar that each site gave last.
     std::vector<Located> operands;  // Of the instruction that it is at.
@@ -170,7 +208,7 @@ class LaunchState {
 
   void check_alignment(int core, int site, Pipe pipe, const Located& one) {
     const Window& window = one.window();
-    const bool by_element = one.region || pipe == Pipe::S;
+    const bool by_element = one.region || pipe == Pipe::S || !std::strcmp(one.operand->port, "element");
     const int64 unit = by_element ? std::max(window.bits / 8, 1) : window.space == Space::l0c ? 512 : 32;
     // In UB a window must start on a block too, unless it is a row or a column to repeat, or the padding of a block.
     const bool whole_blocks = window.space == Space::ub && one.operand->broadcast_axis < 0 && std::strcmp(one.operand->port, "rest");
@@ -196,11 +234,16 @@ class LaunchState {
     }
   }
 
-  void follow_undefined(Member& own, int site) {
-    Definedness::Step step{own.pipes.core(), site, own.operands, kDefined};
+  Tag scalar_tag(const Member& own, int site) const {
+    Tag tag = kDefined;
     if (!own.results.empty() && site < int(plan_.scalar_sources.size())) {
-      for (const int source : plan_.scalar_sources[site]) spoil(step.scalar, own.results[source]);
+      for (const int source : plan_.scalar_sources[site]) spoil(tag, own.results[source]);
     }
+    return tag;
+  }
+
+  void follow_undefined(Member& own, int site) {
+    const Definedness::Step step{own.pipes.core(), site, own.operands, scalar_tag(own, site)};
     std::unique_lock lock(gm.shadow_lock, std::defer_lock);
     if (std::any_of(own.operands.begin(), own.operands.end(), [](auto& one) { return one.region && one.shadow(); })) lock.lock();
     if (traits_[site].indexed) return definedness_.run_indexed(step);

@@ -17,6 +17,9 @@ class Sanitizer final : public Observer {
   void core_begin(const Core& core) override { state->core_begin(core); }
   void access(const Core& core, int site, const Operand* operands, int count) override { state->access(core, site, operands, count); }
   void sync(const Core& core, int site, const Sync& sync) override { state->sync(core, site, sync); }
+  void touch(const Core& core, int site, const Run& run) override { state->touch(core, site, run); }
+  uint8 scalar_mark(const Core& core, int site) override { return state->scalar_mark(core, site); }
+  void strand(const Core& core, int, int64 thread) override { state->strand(core, thread); }
   bool past_edge(const Core& core, int site, const char* kind, const char* message) override {
     Findings& found = state->findings;
     found.error(kind, {core.index, site}, [&] { return Words{text("%s (%s)", message, found.label(core.index).c_str())}; });

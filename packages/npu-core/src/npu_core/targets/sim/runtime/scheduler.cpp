@@ -127,6 +127,7 @@ bool Launch::start_block() {
     core.unit = program.has_cube && member == 0 ? Unit::cube : Unit::vector;
     core.block_idx = block_idx, core.block_num = block_dim;
     core.subblock_idx = member > 0 ? member - 1 : 0, core.subblock_num = member > 0 ? 2 : 1;
+    core.ub_bytes = program.memory[int(Space::ub)];
     core.add_fuel(kFuel);
     if (!(core.home = Home::acquire())) {
       record(core, -1, nullptr, "OUT_OF_MEMORY", "the host has no memory for another simulated core");
@@ -242,6 +243,19 @@ void Core::step(int site, const Operand* operands, int count) {
   Fiber& core = *static_cast<Fiber*>(this);
   core.take_turns();
   if (Observer* observer = core.launch->observer) observer->access(core, site, operands, count);
+}
+
+void Core::touch(int site, const Run& run) {
+  if (Observer* observer = static_cast<Fiber*>(this)->launch->observer) observer->touch(*this, site, run);
+}
+
+uint8 Core::scalar_mark(int site) {
+  Observer* observer = static_cast<Fiber*>(this)->launch->observer;
+  return observer ? observer->scalar_mark(*this, site) : 0;
+}
+
+void Core::strand(int site, int64 thread) {
+  if (Observer* observer = static_cast<Fiber*>(this)->launch->observer) observer->strand(*this, site, thread);
 }
 
 void* Core::scratch(int slot, int64 bytes) {

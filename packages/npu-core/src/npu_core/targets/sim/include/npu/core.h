@@ -22,6 +22,8 @@ class NPU_EXPORT Core {
   int index;  // Among all cores of the launch. A mixed block is its cube core, then its two vector cores.
   Unit unit;
   int64 block_idx, block_num, subblock_idx, subblock_num;
+  int64 ub_bytes;
+  int64 special[2] = {};  // Special registers, for the instructions of plugins.
 
   // These make windows, and fault if one is out of bounds. A negative pitch means the tile's own.
   Window tile(int site, const TileSpec& spec, int64 address, int64 rows, int64 cols, int64 row = 0, int64 col = 0,
@@ -55,6 +57,11 @@ class NPU_EXPORT Core {
   NPU_INLINE void step(int site, const Operand (&operands)[Count]) {
     step(site, operands, Count);
   }
+
+  // In step mode, these reach the observer's methods of the same names.
+  void touch(int site, const Run&);
+  uint8 scalar_mark(int site);
+  void strand(int site, int64 thread);
 
   // Host memory of this core, aligned for vectors. It lasts until the slot is asked for again.
   void* scratch(int slot, int64 bytes);

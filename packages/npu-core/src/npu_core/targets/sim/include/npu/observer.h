@@ -27,6 +27,19 @@ struct Operand {
   const Window* window;
 };
 
+// Neighbouring bytes that a vector function loads or stores, `offset` bytes from the start of `tile`.
+struct Run {
+  const Window& tile;
+  int64 offset, count;
+  Use use;
+  // One for each byte, which the registers carry along: zero if it is defined, and otherwise whatever the observer
+  // chooses. For a read they are zero, and the observer may set them.
+  uint8* marks;
+};
+
+constexpr uint8 kUnwritten = 1;  // The mark of a register that nothing has written.
+constexpr int64 kFence = -1;
+
 enum class Scope : uint8 { intra_block, unicast_block, inter_subblock, inter_block };
 enum class Cores : uint8 { all, vector, cube };
 
@@ -65,6 +78,12 @@ class Observer {
   virtual void core_begin(const Core&) {}
   // Before each instruction that is not a sync, with its memory operands.
   virtual void access(const Core&, int /* site */, const Operand*, int /* count */) {}
+  // In a vector function, `access` lacks the tiles. This follows it for each run of bytes.
+  virtual void touch(const Core&, int /* site */, const Run&) {}
+  // The mark that a register takes on from the scalar operands of an instruction.
+  virtual uint8 scalar_mark(const Core&, int /* site */) { return 0; }
+  // A SIMT thread starts or, with kFence, all that a region has stored so far comes before what follows.
+  virtual void strand(const Core&, int /* site */, int64 /* thread */) {}
   // Before a set or an arrival takes effect, and after a wait has ended.
   virtual void sync(const Core&, int /* site */, const Sync&) {}
   // A window leaves its tensor or tile, but not the memory behind it. For a tile, that is a fault unless
