@@ -77,6 +77,21 @@ def cores(y: pointer(f32), k: pointer(i64), case: i64, blocks: i64, step: i64):
         scatter_gm(Y, a.at(0), at.at(64))  # scatter
 """
 
+REPEATED = """
+@placed(version=1)
+def repeated(x: pointer(f32), y: pointer(f32)):
+    X = tensor(x, f32, [1, 8], [8, 1])
+    Y = tensor(y, f32, [1, 8], [8, 1])
+    a = tile(ub, f32, [1, 8], ND)
+    with host:
+        block_dim = 3
+    with vector:
+        load(a.at(0), X)
+        barrier(pipe='ALL')
+        store(Y, a.at(0))
+        {more}
+"""
+
 
 @pytest.fixture
 def pipes(kernel):
@@ -156,6 +171,24 @@ def test_memory_does_not_grow_with_the_length_of_a_kernel(pipes):
 def test_cores_race_on_a_shared_element_in_any_order(cores, order):
     assert cores(0, 4, step=8, order=order) == []
     assert cores(0, 4, step=7, order=order) == [("CORE_RACE", "store", "store")]
+
+
+@pytest.mark.parametrize(
+    ("more", "aliased", "worst"),
+    [
+        ("", False, "warning"),
+        ("", True, "error"),
+        ("if block_idx == 99: barrier(pipe='ALL')", False, "error"),
+        ("barrier(pipe='ALL'); load(a.at(0), Y); barrier(pipe='ALL'); store(Y, a.at(0))", False, "error"),
+        ("store(Y, a.at(0), atomic=True)", False, "error"),
+        ("\n    with cube: barrier(pipe='ALL')", False, "error"),
+    ],
+)
+def test_racing_writes_are_a_warning_only_if_all_blocks_must_write_the_same(kernel, more, aliased, worst):
+    x = torch.ones(8)
+    findings = kernel(REPEATED.format(more=more)).check(x, x if aliased else torch.zeros(8)).findings
+    assert {finding.kind for finding in findings} == {"CORE_RACE"}
+    assert min(finding.severity for finding in findings) == worst
 
 
 def test_a_block_that_starts_after_another_has_ended_is_not_ordered_after_it(cores, monkeypatch):

@@ -14,6 +14,7 @@ from npu_core.simulator import Order, Simulation
 from npu_debug.sanitizer import ledger, records, switches
 from npu_debug.sanitizer.findings import HINTS, Finding, fold
 from npu_debug.sanitizer.observer import Observation, Observer
+from npu_debug.sanitizer.repetition import blocks_repeat_each_other
 from npu_debug.sanitizer.scalar_flow import scalar_flows
 from npu_debug.sanitizer.writers import Step, Writers, span_in_bytes
 
@@ -44,6 +45,7 @@ class Checker:
         self._sites = artifact.sources.sites
         self._simulation = Simulation(artifact)
         self._check_overlaps = switches.PLACED_BY_USER in artifact.options.extras
+        self._blocks_repeat = blocks_repeat_each_other(kernel)
         self._flows = scalar_flows(kernel, self._sites)
         self._steps = tuple(Step(kernel.name, site.op, site.location) for site in self._sites)
         windows = (pair for call in ir.calls(kernel.body) for pair in ops.bind(call).memory())
@@ -54,13 +56,15 @@ class Checker:
 
     def run(self, args: Sequence[Any], order: Order = Order.FREE) -> Outcome:
         error = None
-        with Observer(self._check_overlaps, self._flows) as observer:
+        with Observer(self._check_overlaps, self._blocks_repeat, self._flows) as observer:
             try:
                 with ledger.ignoring_diagnostics():
                     self._simulation.run(args, observer.address, order)
             except AICError as fault:
                 error = fault
-            in_order = sorted(observer.observations(), key=lambda seen: (seen.site, seen.kind, seen.other_site))
+            in_order = sorted(
+                observer.observations(), key=lambda seen: (seen.site, seen.kind, seen.other_site, seen.severity)
+            )
             findings = fold(map(self._finding, in_order))
             if self._kernel.level is not ir.Level.REFERENCE:  # Such a kernel tells an observer nothing.
                 self._remember_writers(observer, args)

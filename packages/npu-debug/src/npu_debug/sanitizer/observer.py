@@ -41,7 +41,7 @@ def _library() -> ctypes.PyDLL:
     library = simulator.load_plugin_library("sanitizer", [_SOURCE])
     pointer, size = ctypes.c_void_p, ctypes.c_int64
     signatures: list[tuple[Any, ...]] = [
-        (library.sanitizer_new, pointer, ctypes.c_bool, pointer, ctypes.c_int),
+        (library.sanitizer_new, pointer, ctypes.c_bool, ctypes.c_bool, pointer, ctypes.c_int),
         (library.sanitizer_delete, None, pointer),
         (library.sanitizer_findings, _Bytes, pointer),
         (library.sanitizer_writers, _Bytes, pointer, ctypes.c_int, size),
@@ -60,9 +60,9 @@ def fingerprint(address: int, size: int) -> int:
 class Observer:
     """Watches one launch, within a `with` block."""
 
-    def __init__(self, check_overlaps: bool, scalar_flows: Sequence[tuple[int, int]]) -> None:
+    def __init__(self, check_overlaps: bool, blocks_repeat: bool, scalar_flows: Sequence[tuple[int, int]]) -> None:
         flows = (ctypes.c_int * (2 * len(scalar_flows)))(*(site for pair in scalar_flows for site in pair))
-        self.address: int = _library().sanitizer_new(check_overlaps, flows, len(scalar_flows))
+        self.address: int = _library().sanitizer_new(check_overlaps, blocks_repeat, flows, len(scalar_flows))
 
     def __enter__(self) -> Self:
         return self

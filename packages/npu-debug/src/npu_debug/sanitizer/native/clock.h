@@ -106,6 +106,8 @@ class Pipes {
   }
   bool is_after(Pipe pipe, const Stamp& earlier) const { return known(pipe, earlier.core, earlier.pipe) >= earlier.time; }
   bool shares_block(int core) const { return unsigned(core - first_) < unsigned(size_); }
+  // Whether a core has the place in its block that this one has.
+  bool is_counterpart(int core) const { return (core - core_) % size_ == 0; }
 
   // Go on as if the sync that a finding asks for were there, so that one missing sync is one finding.
   void assume_after(Pipe pipe, const Stamp& earlier) {

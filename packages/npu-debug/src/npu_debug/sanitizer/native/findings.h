@@ -91,7 +91,8 @@ class Findings {
   __attribute__((cold, noinline)) void add(const char* kind, const char* severity, Place place, Describe& describe) {
     const std::lock_guard lock(mutex_);
     for (Finding& old : found_) {
-      if (old.place.site != place.site || old.place.other_site != place.other_site || std::strcmp(old.kind, kind)) continue;
+      if (old.place.site != place.site || old.place.other_site != place.other_site) continue;
+      if (std::strcmp(old.kind, kind) || std::strcmp(old.severity, severity)) continue;
       ++old.count;
       if (place.core < old.place.core) old.place = place, old.words = describe();
       return;

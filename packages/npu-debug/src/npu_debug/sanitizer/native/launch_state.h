@@ -12,6 +12,7 @@ namespace npu::sanitizer {
 // What Python says of a kernel.
 struct Plan {
   bool check_overlaps;
+  bool blocks_repeat;  // All blocks must do the same, whatever the arguments.
   std::vector<std::vector<int>> scalar_sources;  // For a site, those whose results its scalar operands are made from.
 };
 
@@ -253,7 +254,7 @@ class LaunchState {
   }
 
   void check_gm(Member& own, int site, Pipe pipe, const Located& one) {
-    Touch touch(own.pipes, findings, own.pipes.stamp(pipe, site, one.operand->use), one.window());
+    Touch touch(own.pipes, findings, own.pipes.stamp(pipe, site, one.operand->use), one.window(), plan_.blocks_repeat);
     GmAccess apply(touch, *one.region->past, gm.offset(one.window().owner), own.last_write, isolated_);
     if (!traits_[site].indexed) return one.footprint.for_each_run([&](int64 begin, int64 end) { apply(begin, end); });
     int64 begin = 0, end = 0;

@@ -37,9 +37,9 @@ struct Bytes {
 extern "C" {
 
 // `scalar_flows` holds pairs of sites: one that gives a scalar, and one whose operand is made from it.
-NPU_EXPORT Observer* sanitizer_new(bool check_overlaps, const int* scalar_flows, int count) {
+NPU_EXPORT Observer* sanitizer_new(bool check_overlaps, bool blocks_repeat, const int* scalar_flows, int count) {
   auto* sanitizer = new Sanitizer;
-  sanitizer->plan.check_overlaps = check_overlaps;
+  sanitizer->plan.check_overlaps = check_overlaps, sanitizer->plan.blocks_repeat = blocks_repeat;
   auto& sources = sanitizer->plan.scalar_sources;
   for (const int* pair = scalar_flows; pair < scalar_flows + 2 * count; pair += 2) {
     sources.resize(std::max(sources.size(), size_t(pair[1]) + 1));

@@ -9,8 +9,8 @@ namespace npu::sanitizer {
 // One operand of the instruction that a core is about to run.
 class Touch {
  public:
-  Touch(Pipes& pipes, Findings& findings, Stamp stamp, const Window& window)
-      : pipes(pipes), stamp(stamp), findings_(findings), window_(window) {}
+  Touch(Pipes& pipes, Findings& findings, Stamp stamp, const Window& window, bool blocks_repeat = false)
+      : pipes(pipes), stamp(stamp), findings_(findings), window_(window), blocks_repeat_(blocks_repeat) {}
 
   Pipes& pipes;
   const Stamp stamp;
@@ -38,9 +38,19 @@ class Touch {
     }
     // Which of two cores came first depends on the host's threads. The report does not.
     const Stamp &first = earlier.core < stamp.core ? earlier : stamp, &second = earlier.core < stamp.core ? stamp : earlier;
+    const Place place{second.core, second.site, first.site};
+    if (repeats(earlier)) {
+      return findings_.warning("CORE_RACE", place, [&] {
+        return Words{text("%s of %s writes %s, and so does %s. The result is safe only because all blocks do the same work",
+                          act(second, false).c_str(), findings_.label(second.core).c_str(), what().c_str(),
+                          findings_.label(first.core).c_str()),
+                     act(first, false) + " of " + findings_.label(first.core) + " writes it here",
+                     "the kernel never reads its block index: launch one block, or give each its own part"};
+      });
+    }
     if (first.core == last_.core && first.site == last_.site && second.site == last_.other_site) return;
     last_ = {first.core, first.site, second.site};
-    findings_.error("CORE_RACE", {second.core, second.site, first.site}, [&] {
+    findings_.error("CORE_RACE", place, [&] {
       const std::string other = findings_.label(first.core);
       return Words{text("%s of %s %s, and nothing orders it with the %s by %s", act(second, false).c_str(),
                         findings_.label(second.core).c_str(), (verb(second) + (" " + what())).c_str(), noun(first), other.c_str()),
@@ -49,6 +59,12 @@ class Touch {
   }
 
  private:
+  // Two blocks that do the same write the same bytes in the same order, so the last write to land is the same too.
+  bool repeats(const Stamp& earlier) const {
+    return blocks_repeat_ && earlier.use == Use::write && stamp.use == Use::write && earlier.pipe == stamp.pipe &&
+           pipes.is_counterpart(earlier.core);
+  }
+
   static const char* verb(const Stamp& access) {
     return access.use == Use::read ? "reads" : access.use == Use::atomic ? "adds to" : "writes";
   }
@@ -71,6 +87,7 @@ class Touch {
 
   Findings& findings_;
   const Window& window_;
+  const bool blocks_repeat_;
   Place last_{-1, -1};
 };
 
