@@ -52,6 +52,29 @@ def test_bias_k_slices_and_phases_with_relu_and_conversion_on_the_way_out():
     assert torch.equal(out.cpu().float(), (a.float() @ b.float() + bias).relu())
 
 
+def test_strides_that_were_set_go_with_the_axes_of_the_tile_in_a_transposing_load():
+    @pl.jit()
+    def kernel(
+        a: pl.Tensor[[M, K], pl.DT_FP16], b: pl.Tensor[[2 * N, K], pl.DT_FP16], out: pl.Tensor[[M, N], pl.DT_FP32]
+    ):
+        with pl.section_cube():
+            turned, total = (
+                tile(Space.Mat, [K, N], pl.DT_FP16, 0x2000, 1, layout=pl.ZN),
+                tile(Space.Acc, [M, N], pl.DT_FP32, 0, 4),
+            )
+            left, right = tile(Space.Left, [M, K], pl.DT_FP16, 0, 2), tile(Space.Right, [K, N], pl.DT_FP16, 0, 3)
+            pl.set_stride(b, [1, 2 * K])
+            pl.load(turned, b, [1, 0], order=[1, 0])
+            pl.move(left, staged(a, [M, K], 0, 0))
+            pl.move(right, turned)
+            pl.matmul(total, left, right)
+            pl.store(out, total, [0, 0])
+
+    a, b, out = integers(M, K), integers(2 * N, K), torch.empty(M, N, device="npu")
+    kernel(a.npu(), b.npu(), out)
+    assert torch.equal(out.cpu(), a.float() @ b[1::2].T.float())
+
+
 @pytest.mark.parametrize("soc", ["Ascend950", "Ascend910B"])
 def test_int8_products_on_both_generations(soc, monkeypatch):
     monkeypatch.setenv("NPU_SOC", soc)

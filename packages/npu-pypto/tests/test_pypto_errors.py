@@ -108,10 +108,10 @@ IN_VECTOR = [
     ("PL_SECTION", "with pl.section_cube(): pass", "never run"),
     ("PL_TILING_DATA", "tiling.cols", "rows"),
     ("PL_TILING_DATA", "tiling.rows = 1", "only reads"),
-    ("PL_UNSUPPORTED", "pl.sort32(a, b, a)", "pl.sort32"),
+    ("PL_DTYPE", "pl.sort32(a, b, a)", "indices"),
     ("PL_UNSUPPORTED", "pl.simt.launch(forever, threads=1)", "pl.simt.launch"),
     ("PL_UNSUPPORTED", "pl.vector_function(forever)(a)", "vector functions"),
-    ("PL_UNSUPPORTED", "pl.make_tensor(x, [8], dtype=pl.DT_HF8)", "DT_HF8"),
+    ("PL_UNSUPPORTED", "pl.make_tensor(x, [8], dtype=pl.DT_HF4)", "DT_HF4"),
 ]
 IN_CUBE = [
     ("PL_SECTION", "pl.exp(a, b)", "section_vector"),
@@ -124,7 +124,7 @@ IN_CUBE = [
     ("PL_ARGUMENT", "pl.dump_data(acc)", "workspace"),
     ("PL_DTYPE", "pl.dump_data(acc, workspace=x)", "workspace"),
     ("PL_SHAPE", "pl.dump_data(acc, workspace=wide)", "smaller"),
-    ("PL_UNSUPPORTED", "pl.store(x, acc, [0, 0], scale=0.5)", "quantisation"),
+    ("PL_DTYPE", "pl.store(pl.make_tensor(x, [16, 16], dtype=pl.DT_BF16), acc, [0, 0], scale=0.5)", "with a scale"),
 ]
 
 

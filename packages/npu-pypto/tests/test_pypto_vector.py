@@ -160,7 +160,7 @@ def test_casts_round_as_their_mode_says(y):
     modes = pl.RoundMode
     cases = {
         modes.CAST_RINT: x.round(),
-        modes.CAST_NONE: x.round(),
+        modes.CAST_NONE: x.trunc(),
         modes.CAST_ROUND: (x.abs() + 0.5).floor() * x.sign(),
         modes.CAST_FLOOR: x.floor(),
         modes.CAST_CEIL: x.ceil(),

@@ -133,7 +133,7 @@ INSTRUCTIONS = (
         "drain_scaled",
         "`drain` with a `scale` after the `relu`: one 64-bit word, or a row with one for each column. Bits 13 to 31 are"
         " the top of an f32 factor. An i8 result is rounded (ties to even), gets the signed offset in bits 37 to 45,"
-        " and saturates as signed if bit 46 is set, or else as unsigned. Finite values saturate in the float types too.",
+        " and saturates as signed if bit 46 is set, or else as unsigned. Finite values saturate in float types too.",
         (
             Port(
                 "dst",

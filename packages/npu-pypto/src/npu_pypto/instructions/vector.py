@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 from npu_core.chips import Arch, Chip
@@ -20,13 +21,16 @@ CODED_CASTS = frozenset(
     pair for coded, forms in _WIDE_FORMS.items() for wide in forms for pair in ((coded, wide), (wide, coded))
 ) - {(DType.HF8, DType.F16)}
 """The pairs of source and result that `cast_coded` converts."""
+WRAPPED_FLOATS = frozenset({(DType.F32, DType.I16), *((DType.F16, to) for to in (DType.I16, DType.I8, DType.U8))})
+"""The pairs of source and result that `cast_wrapping` converts."""
+_ROUNDING = {"mode": Option("rint", ("rint", "round", "floor", "ceil", "trunc"))}
 _FIXED_ROUNDING = {DType.F8E4M3: "rint", DType.F8E5M2: "rint", DType.HF8: "round"}
 
 
-def _check_cast(bound: Bound, chip: Chip) -> None:
+def _check_cast(pairs: frozenset[tuple[DType, DType]], bound: Bound, chip: Chip) -> None:
     source, result = bound.window("a").dtype, bound.window("dst").dtype
-    if (source, result) not in CODED_CASTS:
-        raise UnsupportedError(f"the {chip.name} has no cast from {source} to {result}")
+    if (source, result) not in pairs:
+        raise UnsupportedError(f"the {chip.name} has no `{bound.call.op}` from {source} to {result}")
 
 
 def _cast_code(bound: Bound) -> str:
@@ -35,6 +39,10 @@ def _cast_code(bound: Bound) -> str:
         return "npu::pypto::decode_tile<$T>($dst, $a, npu::type_of<$T_a>)"
     mode = _FIXED_ROUNDING.get(result, bound.attributes["mode"])
     return f"npu::pypto::encode_tile<$T_a>($dst, npu::type_of<$T>, $a, npu::Round::{mode})"
+
+
+def _spell_cast(bound: Bound, chip: Chip) -> str:
+    return f"TCVT($dst, $a, RoundMode::CAST_{str(bound.attributes['mode']).upper()})"
 
 
 def _spell_quantise(bound: Bound, chip: Chip) -> str:
@@ -88,12 +96,20 @@ INSTRUCTIONS = (
         " `mode`: ties go to even in f8e4m3 and f8e5m2, and away from zero in hf8.",
         (Port("dst", Access.WRITE), Port("a", dtype="any")),
         dtypes={Arch.A5: frozenset(result for _, result in CODED_CASTS)},
-        options={"mode": Option("rint", ("rint", "round", "floor", "ceil", "trunc"))},
+        options=_ROUNDING,
         meaning=Native(_cast_code),
         header=Path(__file__).parent / "native" / "pypto_coded.h",
-        spelling={
-            "ascend": lambda bound, chip: f"TCVT($dst, $a, RoundMode::CAST_{str(bound.attributes['mode']).upper()})"
-        },
-        check=_check_cast,
+        spelling={"ascend": _spell_cast},
+        check=partial(_check_cast, CODED_CASTS),
+    ),
+    Instruction(
+        "cast_wrapping",
+        "`cast` a float to i32, and keep the low bits of that.",
+        (Port("dst", Access.WRITE), Port("a", dtype="any")),
+        dtypes=on(result for _, result in WRAPPED_FLOATS),
+        options=_ROUNDING,
+        meaning=Lanes(lambda bound: f"npu::convert<npu::i32, $T_a, npu::Round::{bound.attributes['mode']}, true>($a)"),
+        spelling={"ascend": _spell_cast},
+        check=partial(_check_cast, WRAPPED_FLOATS),
     ),
 )

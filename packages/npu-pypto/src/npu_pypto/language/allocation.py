@@ -123,7 +123,10 @@ def make_tensor(
 
 @intrinsic
 def set_stride(emitter: Emitter, tensor: Value, stride: Sequence[Scalar]) -> None:
-    """Set how far apart the rows and the columns of later loads and stores are. Offsets count as before."""
+    """Set how many elements apart a tile's rows and its columns lie in later loads and stores.
+
+    Offsets count as before, which in a tensor of 4-bit elements is in bytes.
+    """
     target, steps = as_tensor(tensor, "tensor"), scalars.indices(stride, "the strides")
     if len(steps) != 2:
         raise ShapeError(f"pl.set_stride takes 2 strides, not {len(steps)}", hint="write [row_stride, column_stride]")

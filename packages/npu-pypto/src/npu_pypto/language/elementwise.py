@@ -8,7 +8,7 @@ from dataclasses import replace
 from npu_core import ir
 from npu_core.chips import Space
 from npu_pypto.errors import DTypeError
-from npu_pypto.instructions.vector import CODED_CASTS
+from npu_pypto.instructions.vector import CODED_CASTS, WRAPPED_FLOATS
 from npu_pypto.language.operands import require_apart, source, vector_tiles
 from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.tracing.issue import issue
@@ -19,7 +19,7 @@ from npu_pypto.values.datatypes import spell
 from npu_pypto.values.enums import RoundMode, member
 from npu_pypto.values.tiles import Tile, as_tile
 
-_WRAPPING_CASTS = {(ir.DType.I64, ir.DType.I32), (ir.DType.I32, ir.DType.I16)}
+_WRAPPED_INTEGERS = {(ir.DType.I64, ir.DType.I32), (ir.DType.I32, ir.DType.I16)}
 
 
 def compute(emitter: Emitter, op: str, out: Value, lhs: Value, *others: Value) -> None:
@@ -38,16 +38,19 @@ def convert(emitter: Emitter, out: Value, src: Value, mode: Value) -> None:
         return
     source_type, target = given.dtype, result.dtype
     default = "trunc" if source_type.is_float and target.is_integer else "rint"
-    chosen = default if rounding is RoundMode.CAST_NONE else rounding.value
+    odd_elsewhere = rounding is RoundMode.CAST_ODD and (source_type, target) != (ir.DType.F32, ir.DType.F16)
+    chosen = default if rounding is RoundMode.CAST_NONE or odd_elsewhere else rounding.value
     if source_type.is_coded or target.is_coded:
         if (source_type, target) not in CODED_CASTS:
             raise DTypeError(
                 f"there is no cast from {spell(source_type)} to {spell(target)}",
                 hint="the 8-bit floats convert to and from FP32, and the 4-bit floats to and from BF16",
             )
-        issue(emitter, "cast_coded", operands, [result, given], mode=default if chosen == "odd" else chosen)
+        issue(emitter, "cast_coded", operands, [result, given], mode=chosen)
+    elif (source_type, target) in WRAPPED_FLOATS:
+        issue(emitter, "cast_wrapping", operands, [result, given], mode=chosen)
     else:
-        saturate = source_type.is_integer and target.is_integer and (source_type, target) not in _WRAPPING_CASTS
+        saturate = source_type.is_integer and target.is_integer and (source_type, target) not in _WRAPPED_INTEGERS
         issue(emitter, "cast", operands, [result, given], mode=chosen, saturate=saturate)
 
 
@@ -129,8 +132,10 @@ def select(emitter: Emitter, out: Tile, mask: Tile, lhs: Tile, rhs: Tile | Scala
 def cast(emitter: Emitter, out: Tile, src: Tile, *, mode: RoundMode = RoundMode.CAST_ROUND) -> None:
     """Convert to `out`'s dtype. From FP32 to FP32, `mode` rounds to a whole number.
 
-    Integer results saturate, except from INT64 to INT32 and from INT32 to INT16. So do the 8-bit and 4-bit floats,
-    where NaN gives zero. Whatever `mode` says, FP8 takes ties to even and HF8 takes them away from zero.
+    Integers wrap from FP16 to 8 or 16 bits, from FP32 or INT32 to INT16, and from INT64 to INT32. Other integer results
+    saturate, as do the 8-bit and 4-bit floats, and NaN gives zero in all of these. `CAST_NONE` rounds towards zero from
+    a float to an integer, and otherwise to even; so does `CAST_ODD`, except from FP32 to FP16. Whatever `mode` says,
+    FP8 takes ties to even and HF8 takes them away from zero.
     """
     convert(emitter, out, src, mode)
 

@@ -120,7 +120,7 @@ def _search(emitter: Emitter, out: Tile, src: Tile, keys: Tile, counts: Tile, mo
     require_dtype(keys, "keys", *(_SHORT if src.dtype.bits == 16 else _LONG))
     read = src.window(emitter)
     lists = _table(out).with_shape(read.rows, _table(out).cols)
-    operands = [lists, _line(counts, read.rows), read, _line(keys, read.rows), scalars.convert(first, DType.I32)]
+    operands = lists, _line(counts, read.rows), read, _line(keys, read.rows), scalars.convert(first, DType.I32)
     issue(emitter, "gather_matches", operands, [out, src, keys, counts], greater=mode == _GREATER)
 
 

@@ -205,9 +205,8 @@ def _views(
 ) -> Iterator[ir.View]:
     """The part of a tensor that goes with a tile's window. What the caller emits runs for the right one."""
     starts = tensor.coordinates(offsets if isinstance(offsets, tuple) else (offsets,))
-    # PyPTO Pro pairs tile sizes and strides with the axes in ascending order, even where it transposes.
-    swapped = _descends(axes)
-    ascending = axes[::-1] if swapped else axes
+    # PyPTO Pro pairs tile sizes with the axes in ascending order, even where it transposes.
+    ascending = axes[::-1] if _descends(axes) else axes
     if in_tiles:
         sizes = dict(zip(ascending, (window.type.rows, window.type.cols), strict=True))
         starts = tensor.coordinates(tuple(start * sizes.get(axis, 1) for axis, start in enumerate(starts)))
@@ -221,6 +220,6 @@ def _views(
             with emitter.when(scalars.opposite(stepped)):
                 yield ir.View(base, starts, dims)
         if ir.static(stepped) != 0:
-            steps = tuple(step.read(emitter) for step in (tensor.steps[::-1] if swapped else tensor.steps))
+            steps = tuple(step.read(emitter) for step in tensor.steps)
             with emitter.when(stepped):
                 yield ir.View.of(replace(base, shape=window.shape, strides=steps, offset=base.offset + skipped))

@@ -21,7 +21,7 @@ from npu_pypto.runtime.brackets import Brackets, Variant
 from npu_pypto.runtime.parameters import Parameter
 from npu_pypto.runtime.reporting import entry_point
 from npu_pypto.runtime.signature import is_kernel, parse_parameters
-from npu_pypto.runtime.specialisation import Build, translate
+from npu_pypto.runtime.specialisation import Build, Translation, translate
 from npu_pypto.runtime.tiling_key import TilingKeySchema
 from npu_pypto.tracing.kernel import Program
 from npu_pypto.tracing.source import Source, remember_source, visible_names
@@ -91,6 +91,7 @@ class Kernel:
         texts = " ".join(kind for kind in function.__annotations__.values() if isinstance(kind, str))
         self._enclosing = {name: enclosing[name] for name in re.findall(r"\w+", texts) if name in enclosing}
         self._parameters: dict[Variant, tuple[Parameter, ...]] = {}
+        self._kernel_def_by_static_signature: dict[Hashable, Translation] = {}
         self._compiled_by_signature: dict[Hashable, Build] = {}
         self._building = threading.Lock()
         self._brackets = Brackets(function.__name__, self._signature.parameters, options.tiling_key, options.datatype)
@@ -157,10 +158,13 @@ class Kernel:
         if options.sanitizer:
             _require_sanitizer()
             extras["sanitize"] = "1"
-        names = {**visible_names(self._function), **self._captured}
-        program = Program(source, names, dict(variant.constants), chip, options.auto_mutex)
-        parameters = self._parameters[variant]
-        return Build(translate(self._name, program, parameters, args), parameters, core.Options(chip, extras=extras))
+        parameters, translations = self._parameters[variant], self._kernel_def_by_static_signature
+        # All targets and modes build from one translation, so they cannot disagree about what the kernel means.
+        if (key := (variant, statics, chip)) not in translations:
+            names = {**visible_names(self._function), **self._captured}
+            program = Program(source, names, dict(variant.constants), chip, options.auto_mutex)
+            translations[key] = translate(self._name, program, parameters, args)
+        return Build(translations[key], parameters, core.Options(chip, extras=extras))
 
 
 def _free_names(code: Any) -> set[str]:

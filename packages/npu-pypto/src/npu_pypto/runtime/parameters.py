@@ -67,8 +67,8 @@ class Parameter:
     location: Location
 
     def check(self, value: Any) -> Hashable:
-        """Refuse an argument that does not fit. Return what of it is compiled in, or None."""
-        raise NotImplementedError
+        """Refuse an argument that no build can be made for. Return what of it is compiled in, or None."""
+        return None
 
     def declare(self, interface: Interface, value: Any) -> Maker:
         raise NotImplementedError
@@ -87,7 +87,7 @@ class Parameter:
 class ScalarParameter(Parameter):
     dtype: ir.DType
 
-    def check(self, value: Any) -> None:
+    def check_number(self, value: Any) -> None:
         dtype = self.dtype
         whole = isinstance(value, numbers.Integral) and scalars.fits(int(value), dtype)
         if not (isinstance(value, numbers.Real) if dtype.is_float else whole):

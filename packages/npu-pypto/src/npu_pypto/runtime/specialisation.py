@@ -13,7 +13,7 @@ import torch
 from npu_core import ir, pipeline, plugins
 from npu_core.errors import InvalidKernelError, NpuError
 from npu_pypto.runtime import build_folder
-from npu_pypto.runtime.parameters import Feed, Interface, Parameter, PointerParameter
+from npu_pypto.runtime.parameters import Feed, Interface, Parameter, PointerParameter, ScalarParameter
 from npu_pypto.tracing.kernel import Program, Traced, trace
 
 
@@ -57,10 +57,13 @@ class Build:
         self._feeds = translation.feeds
         self._compiled = _compile(translation, replace(options, headers=translation.headers))
         self._pointers = [parameter for parameter in parameters if isinstance(parameter, PointerParameter)]
+        self._scalars = [parameter for parameter in parameters if isinstance(parameter, ScalarParameter)]
         self._dense = translation.traced.dense
         build_folder.publish(self._compiled.artifact, Path(options.extras["build_folder"]))
 
     def launch(self, args: Sequence[Any], block_dim: int) -> None:
+        for scalar in self._scalars:
+            scalar.check_number(args[scalar.position])
         for parameter in self._pointers:
             if (tensor := args[parameter.position]) is not None:
                 parameter.check_memory(tensor, parameter.position in self._dense)

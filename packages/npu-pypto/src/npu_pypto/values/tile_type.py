@@ -52,7 +52,7 @@ class TileType:
 
     def __post_init__(self) -> None:
         shape = _pair(self.shape, "scale tile" if self.target_memory is MemorySpace.Scaling else "tile")
-        valid = _pair(self.valid_shape or (-1, -1), "valid shape")
+        valid = _pair(self.valid_shape or (-1, -1), "valid window")
         if min(shape) < 1 or any(not -1 <= size <= limit for size, limit in zip(valid, shape, strict=True)):
             raise ShapeError(
                 f"a tile of shape {list(shape)} cannot have the valid shape {list(valid)}"
@@ -92,4 +92,4 @@ TileType.lowering = Lowering(lambda emitter, *args, **kwargs: TileType(*args, **
 def _pair(sizes: object, what: str) -> tuple[int, ...]:
     if not isinstance(sizes, list | tuple) or len(sizes) != 2:
         raise ShapeError(f"a {what} must be 2D, not {describe(sizes)}", hint="write [rows, columns]")
-    return tuple(scalars.constant(size, f"the size of a {what}") for size in sizes)
+    return tuple(scalars.constant(size, f"each size in the shape of a {what}") for size in sizes)

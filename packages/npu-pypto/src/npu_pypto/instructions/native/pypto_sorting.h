@@ -70,7 +70,7 @@ NPU_APART void merge_runs(Core& core, const Window& dst, const Window& src, int6
 template <class T, int Count>
 NPU_APART void merge_lists(Core& core, const Window& dst, const Window (&lists)[Count], bool until_one_ends) {
   Run runs[Count];
-  for (int i = 0; i < Count; ++i) runs[i] = {lists[i].at(0, 0), lists[i].at(0, lists[i].cols)};
+  for (int i = 0; i < Count; ++i) runs[i] = {lists[i].at(0, 0), lists[i].at(0, lists[i].empty() ? 0 : lists[i].cols)};
   if (!dst.empty()) merge<T>(core, dst.at(0, 0), dst.cols * T::bits / 8, runs, Count, until_one_ends);
 }
 
