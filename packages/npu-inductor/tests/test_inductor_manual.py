@@ -272,7 +272,7 @@ INIT_FAULTS = {
 
 @pytest.mark.parametrize("cause", INIT_FAULTS)
 def test_5_4_a_kernel_that_does_not_load_has_its_cause_above_the_error(cause, capfd):
-    with tampering("tiling.cpp", *INIT_FAULTS[cause]), pytest.raises(RuntimeError, match="NPU kernel .* init failed"):
+    with tampering("tiling.cpp", *INIT_FAULTS[cause]), pytest.raises(RuntimeError, match=r"NPU kernel .* init failed"):
         run_model()
     assert re.search(rf"\[ERROR\] .*{cause}", capfd.readouterr().err)
 

@@ -19,12 +19,13 @@ KERNEL = """
 @placed(version=1)
 def step(x: pointer(f32), gate: pointer(i32), row: i64):
     X = tensor(x, f32, [1, 64], [64, 1])
-    G = tensor(gate, i32, [1], [1])
+    G = tensor(gate, i32, [1, 1], [1, 1])
     a = tile(ub, f32, [1, 64], ND)
     with host:
         block_dim = select(row < 0, -1, 1)
-    while cast(G[0], i64) == 0:
-        pass
+    is_open: i32 = run.getval(G[0, 0].window(1, 1))
+    while cast(is_open, i64) == 0:
+        is_open = run.getval(G[0, 0].window(1, 1))
     load(a.at(0), X[row, 0].window(1, 64))
     add(a.at(0), a.at(0), 1.0)
     store(X[0, 0].window(1, 64), a.at(0))
@@ -102,9 +103,9 @@ def test_a_late_error_names_its_kernel_and_line_once_and_other_launches_still_ru
     step(x, go, 10**6)
     step(x, go, 10**7)
     step(x, go, 0)
-    with pytest.raises(AICError, match="kernel `step`.* 1000000 ") as caught:
+    with pytest.raises(AICError, match=r"kernel `step`.* 1000000 ") as caught:
         x.cpu()
-    assert caught.value.diagnostic.location.line == 10
+    assert caught.value.diagnostic.location.line == 11
     assert "1 more" in caught.value.__notes__[0] and "ASCEND_LAUNCH_BLOCKING=1" in caught.value.__notes__[0]
     assert x.eq(1).all()
 

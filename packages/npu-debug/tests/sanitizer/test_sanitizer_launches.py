@@ -45,6 +45,14 @@ class Listener:
         self.kinds.append(diagnostic.kind)
 
 
+def test_a_tensor_that_a_kernel_declares_must_fit_the_one_that_was_passed():
+    artifact, (x, y, *scalars) = build().artifact, arguments()
+    assert sanitizer.check(artifact, (x, y, *scalars)).findings == ()
+    [finding] = sanitizer.check(artifact, (x, y[:3], *scalars)).findings
+    assert (finding.kind, finding.location.line) == ("GM_OUT_OF_BOUNDS", STORE_LINE)
+    assert "bytes 96 to 128 leave the tensor that was passed as `y`, which spans 96 bytes" in finding.message
+
+
 def test_a_clean_launch_is_silent(tmp_path, capsys):
     x, y, *scalars = arguments()
     build(extras={"sanitize": "1"}).launch(x, y, *scalars)

@@ -53,6 +53,13 @@ def vector(x: pointer(f32), y: pointer(f32), case: i64, rows: i64, cols: i64):
         v: f32 = run.getval(a.at(0, 1, 1, col=cols - 1))  # origin
         twice: f32 = v + v
         fill(b.at(256), twice)
+    if case == 11:
+        total: f32 = run.getval(a.at(0, 1, 1, col=7))
+        total = 0.0
+        for i in range(0, cols):
+            one: f32 = run.getval(a.at(0, 1, 1, col=i))  # origin
+            total = total + one
+        fill(b.at(256), total)
     barrier(pipe='ALL')
     store(Y[0, 0].window(rows, cols), b.at(256, rows, cols))  # store
 """
@@ -94,6 +101,7 @@ SPOILED = [("UNINITIALIZED_READ", "store", "origin")]
         pytest.param(8, 4, 6, id="fresh workspace"),
         pytest.param(9, 8, 5, id="gather from a workspace"),
         pytest.param(10, 8, 5, id="scalar"),
+        pytest.param(11, 8, 5, id="scalar that is set many times"),
     ],
 )
 def test_stale_padding_is_legal_until_one_element_of_it_leaves_the_chip(kernel, case, rows, cols):

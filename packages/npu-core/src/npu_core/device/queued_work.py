@@ -18,7 +18,7 @@ def attach_queue(wait: Callable[[], None]) -> ctypes.c_int:
     The call goes through an operator, so that an error of `wait` reaches the user as it was raised.
     """
     _operators.define("wait() -> ()")  # type: ignore[no-untyped-call]
-    _operators.impl("wait", wait, "CPU")  # type: ignore[no-untyped-call]
+    _operators.impl("wait", wait, "CPU")
     locate = load_library().npu_device_queue_flag
     locate.restype = ctypes.c_void_p
     return ctypes.c_int.from_address(locate())

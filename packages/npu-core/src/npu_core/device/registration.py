@@ -10,6 +10,7 @@ import torch
 from torch.utils import backend_registration
 
 from npu_core.device import npu
+from npu_core.device.distributed import register_hccl
 from npu_core.device.npu.devices import attach
 from npu_core.device.recurrent import register_cells
 from npu_core.device.startup import DeviceError
@@ -21,10 +22,11 @@ def register(library: ctypes.PyDLL, count: int) -> None:
         raise DeviceError(f"torch refused the simulated npu device: {failure.decode()}")
     attach(count)
     npu.default_generators = tuple(map(npu.random.default_generator, range(count)))
-    torch._register_device_module("npu", npu)  # type: ignore[no-untyped-call]
+    torch._register_device_module("npu", npu)
     publish(npu, "torch.npu")
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     register_cells()
+    register_hccl()
 
 
 def publish(package: ModuleType, name: str) -> None:

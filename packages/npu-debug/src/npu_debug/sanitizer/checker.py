@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from npu_core import ir, ops, pipeline
 from npu_core.chips import Space
 from npu_core.diagnostics import Location, Related, Severity
@@ -50,13 +52,15 @@ class Checker:
         self._steps = tuple(Step(kernel.name, site.op, site.location) for site in self._sites)
         windows = (pair for call in ir.calls(kernel.body) for pair in ops.bind(call).memory())
         written = {window.name for argument, window in windows if argument.writes and window.space is Space.GM}
-        pointers = [position for position, param in enumerate(kernel.params) if isinstance(param, ir.Pointer)]
+        pointers = self._pointers = [at for at, param in enumerate(kernel.params) if isinstance(param, ir.Pointer)]
         self.outputs = {at: number for number, at in enumerate(pointers) if kernel.params[at].name in written}
         """For each argument that the kernel can write, by its position, its number among the pointers."""
 
     def run(self, args: Sequence[Any], order: Order = Order.FREE) -> Outcome:
         error = None
-        with Observer(self._check_overlaps, self._blocks_repeat, self._flows) as observer:
+        tensors = (args[at] for at in self._pointers if at < len(args))
+        spans = [span_in_bytes(tensor) if isinstance(tensor, torch.Tensor) else -1 for tensor in tensors]
+        with Observer(self._check_overlaps, self._blocks_repeat, self._flows, spans) as observer:
             try:
                 with ledger.ignoring_diagnostics():
                     self._simulation.run(args, observer.address, order)

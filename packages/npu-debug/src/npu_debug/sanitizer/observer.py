@@ -12,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from npu_core import simulator
+from npu_debug.sanitizer.scalar_flow import Flow
 
 _SOURCE = Path(__file__).parent / "native" / "observer.cpp"
 
@@ -41,7 +42,7 @@ def _library() -> ctypes.PyDLL:
     library = simulator.load_plugin_library("sanitizer", [_SOURCE])
     pointer, size = ctypes.c_void_p, ctypes.c_int64
     signatures: list[tuple[Any, ...]] = [
-        (library.sanitizer_new, pointer, ctypes.c_bool, ctypes.c_bool, pointer, ctypes.c_int),
+        (library.sanitizer_new, pointer, ctypes.c_bool, ctypes.c_bool, pointer, ctypes.c_int, pointer, ctypes.c_int),
         (library.sanitizer_delete, None, pointer),
         (library.sanitizer_findings, _Bytes, pointer),
         (library.sanitizer_writers, _Bytes, pointer, ctypes.c_int, size),
@@ -60,9 +61,12 @@ def fingerprint(address: int, size: int) -> int:
 class Observer:
     """Watches one launch, within a `with` block."""
 
-    def __init__(self, check_overlaps: bool, blocks_repeat: bool, scalar_flows: Sequence[tuple[int, int]]) -> None:
-        flows = (ctypes.c_int * (2 * len(scalar_flows)))(*(site for pair in scalar_flows for site in pair))
-        self.address: int = _library().sanitizer_new(check_overlaps, blocks_repeat, flows, len(scalar_flows))
+    def __init__(self, check_overlaps: bool, blocks_repeat: bool, flows: Sequence[Flow], spans: Sequence[int]) -> None:
+        """`spans` has the bytes of the tensor behind each pointer."""
+        numbers, sizes = np.array(flows, np.intc), np.array(spans, np.int64)
+        self.address: int = _library().sanitizer_new(
+            check_overlaps, blocks_repeat, numbers.ctypes.data, len(flows), sizes.ctypes.data, len(spans)
+        )
 
     def __enter__(self) -> Self:
         return self

@@ -1,41 +1,44 @@
-"""Which scalars that a kernel reads from memory become operands of which instructions.
+"""Which variables each statement of a kernel reads and sets.
 
 An observer sees memory only, so this is how an undefined value is followed through the scalar unit.
 """
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from npu_core import ir
 from npu_core.pipeline import Site
 
 
-def scalar_flows(kernel: ir.Kernel, sites: Sequence[Site]) -> list[tuple[int, int]]:
-    """Pairs of a site with a scalar result and a site with an operand that is certainly made from it."""
-    calls = {index: site.statement for index, site in enumerate(sites) if isinstance(site.statement, ir.Call)}
-    sources = {call.result: {index} for index, call in calls.items() if call.result is not None}
-    if not sources:
+class Flow(NamedTuple):
+    """The statement at `site` sets a variable, or certainly uses it."""
+
+    site: int
+    variable: int
+    is_target: bool
+
+
+def scalar_flows(kernel: ir.Kernel, sites: Sequence[Site]) -> list[Flow]:
+    if not any(call.result for call in ir.calls(kernel.body)):
         return []
-    assignments = [statement for statement in ir.walk(kernel.body) if isinstance(statement, ir.Assign)]
-    # A variable that is set in several places may hold the value of any of them, so it is not followed.
-    times_set = Counter([*(step.target for step in assignments), *(call.result for call in calls.values())])
-    sources = {var: found for var, found in sources.items() if times_set[var] == 1}
-
-    def sources_of(value: ir.Expr) -> set[int]:
-        return {source for var in _always_used(value) for source in sources.get(var, ())}
-
-    for step in assignments:
-        if times_set[step.target] == 1:
-            sources[step.target] = sources_of(step.value)
-    return [
-        (source, index)
-        for index, call in calls.items()
-        for operand in call.operands
-        if isinstance(operand, ir.Expr)
-        for source in sorted(sources_of(operand))
-    ]
+    # A loop sets its counter unseen, so counters are not followed.
+    counters = {statement.var for statement in ir.walk(kernel.body) if isinstance(statement, ir.For)}
+    numbers: dict[ir.Var, int] = {}
+    flows = []
+    for index, site in enumerate(sites):
+        match site.statement:
+            case ir.Assign(target, value):
+                used, changed = [value], [target]
+            case ir.Call(operands=operands, result=result):
+                used, changed = [value for value in operands if isinstance(value, ir.Expr)], [result] if result else []
+            case _:
+                continue
+        for var, is_target in (*((var, False) for e in used for var in _always_used(e)), *((v, True) for v in changed)):
+            if var not in counters:
+                flows.append(Flow(index, numbers.setdefault(var, len(numbers)), is_target))
+    return flows
 
 
 def _always_used(value: ir.Expr) -> Iterator[ir.Var]:

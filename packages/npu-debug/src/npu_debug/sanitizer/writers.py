@@ -88,6 +88,6 @@ class Writers:
 
 
 def span_in_bytes(tensor: torch.Tensor) -> int:
-    """From the first element of a tensor that is not empty to the end of its last."""
+    """From the first element of a tensor to the end of its last."""
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return (last + 1) * tensor.element_size()
+    return (last + 1) * tensor.element_size() if tensor.numel() else 0

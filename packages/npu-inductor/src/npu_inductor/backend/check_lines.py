@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch._inductor import ir
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.virtualized import V
 from torch._ops import OpOverload
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from npu_inductor.backend.coverage import tensors_in
 from npu_inductor.backend.parameters import real_name
@@ -28,16 +29,17 @@ class PrecisionLines:
     """Has the wrapper record each buffer that holds the value of an FX node."""
 
     def __init__(self, wrapper: PythonWrapperCodegen) -> None:
-        self._wrapper, self._plan = wrapper, precision.Plan(V.graph.module)
+        self._wrapper, self._plan = wrapper, precision.Plan(_module())
         self._last_writers: dict[str, int] = {}
         self._changed = _changed_in_place()
         self._unrecorded = {
             buffer: node
-            for node in reversed(V.graph.module.graph.nodes)
+            for node in reversed(_module().graph.nodes)
             if node.op == "call_function" and (buffer := _buffer_of(node)) and buffer not in self._changed
         }
         inputs = ", ".join(V.graph.graph_input_names)
-        wrapper.lines.insert(0, f"check = npu_runtime.begin_check({precision.register(self._plan)}, [{inputs}])")
+        first = f"check = npu_runtime.begin_check({precision.register(self._plan)}, [{inputs}])"
+        wrapper.lines.insert(0, first)  # type: ignore[arg-type]
 
     def before_launch(self, reads: Sequence[str]) -> None:
         self._record(reads, None)
@@ -48,7 +50,7 @@ class PrecisionLines:
         self._record(writes, len(self._plan.kernels) - 1)
 
     def last_line(self, outputs: Sequence[str]) -> str:
-        graph = V.graph.module.graph
+        graph = _module().graph
         inputs = (f"check.inputs[{number}]" for number in range(len(V.graph.graph_input_names)))
         ends = zip(graph.find_nodes(op="placeholder"), inputs, strict=True)
         results = graph.output_node().args[0]
@@ -69,6 +71,10 @@ class PrecisionLines:
         return len(self._plan.values) - 1
 
 
+def _module() -> GraphModule:
+    return cast(GraphModule, V.graph.module)
+
+
 def _buffer_of(node: Node) -> str:
     """The buffer that is a node's whole value, if it has one."""
     if node.op == "placeholder":
@@ -77,12 +83,12 @@ def _buffer_of(node: Node) -> str:
     while isinstance(value, ir.MutableBox):
         value = value.data
     is_whole = isinstance(value, ir.Buffer) and value.name and isinstance(node.meta.get("val"), torch.Tensor)
-    return real_name(value.name) if is_whole else ""  # type: ignore[union-attr,arg-type]
+    return real_name(value.name) if is_whole else ""  # type: ignore[union-attr]
 
 
 def _changed_in_place() -> set[str]:
     """The buffers that hold different values at different times."""
-    nodes = V.graph.module.graph.nodes
+    nodes = _module().graph.nodes
     mutators = [node for node in nodes if isinstance(node.target, OpOverload) and node.target._schema.is_mutable]
     storages = {tensor.untyped_storage()._cdata for node in mutators for tensor in tensors_in(node.args[:1])}
     aliases = (node for node in nodes if any(t.untyped_storage()._cdata in storages for t in tensors_in(node)))

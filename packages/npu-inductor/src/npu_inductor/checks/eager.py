@@ -77,4 +77,5 @@ def _is_repeatable(target: Any) -> bool:
         return True
     # Users' own operators with no result are there for their effects.
     has_effects = "c10d" in target.namespace or not (target._schema.returns or target._schema.is_mutable)
-    return not (has_effects or torch.Tag.nondeterministic_seeded in target.tags or "empty" in target.name())
+    is_random = torch.Tag.nondeterministic_seeded in target.tags or "inductor_rand" in target.name()
+    return not (has_effects or is_random or "empty" in target.name())

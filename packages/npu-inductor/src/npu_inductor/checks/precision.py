@@ -83,9 +83,11 @@ class Run:
 
         if failures := [entry for entry in compared if entry[2]]:
             launch, node, difference = min(failures, key=lambda entry: entry[0])
+            is_input = node.op == "placeholder"
+            what = "an input that it changes" if is_input else f"the result of {node.target}"
             raise PrecisionError(
-                f"kernel {self._plan.kernels[launch]} differs from eager in the result of {node.target}: {difference}",
-                location=location_of([node]),
+                f"kernel {self._plan.kernels[launch]} differs from eager in {what}: {difference}",
+                location=location_of(node.users if is_input else [node]),
                 hint="TORCH_COMPILE_DEBUG=1 writes the kernel's graph and a benchmark that runs it alone",
             )
         count = len({entry[0] for entry in compared})
@@ -94,13 +96,15 @@ class Run:
 
 def _difference(found: torch.Tensor, eager: torch.Tensor, wide: torch.Tensor) -> str:
     """Empty if each element agrees with one of the two references."""
-    if found.is_floating_point():
+    if found.is_floating_point() and found.numel():
         tolerance = _TOLERANCES.get(found.dtype, _DEFAULT_TOLERANCE)
         found, eager, wide = found.double(), eager.double(), wide.double()
         noise = (eager - wide).abs().nan_to_num(0, 0, 0)
         scale = wide.abs().nan_to_num(0, 0, 0)
         # The median, because one value on the far side of a step would excuse every other.
-        floor = _NOISE_FACTOR * noise.median() + tolerance * scale.median() if found.numel() else 0
+        floor = _NOISE_FACTOR * noise.median() + tolerance * scale.median()
+        # Where most values are next to nothing, as in a softmax, their last digits mean nothing either.
+        floor += torch.finfo(torch.float32).eps * scale.max().clamp(max=1)
         allowed = tolerance * scale + _NOISE_FACTOR * noise + floor
         agrees = ((found - wide).abs() <= allowed) | (found.isnan() & (eager.isnan() | wide.isnan()))
         agrees |= (found == eager) | (found == wide)

@@ -29,6 +29,7 @@ class _Started:
 
 _started: dict[str, _Started] = {}
 """The folders that wait for their kernel to be built, by the kernel's text."""
+_builds_seen: dict[Path, int] = {}
 
 
 def add_graph_files(folder: Path, name: str, graph: Graph, options: pipeline.Options) -> None:
@@ -43,7 +44,8 @@ def await_build(folder: Path, text: str, arguments: Sequence[object]) -> None:
 
 def add_built_files(text: str, artifact: pipeline.Artifact) -> None:
     build, files = Build.of(artifact.options), dict(artifact.sources.files)
-    is_new = any(use.builds for use in cache.usage() if use.path == artifact.folder)
+    builds = sum(use.builds for use in cache.usage() if use.path == artifact.folder)
+    is_new, _builds_seen[artifact.folder] = builds > _builds_seen.get(artifact.folder, 0), builds
     started = _started.pop(text, None)
     if started:
         _write(started.folder / "benchmark.py", scripts.benchmark(text, files, build, started.arguments))

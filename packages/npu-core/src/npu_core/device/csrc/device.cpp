@@ -29,7 +29,8 @@ NPU_EXPORT const char* npu_device_start(int count) try {
   register_operators();
   register_autocast();
   (new torch::Library(torch::Library::DEF, "npu_device", std::nullopt, __FILE__, __LINE__))
-      ->def("default_generator", +[](int64_t device) { return at::Generator(default_generator(device)); });
+      ->def("default_generator", +[](int64_t device) { return at::Generator(default_generator(device)); })
+      .def("host_twin", +[](const at::Tensor& tensor) { return HostView(tensor.device().index()).to_host(tensor); });
   if (AutogradEngine::has_started() && AutogradEngine::queue_count() == 0) AutogradEngine::start_again();
   return nullptr;
 } catch (const std::exception& error) {

@@ -24,6 +24,8 @@ class Body:
         """The name of each loop, by its definition."""
         self.headers: dict[Path, None] = {}
         self.sites: list[tuple[Site, ops.Bound | None]] = []
+        self.announces_variables = False
+        """Whether observers hear of each assignment."""
         self._spell, self._plan, self._ranges, self._options = spell, plan, ranges, options
         self._loop: Loop | None = None
         self._group_changes: set[ir.Var | ir.Array] = set()
@@ -95,6 +97,8 @@ class Body:
                 self._announce_strand(site)
             case _:
                 write_plain(step, out, spell, self.write)
+                if self.announces_variables and isinstance(step.statement, ir.Assign):
+                    out.add(f"core.assigned({site});")
 
     def _vector_function(self, step: Step, site: int) -> None:
         registers = dict.fromkeys(map(self._spell.register, ir.find(step.statement, ir.Register)))

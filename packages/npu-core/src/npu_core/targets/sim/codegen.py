@@ -45,6 +45,7 @@ def generate(kernel: ir.Kernel, options: Options) -> Sources:
         plan = plan_fast(steps, options.skip_copies) if options.mode == "fast" else plan_steps(steps)
         spell = Scalars(kernel, cpp.Identifiers())
         body = Body(spell, plan, ranges, options)
+        body.announces_variables = options.mode == "step" and any(call.result for call in ir.calls(kernel.body))
     constants = [param for param in kernel.params if isinstance(param, ir.Var)]
     constants += dict.fromkeys(step.target for step in kernel.tiling)
     variables = [var for var in dict.fromkeys(ir.find(kernel.body, ir.Var)) if var not in constants]

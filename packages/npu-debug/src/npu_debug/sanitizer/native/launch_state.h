@@ -11,9 +11,17 @@ namespace npu::sanitizer {
 
 // What Python says of a kernel.
 struct Plan {
+  // The variables that a statement uses, and the one that it sets.
+  struct Scalars {
+    std::vector<int> sources;
+    int target = -1;
+  };
+
   bool check_overlaps;
   bool blocks_repeat;  // All blocks must do the same, whatever the arguments.
-  std::vector<std::vector<int>> scalar_sources;  // For a site, those whose results its scalar operands are made from.
+  std::vector<Scalars> scalars;  // By site.
+  int variable_count = 0;
+  std::vector<int64> spans;  // By pointer.
 };
 
 class LaunchState {
@@ -90,13 +98,20 @@ class LaunchState {
     }
   }
 
+  void assigned(const Core& core, int site) {
+    Member& own = member(*blocks_[core.block_idx], core.index);
+    set_scalar(own, site, scalar_tag(own, site));
+  }
+
   void access(const Core& core, int site, const Operand* operands, int count) {
     Block& block = *blocks_[core.block_idx];
     Member& own = member(block, core.index);
     const Pipe pipe = program_.sites[site].pipe;
     // What only looks at memory, such as a dump, cannot change a result.
     const auto reads = [](const Operand& operand) { return operand.use == Use::read; };
-    if (pipe == Pipe::ALL || (program_.sites[site].spread == Spread::none && std::all_of(operands, operands + count, reads))) return;
+    if (pipe == Pipe::ALL || (program_.sites[site].spread == Spread::none && std::all_of(operands, operands + count, reads))) {
+      return set_scalar(own, site, kDefined);
+    }
     own.pipes.issue(pipe);
     if (count == 1) own.strands.by_thread({findings, core.index, site}, *operands);
     const Phases::Step phase{own.pipes, findings, site, pipe, traits_[site].phase};
@@ -169,7 +184,7 @@ class LaunchState {
     Phases phases;
     Strands strands;
     Past last_write;
-    std::vector<Tag> results;       // Of the scalar that each site gave last.
+    std::vector<Tag> variables;     // Empty until one is undefined.
     std::vector<Located> operands;  // Of the instruction that it is at.
     std::unique_ptr<ChipMemory> memories[kSpaces];
   };
@@ -237,10 +252,15 @@ class LaunchState {
 
   Tag scalar_tag(const Member& own, int site) const {
     Tag tag = kDefined;
-    if (!own.results.empty() && site < int(plan_.scalar_sources.size())) {
-      for (const int source : plan_.scalar_sources[site]) spoil(tag, own.results[source]);
-    }
+    if (own.variables.empty() || site >= int(plan_.scalars.size())) return tag;
+    for (const int source : plan_.scalars[site].sources) spoil(tag, own.variables[source]);
     return tag;
+  }
+
+  void set_scalar(Member& own, int site, Tag tag) const {
+    if (site >= int(plan_.scalars.size()) || plan_.scalars[site].target < 0) return;
+    if (tag != kDefined) own.variables.resize(plan_.variable_count);
+    if (!own.variables.empty()) own.variables[plan_.scalars[site].target] = tag;
   }
 
   void follow_undefined(Member& own, int site) {
@@ -248,9 +268,7 @@ class LaunchState {
     std::unique_lock lock(gm.shadow_lock, std::defer_lock);
     if (std::any_of(own.operands.begin(), own.operands.end(), [](auto& one) { return one.region && one.shadow(); })) lock.lock();
     if (traits_[site].indexed) return definedness_.run_indexed(step);
-    const Tag result = definedness_.run(step, program_.sites[site].spread);
-    if (result != kDefined) own.results.resize(program_.site_count);
-    if (!own.results.empty()) own.results[site] = result;
+    set_scalar(own, site, definedness_.run(step, program_.sites[site].spread));
   }
 
   void check_gm(Member& own, int site, Pipe pipe, const Located& one) {

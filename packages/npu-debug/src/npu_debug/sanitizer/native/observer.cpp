@@ -16,6 +16,8 @@ class Sanitizer final : public Observer {
   }
   void core_begin(const Core& core) override { state->core_begin(core); }
   void access(const Core& core, int site, const Operand* operands, int count) override { state->access(core, site, operands, count); }
+  void assigned(const Core& core, int site) override { state->assigned(core, site); }
+  int64 span(int pointer) const override { return pointer < int(plan.spans.size()) ? plan.spans[pointer] : -1; }
   void sync(const Core& core, int site, const Sync& sync) override { state->sync(core, site, sync); }
   void touch(const Core& core, int site, const Run& run) override { state->touch(core, site, run); }
   uint8 scalar_mark(const Core& core, int site) override { return state->scalar_mark(core, site); }
@@ -36,14 +38,22 @@ struct Bytes {
 
 extern "C" {
 
-// `scalar_flows` holds pairs of sites: one that gives a scalar, and one whose operand is made from it.
-NPU_EXPORT Observer* sanitizer_new(bool check_overlaps, bool blocks_repeat, const int* scalar_flows, int count) {
+// A `Flow` of scalar_flow.py.
+struct Flow {
+  int site, variable, is_target;
+};
+
+NPU_EXPORT Observer* sanitizer_new(bool check_overlaps, bool blocks_repeat, const Flow* flows, int flow_count,
+                                   const int64* spans, int span_count) {
   auto* sanitizer = new Sanitizer;
-  sanitizer->plan.check_overlaps = check_overlaps, sanitizer->plan.blocks_repeat = blocks_repeat;
-  auto& sources = sanitizer->plan.scalar_sources;
-  for (const int* pair = scalar_flows; pair < scalar_flows + 2 * count; pair += 2) {
-    sources.resize(std::max(sources.size(), size_t(pair[1]) + 1));
-    sources[pair[1]].push_back(pair[0]);
+  Plan& plan = sanitizer->plan;
+  plan.check_overlaps = check_overlaps, plan.blocks_repeat = blocks_repeat;
+  plan.spans.assign(spans, spans + span_count);
+  for (const Flow* flow = flows; flow < flows + flow_count; ++flow) {
+    plan.scalars.resize(std::max(plan.scalars.size(), size_t(flow->site) + 1));
+    plan.variable_count = std::max(plan.variable_count, flow->variable + 1);
+    if (flow->is_target) plan.scalars[flow->site].target = flow->variable;
+    else plan.scalars[flow->site].sources.push_back(flow->variable);
   }
   return sanitizer;
 }

@@ -258,6 +258,10 @@ void Core::strand(int site, int64 thread) {
   if (Observer* observer = static_cast<Fiber*>(this)->launch->observer) observer->strand(*this, site, thread);
 }
 
+void Core::assigned(int site) {
+  if (Observer* observer = static_cast<Fiber*>(this)->launch->observer) observer->assigned(*this, site);
+}
+
 void* Core::scratch(int slot, int64 bytes) {
   auto& slots = static_cast<Fiber*>(this)->home->scratch;
   if (slot >= int(slots.size())) slots.resize(slot + 1);

@@ -136,6 +136,12 @@ Window Core::view(int site, int pointer, int bits, int64 byte_offset, const Exte
     const Message message("bytes %lld to %lld of `%s` are outside its storage, which has %lld bytes from there", int64(begin),
                           int64(end), name, int64(storage.end - storage.data));
     core.fail(site, NPU_CALLER, kind, message.text);
+  } else if (Observer* observer = core.launch->observer) {
+    if (const int64 span = observer->span(pointer); span >= 0 && (begin < 0 || end > span)) {
+      const Message message("bytes %lld to %lld leave the tensor that was passed as `%s`, which spans %lld bytes", int64(begin),
+                            int64(end), name, span);
+      observer->past_edge(core, site, kind, message.text);
+    }
   }
   window.address = int64(byte_offset + (first * bits >> 3));
   window.data += window.address;

@@ -62,6 +62,7 @@ class NPU_EXPORT Core {
   void touch(int site, const Run&);
   uint8 scalar_mark(int site);
   void strand(int site, int64 thread);
+  void assigned(int site);
 
   // Host memory of this core, aligned for vectors. It lasts until the slot is asked for again.
   void* scratch(int slot, int64 bytes);

@@ -84,8 +84,12 @@ class Observer {
   virtual uint8 scalar_mark(const Core&, int /* site */) { return 0; }
   // A SIMT thread starts or, with kFence, all that a region has stored so far comes before what follows.
   virtual void strand(const Core&, int /* site */, int64 /* thread */) {}
+  // After a variable was set, in kernels where an instruction gives a scalar.
+  virtual void assigned(const Core&, int /* site */) {}
   // Before a set or an arrival takes effect, and after a wait has ended.
   virtual void sync(const Core&, int /* site */, const Sync&) {}
+  // The bytes that the argument behind a pointer spans, or -1. A window that leaves them is past an edge.
+  virtual int64 span(int /* pointer */) const { return -1; }
   // A window leaves its tensor or tile, but not the memory behind it. For a tile, that is a fault unless
   // this returns true.
   virtual bool past_edge(const Core&, int /* site */, const char* /* kind */, const char* /* message */) {

@@ -1,0 +1,68 @@
+"""The backend `hccl` of torch.distributed. On the simulator it is gloo, working on the device's memory."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.utils import _pytree as pytree
+
+_operators = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
+# Two ranks may both start with one of these, so waiting for it at once would never end.
+_POINT_TO_POINT = ("send", "recv_", "recv_any_source_")
+
+
+def register_hccl() -> None:
+    if not (dist.is_available() and dist.is_gloo_available()):
+        return
+    dist.Backend.register_backend("hccl", _create, devices=["npu", "cpu"])
+    names = (name.removeprefix("c10d::") for name in torch._C._dispatch_get_all_op_names() if name.startswith("c10d::"))
+    # torch has kernels of its own for them, which would hand gloo a device that it refuses.
+    with warnings.catch_warnings(action="ignore"):
+        for name in names:
+            if torch._C._dispatch_has_kernel_for_dispatch_key(f"c10d::{name}", "PrivateUse1"):
+                _operators.impl(name, functools.partial(_run_on_host, name), "PrivateUse1")
+
+
+def _create(store: dist.Store, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroupGloo:
+    return dist.ProcessGroupGloo(store, rank, size, timeout)
+
+
+@torch._disable_dynamo
+def _run_on_host(name: str, *args: Any, **kwargs: Any) -> Any:
+    originals: dict[int, torch.Tensor] = {}
+
+    def to_host(value: Any) -> Any:
+        if isinstance(value, torch.ScriptObject) and value._type().name() == "ProcessGroup":  # type: ignore[attr-defined]
+            _serve_the_cpu_too(dist.ProcessGroup.unbox(value))
+        if not (isinstance(value, torch.Tensor) and value.device.type == "npu"):
+            return value
+        twin = torch.ops.npu_device.host_twin(value)
+        originals[twin._cdata] = value
+        return twin
+
+    args, kwargs = pytree.tree_map(to_host, (args, kwargs))
+    result = getattr(torch.ops.c10d, name)(*args, **kwargs)
+    if result is None or name in _POINT_TO_POINT:
+        return result
+    *tensors, work = result if isinstance(result, tuple) else (result,)
+    if work is not None:
+        dist.Work.unbox(work).wait()
+    if not tensors:
+        return work
+    # The work's own future holds the twins, and callers go on computing with what it gives.
+    outputs = pytree.tree_map_only(torch.Tensor, lambda twin: originals[twin._cdata], tensors[0])
+    done: torch.futures.Future[Any] = torch.futures.Future()
+    done.set_result(pytree.tree_leaves(outputs))
+    return outputs, torch._C._distributed_c10d._create_work_from_future(done).boxed()
+
+
+def _serve_the_cpu_too(group: dist.ProcessGroup) -> None:
+    """A group that was asked for as `npu:hccl` has no backend for the twins yet."""
+    cpu = torch.device("cpu")
+    if cpu not in group._device_types:
+        group._register_backend(cpu, dist.ProcessGroup.BackendType.CUSTOM, group._get_backend(torch.device("npu")))
