@@ -56,8 +56,6 @@ def _mend(linter: Linter, source: SourceFile, configuration: Configuration, outc
     mended, count = linter.fix(source, configuration)
     try:
         if count:
-            if not os.access(source.name, os.W_OK):
-                raise PermissionError(0, "the file is read-only")
             source.replace(mended.text)
             outcome.fixed += count
             source = mended

@@ -77,8 +77,7 @@ def lint(
     except configuration.ConfigurationError as error:
         raise _wrong_usage(error) from None
     if form is Format.TEXT:
-        print(*(f"{result.diagnostic.render()}\n\n" for result in outcome.results), sep="", end="")
-        print(formats.summary(outcome.results, outcome.files, outcome.fixed))
+        print(formats.as_text(outcome.results) + formats.summary(outcome.results, outcome.files, outcome.fixed))
     else:
         print(formats.as_json(outcome.results) if form is Format.JSON else formats.as_sarif(outcome.results, rules))
     for failure in outcome.failures:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import urllib.parse
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -28,6 +29,12 @@ def summary(results: Sequence[Result], files: int, fixed: int) -> str:
     if fixable := sum(bool(result.fix) for result in results):
         parts.append(f"`--fix` can mend {fixable}.")
     return " ".join(parts)
+
+
+def as_text(results: Sequence[Result]) -> str:
+    """Control characters of a file or its name are shown, and do not reach the terminal."""
+    text = "".join(f"{result.diagnostic.render()}\n\n" for result in results)
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def as_json(results: Sequence[Result]) -> str:
@@ -64,13 +71,20 @@ def _result(result: Result, index: int) -> dict[str, Any]:
         "ruleId": diagnostic.kind,
         "ruleIndex": index,
         "level": diagnostic.severity.value,
-        "message": {"text": diagnostic.message + (f"\nhint: {diagnostic.hint}" if diagnostic.hint else "")},
+        "message": _message(diagnostic.message + (f"\nhint: {diagnostic.hint}" if diagnostic.hint else "")),
         "locations": [_location(result.location)],
         "relatedLocations": [
-            {"id": number, "message": {"text": text}, **_location(place)}
+            {"id": number, "message": _message(text), **_location(place)}
             for number, (text, place) in enumerate(related)
         ],
     }
+
+
+def _message(text: str) -> dict[str, str]:
+    """SARIF reads `{0}` as a placeholder and `[text](target)` as a link, and a user's code can hold both."""
+    if "](" in text:
+        text = re.sub(r"[\\\[\]]", r"\\\g<0>", text)
+    return {"text": text.replace("{", "{{").replace("}", "}}")}
 
 
 def _location(place: Location) -> dict[str, Any]:

@@ -30,13 +30,20 @@ class LintKernel:
 
     @functools.cached_property
     def dialect(self) -> str:
-        """A kernel that calls npuir's own instructions is meant for npuir, whatever its target says."""
-        if (declared := self.build.dialect) == "npuir":
+        """A kernel that shows npuir's own marks is meant for npuir, even if its target does not say so."""
+        if (declared := self.build.dialect) == "npuir" or self.build.target in ("ascendc", "pto"):
             return declared
-        names = {self.file.spelling.name(node) for node in ast.walk(self.node)}
-        own = {name for name in names if name.startswith(("v", "npuir_")) and name in vocabulary("npuir")}
-        is_atree = any(name.startswith("tile.") or name in ("gemm_v0", "mma") for name in names)
-        return "npuir" if own and not is_atree and not own <= vocabulary("gpu").keys() else declared
+        spelling, nodes = self.file.spelling, list(ast.walk(self.node))
+        names = set(map(spelling.name, nodes))
+        if any(name.startswith("tile.") or name in ("gemm_v0", "mma") for name in names):
+            return declared
+        copies = (node for node in nodes if isinstance(node, ast.Call) and spelling.name(node.func) == "copy")
+        is_marked = (
+            any(name.startswith(("v", "npuir_")) and name not in vocabulary("gpu") for name in names)
+            or any(keyword.arg == "size" for copy in copies for keyword in copy.keywords)
+            or (declared == "atree" and self.file.mode is not None)
+        )
+        return "npuir" if is_marked else declared
 
     @functools.cached_property
     def _reading(self) -> tuple[m.Kernel, list[Refusal]]:

@@ -77,15 +77,27 @@ class SourceFile:
         return Location(self.name, line, len(before.decode(errors="ignore")))
 
     def replace(self, text: str) -> None:
-        """Put `text` in the file's place, with its encoding and permissions. It is whole at every moment."""
+        """Put `text` in the file's place, with its encoding, owner and permissions. It is whole at every moment.
+
+        Where something would be lost, it raises an `OSError` and leaves the file alone.
+        """
         target, data = Path(self.name).resolve(), text.encode(self.encoding)
+        status = target.stat()
+        if not status.st_mode & 0o222 or not os.access(target, os.W_OK):
+            raise PermissionError("it is read-only")
+        if status.st_nlink > 1:
+            raise OSError("it has other hard links, which would keep the old text")
+        if target.read_bytes() != self.text.encode(self.encoding):
+            raise OSError(f"it has changed since it was read, or {self.encoding} does not give its bytes back")
         descriptor, scratch = tempfile.mkstemp(dir=target.parent, prefix=".npu-")
         try:
             with os.fdopen(descriptor, "wb") as stream:
                 stream.write(data)
                 stream.flush()
                 os.fsync(descriptor)
-            shutil.copymode(target, scratch)
+            os.chown(scratch, status.st_uid, status.st_gid)
+            shutil.copystat(target, scratch)
+            os.utime(scratch)
             os.replace(scratch, target)
         finally:
             Path(scratch).unlink(missing_ok=True)
@@ -111,4 +123,5 @@ def python_files(path: Path) -> Iterator[Path]:
     for folder, folders, files in os.walk(path):
         kept = (name for name in folders if not name.startswith(".") and name not in _NOT_SOURCE)
         folders[:] = sorted(name for name in kept if not os.path.exists(os.path.join(folder, name, "pyvenv.cfg")))
-        yield from (Path(folder, name) for name in sorted(files) if name.endswith(".py"))
+        found = (Path(folder, name) for name in sorted(files) if name.endswith(".py"))
+        yield from (file for file in found if os.path.isfile(file))

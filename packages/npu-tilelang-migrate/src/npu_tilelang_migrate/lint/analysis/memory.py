@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from npu_core.chips import KIB, Space
 from npu_core.diagnostics import Related
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.lint.analysis.steps import Step
+from npu_tilelang_migrate.lint.analysis.steps import GEMMS, Step
 
 UB_LIMIT = 96 * KIB
 UB_ADVICE = 85 * KIB
@@ -21,7 +21,7 @@ class Usage:
 
     sizes: Mapping[m.Buffer, int]
     peak: int
-    """The most bytes that hold values at one time."""
+    """The fewest bytes that any plan needs: those that hold values at one time."""
 
     @property
     def total(self) -> int:
@@ -58,10 +58,14 @@ def usage_of(homes: Mapping[m.Buffer, Space], steps: Sequence[Step]) -> dict[Spa
         for buffer in step.reads | step.writes:
             uses.setdefault(buffer, []).append(position)
 
-    def peak(buffers: Mapping[m.Buffer, int]) -> int:
+    of_gemms = {buffer for step in steps if step.name in GEMMS for buffer in step.reads | step.writes}
+
+    def peak(space: Space, buffers: Mapping[m.Buffer, int]) -> int:
+        # What the vector unit shares with a GEMM can wait in the cube unit's memory.
+        held = uses.keys() - (of_gemms if space is Space.UB else set())
         # An instruction may put its result where an operand was, so a buffer counts up to its last use.
-        lives = [(uses[buffer][0], uses[buffer][-1], size) for buffer, size in buffers.items() if buffer in uses]
+        lives = [(uses[buffer][0], uses[buffer][-1], size) for buffer, size in buffers.items() if buffer in held]
         at_once = (sum(size for first, last, size in lives if first <= start < last) for start, _, _ in lives)
         return max([*at_once, *buffers.values()])
 
-    return {space: Usage(buffers, peak(buffers)) for space, buffers in sizes.items()}
+    return {space: Usage(buffers, peak(space, buffers)) for space, buffers in sizes.items()}

@@ -2,8 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from npu_core.chips import Space
 from npu_core.diagnostics import Severity
-from npu_tilelang_migrate.lint.analysis.memory import kilobytes
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.lint.analysis.memory import bytes_of, kilobytes
 from npu_tilelang_migrate.lint.analysis.steps import GEMMS
 from npu_tilelang_migrate.lint.kernel import LintKernel
 from npu_tilelang_migrate.lint.rule import NPU_DIALECTS, Finding, Rule
@@ -17,7 +19,7 @@ class MemoryOverflow(Rule):
     and its result in L0C.
 
     In a kernel with a GEMM, and in the A tree, buffers whose lives do not overlap can share their bytes. There it is
-    an error only if they overflow even so.
+    an error only if they overflow even so. A launch of the A tree with `threads=2` has the UB of two vector cores.
 
     ```python
     q = T.alloc_shared((512, 128), "float16")
@@ -38,8 +40,10 @@ class MemoryOverflow(Rule):
     def check(self, kernel: LintKernel) -> Iterator[Finding]:
         chip = kernel.file.chip
         shares = kernel.dialect == "atree" or any(kernel.calls(*GEMMS))
+        is_split = kernel.dialect == "atree" and any(launch.options.get("threads") == 2 for launch in kernel.launches)
         for space, usage in kernel.usage.items():
-            if usage.total > (capacity := chip.memory[space]):
+            capacity = chip.memory[space] * (2 if is_split and space is Space.UB else 1)
+            if usage.total > capacity:
                 may_fit = shares and usage.peak <= capacity
                 yield Finding(
                     usage.crossing(capacity + 1),
@@ -52,3 +56,12 @@ class MemoryOverflow(Rule):
                     related=usage.largest(),
                     is_sized=True,
                 )
+        for result in (result for step in kernel.calls(*GEMMS) for result in step.results):
+            is_counted = kernel.homes.get(result.buffer) is Space.L0C
+            size = bytes_of(result) if isinstance(result, m.Buffer) and not is_counted else None
+            if size is not None and size > chip.memory[Space.L0C]:
+                message = (
+                    f"the GEMM's result `{result}` takes {kilobytes(size)} of L0C, "
+                    f"and the {chip.name} has {kilobytes(chip.memory[Space.L0C])}"
+                )
+                yield Finding(result.buffer, message, "use smaller blocks", is_sized=True)

@@ -6,12 +6,13 @@ from npu_core.diagnostics import Severity
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.lint.analysis.corners import Corner, value_at
 from npu_tilelang_migrate.lint.analysis.steps import origins
-from npu_tilelang_migrate.lint.analysis.transfers import Transfer, shown
+from npu_tilelang_migrate.lint.analysis.transfers import Side, Transfer, shown
 from npu_tilelang_migrate.lint.kernel import LintKernel
 from npu_tilelang_migrate.lint.rule import NPU_DIALECTS, Finding, Rule
 
 _HINT = "work out what is left, as in `rows = T.min(block_M, M - row)`, and copy with `size=[rows, cols]`"
 _CLAMPS = ("min", "select", "if_then_else")
+_SMALLEST_ALLOCATION = 512
 
 
 class UnclampedTail(Rule):
@@ -20,7 +21,8 @@ class UnclampedTail(Rule):
     npuir does not clamp a copy. Where a size is no multiple of the block, the last block reads or writes outside the
     tensor, and the chip reports `The write address of the MTE instruction is out of range`. The indices are worked
     out for the first and last block and turn of each loop, and a fault there is an error. Where the size is dynamic
-    or unknown, a block that nothing clamps is a warning.
+    or unknown, a block that nothing clamps is a warning. So is a copy that leaves its axis and yet cannot fault,
+    because it ends inside its buffer on the chip, or inside the 512 bytes that even the smallest tensor is given.
 
     The A tree clamps at the tensor's edge. There only a tile larger than its whole tensor is reported, as a warning.
 
@@ -62,9 +64,19 @@ def _outside(copy: Transfer, corners: Iterable[Corner]) -> Iterator[Finding]:
                     f"{copy.step.title} {verb} indices {start} to {start + extent - 1} "
                     f"of axis {axis} of `{side.buffer}`, which has {size}",
                     _HINT if side.is_global else "make the buffer larger, or the copy smaller",
+                    Severity.WARNING if _stays_allocated(side, corner) else Severity.ERROR,
                     is_sized=True,
                 )
-                return
+
+
+def _stays_allocated(side: Side, corner: Corner) -> bool:
+    last, count = 0, 1
+    for bounds in zip(side.starts, side.extents, side.buffer.shape, strict=True):
+        start, extent, size = (value_at(bound, corner) for bound in bounds)
+        if start is None or extent is None or size is None or start < 0:
+            return False
+        last, count = last * size + start + extent - 1, count * size
+    return last < (_SMALLEST_ALLOCATION // side.buffer.dtype.bytes if side.is_global else count)
 
 
 def _unclamped(copy: Transfer) -> Iterator[Finding]:

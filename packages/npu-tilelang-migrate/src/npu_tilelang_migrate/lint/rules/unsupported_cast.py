@@ -7,6 +7,9 @@ from npu_tilelang_migrate.lint.analysis.steps import MEMORY
 from npu_tilelang_migrate.lint.kernel import LintKernel
 from npu_tilelang_migrate.lint.rule import Finding, Rule
 
+# The compiler builds these from other instructions.
+_BUILT = {("bool", "float32"), ("int8", "bool")}
+
 
 class UnsupportedCast(Rule):
     """No instruction casts between these two dtypes.
@@ -30,7 +33,7 @@ class UnsupportedCast(Rule):
 
     def check(self, kernel: LintKernel) -> Iterator[Finding]:
         chip = kernel.file.chip
-        direct = {(a.torch_name, b.torch_name) for a, b in ops.DIRECT_CASTS[chip.arch]}
+        direct = {(a.torch_name, b.torch_name) for a, b in ops.DIRECT_CASTS[chip.arch]} | _BUILT
         for step in kernel.calls("vcast"):
             if not step.results or not isinstance(step.sources[0], MEMORY):
                 continue
