@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-BENCHMARKS = ("fused_kernels", "pypto_compile_time", "sanitizer_cost")
+BENCHMARKS = ("fused_kernels", "lint_time", "pypto_compile_time", "sanitizer_cost")
 
 # Page faults on a fresh output can cost five times a kernel. The npu device has a caching allocator,
 # and these make glibc keep its memory too, so that the CPU's side pays no more for them.

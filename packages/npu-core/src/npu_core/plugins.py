@@ -52,6 +52,21 @@ class PluginManager(pluggy.PluginManager):
         """Everything that a registration hook offers, the built-in plugins' first."""
         return [item for items in reversed(getattr(self.hook, hook)()) for item in items]
 
+    def offers(self, hook: str) -> Iterator[tuple[str, Any]]:
+        """As `collect`, each item with its plugin's name. A plugin whose hook fails is named in a warning and skipped.
+
+        Plugins import their code inside their hooks, so this is where a broken one shows.
+        """
+        for implementation in getattr(self.hook, hook).get_hookimpls():
+            name = implementation.plugin_name
+            try:
+                items = list(implementation.function() or ())
+            except Exception as error:
+                what = hook.removeprefix("npu_").replace("_", " ")
+                log.warning(f"The {what} of plugin {name!r} are skipped: {type(error).__name__}: {error}", plugin=name)
+            else:
+                yield from ((name, item) for item in items)
+
     def _note_failure(self, entry: metadata.EntryPoint, reason: str) -> None:
         self.failures[entry.name] = reason
         log.warning(f"Plugin {entry.name!r} ({entry.value}) did not load and is skipped: {reason}", plugin=entry.name)

@@ -49,16 +49,12 @@ def _assemble() -> typer.Typer:
 
 
 def _offers() -> Iterator[tuple[str, Any]]:
-    # Plugins import their commands inside the hook, so this is where a broken one shows.
-    for implementation in plugins.manager().hook.npu_commands.get_hookimpls():
-        try:
-            offers: Any = implementation.function()
-            yield from [(name, command) for name, command in offers or ()]
-        except Exception as error:
-            plugin = implementation.plugin_name
-            log.warning(
-                f"The commands of plugin {plugin!r} are skipped: {type(error).__name__}: {error}", plugin=plugin
-            )
+    for plugin, offer in plugins.manager().offers("npu_commands"):
+        match offer:
+            case (str(name), command) if callable(command):
+                yield name, command
+            case _:
+                log.warning(f"A command of plugin {plugin!r} is skipped: it is no pair of a name and a function")
 
 
 def _show_version(asked: bool) -> None:

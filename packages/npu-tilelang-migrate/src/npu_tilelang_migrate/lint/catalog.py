@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from npu_core import plugins
-from npu_core.errors import PluginError
+from npu_core.logs import log
 from npu_tilelang_migrate.lint import rules as package
 from npu_tilelang_migrate.lint.rule import Rule
 
@@ -24,13 +24,17 @@ def built_in() -> Iterator[Rule]:
 
 
 def rules() -> dict[str, Rule]:
-    """By code, in order."""
+    """By code, in order. One that cannot be used is named in a warning, and the others go on."""
     found: dict[str, Rule] = {}
-    for rule in plugins.manager().collect("npu_lint_rules"):
+    offers = plugins.manager().offers("npu_lint_rules")
+    for plugin, rule in sorted(offers, key=lambda offer: not type(offer[1]).__module__.startswith(package.__name__)):
         if not isinstance(rule, Rule) or not CODE.fullmatch(getattr(rule, "code", "")):
-            raise PluginError(f"the lint rule {rule!r} must be an instance of `Rule` with a code such as ABC123")
-        if found.setdefault(rule.code, rule) is not rule:
-            raise PluginError(f"the lint rules {found[rule.code].name} and {rule.name} both have the code {rule.code}")
+            fault = "it must be an instance of `Rule`, with a code such as ABC123"
+        elif found.setdefault(rule.code, rule) is not rule:
+            fault = f"{found[rule.code].name} has the code {rule.code} too"
+        else:
+            continue
+        log.warning(f"A lint rule of plugin {plugin!r} is skipped: {fault}", plugin=plugin)
     return dict(sorted(found.items()))
 
 

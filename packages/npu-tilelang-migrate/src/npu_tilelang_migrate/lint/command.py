@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import gc
 import io
 import sys
 from collections.abc import Collection
@@ -48,6 +49,7 @@ def lint(
     if isinstance(sys.stdout, io.TextIOWrapper):  # A source line may hold what the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")
     rules = catalog.rules()
+    gc.freeze()  # Syntax trees set off many collections, and each would go through all that is imported.
     if explain is not None:
         print(catalog.page(_rule_named(explain, rules.values())), end="")
         return

@@ -20,7 +20,7 @@ class LintFile:
     def __init__(self, source: static.SourceFile, configuration: Configuration, chip: Chip) -> None:
         self.source, self.configuration, self.chip = source, configuration, chip
         self.module = static.load(source, configuration.arguments)
-        self.nodes = list(ast.walk(source.tree))
+        self.nodes = source.nodes
         self.spelling = Spelling(self.nodes)
         self.kernels = [LintKernel(self, build) for build in self.module.builds]
 

@@ -14,6 +14,7 @@ from npu_tilelang_migrate.model.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 PREDICATES = (*COMPARISONS, "logical_and", "logical_or", "logical_not", "isnan", "isinf", "isfinite")
 
+_MAX_EXPONENT = 1024
 _AT_COMPILE_TIME: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "neg", "pow", "xor")},
     **{name: getattr(operator, name) for name in COMPARISONS},
@@ -210,6 +211,8 @@ def dtype_of(*values: Scalar) -> DType:
 def apply(op: str, *operands: Any) -> Any:
     """`op` of the operands: a Python value where that is known, else an `Op`."""
     args = tuple(map(scalar, operands))
+    if op in ("pow", "shl") and static(args[0]) is not None and (static(args[-1]) or 0) > _MAX_EXPONENT:
+        raise TileLangError(f"an exponent of {args[-1]} gives an integer that no dtype holds", kind="TOO_LARGE")
     if op in _AT_COMPILE_TIME and not any(isinstance(arg, Expr) for arg in args):
         return _AT_COMPILE_TIME[op](*args)
     if op in ("select", "if_then_else"):

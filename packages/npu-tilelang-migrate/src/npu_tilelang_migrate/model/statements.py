@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -144,14 +143,13 @@ def find(tree: object, kind: type[N]) -> Iterator[N]:
 
     It enters neither the shape of a buffer nor the value of a variable.
     """
-    if isinstance(tree, kind):
-        yield tree
-    children: Any = ()
-    if isinstance(tree, tuple | list):
-        children = tree
-    elif isinstance(tree, dict):
-        children = tree.values()
-    elif isinstance(tree, Statement | Axis | Op | Load | Region):
-        children = (getattr(tree, part.name) for part in dataclasses.fields(tree))
-    for child in children:
-        yield from find(child, kind)
+    pending = [tree]
+    while pending:
+        if isinstance(item := pending.pop(), kind):
+            yield item
+        if isinstance(item, (tuple, list)):
+            pending += reversed(item)
+        elif isinstance(item, dict):
+            pending += reversed(item.values())
+        elif isinstance(item, (Statement, Axis, Op, Load, Region)):
+            pending += reversed(vars(item).values())

@@ -13,7 +13,7 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.static.files import SourceFile
 from npu_tilelang_migrate.static.flow import Left
 from npu_tilelang_migrate.static.guard import Budget, Exhausted
-from npu_tilelang_migrate.static.host import Host, holds_kernel, launches
+from npu_tilelang_migrate.static.host import Host, functions_in, holds_kernel, launches
 from npu_tilelang_migrate.static.kernels import Build
 from npu_tilelang_migrate.static.values import Function, Variables
 
@@ -77,16 +77,13 @@ def load(file: SourceFile, arguments: Mapping[str, Any] | None = None) -> Module
     own = [build for build in host.builds.values() if build.source.file == file.name]
     builds = tuple(sorted(own, key=lambda build: build.source.node.lineno))
     seen = {build.source.node for build in builds}
-    unreached = tuple(node for node in _kernels(file) if node not in seen)
+    unreached = tuple(node for node in _kernels(file.tree) if node not in seen)
     return Module(file, builds, unreached, variables, host.environment, host.importer.files)
 
 
-def _kernels(file: SourceFile) -> Iterator[ast.FunctionDef]:
-    pending: list[ast.AST] = [file.tree]
-    while pending:
-        node = pending.pop()
-        pending += [part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.expr)][::-1]
-        if isinstance(node, ast.FunctionDef) and node.decorator_list and launches(node):
+def _kernels(tree: ast.AST) -> Iterator[ast.FunctionDef]:
+    for node in functions_in(tree):
+        if node.decorator_list and launches(node):
             is_macro = any(ast.unparse(decorator).endswith("macro") for decorator in node.decorator_list)
             if not is_macro:
                 yield node
@@ -94,7 +91,7 @@ def _kernels(file: SourceFile) -> Iterator[ast.FunctionDef]:
 
 def _roots(host: Host, file: SourceFile) -> Iterator[tuple[Function, dict[str, Any]]]:
     """The calls to try. Callers come before what they call, because they know its arguments."""
-    called = {node.id for node in ast.walk(file.tree) if isinstance(node, ast.Name)}
+    called = {node.id for node in file.nodes if isinstance(node, ast.Name)}
     while waiting := [f for node, f in host.functions.items() if f.file is file and node not in host.entered]:
         function = min(waiting, key=lambda f: (holds_kernel(f.node), f.node.name in called, f.parent is not None))
         host.entered.add(function.node)
@@ -104,7 +101,5 @@ def _roots(host: Host, file: SourceFile) -> Iterator[tuple[Function, dict[str, A
     for function in list(host.functions.values()):
         if function.file is file and holds_kernel(function.node):
             built = {build.source.node for build in host.builds.values()}
-            inner = {part for part in ast.walk(function.node) if isinstance(part, ast.FunctionDef)}
-            missed = [node for node in _kernels(file) if node in inner and node not in built]
-            if missed:
+            if not built.issuperset(_kernels(function.node)):
                 yield function, {name: m.Unknown(name) for name in function.defaults}

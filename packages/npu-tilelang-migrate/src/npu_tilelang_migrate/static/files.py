@@ -71,6 +71,10 @@ class SourceFile:
         """As Python counts them, each with its end."""
         return _LINES.findall(self.text)
 
+    @functools.cached_property
+    def nodes(self) -> list[ast.AST]:
+        return list(ast.walk(self.tree))
+
     def location(self, node: ast.AST) -> Location:
         line, offset = getattr(node, "lineno", 1), getattr(node, "col_offset", 0)
         before = "".join(self.lines[line - 1 : line]).encode()[:offset]

@@ -47,6 +47,9 @@ class Flow(Guarded):
                 self.forget(statement)
 
     def _evaluate(self, node: ast.expr | None) -> Any:
+        if isinstance(node, ast.NamedExpr):
+            self.forget(node.target)
+            node = node.value
         try:
             found = super()._evaluate(node)
         except Exception:
@@ -66,6 +69,11 @@ class Flow(Guarded):
         match node:
             case ast.Expr(value):
                 self.value(value)
+                if isinstance(value, ast.Call):
+                    self._hand_over(value)
+            case ast.Delete(targets):
+                for target in targets:
+                    self._change(self.value(target.value) if isinstance(target, ast.Subscript) else None, True)
             case ast.Assign(targets, value):
                 given = self.value(value)
                 for target in targets:
@@ -101,6 +109,15 @@ class Flow(Guarded):
                     variables.update({name: m.Unknown(name) for name in names if name in self._rebound(variables)})
             case ast.Import() | ast.ImportFrom() | ast.FunctionDef() | ast.ClassDef():
                 self.declare(node)
+
+    def _hand_over(self, call: ast.Call) -> None:
+        """A function that is not followed, and whose result is dropped, may well change what it is given."""
+        given = [self.value(argument) for argument in call.args if isinstance(argument, ast.Name)]
+        if any(isinstance(value, list | dict | set) for value in given):
+            function = self.value(call.func)
+            if isinstance(function, m.Unknown) and function.name != "print":
+                for value in given:
+                    self._change(value, True)
 
     def _rebound(self, variables: Mapping[str, Any]) -> set[str]:
         return {name for name, value in variables.items() if isinstance(value, int | float | str | None)}
@@ -207,6 +224,6 @@ def agreed(values: Sequence[Any], name: str) -> Any:
     return first if same else m.Unknown(name)
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=128)
 def _bound_in(node: ast.AST) -> list[str]:
     return [name.id for name in ast.walk(node) if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)]

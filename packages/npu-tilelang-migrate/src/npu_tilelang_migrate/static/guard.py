@@ -17,6 +17,7 @@ from npu_tilelang_migrate.static.values import External, Namespace
 
 MAX_SIZE = 20_000
 """The most elements, characters or bits that a value may have."""
+_MAX_EXPONENT = 1024
 
 MUTATORS = {"append", "extend", "insert", "pop", "remove", "reverse", "sort", "clear", "update", "setdefault", "add"}
 _READERS = "get items keys values copy index count bit_length lower upper strip split startswith endswith removeprefix"
@@ -75,7 +76,9 @@ def bounded(op: ast.AST, left: Any, right: Any) -> Any:
     """`left op right`, unless the result would be too large to make."""
     count, other = (right, left) if isinstance(right, int) else (left, right)
     repeats = isinstance(op, ast.Mult) and isinstance(count, int) and isinstance(other, list | tuple | str | bytes)
-    grows = isinstance(op, ast.Pow | ast.LShift) and (m.static(right) or 0) > 1024 and m.static(left) is not None
+    grows = (
+        isinstance(op, ast.Pow | ast.LShift) and (m.static(right) or 0) > _MAX_EXPONENT and m.static(left) is not None
+    )
     formats = isinstance(op, ast.Mod) and isinstance(left, str | bytes)
     if grows or formats or (repeats and count * size_of(other) > MAX_SIZE):
         return m.Unknown("a value that was not worked out")

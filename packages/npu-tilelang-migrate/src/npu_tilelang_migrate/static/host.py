@@ -248,16 +248,26 @@ def _call_plain(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     return list(result) if isinstance(result, Iterator) else result
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=128)
 def _names_in(node: ast.AST) -> list[str]:
     return sorted({name.id for name in ast.walk(node) if isinstance(name, ast.Name)})
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=128)
 def launches(node: ast.FunctionDef) -> bool:
     return any(Source(node, "", {}).launches())
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=128)
 def holds_kernel(node: ast.FunctionDef) -> bool:
-    return any(isinstance(part, ast.FunctionDef) and launches(part) for part in ast.walk(node))
+    return any(map(launches, functions_in(node)))
+
+
+def functions_in(tree: ast.AST) -> Iterator[ast.FunctionDef]:
+    """Each `def`, in the order of the text."""
+    pending = [tree]
+    while pending:
+        if isinstance(node := pending.pop(), ast.FunctionDef):
+            yield node
+        for part in ("finalbody", "orelse", "handlers", "cases", "body"):
+            pending += reversed(getattr(node, part, ()))

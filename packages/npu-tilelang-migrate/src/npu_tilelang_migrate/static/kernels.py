@@ -21,6 +21,7 @@ from npu_tilelang_migrate.static.tensors import Tensor
 from npu_tilelang_migrate.static.values import is_known
 
 _STEPS = 200_000
+_STEPS_OF_A_MACRO = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +90,10 @@ class _GuardedReader(Guarded, KernelReader):
     def __init__(self, *args: Any, budget: Budget) -> None:
         super().__init__(*args)
         self.budget = budget
+
+    def _inline(self, *args: Any, **kwargs: Any) -> Any:
+        self.budget.spend(_STEPS_OF_A_MACRO)
+        return super()._inline(*args, **kwargs)
 
     def _statement(self, node: ast.stmt) -> None:
         self.budget.spend()

@@ -14,13 +14,13 @@ class AtomicSize(Rule):
     It adds a tile, and nothing else tells it how large the part of the tensor is. A slice does tell it.
 
     ```python
-    T.atomic_add(Y[row, col], x)
+    T.atomic_add(Y[0, 0], x)
     ```
 
     Instead:
 
     ```python
-    T.atomic_add(Y[row, col], x, [rows, cols])
+    T.atomic_add(Y[0, 0], x, [64, 64])
     ```
     """
 

@@ -20,13 +20,13 @@ class StridedInput(Rule):
     `.contiguous()`, but never to a tensor that the kernel writes: the result would go to the copy.
 
     ```python
-    inputs = torch.randn(N, M).t()
+    kernel(torch.randn(N, M).t(), outputs)
     ```
 
     Instead:
 
     ```python
-    inputs = torch.randn(N, M).t().contiguous()
+    kernel(torch.randn(N, M).t().contiguous(), outputs)
     ```
     """
 

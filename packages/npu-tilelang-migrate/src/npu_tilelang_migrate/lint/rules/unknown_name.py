@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from npu_tilelang_migrate.language.names import vocabulary
-from npu_tilelang_migrate.lint.edits import Edit, end_of, renamed
+from npu_tilelang_migrate.lint.edits import Edit
 from npu_tilelang_migrate.lint.file import LintFile
 from npu_tilelang_migrate.lint.kernel import LintKernel
 from npu_tilelang_migrate.lint.rule import NPU_DIALECTS, Finding, Rule
@@ -36,7 +36,7 @@ class UnknownName(Rule):
             fix: list[Edit] = []
             match call:
                 case ast.Call(ast.Attribute() as function, [src, ast.Constant("none"), dst, ast.Constant(1)], []):
-                    fix = [Edit(end_of(src), end_of(call), f", {file.text(dst)})"), *renamed(function, "vcast")]
+                    fix = [Edit.replace(call, f"{file.text(function.value)}.vcast({file.text(src)}, {file.text(dst)})")]
             yield Finding(call, "there is no `T.vconv`", "convert with T.vcast(src, dst)", fix=fix)
 
     def check(self, kernel: LintKernel) -> Iterator[Finding]:
