@@ -35,14 +35,26 @@ def test(session: nox.Session) -> None:
 
 @nox.session
 def slow(session: nox.Session) -> None:
-    """Run the tests that are marked slow, except those of `installs`."""
-    run(session, "pytest", "-q", "-n", "2", "-m", "slow and not installs", *session.posargs)
+    """Run the tests that are marked slow, except those of `installs` and `pretrained`."""
+    run(session, "pytest", "-q", "-n", "2", "-m", "slow and not installs and not pretrained", *session.posargs)
 
 
 @nox.session
 def installs(session: nox.Session) -> None:
     """Install from wheels and from the last commit into new environments, and run the manual's script."""
     run(session, "pytest", "-q", "-m", "installs", "tests", *session.posargs)
+
+
+@nox.session
+def pretrained(session: nox.Session) -> None:
+    """Run the tests that download a model from Hugging Face."""
+    run(session, "pytest", "-q", "-m", "pretrained", *session.posargs)
+
+
+@nox.session
+def opinfo(session: nox.Session) -> None:
+    """Compare torch's OpInfo samples under torch.compile with eager CPU. Arguments go to the script; try --help."""
+    run(session, "python", "packages/npu-inductor/tests/opinfo.py", *session.posargs, NPU_LOG_LEVEL="warning")
 
 
 @nox.session

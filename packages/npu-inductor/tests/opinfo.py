@@ -4,6 +4,7 @@ Each verdict is printed as it comes. With `--results`, they are also kept, and a
 """
 
 import argparse
+import gc
 import itertools
 import json
 import random
@@ -13,6 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import torch
+import torch._functorch.config
 import torch._inductor.config
 from torch.testing._comparison import default_tolerances
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
@@ -126,11 +128,18 @@ def summary(error):
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
+def elements(sample):
+    return sum(leaf.numel() for leaf in tree_leaves((sample.input, sample.args)) if isinstance(leaf, torch.Tensor))
+
+
 def judge(op, dtype, count, seed):
     torch.manual_seed(seed)
     samples = list(itertools.islice(op.sample_inputs("cpu", dtype), CANDIDATES))
-    chosen = random.Random(f"{seed} {op.full_name} {dtype}").sample(samples, min(count, len(samples)))
-    verdicts = [judge_sample(op, sample) for sample in chosen] or [("not eager", "it has no samples")]
+    random.Random(f"{seed} {op.full_name} {dtype}").shuffle(samples)
+    # Many samples are empty or have one element, and would need no kernel.
+    if samples:
+        samples.insert(0, samples.pop(max(range(len(samples)), key=lambda at: elements(samples[at]))))
+    verdicts = [judge_sample(op, sample) for sample in samples[:count]] or [("not eager", "it has no samples")]
     worst = max(verdicts, key=lambda verdict: VERDICTS.index(verdict[0]))
     return ("kernel", "") if worst[0] == "no kernel" and ("kernel", "") in verdicts else worst
 
@@ -139,7 +148,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the OpInfos to run; by default all")
     parser.add_argument("--dtype", choices=DTYPES, action="append")
-    parser.add_argument("--samples", type=int, default=2, help="how many to draw for each OpInfo and dtype")
+    parser.add_argument("--samples", type=int, default=3, help="for each OpInfo and dtype: the largest, then others")
     parser.add_argument("--slice", type=int, help="draw only so many pairs of an OpInfo and a dtype")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--results", type=Path, help="a file of JSON lines")
@@ -155,6 +164,7 @@ def main():
     lines = options.results.read_text().splitlines() if options.results and options.results.exists() else []
     earlier = {(row["name"], row["dtype"]): row["verdict"] for row in map(json.loads, lines)}
 
+    gc.freeze()  # Each compile ends with a collection, which would walk all the OpInfos again.
     counts = {name: Counter() for _, name in pairs}
     for op, name in pairs:
         verdict = earlier.get((op.full_name, name))
@@ -173,5 +183,9 @@ def main():
 
 if __name__ == "__main__":
     # With `fallback_random`, a seed gives eager's numbers, so that random operators can be compared at all.
-    with warnings.catch_warnings(action="ignore"), torch._inductor.config.patch(fallback_random=True):
+    with (
+        warnings.catch_warnings(action="ignore"),
+        torch._inductor.config.patch(fallback_random=True, fx_graph_cache=False),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+    ):
         sys.exit(main())

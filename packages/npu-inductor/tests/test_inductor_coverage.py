@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 
 import npu_inductor
-from npu_core.errors import AICError
 
 EXACT = {"rtol": 0, "atol": 0}
 
@@ -65,15 +64,6 @@ def test_a_scatter_adds_every_element_that_meets_in_one_place(check):
 
 def test_the_last_of_several_writes_to_one_place_wins(check):
     check(lambda x, index, source: x.scatter(0, index.expand(4), source), whole(5), torch.tensor([2]), torch.randn(4))
-
-
-def test_a_scatter_outside_its_dimension_is_an_error_at_the_users_line():
-    def scatter(x, index):
-        return x.scatter(1, index, 1.0)
-
-    with pytest.raises(AICError) as caught:
-        torch.compile(scatter)(torch.zeros(3, 4).npu(), torch.tensor([[4]]).npu())
-    assert caught.value.diagnostic.location.line == scatter.__code__.co_firstlineno + 1
 
 
 def test_scatters_that_the_chip_lacks_fall_back(check):

@@ -81,6 +81,65 @@ def test_inputs_are_mutated_as_in_eager(check):
     check(mutate, torch.randn(2, 30000), torch.randn(150, 150), torch.randn(20000))
 
 
+def save(a, b):
+    old = a.clone()
+    a.add_(1)
+    b.copy_(old)
+
+
+def swap_transposed(a, b):
+    old = a.T.clone()
+    a.copy_(b)
+    b.copy_(old)
+
+
+def fibonacci(a, b):
+    total = a + b
+    a.copy_(b)
+    b.copy_(total)
+    return save(b, a)
+
+
+def add_crosswise(a, b):
+    torch._foreach_add_([a, b], [b.clone(), a.clone()])
+
+
+def store_crosswise(a, b):
+    first, second = torch._foreach_add([a, b], 1)
+    a.copy_(second)
+    b.copy_(first)
+
+
+def permute_rows(a, b):
+    order = (torch.arange(len(a), device=a.device) * 7 + 3) % len(a)
+    a[order] = a.clone()
+    c = b + 1
+    c[order] = c * 2
+    return c
+
+
+def save_and_scatter(a, b):
+    old = a.clone()
+    a[torch.arange(3, device=a.device) * 2] = 5.0
+    b.copy_(old)
+
+
+@pytest.mark.parametrize(
+    "function", [save, swap_transposed, fibonacci, add_crosswise, store_crosswise, permute_rows, save_and_scatter]
+)
+def test_a_copy_keeps_the_values_from_before_a_write(check, function):
+    check(function, torch.randn(150, 150), torch.randn(150, 150), **EXACT)
+
+
+def test_a_python_float_that_the_graph_fixes_is_never_stale():
+    def function(x, s):
+        return x.clamp(max=s) + x * s
+
+    compiled, x = torch.compile(function), torch.randn(20) * 3
+    for s in (0.5, 1.5, -2.5, 0.25):
+        torch.testing.assert_close(compiled(x.npu(), s).cpu(), function(x, s))
+
+
 def test_one_tensor_may_be_passed_twice_and_mutated():
     x = torch.arange(100.0).npu()
     torch.compile(lambda a, b: a.add_(b * 2))(x, x)
@@ -131,17 +190,24 @@ def test_gathers_take_negative_indices(check):
     check(lambda x, i: (x[:, i] + 1, F.embedding(i.abs(), x)), torch.randn(9, 8), torch.tensor([-8, 3, -1, 7]))
 
 
-@pytest.mark.parametrize(
-    ("gather", "index"),
-    [
-        (lambda x, i: x[:2, i] + 1, 8),
-        (lambda x, i: F.embedding(i, x) + 1, -1),
-        (lambda x, i: x[:, :1].expand(9, 8)[:, i] + 1, 8),
-    ],
-    ids=["inside the tensor", "negative token", "broadcast"],
-)
-def test_an_index_outside_its_dimension_is_an_error_at_the_users_line(gather, index):
-    with pytest.raises(AICError) as caught:
-        torch.compile(gather)(torch.randn(9, 8).npu(), torch.tensor([0, index]).npu())
-    location = caught.value.diagnostic.location
-    assert (location.file, location.line) == (__file__, gather.__code__.co_firstlineno)
+BAD_INDICES = {
+    "inside the tensor": (lambda x, i: x[:2, i] + 1, 8, 8),
+    "far below": (lambda x, i: x[i].sum(), -(2**40), 9),
+    "negative token": (lambda x, i: F.embedding(i, x) + 1, -1, 9),
+    "broadcast": (lambda x, i: x[:, :1].expand(9, 8)[:, i] + 1, 8, 8),
+    "index_select": (lambda x, i: x.index_select(1, i), -1, 8),
+    "index_add": (lambda x, i: x.index_add_(0, i, x[:2] * 2), -2, 9),
+    "index_copy": (lambda x, i: x.index_copy(0, i, x[:2]), -1, 9),
+    "scatter": (lambda x, i: x.scatter(1, i[None], 1.0), 8, 8),
+}
+
+
+@pytest.mark.parametrize(("gather", "index", "size"), BAD_INDICES.values(), ids=BAD_INDICES)
+def test_an_index_outside_its_dimension_is_an_error_at_the_users_line(gather, index, size):
+    x = torch.randn(9, 8)
+    on_npu = x.npu()
+    with pytest.raises(AICError, match=f": index {index} is out of bounds for a dimension of size {size}\n") as caught:
+        torch.compile(gather)(on_npu, torch.tensor([0, index]).npu()).cpu()
+    diagnostic = caught.value.diagnostic
+    assert (diagnostic.location.file, diagnostic.location.line) == (__file__, gather.__code__.co_firstlineno)
+    assert not diagnostic.hint and torch.equal(on_npu.cpu(), x)

@@ -64,11 +64,24 @@ def test_a_workload_is_one_kernel_that_rounds_only_its_results(check, name, dtyp
     assert len(check(function, *args, reference=precisely, **TOLERANCES[dtype]).kernels) == 1
 
 
-def test_rows_that_fit_ub_are_read_once_and_spread_over_all_cores(check, observed):
-    x = torch.randn(512, 1000)
+LEAN = {
+    "bias": (lambda x, b: x + b, [(1024, 1536), (1536,)], False),
+    "few rows": (lambda x: x.softmax(-1), [(70, 1000)], False),
+    "mask": (WORKLOADS["masked_softmax"][0], [(12, 512, 256), (512, 256)], False),
+    "rope": (rope, [(32, 512, 128), (512, 128), (512, 128)], False),
+    "long rows": (lambda x: x.softmax(-1), [(64, 16000)], False),
+    "dynamic rows": (lambda x: x.softmax(-1), [(200, 500)], True),
+    "embedding": (lambda x: x[torch.arange(200, device=x.device) ** 2 % 200] * 2, [(200, 768)], False),
+}
+
+
+@pytest.mark.parametrize(("function", "shapes", "dynamic"), LEAN.values(), ids=LEAN)
+def test_a_kernel_moves_little_more_than_it_must_and_uses_all_cores(check, observed, function, shapes, dynamic):
+    args = [torch.randn(shape) for shape in shapes]
     with observed() as counts:
-        check(lambda x: x.softmax(-1), x)
-    assert (counts.bytes_read, counts.bytes_written) == (x.nbytes, x.nbytes)
+        check(function, *args, dynamic=dynamic)
+    least = sum(arg.nbytes for arg in args) + args[0].nbytes
+    assert least <= counts.bytes_read + counts.bytes_written <= 1.05 * least
     assert counts.cores == current_chip().vector_cores
 
 

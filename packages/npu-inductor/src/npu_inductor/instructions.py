@@ -15,7 +15,8 @@ def _apply(name: str, operands: Sequence[torch.Tensor]) -> torch.Tensor:
     reference = ops.lookup(name).reference
     if reference is None:
         raise InvalidKernelError(f"`{name}` has no torch reference, so it runs only in generated kernels")
-    return _result(name, operands).copy_(reference(*operands))
+    result: torch.Tensor = _result(name, operands)
+    return result.copy_(reference(*operands))
 
 
 @_apply.register_fake

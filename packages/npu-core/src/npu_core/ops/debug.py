@@ -8,6 +8,7 @@ from __future__ import annotations
 from pathlib import PurePath
 
 from npu_core.chips import Chip, Pipe, Space
+from npu_core.errors import InvalidKernelError
 from npu_core.ir import DType
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Footprint, Instruction, Native, Option, Port, Spread
@@ -51,7 +52,15 @@ def _assert(bound: Bound) -> str:
 
 def _trap(bound: Bound) -> str:
     one_line = " ".join(str(bound.attributes["message"]).replace("\0", " ").split())
+    if bound.get("values") is not None:
+        return f'core.fault($site, "TRAP", {_literal(one_line.replace("%", "%%").replace("%%d", "%lld"))}, $values)'
     return f'core.fault($site, "TRAP", "%s", {_literal(one_line)})'
+
+
+def _check_trap(bound: Bound, chip: Chip) -> None:
+    places = str(bound.attributes["message"]).count("%d")
+    if bound.arguments and len(bound.arguments) != places:
+        raise InvalidKernelError(f"the message of `trap` has `%d` for {places} values, not {len(bound.arguments)}")
 
 
 INSTRUCTIONS = (
@@ -92,12 +101,13 @@ INSTRUCTIONS = (
     ),
     Instruction(
         "trap",
-        "Stop the launch with an AIC Error of kind TRAP, which says `message`.",
-        (),
+        "Stop the launch with an AIC Error of kind TRAP, which says `message`. Each `%d` in it takes one of `values`.",
+        (Port("values", Access.VALUE, dtype=DType.I64, variadic=True),),
         pipe=Pipe.S,
         options={"message": Option("the kernel reached a trap")},
         spread=Spread.NONE,
         meaning=Native(_trap),
+        check=_check_trap,
         spelling={"npuir": "@trap"},
     ),
 )

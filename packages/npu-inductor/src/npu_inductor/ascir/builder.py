@@ -63,6 +63,8 @@ class GraphBuilder:
                     return self.constant(converted.value, node.dtype)
             case "select", [condition, if_true, if_false] if _truth(condition) is not None:
                 return if_true if _truth(condition) else if_false
+            case "bounded", [position, is_outside] if _truth(is_outside) is False:
+                return position
             case "not", [value] if _truth(value) is not None:
                 return self.constant(not _truth(value), DType.BOOL)
             case "and" | "or", [left, right]:

@@ -48,8 +48,10 @@ class Node:
 
     - `constant`, and `scalar` (whose `index` is the scalar's symbol);
     - `index`: the value of `index`;
-    - `load` and `store`: the element of `operand` at `index`, or at the computed `address`, where `mask` holds.
+    - `load` and `store`: the element of `operand` at `index` plus any computed `address`, where `mask` holds.
       A store whose `combine` is `sum` adds atomically;
+    - `bounded`: its first argument, a position in a dimension of size `index`. The kernel stops where its second holds;
+    - `check`: stands among the stores for a `bounded` whose value nothing needs;
     - `reduce`: its argument, combined over the reduced axes by `combine`. With `dot`, the matrix product of two loads;
     - `scan`: its argument, combined from the start of the one reduced axis up to here by the instruction `combine`;
     - `cast` and `bitcast`.
@@ -69,6 +71,23 @@ class Node:
     @property
     def inputs(self) -> tuple[Node, ...]:
         return (*self.args, *(node for node in (self.address, self.mask) if node is not None))
+
+    @functools.cached_property
+    def symbols(self) -> frozenset[sympy.Symbol]:
+        """The axes and scalars that the node is worked out from."""
+        indices = (node.index for node in in_order([self]) if node.index is not None)
+        return frozenset(symbol for index in indices for symbol in index.free_symbols)
+
+    def depends_on(self, axis: Axis) -> bool:
+        return axis.symbol in self.symbols
+
+    def distance_from(self, other: Node) -> int | None:
+        """How many elements after another plain access this one lies, if that is always the same."""
+        is_plain = not (self.address or self.mask or other.address or other.mask)
+        if not is_plain or self.operand != other.operand or self.index is None:
+            return None
+        distance = self.index - other.index
+        return int(distance) if distance.is_Integer else None
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ _SCATTERS = _names("""
     _unsafe_index_put _unsafe_index_put_ _unsafe_masked_index_put_accumulate index_put index_put_ scatter scatter_
     scatter_add scatter_add_ scatter_reduce scatter_reduce_
 """)
-_LOWERED = _MOVES | _COMPOSED | _POOLS | _PRODUCTS | _SCANS | _SCATTERS | {"instruction", "resize"}
+_LOWERED = _MOVES | _COMPOSED | _POOLS | _PRODUCTS | _SCANS | _SCATTERS | {"checked_index", "instruction", "resize"}
 
 _FAMILIES = {
     "convolutions have no lowering": _names("_convolution convolution convolution_backward"),

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 
 from npu_inductor.backend.coverage import fallback_reason, is_host_scalar, is_on_npu, tensors_in
 from npu_inductor.backend.lowering_table import own_lowering
+from npu_inductor.backend.mutations import snapshot_operands
 from npu_inductor.statistics import Operator
 
 _REASON = "npu_fallback_reason"
@@ -25,6 +26,7 @@ def lower(graph: GraphLowering, stock: Callable[[Any, Any], Any], args: Any, kwa
     """Lower the graph's current node. `stock` is what Inductor would do with its arguments."""
     node = graph.current_node
     assert isinstance(node.target, OpOverload)
+    args, kwargs = snapshot_operands(node.target, args, kwargs)
     if fallback_reason(node):
         # Collectives and plugins' operators have lowerings that only wrap the eager call in the right way.
         if node.target.namespace in ("aten", "prims"):

@@ -19,9 +19,13 @@ def can_share_kernel(nodes: Sequence[SchedulerNode], domain: Domain) -> bool:
         return True
     elements = product.group[1][0]
     is_epilogue = all(
-        not node.is_reduction() and node.group[1][0] == elements and not node._body.has_op("masked")
+        not node.is_reduction() and node.group[1][0] == elements and not _is_guarded(node)
         for node in nodes
         if node is not product
     )
     # Splitting an axis for the epilogue's sake would shrink the cube's tiles.
     return is_epilogue and refine(domain, nodes) == common_domain([product])
+
+
+def _is_guarded(node: SchedulerNode) -> bool:
+    return any(node._body.has_op(op) for op in ("masked", "indirect_indexing", "check_bounds"))

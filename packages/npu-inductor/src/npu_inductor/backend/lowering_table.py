@@ -7,7 +7,7 @@ from typing import Any
 from torch._ops import OpOverload
 from torch.fx import Node
 
-from npu_inductor.backend import matmul, pooling, scans  # noqa: F401
+from npu_inductor.backend import index_checks, matmul, pooling, scans  # noqa: F401
 from npu_inductor.backend.expansion import expansion_of, lower_expansion
 from npu_inductor.backend.lowerings import LOWERINGS, Value
 

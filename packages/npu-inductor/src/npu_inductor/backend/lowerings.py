@@ -142,29 +142,3 @@ def _argmax(x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
 @lowers(aten.argmin.default)
 def _argmin(x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     return _min(x, dim, keepdim)[1]
-
-
-@lowers(aten.embedding.default)
-def _embedding(weight: Value, indices: Value, *_backward_options: Any, **_named_options: Any) -> Value:
-    """Inductor counts a negative token from the end of the table, where eager raises an error."""
-    rows, tokens = weight.make_loader(), indices.make_loader()
-    count, width = weight.get_size()
-
-    def element(index: Sequence[sympy.Expr]) -> Any:
-        return rows([ops.indirect_indexing(tokens(index[:-1]), count, wrap_neg=False), index[-1]])
-
-    size = [*indices.get_size(), width]
-    return ir.Pointwise.create(device=weight.get_device(), dtype=weight.get_dtype(), inner_fn=element, ranges=size)
-
-
-@lowers(aten.copy_.default)
-def _copy_into(destination: Value, source: Value, non_blocking: bool = False) -> Value:
-    """Inductor drops the clone in `x[1:] = x[:-1].clone()`, and then one loop reads what it overwrites."""
-    if source is destination or not isinstance(source, ir.IRNode):
-        return None
-    if set(source.get_read_names()).isdisjoint(destination.get_read_names()):
-        return None
-    # The two loops fuse again if they touch each element at the same point.
-    snapshot = stock(aten.clone.default, source)
-    snapshot.realize()
-    return stock(aten.copy_.default, destination, snapshot)

@@ -8,6 +8,7 @@ from typing import Any
 import sympy
 import torch
 from torch._inductor import ir, lowering
+from torch._inductor.runtime.hints import ReductionHint
 from torch._inductor.virtualized import V, ops
 from torch._prims_common import get_computation_dtype
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
@@ -70,7 +71,7 @@ def _on_cube(a: Value, b: Value, dtype: torch.dtype) -> Value:
         reduction_ranges=[depth],
         reduction_type="dot",
         src_dtype=dtype,
-        reduction_hint=ir.ReductionHint.DEFAULT,
+        reduction_hint=ReductionHint.DEFAULT,
     )
     layout = ir.FixedLayout(device, dtype, size, ir.FlexibleLayout.contiguous_strides(size))
     product = _Product(name=None, layout=layout, data=loops)

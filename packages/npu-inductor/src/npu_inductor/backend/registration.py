@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.device_interface import register_interface_for_device
+from torch._functorch import config as aot_config
 from torch._inductor import compile_fx as inductor
 from torch._inductor.codegen.common import register_backend_for_device, register_device_op_overrides
 from torch._inductor.custom_graph_pass import CustomGraphModulePass
@@ -23,6 +24,8 @@ from npu_inductor import statistics
 from npu_inductor.backend import dispatch
 from npu_inductor.backend.coverage import is_on_npu
 from npu_inductor.backend.device_interface import NpuInterface, NpuOpOverrides, register_is_npu
+from npu_inductor.backend.index_checks import register_index_checks
+from npu_inductor.backend.mutations import snapshot_saved_inputs
 from npu_inductor.backend.random_state import register_random_state
 from npu_inductor.backend.scheduling import NpuScheduling
 from npu_inductor.backend.wrapper import NpuWrapper
@@ -35,6 +38,7 @@ _NPU_CONFIG = {
 
 class _NpuPass(CustomGraphModulePass):
     def __call__(self, gm: torch.fx.GraphModule) -> None:
+        snapshot_saved_inputs(gm.graph)
         dispatch.keep_host_scalars_eager(gm.graph)
 
     def uuid(self) -> str:
@@ -55,6 +59,7 @@ def register() -> None:
     for name in ("npu", *(f"npu:{index}" for index in range(NpuInterface.device_count()))):
         register_interface_for_device(name, NpuInterface)
     register_is_npu()
+    register_index_checks()
     _route_lowerings()
     _configure_npu_graphs()
     if is_simulated():
@@ -85,6 +90,10 @@ def _configure_npu_graphs() -> None:
         # The precision check needs the FX graph, which Inductor's cache does not keep.
         wanted = _NPU_CONFIG | ({"fx_graph_cache": False} if settings.CHECK_PRECISION.get() else {})
         is_missing = any(getattr(torch._inductor.config, name) != value for name, value in wanted.items())
+        # AOTAutograd may fix a Python float in the graph, and its cache would not know that the entry is for one value.
+        if aot_config.enable_autograd_cache and _takes_floats(model_) and _uses_npu(model_, example_inputs_):
+            with aot_config.patch(enable_autograd_cache=False):
+                return compile_fx(model_, example_inputs_, *args, **kwargs)
         if not (is_missing and _uses_npu(model_, example_inputs_)):
             return stock(model_, example_inputs_, *args, **kwargs)
         # As `config_patches` they also reach the backward graph, which is compiled later.
@@ -92,6 +101,11 @@ def _configure_npu_graphs() -> None:
         return stock(model_, example_inputs_, *args, **kwargs)
 
     inductor.compile_fx = compile_fx
+
+
+def _takes_floats(model: torch.nn.Module) -> bool:
+    nodes = model.graph.nodes if isinstance(model, torch.fx.GraphModule) else ()
+    return any(isinstance(node.meta.get("example_value"), torch.SymFloat) for node in nodes)
 
 
 def _uses_npu(model: torch.nn.Module, inputs: Sequence[Any]) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import sympy
 import torch
 from torch._inductor import ir, lowering
+from torch._inductor.runtime.hints import ReductionHint
 from torch._inductor.virtualized import ops
 from torch._prims_common import canonicalize_dim
 
@@ -39,7 +40,7 @@ def _scan(x: Value, dim: int, instruction: str) -> Value:
         scan_ranges=[size[axis]],
         combine_fn=combiner,
         reindex=lambda kept, along: [*kept[:axis], *along, *kept[axis:]],
-        reduction_hint=ir.ReductionHint.DEFAULT,
+        reduction_hint=ReductionHint.DEFAULT,
         output_index=0,
     )
     result = ir.TensorBox.create(loops)

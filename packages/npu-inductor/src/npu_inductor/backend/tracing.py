@@ -46,7 +46,7 @@ _SYMPY_OPERATORS = {
     "floor": "floor_to_int",
 }
 """Inductor's operators for the sympy classes whose own name, in lower case, is not one."""
-_INDEXING = ("embedding", "gather", "index", "_unsafe_index", "scatter")
+_INDEXING = ("embedding", "gather", "index", "_unsafe_index", "scatter", "checked_index")
 
 
 def trace(nodes: Sequence[SchedulerNode], domain: Domain) -> tuple[Graph, list[str]]:
@@ -73,8 +73,8 @@ class _Tracer(RandomArithmetic):
         self._contents: dict[tuple[str, sympy.Expr], Value] = {}
         self._stores: dict[tuple[str, sympy.Expr], Node] = {}
         self._indirect: dict[sympy.Symbol, Node] = {}
-        self._in_range: dict[sympy.Symbol, Node] = {}
-        self._unchecked: dict[Node, tuple[Node | None, Location | None]] = {}
+        self._bounded: dict[Node, None] = {}
+        self._from_zero: set[Node] = set()
         self._indexing_location: Location | None = None
         self._is_scatter = False
 
@@ -91,20 +91,10 @@ class _Tracer(RandomArithmetic):
     def finish(self) -> tuple[Graph, list[str]]:
         stores = list(self._stores.values())
         if stores:
-            stores = [*self._checks(stores[0]), *stores]
+            needed = set(in_order(stores))
+            stores = [*(Node("check", INDEX, (node,)) for node in self._bounded if node not in needed), *stores]
         operands, scalars, arguments = self._parameters.signature({node.operand for node in in_order(stores)})
         return Graph(self._axes, operands, scalars, tuple(stores)), arguments
-
-    def _checks(self, output: Node) -> list[Node]:
-        """The chip has no assertion, so a bad index that no load trips over stores outside a tensor, and faults."""
-        b, checks = self._builder, []
-        for condition, (mask, location) in self._unchecked.items():
-            failed = b.apply("not", condition)
-            failed = failed if mask is None else b.apply("and", mask, failed)
-            nowhere, zero = b.constant(-1, INDEX), b.constant(0, output.dtype)
-            check = replace(output, args=(zero,), index=None, address=nowhere, mask=failed, combine="")
-            checks.append(replace(check, location=location))
-        return checks
 
     def load(self, name: str, index: sympy.Expr) -> Value:
         name, index = real_name(name), self._domain.simplify(index)
@@ -133,10 +123,9 @@ class _Tracer(RandomArithmetic):
 
     def _last_wins(self, store: Node) -> Node:
         """Along an axis that a scatter's place does not depend on, only the last element is written."""
-        b = self._builder
-        places = [store.index] if store.address is None else [node.index for node in in_order([store.address])]
+        b, place = self._builder, replace(store, args=(), mask=None)
         for axis in self._axes:
-            if not any(index is not None and index.has(axis.symbol) for index in places):
+            if not place.depends_on(axis):
                 is_last = b.apply("eq", b.index(axis.symbol), b.index(axis.size - 1))
                 store = replace(store, mask=is_last if store.mask is None else b.apply("and", store.mask, is_last))
         return store
@@ -177,41 +166,46 @@ class _Tracer(RandomArithmetic):
     value_expr = index_expr
 
     def indirect_indexing(self, value: Value, size: sympy.Expr, check: bool = True, wrap_neg: bool = True) -> Any:
-        b, position, limit = self._builder, self._node(value, INDEX), self._node(self.index_expr(size, torch.int64))
-        if wrap_neg:
+        b, position = self._builder, self._node(value, INDEX)
+        if check:
+            position = self._require(position, -size if wrap_neg else sympy.S.Zero, size, size)
+        # What has passed a check from zero on is not negative.
+        if wrap_neg and position not in self._from_zero:
             is_negative = b.apply("lt", position, b.constant(0, INDEX))
-            position = b.apply("select", is_negative, b.apply("add", position, limit), position)
+            position = b.apply("select", is_negative, b.apply("add", position, self._integer(size)), position)
         symbol = sympy.Symbol(f"tmp{len(self._indirect)}", integer=True, nonnegative=True)
         self._indirect[symbol] = position
-        if check:
-            self._in_range[symbol] = self._require(position, limit, lower=True, upper=True)
         return symbol
 
     def check_bounds(self, expr: sympy.Expr, size: sympy.Expr, lower: bool, upper: bool) -> None:
-        position, limit = (self._node(self.index_expr(part, torch.int64)) for part in (expr, size))
         if lower or upper:
-            self._require(position, limit, lower, upper)
+            self._require(self._integer(expr), sympy.S.Zero if lower else None, size if upper else None, size)
 
-    def _require(self, position: Node, limit: Node, lower: bool, upper: bool) -> Node:
-        b = self._builder
-        bounds = [b.apply("ge", position, b.constant(0, INDEX))] * lower + [b.apply("lt", position, limit)] * upper
-        condition = functools.reduce(functools.partial(b.apply, "and"), bounds)
-        self._unchecked[condition] = self._mask, self._indexing_location
-        return condition
+    def _require(self, position: Node, low: sympy.Expr | None, high: sympy.Expr | None, size: sympy.Expr) -> Node:
+        """The position, for which the kernel stops unless `low <= position < high`."""
+        b, limit = self._builder, self._parameters.integer(size)
+        if position in self._from_zero and position.index == limit:
+            return position
+        limits = (("lt", low), ("ge", high))
+        faults = [b.apply(test, position, self._integer(bound)) for test, bound in limits if bound is not None]
+        is_outside = functools.reduce(functools.partial(b.apply, "or"), faults)
+        is_outside = is_outside if self._mask is None else b.apply("and", self._mask, is_outside)
+        bounded = b.add(Node("bounded", INDEX, (position, is_outside), index=limit, location=self._indexing_location))
+        self._bounded[bounded] = None
+        if low == 0 and high is not None and self._mask is None:
+            self._from_zero.add(bounded)
+        return bounded
+
+    def _integer(self, expr: sympy.Expr) -> Node:
+        return self._node(self.index_expr(expr, torch.int64))
 
     def _access(self, access: Node, index: sympy.Expr) -> Node:
-        if self._is_direct(index):
-            return self._builder.add(replace(access, index=self._parameters.integer(index, self._symbols)))
-        return self._builder.add(replace(access, address=self._address(index), location=self._indexing_location))
-
-    def _address(self, index: sympy.Expr) -> Node:
-        """A flat index, which is negative where an indirect one is outside its own dimension."""
-        b, address = self._builder, self._node(self._evaluate(index), INDEX)
-        for symbol, in_range in self._in_range.items():
-            if index.has(symbol):
-                address = b.apply("select", in_range, address, b.constant(-1, INDEX))
-                self._unchecked.pop(in_range, None)
-        return address
+        direct = sympy.Add(*filter(self._is_direct, sympy.Add.make_args(index)))
+        access = replace(access, index=self._parameters.integer(direct, self._symbols))
+        if direct != index:
+            address = self._node(self._evaluate(index - direct), INDEX)
+            access = replace(access, address=address, location=self._indexing_location)
+        return self._builder.add(access)
 
     def _is_direct(self, expr: sympy.Expr) -> bool:
         """Whether an integer expression needs only the axes, numbers from the host and integer arithmetic."""

@@ -40,7 +40,7 @@ class Plane:
         return tuple(axis for axis in (self.row, self.col) if axis is not None)
 
     def road(self, access: Node) -> Road:
-        if access.index is None or access.mask is not None:
+        if access.mask is not None or (access.address and any(map(access.address.depends_on, self.axes))):
             return Road.GATHERED
         steps = strides(access.index, tuple(axis.symbol for axis in self.axes))
         if steps is None:
@@ -64,7 +64,7 @@ def choose_plane(graph: Graph, accesses: list[Node]) -> Plane:
     order = ", ".join(str(axis.symbol) for axis in (*(a for a in graph.axes if a not in plane.axes), *plane.axes))
     log.debug(f"Finally transposed order is ({order}) with score {_cost(plane, accesses):.2f}")
     for access in accesses:
-        index = "an indirect index" if access.index is None else access.index
+        index = f"an indirect index + {access.index}" if access.address else access.index
         log.debug(f"Road for {index} under ({order}) is {plane.road(access).name.lower()}")
     return plane
 

@@ -8,7 +8,6 @@ rows each while the cube goes on to the next tile.
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Iterator
 
 from npu_core import ir
@@ -21,7 +20,8 @@ from npu_inductor.codegen.region import open_region
 from npu_inductor.codegen.tiling import Tiling, even_step
 
 _FRACTAL = 16
-_SIDE = 128
+_SHAPES = ((256, 256), (128, 256), (128, 128))
+_SUM_BYTES = 4
 _PANEL_BYTES = 512
 """Of the depth, in one load into L1. Shorter runs of GM waste the DMA's bandwidth."""
 _STAGES = 2
@@ -34,11 +34,11 @@ def product_of(graph: Graph) -> Node | None:
 
 
 def choose_cube_tiling(graph: Graph, chip: Chip) -> Tiling:
-    """Tiles that are twice as wide read less of GM, and are taken if they still give each core one."""
-    *batch, row, col = graph.kept_axes
-    rows = _step(row, _SIDE)
-    tiles = math.prod(axis.hint for axis in batch) * -(-row.hint // rows) * (col.hint // (2 * _SIDE))
-    return Tiling(Plane(row, col), rows, _step(col, 2 * _SIDE if tiles >= chip.cube_cores else _SIDE))
+    """The largest tile that L0C holds and that still gives each core one. Larger tiles read less of GM."""
+    *_, row, col = graph.kept_axes
+    shapes = [(rows, cols) for rows, cols in _SHAPES if rows * cols * _SUM_BYTES <= chip.memory[Space.L0C]]
+    tilings = [Tiling(Plane(row, col), _step(row, rows), _step(col, cols), is_elastic=False) for rows, cols in shapes]
+    return next((tiling for tiling in tilings if tiling.count(graph.kept_axes) >= chip.cube_cores), tilings[-1])
 
 
 def _step(axis: Axis, limit: int, multiple: int = _FRACTAL) -> int:
@@ -92,7 +92,7 @@ class _Cube:
         [value] = store.args
         if value.op == "cast" and value.dtype.is_float and self._product.dtype.is_float:
             [value] = value.args
-        steps = None if store.index is None else strides(store.index, (self._row.symbol, self._col.symbol))
+        steps = None if store.address else strides(store.index, (self._row.symbol, self._col.symbol))
         return value is self._product and store.mask is None and steps is not None and steps[1] == 1
 
     @contextlib.contextmanager

@@ -14,11 +14,7 @@ from npu_core import ir
 from npu_core.chips import Chip
 from npu_inductor.ascir.graph import Axis, Graph
 from npu_inductor.ascir.indexing import evaluate
-from npu_inductor.codegen.axis_order import TILE_ELEMENTS
-from npu_inductor.codegen.tiling import Tiling
-
-_ONE_BLOCK_ELEMENTS = 2 * TILE_ELEMENTS
-"""One core overlaps the transfers of two tiles, so up to here more cores cost more to start than they save."""
+from npu_inductor.codegen.tiling import LEAST_TILE_ELEMENTS, Tiling
 
 
 @dataclass(frozen=True)
@@ -50,6 +46,18 @@ class Frame:
             )
             for operand, pointer in pointers.items()
         }
+        self.steps = {axis: self._step(axis) for axis in graph.axes}
+
+    def _step(self, axis: Axis) -> ir.Expr:
+        """How far a tile reaches along an axis. The host shortens a dynamic one until each vector core has a tile."""
+        tiling, step = self.tiling, self.tiling.step(axis)
+        if axis.is_static or axis.reduced or tiling.plane.axes[:1] != (axis,) or not tiling.is_elastic:
+            return ir.const(step)
+        others = (ir.ceil_div(self.sizes[other], tiling.step(other)) for other in self.graph.kept_axes if other != axis)
+        wanted = ir.ceil_div(self.chip.vector_cores, ir.maximum(math.prod(others, start=ir.as_expr(1)), 1))
+        least = max(LEAST_TILE_ELEMENTS * step // (tiling.rows * tiling.cols), 1)
+        even = ir.maximum(self.sizes[axis] // wanted, least)
+        return self.builder.on_host(f"{axis.symbol}_step", ir.minimum(even, step))
 
     def integer(self, expr: sympy.Expr, axes: Mapping[sympy.Symbol, ir.Expr] | None = None) -> ir.Expr:
         """An expression of the sizes and of `axes`."""
@@ -58,11 +66,6 @@ class Frame:
 
     def let(self, name: str, value: ir.Expr) -> ir.Expr:
         return value if isinstance(value, ir.Var) else self.builder.let(name, value)
-
-    def useful_cores(self) -> ir.Expr:
-        elements = math.prod(self.sizes.values(), start=ir.as_expr(1))
-        is_small = ir.apply("le", elements, _ONE_BLOCK_ELEMENTS)
-        return self.builder.on_host("cores", ir.select(is_small, 1, self.chip.vector_cores))
 
     @contextlib.contextmanager
     def when(self, condition: ir.Expr) -> Iterator[None]:
@@ -88,23 +91,26 @@ class Grid:
         self._frame = frame
         host = frame.builder.on_host
         self._counts = {
-            axis: host(f"{axis.symbol}_tiles", ir.ceil_div(frame.sizes[axis], frame.tiling.step(axis))) for axis in axes
+            axis: host(f"{axis.symbol}_tiles", ir.ceil_div(frame.sizes[axis], frame.steps[axis])) for axis in axes
         }
-        self.count = host(name, math.prod(self._counts.values(), start=ir.as_expr(1)))
+        self.count = host(name, self.along(axes))
+
+    def along(self, axes: Sequence[Axis]) -> ir.Expr:
+        return math.prod((self._counts[axis] for axis in axes), start=ir.as_expr(1))
 
     def tile(self, number: ir.Expr) -> Tile:
         frame = self._frame
         moving = [axis for axis, count in self._counts.items() if count != ir.ONE]
         spans = {}
         for axis in reversed(self._counts):
-            step, size = frame.tiling.step(axis), frame.sizes[axis]
+            step, capacity, size = frame.steps[axis], frame.tiling.step(axis), frame.sizes[axis]
             if axis not in moving:
-                spans[axis] = Span(ir.ZERO, size, step)
+                spans[axis] = Span(ir.ZERO, size, capacity)
                 continue
             position = number if axis == moving[0] else number % self._counts[axis]
             start = frame.let(f"{axis.symbol}_start", position * step)
             is_full = ir.static(size % step) == 0
-            extent = ir.const(step) if is_full else frame.let(f"{axis.symbol}_extent", ir.minimum(step, size - start))
-            spans[axis] = Span(start, extent, step)
+            extent = step if is_full else frame.let(f"{axis.symbol}_extent", ir.minimum(step, size - start))
+            spans[axis] = Span(start, extent, capacity)
             number = number // self._counts[axis]
         return spans

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
+
 from npu_core import ir, pipeline
-from npu_core.chips import Space
+from npu_core.chips import Chip, Space
 from npu_core.errors import MemoryOverflowError
 from npu_inductor.ascir.graph import Graph, Node
 from npu_inductor.ascir.passes import plan_passes
 from npu_inductor.ascir.pieces import Piece, cut_at_masks
-from npu_inductor.codegen.axis_order import Plane, Road, choose_plane
+from npu_inductor.codegen.axis_order import TILE_ELEMENTS, Plane, Road, choose_plane
 from npu_inductor.codegen.cube import choose_cube_tiling, product_of, write_cube
 from npu_inductor.codegen.frame import Frame
 from npu_inductor.codegen.pointwise import write_pointwise
 from npu_inductor.codegen.reduction import write_reduction
+from npu_inductor.codegen.reuse import with_fewer_repeats
 from npu_inductor.codegen.scan import scan_of, write_scan
-from npu_inductor.codegen.tiling import choose_tiling
+from npu_inductor.codegen.tiling import LEAST_TILE_ELEMENTS, Tiling, choose_tiling, for_all_cores
 
 _TEMPORARY_BYTES = 8
 """A guess at what the values between the loads and the stores take, for each element."""
@@ -27,8 +31,8 @@ def generate_kernel(name: str, graph: Graph, options: pipeline.Options) -> ir.Ke
     accesses = max((piece.graph.accesses for piece in pieces), key=len, default=[])
     plane = Plane(*graph.kept_axes[-2:]) if product else choose_plane(graph, accesses)
     room = max(chip.memory[Space.UB] // _bytes_per_element(plane, accesses), 1)
-    while True:
-        tiling = choose_cube_tiling(graph, chip) if product else choose_tiling(plane, accesses, room, len(passes) > 1)
+
+    def write(tiling: Tiling) -> ir.Kernel:
         frame = Frame(graph, tiling, chip)
         if product:
             block_dim = write_cube(frame, product, room)
@@ -37,14 +41,42 @@ def generate_kernel(name: str, graph: Graph, options: pipeline.Options) -> ir.Ke
         else:
             block_dim = write_reduction(frame, passes) if passes else write_pointwise(frame, pieces)
         kernel = frame.builder.finish(name, block_dim=block_dim)
+        pipeline.lower(kernel, options)
+        return kernel
+
+    for tiling in _long_rows(graph, plane, room, chip) if len(passes) > 1 else ():
+        with contextlib.suppress(MemoryOverflowError):
+            return write(tiling)
+    while True:
+        if product:
+            tiling = choose_cube_tiling(graph, chip)
+        else:
+            tiling = choose_tiling(plane, accesses, room, len(passes) > 1)
+            # Cutting a reduced axis would cost a scan its parallelism, and later passes their data in UB.
+            axes = graph.kept_axes if scan or len(passes) > 1 or _has_short_rows(graph) else graph.axes
+            tiling = for_all_cores(tiling, axes, chip.vector_cores)
+            tiling = with_fewer_repeats(tiling, graph.kept_axes, accesses, chip.vector_cores)
         try:
-            pipeline.lower(kernel, options)
+            return write(tiling)
         except MemoryOverflowError as overflow:
             if room == 1:
                 raise
             room = max(min(room, tiling.footprint) * overflow.available // overflow.needed, 1)
-        else:
-            return kernel
+
+
+def _has_short_rows(graph: Graph) -> bool:
+    """Whether the reduced axes are too short to be worth sharing among cores."""
+    return math.prod(axis.hint for axis in graph.reduced_axes) <= LEAST_TILE_ELEMENTS
+
+
+def _long_rows(graph: Graph, plane: Plane, room: int, chip: Chip) -> list[Tiling]:
+    """Tilings to try for rows that may just fit UB. Reading a row once is worth more than overlapping transfers."""
+    col, rows = plane.col, math.prod(axis.hint for axis in graph.kept_axes)
+    if col is None or graph.reduced_axes != (col,) or not col.is_static or rows < chip.vector_cores:
+        return []
+    if not min(room, TILE_ELEMENTS) // 2 < col.hint <= chip.memory[Space.UB] // _TEMPORARY_BYTES:
+        return []
+    return [Tiling(plane, 1, col.hint, stages) for stages in (2, 1)]
 
 
 def _bytes_per_element(plane: Plane, accesses: list[Node]) -> int:

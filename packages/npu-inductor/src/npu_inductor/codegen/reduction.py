@@ -13,8 +13,9 @@ from npu_core import ir
 from npu_inductor.ascir.graph import Node
 from npu_inductor.ascir.passes import Pass
 from npu_inductor.codegen.axis_order import Plane
-from npu_inductor.codegen.frame import POINT, Frame, Grid, Span, Tile
+from npu_inductor.codegen.frame import POINT, Frame, Span, Tile
 from npu_inductor.codegen.region import open_region
+from npu_inductor.codegen.reuse import Walk
 
 _WORK_PER_PARTIAL = 8
 """A core that needs the combined result should sweep this many elements for each partial one that it reads."""
@@ -31,10 +32,12 @@ class _Reduction:
         graph, tiling, host = frame.graph, frame.tiling, frame.builder.on_host
         self._kept_plane = Plane(None, next((axis for axis in tiling.plane.axes if not axis.reduced), None))
         self._width = tiling.step(self._kept_plane.col) if self._kept_plane.col else 1
-        self._kept = Grid(frame, "tiles", graph.kept_axes)
-        self._reduced = Grid(frame, "steps", graph.reduced_axes)
+        swept = [access for access in graph.accesses if any(map(access.depends_on, graph.reduced_axes))]
+        swept += [store for store in graph.stores if store.op == "store" and store not in swept]
+        self._kept = Walk(frame, "tile", graph.kept_axes, swept if self._may_be_resident() else ())
+        self._reduced = Walk(frame, "step", graph.reduced_axes, swept if len(passes) == 1 else ())
 
-        cores = frame.useful_cores()
+        cores = ir.const(frame.chip.vector_cores)
         self._teams = host("teams", ir.maximum(ir.minimum(self._kept.count, cores), 1))
         self._most_splits = self._split_limit()
         splits = ir.minimum(ir.minimum(cores // self._teams, self._reduced.count), self._most_splits)
@@ -51,45 +54,57 @@ class _Reduction:
         return min(cores, math.isqrt(math.prod(axis.hint for axis in reduced) // _WORK_PER_PARTIAL))
 
     def write(self) -> ir.Expr:
-        is_resident = self._reduced.count == ir.ONE
-        team = ir.BLOCK_IDX // self._splits
-        with self._frame.share("tile", self._kept.count, team, self._teams, stages=2 if is_resident else 1) as number:
-            tile = self._kept.tile(number)
+        is_resident = ir.apply("eq", self._reduced.count, 1)
+        if ir.static(is_resident) is None and len(self._passes) > 1 and self._may_be_resident():
+            with self._builder.when(is_resident):
+                self._write_resident()
+            with self._builder.when(ir.apply("not", is_resident)):
+                self._write_in_steps()
+        elif ir.static(is_resident):
+            self._write_resident()
+        else:
+            self._write_in_steps()
+        return self._blocks
+
+    def _may_be_resident(self) -> bool:
+        return self._frame.tiling.count(self._frame.graph.reduced_axes) == 1
+
+    def _write_resident(self) -> None:
+        """One tile holds the reduced axes, so later passes find their values in UB."""
+        frame, tiling = self._frame, self._frame.tiling
+        rows = {axis: Span(ir.ZERO, frame.sizes[axis], tiling.step(axis)) for axis in frame.graph.reduced_axes}
+        with self._kept.share(rows, ir.BLOCK_IDX, self._teams, tiling.stages) as (tile, staged):
             held: dict[Node, ir.Buffer] = {}
             for current in self._passes:
                 totals = {node: self._buffer(node.combine, node) for node in current.reductions}
-                if is_resident:
-                    self._sweep_at_once(current, tile, held, totals)
-                else:
-                    self._sweep_in_steps(current, tile, held, totals)
-                    self._combine(tile, totals, everywhere=current is not self._passes[-1])
+                with open_region(frame, tile, tiling.plane, [*totals, *current.stores], held, staged) as region:
+                    for node in current.shared:
+                        held[node] = self._builder.buffer("shared", node.dtype, (tiling.rows, tiling.cols))
+                        region.hold(node, held[node])
+                    for node, total in totals.items():
+                        region.reduce(node, total, accumulate=False)
+                    region.store(current.stores)
                 held.update(totals)
                 self._finish(current, tile, held)
-        return self._blocks
 
-    def _sweep_at_once(
-        self, current: Pass, tile: Tile, held: dict[Node, ir.Buffer], totals: dict[Node, ir.Buffer]
-    ) -> None:
-        tiling = self._frame.tiling
-        with open_region(self._frame, {**tile, **self._reduced.tile(ir.ZERO)}, tiling.plane, held) as region:
-            for node in current.shared:
-                held[node] = self._builder.buffer("shared", node.dtype, (tiling.rows, tiling.cols))
-                region.hold(node, held[node])
-            for node, total in totals.items():
-                region.reduce(node, total, accumulate=False)
-            region.store(current.stores)
-
-    def _sweep_in_steps(
-        self, current: Pass, tile: Tile, held: dict[Node, ir.Buffer], totals: dict[Node, ir.Buffer]
-    ) -> None:
-        frame = self._frame
-        self._reset(tile, totals)
-        with frame.share("step", self._reduced.count, self._split, self._splits, stages=2) as step:
-            whole = {**tile, **self._reduced.tile(step)}
-            with open_region(frame, whole, frame.tiling.plane, held) as region:
-                for node, total in totals.items():
-                    region.reduce(node, total, accumulate=True)
-                region.store(current.stores)
+    def _write_in_steps(self) -> None:
+        frame, team = self._frame, ir.BLOCK_IDX // self._splits
+        with frame.share("tile", self._kept.count, team, self._teams, stages=1) as number:
+            tile = self._kept.grid.tile(number)
+            held: dict[Node, ir.Buffer] = {}
+            for current in self._passes:
+                totals = {node: self._buffer(node.combine, node) for node in current.reductions}
+                self._reset(tile, totals)
+                with (
+                    self._reduced.share(tile, self._split, self._splits, stages=2) as (whole, staged),
+                    open_region(frame, whole, frame.tiling.plane, [*totals, *current.stores], held, staged) as region,
+                ):
+                    for node, total in totals.items():
+                        region.reduce(node, total, accumulate=True)
+                    region.store(current.stores)
+                self._combine(tile, totals, everywhere=current is not self._passes[-1])
+                held.update(totals)
+                self._finish(current, tile, held)
 
     def _reset(self, tile: Tile, totals: dict[Node, ir.Buffer]) -> None:
         if totals:
@@ -132,13 +147,14 @@ class _Reduction:
 
     def _finish(self, current: Pass, tile: Tile, held: dict[Node, ir.Buffer]) -> None:
         if current.results:
-            with open_region(self._frame, tile, self._kept_plane, held) as region:
+            with open_region(self._frame, tile, self._kept_plane, current.results, held) as region:
                 for node in current.results:
                     held[node] = self._buffer("result", node)
                     region.hold(node, held[node])
-        if current.result_stores:
-            with self._frame.when(self._is_first()), open_region(self._frame, tile, self._kept_plane, held) as region:
-                region.store(current.result_stores)
+        if stores := current.result_stores:
+            frame = self._frame
+            with frame.when(self._is_first()), open_region(frame, tile, self._kept_plane, stores, held) as region:
+                region.store(stores)
 
     def _buffer(self, name: str, node: Node) -> ir.Buffer:
         return self._builder.buffer(f"{name}_buffer", node.dtype, (self._width,))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import sympy
 
@@ -11,24 +12,80 @@ from npu_core import ir
 from npu_inductor.ascir.graph import Node, in_order
 from npu_inductor.ascir.indexing import evaluate, strides
 from npu_inductor.codegen.axis_order import Plane
-from npu_inductor.codegen.frame import POINT, Frame, Tile
+from npu_inductor.codegen.frame import POINT, Frame, Span, Tile
+
+_NO_FAULT = ir.INDEX.limits[0]
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A load of a whole tile that lies in UB already. The buffer has one row if the load does not vary by row."""
+
+    load: Node
+    buffer: ir.Buffer
+    cols: Span
 
 
 @contextlib.contextmanager
 def open_region(
-    frame: Frame, tile: Tile, plane: Plane, held: Mapping[Node, ir.Buffer] | None = None
+    frame: Frame,
+    tile: Tile,
+    plane: Plane,
+    roots: Sequence[Node] = (),
+    held: Mapping[Node, ir.Buffer] | None = None,
+    staged: Sequence[Staged] = (),
 ) -> Iterator[Region]:
-    """A region over a tile. The nodes in `held` are read from their buffers, not computed."""
+    """A region over a tile, after the checks of the indices that `roots` need.
+
+    The nodes in `held` are read from their buffers, not computed.
+    """
+    held = dict(held or {})
+    for node in in_order(roots, known=held):
+        if node.op == "bounded" and node not in held:
+            _check_index(frame, tile, plane, held, node)
     rows, cols = (POINT if axis is None else tile[axis] for axis in (plane.row, plane.col))
     with frame.builder.parallel(("row", rows.extent, rows.capacity), ("col", cols.extent, cols.capacity)) as (row, col):
-        yield Region(frame, tile, plane, (row, col), dict(held or {}))
+        yield Region(frame, tile, plane, (row, col), held, staged)
+
+
+def _check_index(frame: Frame, tile: Tile, plane: Plane, held: Mapping[Node, ir.Buffer], bounded: Node) -> None:
+    """Stop the kernel if an index is outside its dimension. The chip's gathers would use it all the same."""
+    b, worst = frame.builder, frame.builder.buffer("bad_index", ir.INDEX, (1,))
+    part = {axis: span if bounded.depends_on(axis) else replace(POINT, start=span.start) for axis, span in tile.items()}
+    with open_region(frame, part, plane, held=held) as region:
+        position, is_outside = map(region.value, bounded.args)
+        b.reduce(worst, [0], ir.select(is_outside, ir.maximum(position, _NO_FAULT + 1), _NO_FAULT), "max")
+    outer, b.location = b.location, bounded.location
+    b.call("getval", ir.View.of(worst), result=(index := b.var("index")))
+    with b.when(ir.apply("ne", index, _NO_FAULT)):
+        message = "index %d is out of bounds for a dimension of size %d"
+        b.call("trap", index, frame.integer(bounded.index), message=message)
+    b.location = outer
+
+
+def stage(frame: Frame, tile: Tile, load: Node) -> Staged:
+    """Bring a load that is dense along the columns into UB."""
+    row, col = frame.tiling.plane.row, frame.tiling.plane.col
+    assert col is not None and load.operand is not None
+    plane = Plane(row if row and load.depends_on(row) else None, col)
+    buffer = frame.builder.buffer(f"{load.operand.name}_kept", load.dtype, [tile[axis].capacity for axis in plane.axes])
+    with open_region(frame, tile, plane) as region:
+        frame.builder.store(buffer, region.variables[-buffer.rank :], region.value(load))
+    return Staged(load, buffer, tile[col])
 
 
 class Region:
     def __init__(
-        self, frame: Frame, tile: Tile, plane: Plane, variables: tuple[ir.Var, ir.Var], held: Mapping[Node, ir.Buffer]
+        self,
+        frame: Frame,
+        tile: Tile,
+        plane: Plane,
+        variables: tuple[ir.Var, ir.Var],
+        held: Mapping[Node, ir.Buffer],
+        staged: Sequence[Staged],
     ) -> None:
         self._frame, self._builder, self._held, self.variables = frame, frame.builder, held, variables
+        self._staged, self._cols = staged, tile[plane.col] if plane.col else POINT
         spanned = [(axis, var) for axis, var in zip((plane.row, plane.col), variables, strict=True) if axis]
         self._offsets = {axis.symbol: var for axis, var in spanned}
         self._kept: ir.Expr = next((var for axis, var in spanned if not axis.reduced), ir.ZERO)
@@ -60,6 +117,7 @@ class Region:
         self._builder.reduce(buffer, self.position(buffer), value, node.combine, accumulate)
 
     def store(self, stores: Sequence[Node]) -> None:
+        stores = [store for store in stores if store.op == "store"]
         # All values come first, since a store may overwrite what another one's value is loaded from.
         for node in (node for store in stores for node in store.inputs):
             self.value(node)
@@ -81,16 +139,36 @@ class Region:
             case "index":
                 return self._index(node.index)
             case "load":
-                return self._element(node)
+                return self._from_ub(node) or self._element(node)
+            case "bounded":
+                return args[0]
             case "cast":
                 return ir.cast(args[0], node.dtype)
             case "bitcast":
                 return ir.bitcast(args[0], node.dtype)
         return ir.apply(node.op, *args)
 
+    def _from_ub(self, load: Node) -> ir.Element | None:
+        """The place of a load in a staged tile, of which the region may span a part of the columns."""
+        for staged in self._staged:
+            if (distance := load.distance_from(staged.load)) is None:
+                continue
+            first = self._first_col(staged.cols, distance)
+            if first is not None and load.dtype.bytes_for(first) % ir.BLOCK_BYTES == 0:
+                row, col = self.variables
+                return ir.Element(staged.buffer, (row, col + first)[-staged.buffer.rank :])
+        return None
+
+    def _first_col(self, whole: Span, distance: int) -> int | None:
+        start, extent, size = map(ir.static, (self._cols.start, self._cols.extent, whole.extent))
+        if whole.start != ir.ZERO or start is None or extent is None or size is None:
+            return None if distance else 0
+        return start + distance if 0 <= start + distance <= size - extent else None
+
     def _element(self, access: Node) -> ir.Element:
         assert access.operand is not None
-        index = self._values[access.address] if access.address else self._index(access.index)
+        index = self._index(access.index)
+        index = index + self._values[access.address] if access.address else index
         mask = self._values[access.mask] if access.mask else None
         return ir.Element(self._frame.tensors[access.operand], (index,), mask)
 

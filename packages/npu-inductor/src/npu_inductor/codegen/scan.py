@@ -26,7 +26,7 @@ def write_scan(frame: Frame, scan: Node) -> ir.Expr:
     [axis] = frame.graph.reduced_axes
     kept_plane = Plane(None, next((other for other in plane.axes if other != axis), None))
     kept, steps = Grid(frame, "tiles", frame.graph.kept_axes), Grid(frame, "steps", [axis])
-    blocks = b.on_host("blocks", ir.maximum(ir.minimum(kept.count, frame.useful_cores()), 1))
+    blocks = b.on_host("blocks", ir.maximum(ir.minimum(kept.count, frame.chip.vector_cores), 1))
     size = b.on_host("partials_size", blocks * (tiling.rows * tiling.cols))
     partials = ir.Tensor.dense(b.workspace("partials", scan.dtype, size), (blocks, tiling.rows, tiling.cols))
     carry = b.buffer("carry", scan.dtype, (tiling.step(kept_plane.col) if kept_plane.col else 1,))
@@ -53,7 +53,7 @@ def write_scan(frame: Frame, scan: Node) -> ir.Expr:
             b.store(carry, region.position(carry), _identity(scan))
         with b.loop("step", 0, steps.count) as step:
             whole = {**tile, **steps.tile(step)}
-            with open_region(frame, whole, plane) as region:
+            with open_region(frame, whole, plane, frame.graph.stores) as region:
                 b.store(partials, partial(*region.variables).indices, region.value(scan.args[0]))
             double(whole)
             with open_region(frame, whole, plane) as region:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from npu_core.ir import round_up
 from npu_inductor.ascir.graph import Axis, Node
 from npu_inductor.codegen.axis_order import TILE_ELEMENTS, Plane, Road
 
+LEAST_TILE_ELEMENTS = 1024
+"""Less is not worth a core's start, and makes for short bursts."""
 _LANES = 64
 """float32 elements in one vector."""
 _LEAST_DYNAMIC_COLS = 128
@@ -21,6 +25,9 @@ class Tiling:
     plane: Plane
     rows: int
     cols: int
+    stages: int = 2
+    is_elastic: bool = True
+    """Whether a launch may take less than the capacity, to use more vector cores."""
 
     def step(self, axis: Axis) -> int:
         return self.rows if axis == self.plane.row else self.cols if axis == self.plane.col else 1
@@ -28,6 +35,10 @@ class Tiling:
     def covers(self, axis: Axis) -> bool:
         """Whether one tile holds the whole axis, at every size."""
         return axis.is_static and int(axis.size) <= self.step(axis)
+
+    def count(self, axes: Sequence[Axis]) -> int:
+        """The likely number of tiles along some axes."""
+        return math.prod(-(-axis.hint // self.step(axis)) for axis in axes)
 
     @property
     def footprint(self) -> int:
@@ -64,6 +75,21 @@ def choose_tiling(plane: Plane, accesses: list[Node], room: int, rereads: bool) 
     if row.is_static:
         return Tiling(plane, even_step(row.hint, most_rows, _BLOCK_ELEMENTS), cols)
     return Tiling(plane, _round_down(most_rows, _BLOCK_ELEMENTS), cols)
+
+
+def for_all_cores(tiling: Tiling, axes: Sequence[Axis], cores: int) -> Tiling:
+    """Shorten a tile along the static ones of `axes`, rows first, until there is one for each core."""
+    for axis in tiling.plane.axes:
+        if axis not in axes or not all(other.is_static for other in axes) or not 0 < tiling.count(axes) < cores:
+            continue
+        wanted = -(-cores // tiling.count([other for other in axes if other != axis]))
+        least = max(LEAST_TILE_ELEMENTS * tiling.step(axis) // (tiling.rows * tiling.cols), 1)
+        limit = min(max(axis.hint // wanted, least), tiling.step(axis))
+        if axis == tiling.plane.row:
+            tiling = replace(tiling, rows=even_step(axis.hint, limit, _BLOCK_ELEMENTS))
+        else:
+            tiling = replace(tiling, cols=even_step(axis.hint, max(limit, _LANES), _LANES))
+    return tiling
 
 
 def even_step(size: int, limit: int, multiple: int) -> int:

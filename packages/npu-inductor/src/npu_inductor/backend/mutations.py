@@ -1,0 +1,88 @@
+"""Keeps the copies that a program makes before it overwrites a tensor.
+
+Inductor drops every clone while the graph is functional. Once the writes are back in the graph, what was read through
+such a clone would be read after the write, or during it.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, cast
+
+import torch
+from torch._inductor import ir
+from torch._inductor.fx_utils import get_node_storage
+from torch._ops import OpOverload
+from torch.fx import Graph, Node
+from torch.utils import _pytree as pytree
+
+from npu_inductor.backend.lowerings import Value, aten, stock
+
+
+def snapshot_saved_inputs(graph: Graph) -> None:
+    """Clone each input that is saved into another and is itself overwritten."""
+    copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    overwritten = {get_node_storage(copy.args[0]) for copy in copies} - {None}
+    for copy in copies:
+        destination, source = copy.args[:2]
+        if not isinstance(source, Node):
+            continue
+        is_input = get_node_storage(source) in overwritten - {get_node_storage(destination)}
+        if is_input or _is_anothers_result(source, destination):
+            # A view may stand among the copies, so it is the tensor under it that is cloned.
+            with graph.inserting_before(copies[0]):
+                copy.replace_input_with(source, _clone(graph, _moved_before(source, copies[0])))
+
+
+def _is_anothers_result(source: Node, destination: Any) -> bool:
+    """Inductor makes a `_foreach` operator in-place if its results go to its operands, in whatever order."""
+    if source.target is not operator.getitem:
+        return False
+    call, position = cast(tuple[Node, int], source.args)
+    is_foreach = isinstance(call.target, OpOverload) and call.target.name().startswith("aten::_foreach_")
+    return is_foreach and isinstance(call.args[0], list) and call.args[0][position] is not destination
+
+
+def _moved_before(node: Node, place: Node) -> Node:
+    if node > place:
+        for needed in node.all_input_nodes:
+            _moved_before(needed, place)
+        place.prepend(node)
+    return node
+
+
+def _clone(graph: Graph, source: Node) -> Node:
+    clone, example = graph.call_function(aten.clone.default, (source,)), source.meta["val"]
+    with example.fake_mode:
+        clone.meta.update(val=example.clone(), stack_trace=source.meta.get("stack_trace"))
+    return clone
+
+
+def snapshot_operands(target: OpOverload, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """An in-place operator's arguments, with a copy for each that reads what the operator writes."""
+    if not target._schema.is_mutable or torch.Tag.inplace_view in target.tags:
+        return args, kwargs
+    names = [argument.name for argument in target._schema.arguments]
+    outputs = {argument.name for argument in target._schema.arguments if argument.is_write}
+    given = {**dict(zip(names, args, strict=False)), **kwargs}
+    written = [leaf for leaf in pytree.tree_leaves([given.get(name) for name in outputs]) if _is_tensor(leaf)]
+    if target is aten.copy_.default and args[0] is args[1]:
+        return args, kwargs
+    for tensor in written:
+        tensor.realize()
+    buffers = {name for tensor in written for name in tensor.get_read_names()}
+
+    def snapshot(value: Value) -> Value:
+        if not _is_tensor(value) or buffers.isdisjoint(value.get_read_names()):
+            return value
+        # The two loops fuse again if they touch each element at the same point.
+        copy = stock(aten.clone.default, value)
+        copy.realize()
+        return copy
+
+    given = {name: value if name in outputs else pytree.tree_map(snapshot, value) for name, value in given.items()}
+    return tuple(given[name] for name in names[: len(args)]), {name: given[name] for name in kwargs}
+
+
+def _is_tensor(value: Value) -> bool:
+    return isinstance(value, ir.TensorBox)
