@@ -65,4 +65,4 @@ def _serve_the_cpu_too(group: dist.ProcessGroup) -> None:
     """A group that was asked for as `npu:hccl` has no backend for the twins yet."""
     cpu = torch.device("cpu")
     if cpu not in group._device_types:
-        group._register_backend(cpu, dist.ProcessGroup.BackendType.CUSTOM, group._get_backend(torch.device("npu")))
+        group._register_backend(cpu, dist.ProcessGroup.BackendType.GLOO, group._get_backend(torch.device("npu")))

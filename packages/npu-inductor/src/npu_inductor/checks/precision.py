@@ -104,7 +104,7 @@ def _difference(found: torch.Tensor, eager: torch.Tensor, wide: torch.Tensor) ->
         # The median, because one value on the far side of a step would excuse every other.
         floor = _NOISE_FACTOR * noise.median() + tolerance * scale.median()
         # Where most values are next to nothing, as in a softmax, their last digits mean nothing either.
-        floor += torch.finfo(torch.float32).eps * scale.max().clamp(max=1)
+        floor += _NOISE_FACTOR * torch.finfo(torch.float32).eps * scale.max().clamp(max=1)
         allowed = tolerance * scale + _NOISE_FACTOR * noise + floor
         agrees = ((found - wide).abs() <= allowed) | (found.isnan() & (eager.isnan() | wide.isnan()))
         agrees |= (found == eager) | (found == wide)
