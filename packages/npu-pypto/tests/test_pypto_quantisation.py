@@ -176,6 +176,15 @@ def test_mx_scales_must_lie_where_the_chip_looks_for_them():
         mx_kernel(pl.DT_FP8E5M2, 0)(*(blank(*shape, dtype=torch.uint8) for shape in shapes), blank(2, M, N))
 
 
+def test_a_group_of_4_bit_tiles_sets_a_byte_aside_for_each_element(on_tiles):
+    def step(first, second):
+        pair = pl.make_tile_group(type=pl.TileType([1, 64], pl.DT_FP4E2M1), addrs=0, depth=2)
+        pl.cast(second, pair[1])
+
+    codes = torch.tensor([[0x11] * 64 + [0x22] * 64], dtype=torch.uint8)
+    assert on_tiles(step, codes, torch.zeros(1, 64, dtype=torch.bfloat16))[1].tolist() == [[1.0] * 64]
+
+
 def test_quant_and_dequant_have_a_scale_and_an_offset_for_each_row(on_tiles):
     def step(signed, unsigned, back, x, scale, offset):
         pl.quant(signed, x, scale)

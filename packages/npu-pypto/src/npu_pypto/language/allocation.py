@@ -45,9 +45,9 @@ def make_tile_group(
 ) -> TileGroup:
     """Tiles of one type that take turns: see `next()`, `current()`, `previous()` and `group[i]`.
 
-    `addrs` is an address for each tile, or the first of tiles that lie end to end. `mutex_ids` gives each
-    tile one id or a list of them, for `auto_mutex`; without ids, `depth` counts the tiles. `fwd_ids` and
-    `bwd_ids` matter only to the automatic pipeline.
+    `addrs` is an address for each tile, or the first of tiles that lie end to end, where a 4-bit element counts
+    as a byte. `mutex_ids` gives each tile one id or a list of them, for `auto_mutex`; without ids, `depth` counts
+    the tiles. `fwd_ids` and `bwd_ids` matter only to the automatic pipeline.
     """
     mutexes = _mutexes(mutex_ids, None if depth is None else scalars.constant(depth, "`depth`"))
     kind = _lowered(emitter, type)
@@ -55,7 +55,8 @@ def make_tile_group(
     if isinstance(addrs, tuple):
         addresses = [scalars.constant(address, "`addrs`") for address in addrs]
     else:
-        addresses = [scalars.constant(addrs, "`addrs`") + at * size for at in range(len(mutexes))]
+        stride = kind.rows * kind.cols * kind.dtype.bytes_for(1)
+        addresses = [scalars.constant(addrs, "`addrs`") + at * stride for at in range(len(mutexes))]
     if len(addresses) != len(mutexes):
         raise AddressError(
             f"the group has {len(mutexes)} tiles, but {len(addresses)} addresses",

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from npu_core import ir
 from npu_core.chips import Space
 from npu_pypto.errors import AddressError, DTypeError, ShapeError
@@ -25,7 +23,6 @@ def matmul(
     lhs_tile: Tile,
     rhs_tile: Tile,
     bias_tile: Tile | None = None,
-    /,
     *,
     phase: AccPhase | None = None,
 ) -> None:
@@ -94,12 +91,14 @@ def _scales_of(emitter: Emitter, factor: Tile, value: Value) -> Tile:
             f"`{factor.name}` has the shape {list(factor.shape)}, and its scales {list(scales.shape)}",
             hint=f"K is a multiple of {2 * MX_GROUP}, and there is a scale for each {MX_GROUP} elements along it",
         )
-    if isinstance(factor.address, ir.Const):
-        hint = f"the chip looks for them at {int(factor.address.value) >> 4:#x}"
-        error = AddressError(f"`{scales.name}` is not at a sixteenth of the address of `{factor.name}`", hint=hint)
-        require_that(emitter, ir.apply("eq", scales.address, factor.address // 16), error)
-    # The instruction has no operand for the scales, so where it reads follows from the factor alone.
-    return replace(scales, address=factor.address // 16)
+    # The chip's instruction has no operand for the scales, so where it reads follows from the factor alone.
+    known = ir.static(place := factor.address // 16)
+    error = AddressError(
+        f"`{scales.name}` is not at a sixteenth of the address of `{factor.name}`",
+        hint="the chip looks for them " + ("there" if known is None else f"at {known:#x}"),
+    )
+    require_that(emitter, ir.apply("eq", scales.address, place), error)
+    return scales
 
 
 def _multiply(
