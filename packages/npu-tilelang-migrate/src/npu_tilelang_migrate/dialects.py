@@ -1,4 +1,7 @@
-"""Which dialect a kernel is in. Each is a subpackage with its `NAMES`, and a function `lower`."""
+"""Which dialect a kernel is in.
+
+Each is a subpackage with its `NAMES`, a function `lower` and, in `LACKS`, any shared names that it does not have.
+"""
 
 from __future__ import annotations
 

@@ -17,8 +17,9 @@ def npu_tilelang_names(dialect: str) -> Iterable[tuple[str, object]]:
     from npu_tilelang_migrate import dialects
     from npu_tilelang_migrate.language import scalars, structure
 
-    names: dict[str, object] = {**scalars.NAMES, **structure.NAMES, **dialects.package(dialect).NAMES}
-    return names.items()
+    package = dialects.package(dialect)
+    names: dict[str, object] = {**scalars.NAMES, **structure.NAMES, **package.NAMES}
+    return [(name, value) for name, value in names.items() if name not in getattr(package, "LACKS", ())]
 
 
 @hookimpl

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from npu_core.chips import Arch, Chip, Pipe, Space
-from npu_core.ir import Attribute, DType, Expr, Threads, VectorFunction
+from npu_core.ir import Apply, Attribute, DType, Expr, Threads, VectorFunction, cast
 
 if TYPE_CHECKING:
     from npu_core.ops.binding import Bound
@@ -193,3 +193,8 @@ class Instruction:
 
     def accepts(self, dtype: DType, chip: Chip) -> bool:
         return self.dtypes is None or dtype in self.dtypes.get(chip.arch, ())
+
+    def of_scalars(self, node: Apply) -> Expr:
+        """The expansion for the scalar unit. Expansions are written for f32, so narrower floats go through that."""
+        assert self.expand is not None
+        return cast(self.expand(*(cast(a, DType.F32) if a.dtype.is_float else a for a in node.args)), node.dtype)

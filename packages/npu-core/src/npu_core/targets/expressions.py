@@ -87,6 +87,4 @@ class Expressions(abc.ABC):
 
     def _expanded(self, node: ir.Apply) -> str:
         """A function that no chip has, in those that it has."""
-        expand = ops.lookup(node.op).expand
-        assert expand is not None
-        return self._spell(expand(*node.args))
+        return self._spell(ops.lookup(node.op).of_scalars(node))

@@ -35,8 +35,7 @@ def homes(block: m.Block) -> dict[m.Buffer, Space]:
 
 def _needs(statement: m.Statement, copies: list[tuple[m.Buffer, m.Buffer]]) -> Iterator[tuple[m.Buffer, Space]]:
     if not isinstance(statement, m.Call):
-        heads = [value for name, value in vars(statement).items() if name not in ("body", "otherwise")]
-        yield from ((load.buffer, Space.UB) for load in m.find(heads, m.Load))
+        yield from ((load.buffer, Space.UB) for load in m.find(m.head(statement), m.Load))
         return
     name, arguments = statement.name.removeprefix("npuir_"), statement.arguments
     memory = {key: value.buffer for key, value in arguments.items() if isinstance(value, m.Buffer | m.Load | m.Region)}

@@ -12,22 +12,21 @@ _HEADER = Path(__file__).with_name("tilelang.h")
 _DST = Port("dst", Access.WRITE)
 
 
-def _cumsum(src: Any, axis: int, reverse: bool = False) -> Any:
-    lines = list((src.flip(axis) if reverse else src).clone().unbind(axis))
-    for position in range(1, len(lines)):
-        lines[position] += lines[position - 1]
-    sums = lines[0]._base
-    return sums.flip(axis) if reverse else sums
+def _cumsum(src: Any, axis: int) -> Any:
+    sums = src.clone()
+    for position in range(1, src.shape[axis]):
+        sums.select(axis, position).add_(sums.select(axis, position - 1))
+    return sums
 
 
 INSTRUCTIONS = (
     Instruction(
         "cumsum",
-        "The running sum along `axis`, from its end with `reverse`. Each sum is rounded to the dtype.",
+        "The running sum along `axis`. Each sum is rounded to the dtype.",
         (_DST, Port("src")),
         dtypes=on({DType.F16, DType.BF16, DType.F32, DType.I16, DType.I32, DType.I64}),
-        options={"axis": Option(None, (0, 1)), "reverse": Option(False, (False, True))},
-        meaning=Native("npu::tilelang::cumsum<$T>($dst, $src, $axis, $reverse)"),
+        options={"axis": Option(None, (0, 1))},
+        meaning=Native("npu::tilelang::cumsum<$T>($dst, $src, $axis)"),
         header=_HEADER,
         reference=_cumsum,
     ),

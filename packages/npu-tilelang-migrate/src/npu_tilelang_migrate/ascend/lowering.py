@@ -13,10 +13,10 @@ from npu_core.chips import Chip, Space
 from npu_core.diagnostics import Diagnostic, Severity
 from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.ascend import parallel
+from npu_tilelang_migrate.ascend import division, parallel
 from npu_tilelang_migrate.ascend.homes import homes
 from npu_tilelang_migrate.ascend.windows import Window
-from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.errors import DialectError, TileLangError
 from npu_tilelang_migrate.lowering import Lowering, Request, ir_dtype
 
 _FRUGAL_ELEMENTS = 512
@@ -26,6 +26,7 @@ class NpuLowering(Lowering):
     """With `frugal`, it spends less UB on buffers of its own: it works in strips, and does not double-buffer."""
 
     def __init__(self, kernel: m.Kernel, launch: m.Launch, request: Request, chip: Chip, frugal: bool) -> None:
+        self._never_negative: set[m.Var] = set()
         super().__init__(kernel, launch)
         self.request, self.chip, self.frugal = request, chip, frugal
         self.buffers: dict[m.Buffer, ir.Buffer] = {}
@@ -134,6 +135,16 @@ class NpuLowering(Lowering):
         self.builder.call("getval", window.view(), result=value)
         return value
 
+    def operation(self, node: m.Op) -> ir.Expr:
+        if node.op == "div" and node.dtype.is_integer:
+            raise DialectError("`/` of two integers is ambiguous", hint="use `//`, or cast one of them to a float")
+        return super().operation(division.as_compiled(node, self._never_negative))
+
+    def on_let(self, statement: m.Let) -> None:
+        if division.never_negative(statement.value, self._never_negative):
+            self._never_negative.add(statement.var)
+        super().on_let(statement)
+
     def on_store(self, statement: m.Store) -> None:
         buffer = statement.target.buffer
         value = self.scalar(statement.value, ir_dtype(buffer.dtype))
@@ -149,8 +160,11 @@ class NpuLowering(Lowering):
     def on_loop(self, statement: m.Loop, stages: int = 1) -> None:
         if statement.kind == "thread_binding":
             raise TileLangError("the NPU has no threads to bind", hint="work on whole tiles, or use `T.Parallel`")
+        statement = parallel.merged(statement) if statement.kind == "Parallel" else statement
+        for axis in statement.axes:
+            if all(division.never_negative(bound, self._never_negative) for bound in (axis.start, axis.step)):
+                self._never_negative.add(axis.var)
         if statement.kind == "Parallel":
-            statement = parallel.merged(statement)
             extents = [ir.maximum(self.index(axis.stop), 0) for axis in statement.axes]
             bounds = parallel.capacities(statement, list(map(ir.static, extents)))
             if bounds is not None and math.prod(bounds) > 0 and not self._shares_bytes(statement):

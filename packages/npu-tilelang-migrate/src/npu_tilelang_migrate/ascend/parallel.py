@@ -9,6 +9,8 @@ from dataclasses import replace
 from npu_tilelang_migrate import model as m
 
 _GUARDS = ("if_then_else", "logical_and", "logical_or")
+_Sums = dict[m.Var, list[m.Var] | None]
+"""For each variable of a loop, what `_counters_in` says of its value."""
 
 
 def merged(loop: m.Loop) -> m.Loop:
@@ -27,7 +29,10 @@ def capacities(loop: m.Loop, extents: Sequence[int | None]) -> list[int] | None:
         return None
     counters = [axis.var for axis in loop.axes]
     bounds = {var: extent for var, extent in zip(counters, extents, strict=True) if extent is not None}
-    lets = {let.var: let.value for let in loop.body if isinstance(let, m.Let)}
+    lets: _Sums = {}
+    for let in m.find(loop.body, m.Let):
+        added = _counters_in(let.value, {*counters}, lets)
+        lets[let.var] = added if added is None or len(added) <= len(counters) else None
     stores = [store.target for store in loop.body if isinstance(store, m.Store)]
     guards = (op.args[1:] for op in m.find(loop.body, m.Op) if op.op in _GUARDS)
     guarded = {load for branches in guards for load in m.find(branches, m.Load)}
@@ -60,7 +65,7 @@ def _is_in_range(load: m.Load, swept: dict[m.Var, int], bounds: dict[m.Var, int]
     return True
 
 
-def _swept(load: m.Load, counters: Sequence[m.Var], lets: dict[m.Var, m.Expr]) -> dict[m.Var, int] | None:
+def _swept(load: m.Load, counters: Sequence[m.Var], lets: _Sums) -> dict[m.Var, int] | None:
     """The axis that each counter runs along, if every index is at most one counter plus something fixed."""
     swept: dict[m.Var, int] = {}
     for axis, index in enumerate(load.starts):
@@ -71,10 +76,10 @@ def _swept(load: m.Load, counters: Sequence[m.Var], lets: dict[m.Var, m.Expr]) -
     return swept
 
 
-def _counters_in(index: m.Scalar, counters: set[m.Var], lets: dict[m.Var, m.Expr]) -> list[m.Var] | None:
+def _counters_in(index: m.Scalar, counters: set[m.Var], lets: _Sums) -> list[m.Var] | None:
     """The counters that an index adds up, or None if it does anything else with one."""
     if isinstance(index, m.Var):
-        return _counters_in(lets[index], counters, lets) if index in lets else [index] if index in counters else []
+        return lets.get(index, [index] if index in counters else [])
     if not isinstance(index, m.Op | m.Load):
         return []
     parts = [_counters_in(part, counters, lets) for part in (index.args if isinstance(index, m.Op) else index.starts)]

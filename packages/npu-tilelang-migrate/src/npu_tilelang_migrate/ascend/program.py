@@ -10,6 +10,7 @@ from npu_core.errors import MemoryOverflowError, NpuError, UnsupportedError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.ascend import cores
 from npu_tilelang_migrate.ascend.lowering import NpuLowering
+from npu_tilelang_migrate.errors import DialectError
 from npu_tilelang_migrate.lowering import Program
 
 _MADE_FOR = "Ascend910B"
@@ -37,6 +38,13 @@ def only_launch(kernel: m.Kernel) -> m.Launch:
     if len(found) != 1:
         place = found[1].location if found else kernel.location
         raise UnsupportedError(f"an NPU kernel has one `with T.Kernel(...)`, not {len(found)}", location=place)
+    for tensor in kernel.params:
+        if isinstance(tensor, m.Buffer) and tensor.strides is not None:
+            raise DialectError(
+                f"`{tensor.name}` has strides, and a kernel for the NPU takes contiguous tensors",
+                hint="call `.contiguous()` on it",
+                location=tensor.location,
+            )
     return found[0]
 
 

@@ -4,12 +4,11 @@
 namespace npu::tilelang {
 
 template <class T>
-NPU_APART void cumsum(Window dst, const Window& src, int axis, bool reverse) {
+NPU_APART void cumsum(Window dst, const Window& src, int axis) {
   copy(dst, src);
   if (axis == 1) dst = dst.transposed();
-  for (int64 step = 1; step < dst.rows; ++step) {
-    const int64 row = reverse ? dst.rows - 1 - step : step;
-    for (int64 col = 0; col < dst.cols; ++col) add_lanes<T>(dst.at(row, col), dst.at(reverse ? row + 1 : row - 1, col), 1);
+  for (int64 row = 1; row < dst.rows; ++row) {
+    for (int64 col = 0; col < dst.cols; ++col) add_lanes<T>(dst.at(row, col), dst.at(row - 1, col), 1);
   }
 }
 

@@ -1,4 +1,4 @@
-"""The A tree's launch, allocations and hints, and the names that cannot run here."""
+"""The A tree's launch, views and hints, and the names that cannot run here."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from npu_tilelang_migrate.language import structure
 from npu_tilelang_migrate.language.constructs import Grid, as_shape
 from npu_tilelang_migrate.language.names import Vocabulary
 
-NAMES = Vocabulary(structure.allocators("ub", "L1", "L0A", "L0B", "L0C"), Scope=scope)
+NAMES = Vocabulary(Scope=scope)
 NAMES.update(view=structure.view, reshape=structure.view)
 
 _REPEATS = """brcb gatherb bilinear_interpolation wholereducemax wholereducemin wholereducesum block_reduce_max

@@ -9,7 +9,7 @@ from dataclasses import replace
 from npu_core import ir
 from npu_core.errors import NpuError, UnsupportedError
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.errors import TileLangError, as_diagnosed
 from npu_tilelang_migrate.lowering.program import interface
 from npu_tilelang_migrate.lowering.scalars import Scalars, ir_dtype
 
@@ -78,8 +78,8 @@ class Lowering(Scalars):
             self.builder.location = statement.location
             try:
                 self.statement(statement)
-            except NpuError as error:
-                raise error.at(statement.location) from None
+            except (NpuError, RecursionError) as error:
+                raise as_diagnosed(error).at(statement.location) from None
         self.builder.location = outer
 
     def statement(self, statement: m.Statement) -> None:
@@ -92,7 +92,13 @@ class Lowering(Scalars):
     def on_call(self, statement: m.Call) -> None:
         self.call = statement
         bound = inspect.BoundArguments(statement.instruction.signature, statement.arguments)  # type: ignore[arg-type]
-        statement.instruction.lower(self, *bound.args, **bound.kwargs)
+        try:
+            statement.instruction.lower(self, *bound.args, **bound.kwargs)
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as cause:
+            if isinstance(cause, NpuError) or next(m.find(statement, m.Unknown), None) is not None:
+                raise
+            message = f"`T.{statement.name}` cannot take these arguments: {cause}"
+            raise TileLangError(message, kind="BAD_ARGUMENTS") from cause
 
     def on_if(self, statement: m.If) -> None:
         builder, condition = self.builder, self.condition(statement.condition)

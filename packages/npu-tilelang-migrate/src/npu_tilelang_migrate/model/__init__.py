@@ -35,6 +35,7 @@ from npu_tilelang_migrate.model.statements import (
     Store,
     While,
     find,
+    head,
     walk,
 )
 
@@ -75,6 +76,7 @@ __all__ = [
     "difference",
     "dtype_of",
     "find",
+    "head",
     "is_scalar",
     "same",
     "scalar",

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from npu_core.diagnostics import Location
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.model.dtypes import DType
-from npu_tilelang_migrate.model.expressions import Expr, Op, Scalar, apply, key_of, scalar, static
+from npu_tilelang_migrate.model.expressions import Expr, Op, Scalar, Var, apply, key_of, scalar, static
 
 
 @dataclass(eq=False)
@@ -65,6 +65,9 @@ class Load(Expr):
     buffer: Buffer
     starts: tuple[Scalar, ...]
 
+    def __post_init__(self) -> None:
+        self.measure(self.starts)
+
     @property
     def dtype(self) -> DType:  # type: ignore[override]
         return self.buffer.dtype
@@ -108,9 +111,8 @@ def _span(item: Any, size: Scalar) -> tuple[Scalar, Scalar]:
 
 def difference(a: Scalar, b: Scalar) -> Scalar:
     """`a - b` with like terms cancelled, so that `(i + 1) * 64 - i * 64` is 64."""
-    terms: dict[Expr | None, int] = {}
-    _collect(a, 1, terms)
-    _collect(b, -1, terms)
+    seen: dict[Var, _Terms] = {}
+    terms = _combined(_terms(a, seen), _terms(b, seen), -1)
     total: Scalar = terms.pop(None, 0)
     for term, factor in terms.items():
         if factor and term is not None:
@@ -119,23 +121,30 @@ def difference(a: Scalar, b: Scalar) -> Scalar:
     return total
 
 
-def _collect(value: Scalar, factor: int, terms: dict[Expr | None, int]) -> None:
-    # What a variable was bound to counts only if it reads no memory, which may have changed since.
-    bound = getattr(value, "value", None)
+_Terms: TypeAlias = dict[Expr | None, int]
+"""The factor of each term of a sum. None stands for 1."""
+
+
+def _combined(first: _Terms, second: _Terms, factor: int) -> _Terms:
+    return {term: first.get(term, 0) + factor * second.get(term, 0) for term in first | second}
+
+
+def _terms(value: Scalar, seen: dict[Var, _Terms]) -> _Terms:
     if (known := static(value)) is not None:
-        terms[None] = terms.get(None, 0) + known * factor
-    elif isinstance(bound, Op) and _is_linear(bound):
-        _collect(bound, factor, terms)
-    elif isinstance(value, Op) and value.op in ("add", "sub"):
-        _collect(value.args[0], factor, terms)
-        _collect(value.args[1], factor if value.op == "add" else -factor, terms)
-    elif isinstance(value, Op) and value.op == "mul" and any(static(arg) is not None for arg in value.args):
+        return {None: known}
+    # What a variable was bound to counts only if it reads no memory, which may have changed since.
+    if isinstance(value, Var) and isinstance(value.value, Op) and _is_linear(value.value):
+        if value not in seen:
+            seen[value] = _terms(value.value, seen)
+        return seen[value]
+    if isinstance(value, Op) and value.op in ("add", "sub"):
+        return _combined(_terms(value.args[0], seen), _terms(value.args[1], seen), 1 if value.op == "add" else -1)
+    if isinstance(value, Op) and value.op == "mul" and any(static(arg) is not None for arg in value.args):
         constant, other = value.args if static(value.args[0]) is not None else value.args[::-1]
-        _collect(other, factor * (static(constant) or 0), terms)
-    elif isinstance(value, Expr):
-        terms[value] = terms.get(value, 0) + factor
-    else:
-        raise TileLangError(f"{value} is not an integer, and cannot bound a slice")
+        return _combined({}, _terms(other, seen), static(constant) or 0)
+    if isinstance(value, Expr):
+        return {value: 1}
+    raise TileLangError(f"{value} is not an integer, and cannot bound a slice")
 
 
 def _is_linear(value: Scalar) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from npu_tilelang_migrate import limits
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.model.dtypes import BOOL, FLOAT32, INT32, INT64, DType, wider
 
@@ -46,6 +47,8 @@ class Expr:
     """A scalar. Operators build `Op`s. As a Python truth value, `a == b` says whether both are written alike."""
 
     dtype: DType
+    extent = 1, 1
+    """How deep it is, and how many nodes it has when shared ones are counted each time."""
 
     __add__, __radd__ = _forward("add"), _reflected("add")
     __sub__, __rsub__ = _forward("sub"), _reflected("sub")
@@ -84,6 +87,13 @@ class Expr:
     def key(self) -> object:
         """Equal for expressions that are written alike."""
         return id(self)
+
+    def measure(self, parts: tuple[Scalar, ...]) -> None:
+        extents = [part.extent for part in parts if isinstance(part, Expr)]
+        depth, size = max((depth for depth, _ in extents), default=0) + 1, sum(size for _, size in extents) + 1
+        limits.EXPRESSION_DEPTH.check(depth)
+        limits.EXPRESSION_SIZE.check(size)
+        object.__setattr__(self, "extent", (depth, size))
 
     def astype(self, dtype: object) -> Expr:
         return cast(self, dtype)
@@ -147,6 +157,9 @@ class Op(Expr):
     op: str
     args: tuple[Scalar, ...]
     dtype: DType
+
+    def __post_init__(self) -> None:
+        self.measure(self.args)
 
     def key(self) -> object:
         return self.op, self.dtype, *map(key_of, self.args)

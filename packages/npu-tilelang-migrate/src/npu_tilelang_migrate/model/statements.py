@@ -138,6 +138,11 @@ def walk(block: Block) -> Iterator[Statement]:
     return find(block, Statement)
 
 
+def head(statement: Statement) -> list[Any]:
+    """What a statement holds, apart from the statements inside it."""
+    return [value for name, value in vars(statement).items() if name not in ("body", "otherwise")]
+
+
 def find(tree: object, kind: type[N]) -> Iterator[N]:
     """Every node of one kind in statements, expressions and collections of them, parents first.
 

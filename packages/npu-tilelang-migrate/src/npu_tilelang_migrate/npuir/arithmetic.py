@@ -14,7 +14,7 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.ascend import cube, vector
 from npu_tilelang_migrate.ascend.homes import is_zero
 from npu_tilelang_migrate.ascend.windows import Window, pair_up
-from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.errors import DialectError, TileLangError
 from npu_tilelang_migrate.language.names import Vocabulary
 from npu_tilelang_migrate.npuir.lowering import NpuirLowering
 
@@ -24,10 +24,18 @@ _REAL = {ir.DType.F16, ir.DType.F32}
 _BITS = {dtype for dtype in ir.DType if dtype.is_integer} | {ir.DType.BOOL}
 _BINARY = ("add", "sub", "mul", "div", "max", "min", "and", "or", "xor", "shl", "pow")
 _UNARY = {"ln": "log", "rec": "recip"} | {op: op for op in ("exp", "relu", "sigmoid", "sqrt", "rsqrt", "abs", "not")}
-_DTYPES = {"and": _BITS, "or": _BITS, "xor": _BITS, "not": _BITS, "pow": {*_REAL, ir.DType.I32}}
+_DTYPES = {
+    "and": _BITS,
+    "or": _BITS,
+    "xor": _BITS,
+    "not": {*_BITS, *_REAL, ir.DType.BF16},
+    "pow": {*_REAL, ir.DType.I32},
+}
 _DTYPES["sigmoid"] = {*_REAL, ir.DType.BF16}
 _REDUCTIONS = {"sum": "sum", "prod": "prod", "max": "max", "min": "min", "abssum": "sum", "absmax": "max"}
 _REDUCTIONS |= {"any": "max", "all": "min"}
+_THROUGH_HALF = {(ir.DType.BOOL, ir.DType.F32), (ir.DType.I8, ir.DType.BOOL)}
+"""The casts that the compiler has, and the chip does not."""
 
 
 def _dtypes(out: NpuirLowering, op: str) -> set[ir.DType]:
@@ -62,6 +70,9 @@ def _integer_power(base: ir.Expr, exponent: ir.Expr) -> ir.Expr:
 
 
 def _apply(op: str, *values: ir.Expr) -> ir.Expr:
+    if op == "not" and (dtype := values[0].dtype).is_float:
+        bits = ir.bitcast(values[0], ir.DType.I32 if dtype is ir.DType.F32 else ir.DType.I16)
+        return ir.bitcast(ir.apply("not", bits), dtype)
     return _integer_power(*values) if op == "pow" and values[0].dtype.is_integer else ir.apply(op, *values)
 
 
@@ -74,7 +85,7 @@ def _declare_binary(op: str) -> None:
 def _declare_unary(name: str, op: str) -> None:
     @NAMES.instruction(f"v{name}", f"npuir_{name}")
     def unary(out: NpuirLowering, A: Any, B: Any) -> None:
-        _elementwise(out, functools.partial(ir.apply, op), _dtypes(out, op), B, A)
+        _elementwise(out, functools.partial(_apply, op), _dtypes(out, op), B, A)
 
 
 for _op in _BINARY:
@@ -178,10 +189,15 @@ def select(out: NpuirLowering, Cond: Any, A: Any, B: Any, Out: Any) -> None:
 @NAMES.instruction("vcast", "npuir_cast")
 def cast(out: NpuirLowering, src: Any, dst: Any, size: Any = None, round_mode: str = "rint") -> None:
     source, target = out.window(src, size), out.window(dst, size)
+    if size is None and source.rank != target.rank:
+        raise TileLangError(f"a cast keeps the rank, and {source} goes to {target}", kind="WRONG_SHAPE")
     if pair_up(target, source) is None:
         repeated = out.temporary("repeated", source.dtype, target)
         vector.assign(out, repeated, source)
         source = repeated
+    if (source.dtype, target.dtype) in _THROUGH_HALF:
+        source, narrow = out.temporary("half", ir.DType.F16, source), source
+        vector.convert(out, source, narrow)
     vector.convert(out, target, source, round_mode)
 
 
@@ -241,6 +257,8 @@ def reduce(
         )
     if source.dtype is not ir.DType.BF16:
         vector.same_dtype(out, source, target)
+    if not clear and reduce_mode in ("prod", "any", "all"):
+        raise DialectError(f"the npuir compiler has no `{reduce_mode}` with `clear=False`")
     if reduce_mode.startswith("abs"):
         vector.compute(out, source, functools.partial(ir.apply, "abs"), source)
     vector.reduce(out, target, source, axes, _REDUCTIONS[reduce_mode], accumulate=not clear)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import replace
 
 from npu_core import ir
 from npu_core.chips import Chip, Space
@@ -12,6 +13,7 @@ from npu_tilelang_migrate.ascend.lowering import NpuLowering
 from npu_tilelang_migrate.ascend.program import Policy, build, only_launch
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.lowering import Program, Request, launches
+from npu_tilelang_migrate.npuir import limits
 from npu_tilelang_migrate.settings import ASCEND_MODE
 
 
@@ -20,6 +22,10 @@ def lower(kernel: m.Kernel, request: Request) -> Program:
     (launch,) = launches(kernel)
     _check_grid(launch)
     is_expert = (request.mode or ASCEND_MODE.get()) == "Expert"
+    for error in limits.refusals(kernel, is_expert):
+        if request.on_error is None:
+            raise error
+        request.on_error(error)
     called = {call.name for call in m.find(launch, m.Call)}
     injects = not request.pass_configs.get("npuir.disable_hivm_auto_inject_sync")
     policy = Policy(
@@ -27,15 +33,13 @@ def lower(kernel: m.Kernel, request: Request) -> Program:
         barriers=injects,
         events=not is_expert and "sync_block_set" not in called,
         paired=False,
-        one_subblock=launch.vars[-1] not in set(m.find(launch.body, m.Var)),
+        one_subblock=set(launch.vars[len(launch.grid) :]).isdisjoint(m.find(launch.body, m.Var)),
     )
     overlaps = policy.flags and request.pass_configs.get("npuir.enable_auto_multi_buffer", True)
     return build(functools.partial(_lowered, kernel, request, is_expert, overlaps), policy)
 
 
 def _check_grid(launch: m.Launch) -> None:
-    if not launch.options.get("is_npu"):
-        raise TileLangError('a kernel for `target="npuir"` needs `is_npu=True`', location=launch.location)
     if len(launch.grid) not in (1, 2):
         raise TileLangError(
             f"an npuir grid has one or two axes, not {len(launch.grid)}", hint="flatten it", location=launch.location
@@ -51,18 +55,45 @@ def _check_grid(launch: m.Launch) -> None:
 
 class NpuirLowering(NpuLowering):
     is_expert: bool
+    _vectorised: frozenset[m.Store | None] = frozenset()
+    _rounds_casts = False
 
     def on_allocate(self, statement: m.Allocate) -> None:
         super().on_allocate(statement)
         buffer = statement.buffer
-        is_inferred = buffer.scope in ("shared", "fragment") and buffer.dtype != m.BOOL
-        if self.is_expert and is_inferred and self.buffers[buffer].space is not Space.L1 and not self.warnings:
-            self.warn(
-                "WRONG_MODE",
-                f"in Expert mode `T.alloc_{buffer.scope}` does not give {self.buffers[buffer].space.name}, "
-                f"which `{buffer.name}` needs, so the npuir compiler would refuse this kernel",
-                f"set {ASCEND_MODE.variable} to Developer, or name the memory, as with `T.alloc_ub`",
+        if not self.is_expert or buffer.scope not in ("shared", "fragment") or buffer.dtype == m.BOOL:
+            return
+        space = self.buffers[buffer].space
+        if space is not Space.L1 and buffer in self._used:
+            raise TileLangError(
+                f"in Expert mode `T.alloc_{buffer.scope}` does not give {space.name}, which `{buffer.name}` needs",
+                hint=f"set {ASCEND_MODE.variable} to Developer, or name the memory, as with `T.alloc_ub`",
+                kind="WRONG_MODE",
             )
+
+    @functools.cached_property
+    def _used(self) -> set[m.Buffer]:
+        users = (m.head(statement) for statement in m.walk(self.launch.body) if not isinstance(statement, m.Allocate))
+        return set(m.find(list(users), m.Buffer))
+
+    def on_loop(self, statement: m.Loop, stages: int = 1) -> None:
+        self._vectorised |= {limits.vectorised_store(loop) for loop in m.find(statement, m.Loop)}
+        super().on_loop(statement, stages)
+
+    def on_store(self, statement: m.Store) -> None:
+        self._rounds_casts = statement in self._vectorised
+        if self._rounds_casts and isinstance(statement.value, m.Expr):
+            statement = replace(statement, value=m.cast(statement.value, statement.target.dtype))
+        try:
+            super().on_store(statement)
+        finally:
+            self._rounds_casts = False
+
+    def operation(self, node: m.Op) -> ir.Expr:
+        """A cast to an integer truncates on the scalar unit. The vector unit's rounds to the nearest."""
+        if self._rounds_casts and node.op == "cast" and node.dtype.is_integer and m.dtype_of(*node.args).is_float:
+            node = replace(node, args=(m.apply("round", m.cast(node.args[0], m.FLOAT32)),))
+        return super().operation(node)
 
 
 def _lowered(
@@ -71,11 +102,13 @@ def _lowered(
     launch = only_launch(kernel)
     out = NpuirLowering(kernel, launch, request, chip, frugal)
     out.is_expert, out.overlaps_stages = is_expert, overlaps and not frugal
+    if not launch.options.get("is_npu"):
+        out.warn("GPU_LAUNCH", "this launch is written for a GPU, and its threads do not exist", "write `is_npu=True`")
     extents = [out.builder.on_host("blocks", out.index(extent)) for extent in launch.grid]
     out.block_count = math.prod(extents, start=ir.as_expr(1))
     block, subblock = out.core
     indices = [block] if len(extents) == 1 else [block % extents[0], block // extents[0]]
-    for var, index in zip(launch.vars, [*indices, subblock], strict=True):
+    for var, index in zip(launch.vars, [*indices, subblock], strict=False):
         out.values[var] = out.builder.let(var.name or "index", index)
     out.block(launch.body)
     return out

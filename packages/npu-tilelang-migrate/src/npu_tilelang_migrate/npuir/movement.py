@@ -1,4 +1,4 @@
-"""npuir's allocations, launch, copies, atomics and GEMM."""
+"""npuir's launch, copies, atomics and GEMM."""
 
 from __future__ import annotations
 
@@ -15,10 +15,9 @@ from npu_tilelang_migrate.ascend.windows import Window, mismatch, pair_up
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.language.constructs import Grid, as_shape
 from npu_tilelang_migrate.language.names import Vocabulary
-from npu_tilelang_migrate.language.structure import allocators
 from npu_tilelang_migrate.npuir.lowering import NpuirLowering
 
-NAMES = Vocabulary(allocators("ub", "L1", "L0A", "L0B", "L0C"))
+NAMES = Vocabulary()
 
 
 @NAMES.function("Kernel")

@@ -10,7 +10,7 @@ from npu_core import ir
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.ascend import vector
 from npu_tilelang_migrate.ascend.windows import Window, differ, mismatch, views
-from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.errors import DialectError, TileLangError
 from npu_tilelang_migrate.language.names import F, Vocabulary
 from npu_tilelang_migrate.npuir.lowering import NpuirLowering
 
@@ -102,6 +102,8 @@ def flip(out: NpuirLowering, src: Any, dst: Any, axis: int, size: Any = None) ->
 @_both("interleave")
 def interleave(out: NpuirLowering, *args: Any, channel_nums: int = 2, size: Any = None) -> None:
     *sources, dst = args
+    if len(sources) != 2:
+        raise DialectError(f"the chip interleaves two buffers, not {len(sources)}")
     parts = _windows(out, size, *sources)
     target = out.window(dst, size and [*size[:-1], size[-1] * len(parts)])
     last = target.rank - 1
@@ -161,6 +163,8 @@ def arange(out: NpuirLowering, dst: Any, strides: Any, offset: Any = 0) -> None:
 
 @_both("cumsum")
 def cumsum(out: NpuirLowering, src: Any, dst: Any = None, dim: int = 0, reverse: bool = False) -> None:
+    if reverse:
+        raise DialectError("the npuir compiler has no `reverse=True`", hint="use `T.flip` before and after")
     source, target = _windows(out, None, src, src if dst is None else dst)
     axis = _axis(source, dim)
     if source.sizes != target.sizes:
@@ -172,7 +176,7 @@ def cumsum(out: NpuirLowering, src: Any, dst: Any = None, dim: int = 0, reverse:
     order = [*others[:-1], *sorted([*others[-1:], axis])]
     view = target.view(*order)
     along = [dim.axis for dim in view.dims[-2:]].index(axis)
-    out.builder.call("cumsum", view, source.view(*order), axis=along, reverse=bool(reverse))
+    out.builder.call("cumsum", view, source.view(*order), axis=along)
 
 
 @_both("gather")

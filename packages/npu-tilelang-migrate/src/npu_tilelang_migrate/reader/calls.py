@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from npu_core.diagnostics import Location
+from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.language.constructs import Reference
@@ -20,7 +21,6 @@ from npu_tilelang_migrate.language.names import Instruction, Name, resolve, voca
 from npu_tilelang_migrate.reader.expressions import Evaluator
 from npu_tilelang_migrate.reader.source import Macro, Source
 
-_MAX_DEPTH = 40
 _OF_SCALARS = {min: "min", max: "max"}
 _TAKE_UNKNOWNS = (list, tuple, dict, zip, enumerate)
 
@@ -43,6 +43,7 @@ class Caller(Evaluator):
         self.depth = 0
         """How many run-time loops and branches of that function are open."""
         self.caller: Location | None = None
+        self._emitted = 0
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
         raise NotImplementedError
@@ -55,6 +56,8 @@ class Caller(Evaluator):
 
     def emit(self, statement: m.Statement) -> None:
         """Add a statement at the place that is being read."""
+        self._emitted += 1
+        limits.STATEMENTS.check(self._emitted)
         self.body.append(dataclasses.replace(statement, location=self.location, node=self.node))
 
     def let(self, name: str, value: m.Expr) -> m.Var:
@@ -94,7 +97,10 @@ class Caller(Evaluator):
                 return functools.reduce(functools.partial(m.apply, _OF_SCALARS[function]), args)
             if function in (int, float, bool):
                 return m.cast(args[0], function) if m.static(args[0]) is None else function(m.static(args[0]))
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        if isinstance(result, range):
+            limits.VALUE_SIZE.check((result.stop - result.start) // result.step)
+        return result
 
     def _record(
         self, name: str, instruction: Instruction, args: Sequence[Any], kwargs: Mapping[str, Any], node: ast.Call | None
@@ -106,8 +112,7 @@ class Caller(Evaluator):
         self.emit(m.Call(name, instruction, dict(bound.arguments), local_names))
 
     def _inline(self, source: Source, args: Sequence[Any], kwargs: Mapping[str, Any], node: ast.Call | None) -> Any:
-        if len(list(self.location.chain())) > _MAX_DEPTH:
-            raise TileLangError(f"`{source.node.name}` is inlined more than {_MAX_DEPTH} deep", hint="use a loop")
+        limits.MACRO_DEPTH.check(len(list(self.location.chain())))
         with self.inside(source, self.location):
             signature = self.signature()
             references = [

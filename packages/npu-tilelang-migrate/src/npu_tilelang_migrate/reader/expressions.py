@@ -10,6 +10,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.language.constructs import Reference
@@ -60,7 +61,20 @@ def operate(op: ast.AST, *values: Any) -> Any:
     unknown = next((value for value in values if isinstance(value, m.Unknown)), None)
     if unknown is not None and not any(isinstance(v, m.Expr) and not isinstance(v, m.Unknown) for v in values):
         return unknown
+    if len(values) == 2:
+        limits.VALUE_SIZE.check(_size_of_result(op, *values))
     return OPERATORS[type(op)](*values)
+
+
+def _size_of_result(op: ast.AST, left: Any, right: Any) -> int:
+    """Its bits or elements, for the operators that can make a huge value from small ones."""
+    a, b = m.static(left), m.static(right)
+    if a is not None and b is not None:
+        bits = a.bit_length()
+        grown = {ast.Pow: (bits - 1) * b, ast.LShift: bits + b, ast.Mult: bits + b.bit_length()}
+        return grown.get(type(op), 0)
+    lengths = [len(value) for value in (left, right) if isinstance(value, list | tuple | str | bytes)]
+    return sum(lengths) * (a or b or 1 if isinstance(op, ast.Mult) else 1) if isinstance(op, ast.Mult | ast.Add) else 0
 
 
 class Evaluator:
@@ -68,6 +82,11 @@ class Evaluator:
 
     dialect: str
     scope: ChainMap[str, Any]
+    steps = 0
+
+    def step(self) -> None:
+        self.steps += 1
+        limits.STEPS.check(self.steps)
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], node: ast.Call | None = None) -> Any:
         raise NotImplementedError
@@ -87,6 +106,7 @@ class Evaluator:
 
     def place(self, node: ast.expr | None) -> Any:
         """As `value`, but a variable that can be assigned stays a `Reference`."""
+        self.step()
         found = self._evaluate(node)
         return resolve(found.path, self.dialect) if isinstance(found, Name) and found.path else found
 
@@ -151,7 +171,7 @@ class Evaluator:
         if hasattr(builtins, name):
             return getattr(builtins, name)
         raise TileLangError(
-            f"`{name}` is not defined here", hint="a name that is bound in a run-time loop or branch ends with it"
+            f"`{name}` is not defined here", hint="a name that is bound in a loop or a branch ends with it"
         )
 
     def _subscript(self, owner: Any, index: Any) -> Any:
@@ -192,6 +212,7 @@ class Evaluator:
         self.scope = outer.new_child()
         try:
             for item in [items] if isinstance(items, m.Unknown) else items:
+                self.step()
                 self.bind(loops[0].target, item)
                 if all(map(self.value, loops[0].ifs)):
                     yield from self._comprehend(loops[1:])

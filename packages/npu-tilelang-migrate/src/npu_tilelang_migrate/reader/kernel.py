@@ -98,6 +98,6 @@ class KernelReader(Reader):
             raise LaunchError(f"`{name}` must have {len(annotation.shape)} axes, but has the shape {list(given.shape)}")
         pairs = zip((*annotation.shape, *(annotation.strides or ())), (*given.shape, *given.strides), strict=False)
         found = {size.name: value for size, value in pairs if isinstance(size, m.Var) and size.role is m.Role.CONSTANT}
-        if found:
+        if found.keys() - self.constants.keys():
             self.constants |= found
             raise Restart

@@ -14,7 +14,8 @@ from types import FrameType
 from typing import Any
 
 from npu_core.diagnostics import Location
-from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate import limits
+from npu_tilelang_migrate.errors import TileLangError, TooLargeError
 from npu_tilelang_migrate.language.names import reader
 
 
@@ -81,13 +82,21 @@ def source_of(function: Callable[..., Any], frozen: bool = False) -> Source:
     function = inspect.unwrap(function)
     code = function.__code__
     linecache.checkcache(code.co_filename)
-    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    node = _functions(text).get((code.co_name, code.co_firstlineno))
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    location = Location(code.co_filename, code.co_firstlineno)
+    last = max((line for _, _, line in code.co_lines() if line), default=0)
+    try:
+        limits.SOURCE_BYTES.check(sum(len(line.encode()) for line in lines[code.co_firstlineno - 1 : last]))
+        node = _functions("".join(lines)).get((code.co_name, code.co_firstlineno))
+    except TooLargeError as error:
+        raise error.at(location) from None
+    except (SyntaxError, ValueError):  # The file has changed since it was imported.
+        node = None
     if node is None:
         raise TileLangError(
             f"the source of `{code.co_name}` cannot be read",
             hint="define kernels with `def` in a file or a notebook cell",
-            location=Location(code.co_filename, code.co_firstlineno),
+            location=location,
         )
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     closure: Any = dict(_Cells(cells)) if frozen else _Cells(cells)

@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from npu_core.errors import NpuError
+from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.errors import DialectError, TileLangError, as_diagnosed
 from npu_tilelang_migrate.language.constructs import Frame, Grid, Iteration, Reference, TensorType
-from npu_tilelang_migrate.language.structure import counted
+from npu_tilelang_migrate.language.names import vocabulary
 from npu_tilelang_migrate.reader.calls import Caller, Returned
 from npu_tilelang_migrate.reader.expressions import operate, unpack
+from npu_tilelang_migrate.reader.grammar import GRAMMARS, check_statement
 from npu_tilelang_migrate.reader.source import Macro, Source
 
 OnError = Callable[[NpuError, ast.AST], None]
@@ -35,15 +37,23 @@ class Reader(Caller):
         """The launch that is being read, without its body."""
         self._on_error = on_error
         self._unrolled_at: int | None = None
+        self._nesting = 0
 
     def declare(self, name: str, annotation: TensorType | m.DType) -> None:
         raise NotImplementedError
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
         outer = self.node
-        for statement in statements:
-            with self.reading(statement):
-                self._statement(statement)
+        limits.BLOCK_DEPTH.check(self._nesting)
+        self._nesting += 1
+        try:
+            for statement in statements:
+                with self.reading(statement):
+                    self.step()
+                    check_statement(statement, self.dialect)
+                    self._statement(statement)
+        finally:
+            self._nesting -= 1
         self.node = outer
 
     @contextlib.contextmanager
@@ -55,8 +65,7 @@ class Reader(Caller):
         except (Returned, Restart, _Jumped):
             raise
         except Exception as cause:
-            error = cause if isinstance(cause, NpuError) else TileLangError(f"{type(cause).__name__}: {cause}")
-            error.at(self.location)
+            error = as_diagnosed(cause).at(self.location)
             if self._on_error is None:
                 raise error from (None if error is cause else cause)
             self._on_error(error, self.node)
@@ -149,7 +158,12 @@ class Reader(Caller):
     def _branch(self, condition: Any, body: Sequence[ast.stmt], otherwise: Sequence[ast.stmt]) -> None:
         condition = condition.value if isinstance(condition, m.Const) else condition
         if not isinstance(condition, m.Expr):
-            self.run(body if condition else otherwise)
+            outer = self.scope
+            self.scope = outer if GRAMMARS[self.dialect].runs_python else outer.new_child()
+            try:
+                self.run(body if condition else otherwise)
+            finally:
+                self.scope = outer
             return
         self.emit(m.If(condition, self._block(body), self._block(otherwise)))
         if next(m.find(condition, m.Unknown), None) is not None:
@@ -159,8 +173,10 @@ class Reader(Caller):
                         self.scope[bound] = m.Unknown(bound)
 
     def _for(self, node: ast.For) -> None:
-        is_range = isinstance(node.iter, ast.Call) and self.value(node.iter.func) is range
-        over = counted("serial", *self.values(node.iter.args)) if is_range else self.value(node.iter)  # type: ignore[attr-defined]
+        if isinstance(node.iter, ast.Call) and self.value(node.iter.func) is range:
+            over = vocabulary(self.dialect)["serial"](*self.values(node.iter.args))
+        else:
+            over = self.value(node.iter)
         if isinstance(over, m.Unknown):
             over = Iteration("serial", ((0, over, 1),), targets=lambda _, unknown=over: unknown)
         if not isinstance(over, Iteration):
@@ -183,9 +199,12 @@ class Reader(Caller):
             self._unrolled_at = outer
 
     def _unroll(self, node: ast.For, items: Any) -> None:
+        if not GRAMMARS[self.dialect].runs_python:
+            raise DialectError("a loop for the NPU cannot go over Python values", hint="use `T.serial` or `T.unroll`")
         outer, self._unrolled_at = self._unrolled_at, self.depth
         try:
             for item in items:
+                self.step()
                 self.bind(node.target, item)
                 try:
                     self.run(node.body)
@@ -207,6 +226,8 @@ class Reader(Caller):
             raise Returned(self.value(value))
         if value is not None or self.caller is not None:
             raise TileLangError("this `return` depends on a run-time condition", hint="use `T.if_then_else`")
+        if not GRAMMARS[self.dialect].runs_python:
+            raise DialectError("a kernel for the NPU cannot `return` early", hint="put the rest under an `if`")
         self.emit(m.Jump("return"))
 
     def _with(self, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) -> None:

@@ -12,7 +12,7 @@ import torch
 
 from npu_tilelang_migrate import dialects
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.errors import DialectError, TileLangError
 from npu_tilelang_migrate.language.constructs import TensorArgument
 from npu_tilelang_migrate.lowering import Request
 from npu_tilelang_migrate.reader.kernel import read
@@ -39,7 +39,11 @@ def _build(
     constants: Mapping[str, Any] | None = None,
     **_: Any,
 ) -> JITKernel:
-    kernel = read(source, dialects.recognise(source, target), arguments, constants)
+    dialect = dialects.recognise(source, target)
+    if arguments is not None and dialect != "gpu":
+        hint = "put the launch into a `T.prim_func`, and return that"
+        raise DialectError("only the GPU dialect has the eager style", hint=hint, location=source.location)
+    kernel = read(source, dialect, arguments, constants)
     configs = {str(key): value for key, value in (pass_configs or {}).items()}
     return JITKernel(kernel, Request(str(target), configs), out_idx, workspace_idx)
 

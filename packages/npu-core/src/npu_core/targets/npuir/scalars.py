@@ -114,8 +114,8 @@ class Scalars:
                 return self._rounded_down(op, a, b)
             case "shl" | "shr", (_, count) if not self._within(count, dtype.bits):
                 return _guarded_shift(op, a, count)
-        expand = ops.lookup(op).expand
-        return None if expand is None else expand(*expr.args)
+        instruction = ops.lookup(op)
+        return None if instruction.expand is None else instruction.of_scalars(expr)
 
     def _rounded_down(self, op: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
         quotient, remainder = ir.apply("div", a, b), ir.apply("rem", a, b)

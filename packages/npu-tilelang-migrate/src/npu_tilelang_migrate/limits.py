@@ -1,0 +1,31 @@
+"""How large a kernel may be. Each limit is far above real use, and keeps a mistake from taking minutes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from npu_tilelang_migrate.errors import TooLargeError
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    counted: str
+    hint: str
+
+    def check(self, count: int) -> None:
+        if count > self.most:
+            raise TooLargeError(f"this passes the limit of {self.most:,} {self.counted}", hint=self.hint)
+
+
+_LOOP = "use a run-time loop such as `T.serial`, which is not unrolled"
+_NAME_PARTS = "assign its parts to variables"
+
+SOURCE_BYTES = Limit(1 << 20, "bytes in the source of one function", "split it into several kernels")
+BLOCK_DEPTH = Limit(48, "blocks inside each other, those of macros included", "flatten the loops and branches")
+MACRO_DEPTH = Limit(40, "macros inside each other", "use a loop")
+EXPRESSION_DEPTH = Limit(100, "levels in one expression", _NAME_PARTS)
+EXPRESSION_SIZE = Limit(25_000, "operations in one expression", _NAME_PARTS)
+STATEMENTS = Limit(20_000, "statements after unrolling and inlining", _LOOP)
+STEPS = Limit(1_000_000, "steps of Python while one kernel is read", _LOOP)
+VALUE_SIZE = Limit(1_000_000, "elements or bits in a compile-time value", "pass the data in a tensor")
