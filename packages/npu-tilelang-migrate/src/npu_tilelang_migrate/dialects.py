@@ -15,11 +15,15 @@ from npu_tilelang_migrate.reader.source import Macro, Source
 _ATREE_TARGETS = ("ascendc", "pto")
 
 
-def recognise(source: Source, target: object = None) -> str:
-    """`target="npuir"` means npuir. Without it, `is_npu=True` means the A tree. All else is for the GPU."""
+def recognise(source: Source, target: object = None, nested: bool = False) -> str:
+    """`target="npuir"` means npuir. Without it, `is_npu=True` means the A tree. All else is for the GPU.
+
+    With `nested`, `source` is a factory, and the kernels that it defines count.
+    """
     if target == "npuir":
         return "npuir"
-    keywords = (keyword for launch in _launches(source) for keyword in launch.keywords if keyword.arg == "is_npu")
+    calls = (node for node in ast.walk(source.node) if isinstance(node, ast.Call)) if nested else _launches(source)
+    keywords = (keyword for call in calls for keyword in call.keywords if keyword.arg == "is_npu")
     is_npu = any(not isinstance(keyword.value, ast.Constant) or keyword.value.value for keyword in keywords)
     return "atree" if is_npu or target in _ATREE_TARGETS else "gpu"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -58,13 +59,15 @@ def split(block: ir.Block, one_subblock: bool) -> ir.Block:
     return tuple(sections)
 
 
-def _only(block: ir.Block, unit: ir.Unit) -> ir.Block:
+def _only(block: ir.Block, unit: ir.Unit, is_foreign: bool = False) -> ir.Block:
+    """A barrier in a loop or branch that `is_foreign`, with work for the other kind of core alone, is theirs."""
     kept: list[ir.Statement] = []
     for statement in block:
         if isinstance(statement, ir.Section):
             kept += statement.body if statement.unit is unit else ()
-        elif unit_of(statement) in (unit, None):
-            kept.append(ir.map_blocks(statement, lambda inner: _only(inner, unit)))
+        elif unit_of(statement) in (unit, None) and not (is_foreign and getattr(statement, "op", "") == "barrier"):
+            theirs = is_foreign or units_in((statement,)) == set(ir.Unit) - {unit}
+            kept.append(ir.map_blocks(statement, functools.partial(_only, unit=unit, is_foreign=theirs)))
     return tuple(kept)
 
 

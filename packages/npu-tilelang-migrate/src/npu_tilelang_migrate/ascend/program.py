@@ -33,6 +33,10 @@ class Policy:
     extras: Mapping[str, str] = field(default_factory=dict)
 
 
+def chosen_chip() -> chips.Chip:
+    return chips.current_chip() if settings.SOC.is_set() else chips.find_chip(_MADE_FOR)
+
+
 def only_launch(kernel: m.Kernel) -> m.Launch:
     found = [statement for statement in kernel.body if isinstance(statement, m.Launch)]
     if len(found) != 1:
@@ -50,7 +54,7 @@ def only_launch(kernel: m.Kernel) -> m.Launch:
 
 def build(lowering: Callable[[chips.Chip, bool], NpuLowering], policy: Policy) -> Program:
     """`lowering` gives a kernel's lowered body for a chip, frugal with UB or not."""
-    chip = chips.current_chip() if settings.SOC.is_set() else chips.find_chip(_MADE_FOR)
+    chip = chosen_chip()
     out = lowering(chip, False)
     program = _program(out, policy)
     try:

@@ -102,6 +102,14 @@ def resolve(name: str, dialect: str) -> Any:
     raise UnknownNameError(f"the {DIALECTS[dialect]} dialect has no `T.{name}`", hint=hint)
 
 
+class _Immediate(int):
+    """What a function such as `T.min` gives outside a kernel. TVM's constants have their number in `value`."""
+
+    @property
+    def value(self) -> int:
+        return int(self)
+
+
 @dataclass(frozen=True)
 class Name:
     """`T.something` before a dialect has given it a meaning. `Name("")` is `T` itself."""
@@ -119,7 +127,8 @@ class Name:
         for dialect in DIALECTS:
             definition = vocabulary(dialect).get(self.path)
             if callable(definition) and not isinstance(definition, Name):
-                return definition(*args, **kwargs)
+                result = definition(*args, **kwargs)
+                return _Immediate(result) if type(result) is int else result
         if not any(self.path in vocabulary(dialect) for dialect in DIALECTS):
             raise UnknownNameError(f"TileLang has no `T.{self.path}`")
         raise TileLangError(f"`T.{self.path}` can be used only inside a kernel")

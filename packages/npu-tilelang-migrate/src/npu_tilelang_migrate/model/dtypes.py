@@ -15,6 +15,8 @@ _ALIASES = {
     "uint": "uint32",
     "short": "int16",
     "long": "int64",
+    "e4m3_float8": "float8_e4m3fn",
+    "e5m2_float8": "float8_e5m2",
 }
 _FORM = re.compile(r"bool|handle|(u?int|b?float)\d+\w*")
 

@@ -15,13 +15,14 @@ NAMES = Vocabulary(Scope=scope)
 
 @NAMES.function()
 def rs(resource: str) -> Frame:
-    return Frame("rs", {"pipe": pipe_named(resource)})
+    """Only the flags and events inside ask which pipe it names."""
+    return Frame("rs", {"pipe": resource})
 
 
 def _pipe(out: NpuirLowering) -> str:
     for around in reversed(out.scopes):
         if around.name == "rs":
-            return str(around.arguments["pipe"])
+            return pipe_named(around.arguments["pipe"])
     raise TileLangError(f"`T.{out.call.name}` has no pipe here", hint='put it inside `with T.rs("PIPE_...")`')
 
 

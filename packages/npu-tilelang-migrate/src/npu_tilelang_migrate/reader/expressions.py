@@ -71,7 +71,7 @@ def _size_of_result(op: ast.AST, left: Any, right: Any) -> int:
     a, b = m.static(left), m.static(right)
     if a is not None and b is not None:
         bits = a.bit_length()
-        grown = {ast.Pow: (bits - 1) * b, ast.LShift: bits + b, ast.Mult: bits + b.bit_length()}
+        grown: dict[type, int] = {ast.Pow: (bits - 1) * b, ast.LShift: bits + b, ast.Mult: bits + b.bit_length()}
         return grown.get(type(op), 0)
     lengths = [len(value) for value in (left, right) if isinstance(value, list | tuple | str | bytes)]
     return sum(lengths) * (a or b or 1 if isinstance(op, ast.Mult) else 1) if isinstance(op, ast.Mult | ast.Add) else 0

@@ -60,6 +60,9 @@ class JITKernel:
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
         return Profiler(self, tensor_supply_type)
 
+    def benchmark(self, *args: Any, **kwargs: Any) -> Any:
+        return self.get_profiler().do_bench()
+
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
         """The placed tile IR."""
         return "\n".join(ir.to_text(built.artifact.kernel, locations=False) for built in self._built)

@@ -68,6 +68,10 @@ class Jitted:
         self.is_eager = self._source is not None and any(self._source.launches())
         self._kernels: dict[Hashable, JITKernel] = {}
 
+    @property
+    def is_for_npu(self) -> bool:
+        return self._source is not None and dialects.recognise(self._source, self.target, nested=True) != "gpu"
+
     def __get__(self, owner: object, kind: type | None = None) -> Any:
         return self if owner is None else functools.partial(self, owner)
 

@@ -30,6 +30,9 @@ class Tuned:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.kernel, name)
 
+    def get_tuner_result(self) -> dict[str, Any]:
+        return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
+
     @functools.cached_property
     def latency(self) -> Any:
         return Profiler(self.kernel).do_bench()
@@ -65,7 +68,11 @@ class Autotuned:
 
     def _config(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         parameters = self.jit_impl.signature.parameters
-        given, config = {*list(parameters)[: len(args)], *kwargs}, _first(self._configs, args, kwargs)
+        given = {*list(parameters)[: len(args)], *kwargs}
+        if self.jit_impl.is_for_npu:  # There, a function of configurations takes the arguments packed.
+            config = _first(self._configs, (tuple(args), tuple(sorted(kwargs.items()))))
+        else:
+            config = _first(self._configs, args, kwargs)
         if given.isdisjoint(config):
             return config
         # A caller who chooses one tunable value has switched tuning off, and the others keep their defaults.

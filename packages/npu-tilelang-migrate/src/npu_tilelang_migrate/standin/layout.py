@@ -17,4 +17,4 @@ class Fragment(Layout):
 def __getattr__(name: str) -> type[Layout]:
     if name.startswith("make_") and "layout" in name:
         return Layout
-    raise AttributeError(f"the stand-in for `tilelang.layout` has no `{name}`")
+    raise AttributeError(f"the stand-in for `tilelang` has no `{name}`")

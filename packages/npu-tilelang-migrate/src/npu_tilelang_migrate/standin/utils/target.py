@@ -1,0 +1,12 @@
+"""`tilelang.utils.target`."""
+
+from __future__ import annotations
+
+from npu_core.chips import Arch
+from npu_tilelang_migrate.ascend.program import chosen_chip
+
+
+def determine_platform(platform: str = "auto") -> str:
+    """The A tree's name for the generation of chips that kernels are checked against."""
+    chip = chosen_chip()
+    return platform if platform != "auto" else "A5" if chip.arch is Arch.A5 else "A2" if "910B" in chip.name else "A3"
