@@ -268,3 +268,16 @@ def test_each_kernel_of_a_loop_keeps_the_values_it_was_defined_with():
     out = torch.empty(1, dtype=torch.int32, device="npu")
     kernels[0](out)
     assert out.item() == 3
+
+
+def test_a_range_may_end_at_a_quotient():
+    @pl.jit()
+    def kernel(turns: pl.Tensor[[1], pl.DT_INT32], end: pl.DT_INT32, step: pl.DT_INT32):
+        turns[0] = 0
+        for _ in pl.range(0, end / 2, step):
+            turns[0] += 1
+
+    turns = torch.empty(1, dtype=torch.int32, device="npu")
+    for end, step, expected in ((8, 2, 2), (9, 2, 3), (-9, -2, 3)):
+        kernel(turns, end, step)
+        assert turns.item() == expected

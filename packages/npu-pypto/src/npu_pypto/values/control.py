@@ -32,9 +32,12 @@ class Range(Bundle):
     @classmethod
     def of(cls, start: Value, stop: Value = None, step: Value = 1) -> Range:
         start, stop = (0, start) if stop is None else (start, stop)
-        if isinstance(step, int) and is_scalar(stop) and scalars.typed(stop).dtype.is_float:
+        if is_scalar(stop) and scalars.typed(stop).dtype.is_float:
             # On the chip a loop compares its counter with the end, so kernels get away with `n / 2` there.
-            stop = ir.cast(ir.apply("ceil" if step > 0 else "floor", scalars.convert(stop, ir.DType.F32)), ir.INDEX)
+            up, down = (
+                ir.cast(ir.apply(op, scalars.convert(stop, ir.DType.F32)), ir.INDEX) for op in ("ceil", "floor")
+            )
+            stop = ir.select(ir.apply("gt", scalars.index(step, "a range's step"), 0), up, down)
         bounds = scalars.indices((start, stop, step), "a range's bounds")
         if bounds[2] == ir.ZERO:
             raise ArgumentError("the step of a range cannot be 0", hint="use a positive or a negative step")
