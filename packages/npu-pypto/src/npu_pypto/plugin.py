@@ -23,8 +23,10 @@ def npu_pl_names() -> Iterable[tuple[str, object]]:
 @hookimpl
 def npu_instructions() -> Iterable[Instruction]:
     from npu_pypto import instructions
+    from npu_pypto.simt import elements
+    from npu_pypto.vf import instructions as on_registers
 
-    return instructions.INSTRUCTIONS
+    return (*instructions.INSTRUCTIONS, *on_registers.INSTRUCTIONS, *elements.INSTRUCTIONS)
 
 
 @hookimpl

@@ -97,6 +97,7 @@ from npu_pypto.language.sorting import mrgsort, mrgsort2, sort32
 from npu_pypto.language.transfer import getval, load, load_tile, setval, store, store_tile
 from npu_pypto.language.vector_mask import reset_mask, set_mask_count, set_mask_norm, set_vec_mask
 from npu_pypto.runtime.jit import jit
+from npu_pypto.simt import names as simt
 from npu_pypto.values.datatypes import DataType
 from npu_pypto.values.enums import (
     AccPhase,
@@ -120,6 +121,29 @@ from npu_pypto.values.enums import (
 from npu_pypto.values.parameter_types import Ptr, Scalar, Size, Tensor
 from npu_pypto.values.tile_type import TileType
 from npu_pypto.values.tiles import Tile
+from npu_pypto.vf import names as Vf
+from npu_pypto.vf.across import get_spr
+from npu_pypto.vf.enums import (
+    BinType,
+    CastLayout,
+    CompareMode,
+    DataCopyMode,
+    DuplicatePos,
+    HistType,
+    IndexOrder,
+    LoadDist,
+    MaskPattern,
+    MaskWidth,
+    MemBarMode,
+    MergeMode,
+    PackPart,
+    ReduceMode,
+    SaturateMode,
+    SqueezeMode,
+    StoreDist,
+    VFRoundMode,
+)
+from npu_pypto.vf.function import vector_function
 
 __all__ = [
     "DN",
@@ -155,19 +179,36 @@ __all__ = [
     "AccPhase",
     "AccToVecMode",
     "AtomicType",
+    "BinType",
     "CacheLine",
+    "CastLayout",
+    "CompareMode",
     "CrossCoreSyncMode",
+    "DataCopyMode",
     "DataType",
     "DcciDst",
+    "DuplicatePos",
     "FillPadMode",
+    "HistType",
+    "IndexOrder",
+    "LoadDist",
+    "MaskPattern",
+    "MaskWidth",
+    "MemBarMode",
     "MemorySpace",
+    "MergeMode",
+    "PackPart",
     "PipeType",
     "Ptr",
     "QuantMode",
+    "ReduceMode",
     "ReluPreMode",
     "RoundMode",
     "STPhase",
+    "SaturateMode",
     "Scalar",
+    "SqueezeMode",
+    "StoreDist",
     "SyncAllMode",
     "SyncCoreType",
     "Tensor",
@@ -175,6 +216,8 @@ __all__ = [
     "Tile",
     "TilePad",
     "TileType",
+    "VFRoundMode",
+    "Vf",
     "abs",
     "add",
     "add_relu",
@@ -212,6 +255,7 @@ __all__ = [
     "ge",
     "get_block_idx",
     "get_block_num",
+    "get_spr",
     "get_subblock_idx",
     "get_subblock_num",
     "getval",
@@ -273,6 +317,7 @@ __all__ = [
     "setval",
     "shl",
     "shr",
+    "simt",
     "sort32",
     "sqrt",
     "ssbuf_load",
@@ -289,6 +334,7 @@ __all__ = [
     "system",
     "transpose",
     "trap",
+    "vector_function",
     "xor",
 ]
 

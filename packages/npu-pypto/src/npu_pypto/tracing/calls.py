@@ -18,7 +18,7 @@ from npu_pypto.tracing.source import Source, adopt, visible_names
 from npu_pypto.tracing.tracer import Frame, Tracer
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Bundle, Value, describe, is_constant
-from npu_pypto.values.control import Lowering, Range, Unavailable
+from npu_pypto.values.control import Inlined, Lowering, Range, Unavailable
 
 _MAX_DEPTH = 32
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "torch", "npu_core", "npu_pypto"}
@@ -55,7 +55,11 @@ def _apply(tracer: Tracer, node: ast.Call, callee: Value, args: tuple[Value, ...
     if isinstance(lowering := getattr(callee, "lowering", None), Lowering):
         _bind(lowering.signature, node, args, kwargs)
         tracer.emitter.argument_nodes = (*node.args, *(keyword.value for keyword in node.keywords))
-        return lowering.function(tracer.emitter, *args, **kwargs)
+        tracer.emitter.replaced = tracer.replaced_by(node)
+        result = lowering.function(tracer.emitter, *args, **kwargs)
+        if isinstance(result, Inlined):
+            return result.around(functools.partial(_inline, tracer, node, result.function, result.args, result.kwargs))
+        return result
     if not callable(callee):
         raise ParserTypeError(f"{describe(callee)} cannot be called", hint="call a `pl.*` function or a helper")
     if _is_users(helper := inspect.unwrap(callee, stop=_is_users)):

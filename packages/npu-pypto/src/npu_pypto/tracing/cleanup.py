@@ -13,16 +13,15 @@ from npu_pypto.tracing.emitter import Pending
 
 
 def finish(statements: Iterable[ir.Statement]) -> ir.Block:
-    block = _flattened(statements)
+    block = flattened(statements)
     return _pruned(block, _live(block))
 
 
-def _flattened(statements: Iterable[ir.Statement]) -> ir.Block:
+def flattened(statements: Iterable[ir.Statement]) -> ir.Block:
+    """The statements, with the content of each pending spot in its place."""
     found: list[ir.Statement] = []
     for statement in statements:
-        found += (
-            _flattened(statement.body) if isinstance(statement, Pending) else [ir.map_blocks(statement, _flattened)]
-        )
+        found += flattened(statement.body) if isinstance(statement, Pending) else [ir.map_blocks(statement, flattened)]
     return tuple(found)
 
 
@@ -34,6 +33,8 @@ def _reads(statement: ir.Statement) -> Iterator[ir.Var]:
             return ir.find(condition, ir.Var)
         case ir.For(start=start, stop=stop, step=step):
             return ir.find((start, stop, step), ir.Var)
+        case ir.VectorFunction() | ir.Threads():
+            return iter(())
     return ir.find(statement, ir.Var)
 
 

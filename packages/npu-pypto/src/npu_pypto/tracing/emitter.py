@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -41,6 +41,15 @@ class Edge:
     spot: Pending = field(default_factory=Pending)
 
 
+@dataclass
+class Region:
+    """The vector function or the SIMT launch that is being traced."""
+
+    noun: str
+    names: Mapping[str, Value]
+    """What its functions can use without importing it."""
+
+
 class Emitter:
     """What the lowering of a `pl.*` name works with."""
 
@@ -54,6 +63,9 @@ class Emitter:
         """The variable that the current statement assigns. New IR objects are named after it."""
         self.argument_nodes: tuple[ast.expr, ...] = ()
         """The syntax of each argument of the `pl.*` call that is being lowered."""
+        self.replaced: tuple[Value, ...] = ()
+        """What the names that this call is directly assigned to hold so far, or None for each that is new."""
+        self.region: Region | None = None
         self.prologue = Pending()
         """Statements that run before all others."""
         self.scratch: dict[ir.Pointer, int] = {}

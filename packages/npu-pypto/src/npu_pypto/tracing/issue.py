@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from npu_core import ir, ops
 from npu_core.chips import Arch, Pipe, Space
-from npu_pypto.errors import DTypeError, MutexError, SectionError, ShapeError
+from npu_pypto.errors import DTypeError, MutexError, SectionError, ShapeError, UnsupportedFeatureError
 from npu_pypto.values.datatypes import spell
 
 if TYPE_CHECKING:
     from npu_pypto.tracing.emitter import Emitter
     from npu_pypto.values.tiles import Tile
 
+_IN_REGIONS = {"getval": "load_element", "setval": "store_element"}
 _UNIT_OF_PIPE = {Pipe.V: ir.Unit.VECTOR, Pipe.M: ir.Unit.CUBE, Pipe.MTE1: ir.Unit.CUBE, Pipe.FIX: ir.Unit.CUBE}
 
 
@@ -28,9 +30,15 @@ def issue(
     **attributes: ir.Attribute,
 ) -> None:
     """Emit an instruction of the core's table. With `auto_mutex`, the mutexes of `tiles` are held around it."""
+    op = _IN_REGIONS.get(op, op) if emitter.region else op
     call = ir.call(op, *operands, result=result, location=emitter.builder.location, **attributes)
     bound = ops.bind(call)
     pipe, dtype = bound.pipe, bound.dtype
+    if emitter.region and not bound.instruction.regions and any(bound.memory()):
+        raise UnsupportedFeatureError(
+            f"instructions on whole tiles are not supported inside {emitter.region.noun}",
+            hint="call it from the kernel, before or after",
+        )
     if spaces := {window.space for _, window in bound.memory()} - {Space.GM}:
         require_unit(emitter, _UNIT_OF_PIPE.get(pipe) or (ir.Unit.VECTOR if Space.UB in spaces else ir.Unit.CUBE))
     if dtype is not None and not bound.instruction.accepts(dtype, emitter.chip):
@@ -43,11 +51,18 @@ def issue(
         )
     for _, window in bound.memory():
         _check_fit(emitter, window)
-    locks = _locks(tiles) if emitter.auto_mutex and emitter.chip.arch is Arch.A5 else []
+    with locked(emitter, pipe, tiles):
+        emitter.builder.body.append(call)
+
+
+@contextlib.contextmanager
+def locked(emitter: Emitter, pipe: Pipe, tiles: Sequence[Tile]) -> Iterator[None]:
+    """With `auto_mutex`, hold the mutexes of `tiles`. A region holds them for all that is inside it."""
+    locks = _locks(tiles) if emitter.auto_mutex and emitter.chip.arch is Arch.A5 and not emitter.region else []
     for mutex, needed in locks:
         with emitter.when(needed):
             lock(emitter, pipe, mutex, manual=False)
-    emitter.builder.body.append(call)
+    yield
     for mutex, needed in locks:
         with emitter.when(needed):
             emitter.builder.call("mutex_unlock", mutex, pipe=pipe.value)

@@ -92,6 +92,7 @@ def _augmented(node: ast.AugAssign, tracer: Tracer) -> bool:
 
 def _named(tracer: Tracer, target: ast.expr, node: ast.expr) -> Value:
     """Evaluate the right side of an assignment. What it makes is named after the left side, for messages."""
+    tracer.frame.assignment = node, target.elts if isinstance(target, ast.Tuple) else [target]
     match target, node:
         case ast.Name(id=name), _:
             tracer.emitter.target = name

@@ -35,6 +35,8 @@ class Frame:
     caller: Location | None = None
     target: str = "value"
     """The variable that the call's result goes to."""
+    assignment: tuple[ast.expr | None, Sequence[ast.expr]] = (None, ())
+    """The right side of the latest assignment, and the parts of its left side."""
     loops: list[Loop] = field(default_factory=list)
     returns: list[Edge] = field(default_factory=list)
     returned: ir.Var | None = None
@@ -69,13 +71,19 @@ class Tracer:
     def bind(self, name: str, value: Value) -> None:
         self.emitter.state[self.slot(name)] = self._settled(name, value)
 
+    def replaced_by(self, node: ast.expr) -> tuple[Value, ...]:
+        """If `node` is being assigned, what each target holds now."""
+        right, targets = self.frame.assignment
+        names = (target.id if isinstance(target, ast.Name) else "" for target in targets if right is node)
+        return tuple(self.emitter.state.get(self.slot(name)) for name in names)
+
     def lookup(self, name: str) -> Value:
         slot, frame = self.slot(name), self.frame
         if slot in self.emitter.state:
             return usable(self.emitter.state[slot], f"`{name}`")
         # An outer name that a loop reads and then assigns would have no value on the way into the loop.
         shadowed = bool(frame.loops) and name in assigned_names(frame.loops[0].node)
-        for names in (self.constants, frame.outer_names):
+        for names in (self.constants, frame.outer_names, self.emitter.region.names if self.emitter.region else {}):
             if name in names and not shadowed:
                 return adopt(names[name])
         later = name in assigned_names(frame.source.tree)

@@ -6,6 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from npu_core import ir
@@ -63,6 +64,16 @@ class Lowering:
 
     function: Callable[..., Value]
     signature: inspect.Signature
+
+
+@dataclass(frozen=True)
+class Inlined:
+    """What a lowering returns to have a user's function inlined. `around` is given the step that does so."""
+
+    function: FunctionType
+    args: tuple[Value, ...]
+    kwargs: dict[str, Value]
+    around: Callable[[Callable[[], Value]], Value]
 
 
 def intrinsic(function: Callable[Concatenate[Emitter, P], R]) -> Callable[P, R]:

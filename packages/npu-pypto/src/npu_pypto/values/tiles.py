@@ -10,7 +10,7 @@ from npu_core.chips import Space
 from npu_pypto.errors import ArgumentError, LayoutError, OffsetError, ShapeError, SpaceError
 from npu_pypto.tracing.issue import issue
 from npu_pypto.values import scalars
-from npu_pypto.values.base import Bundle, Place, Value, describe
+from npu_pypto.values.base import Bundle, Place, Value, describe, is_scalar
 from npu_pypto.values.control import intrinsic
 from npu_pypto.values.datatypes import from_ir, require_scalars, spell
 from npu_pypto.values.enums import MemorySpace, TilePad
@@ -86,6 +86,12 @@ class Tile(Bundle):
         if isinstance(index, tuple) and any(isinstance(part, slice) for part in index):
             return self._slice(emitter, index)
         return self.get(emitter, self._coordinates(index))
+
+    def plus(self, emitter: Emitter, other: Value) -> Value:
+        """A place in the tile, for a vector function."""
+        from npu_pypto.vf.values import Address
+
+        return Address.of(self).plus(emitter, other) if is_scalar(other) else super().plus(emitter, other)
 
     def set_item(self, emitter: Emitter, index: Value, value: Value) -> None:
         self.set(emitter, self._coordinates(index), value)

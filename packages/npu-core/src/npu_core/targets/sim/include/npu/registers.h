@@ -1,7 +1,7 @@
 // The registers of vector functions, and their way to and from UB. A kernel defines NPU_OBSERVED before it.
 #pragma once
 
-#include "core.h"
+#include "library.h"
 
 namespace npu {
 
@@ -27,6 +27,68 @@ struct Register : Planes<kRegisterBytes> {
     __builtin_memset(values(), 0xff, kRegisterBytes);
   }
 };
+
+#define NPU_EACH_PLANE(index) for (int index = 0; index < npu::kPlanes; ++index)
+
+template <int Size>
+NPU_INLINE auto unsigned_of() {
+  if constexpr (Size == 1) return u8{};
+  else if constexpr (Size == 2) return u16{};
+  else if constexpr (Size == 4) return u32{};
+  else return u64{};
+}
+
+// The bytes of a lane, its bits as an unsigned type, and host vectors of those.
+template <class T>
+constexpr int kSize = T::bits < 8 ? 1 : T::bits / 8;
+template <class T>
+using Bits = decltype(unsigned_of<kSize<T>>());
+template <int Size>
+using Raw = Vector<typename decltype(unsigned_of<Size>())::Stored>;
+
+NPU_INLINE bool is_set(const Register& mask, int byte) { return mask.values()[byte] & 1; }
+
+NPU_INLINE uint8 worse(uint8 mark, uint8 other) { return mark > other ? mark : other; }
+
+NPU_INLINE uint8 mark_of(const Register& source, int byte, int size) {
+  uint8 mark = 0;
+  for (int at = byte; at < byte + size; ++at) mark = worse(mark, source.marks()[at]);
+  return mark;
+}
+
+inline bool is_defined(const Register& source) {
+  uint64 marks = 0;
+  for (int at = 0; at < kRegisterBytes; at += 8) marks |= peek<uint64>(source.marks() + at);
+  return marks == 0;
+}
+
+// Of each `Ratio` elements of `in`, keeps the one at `part`. `count` is the bytes of `out`.
+template <int Size, int Ratio = 2>
+NPU_INLINE void thin_out(uint8* out, const uint8* in, int count, int part = 0) {
+  if constexpr (Size * Ratio > 8) {
+    for (int at = 0; at < count; at += Size) __builtin_memcpy(out + at, in + at * Ratio + part * Size, Size);
+  } else {
+    for (int at = 0; at < count; at += Size * kLanes) {
+      poke(out + at, __builtin_convertvector(peek<Raw<Size * Ratio>>(in + at * Ratio) >> 8 * Size * part, Raw<Size>));
+    }
+  }
+}
+
+// Follows each element of `first` by that of `second`, or by zeros. `count` is the bytes of `first`.
+template <int Size, int Ratio = 2>
+NPU_INLINE void weave(uint8* out, const uint8* first, const uint8* second, int count) {
+  if constexpr (Size * Ratio > 8) {
+    for (int at = 0; at < count; at += Size) {
+      poke(out + 2 * at, peek<uint64>(first + at));
+      poke(out + 2 * at + Size, second ? peek<uint64>(second + at) : 0);
+    }
+  } else {
+    const auto wide = [](const uint8* from) NPU_LAMBDA { return __builtin_convertvector(peek<Raw<Size>>(from), Raw<Size * Ratio>); };
+    for (int at = 0; at < count; at += Size * kLanes) {
+      poke(out + at * Ratio, second ? wide(first + at) | wide(second + at) << 8 * Size : wide(first + at));
+    }
+  }
+}
 
 // One instruction's way to the bytes around a tile.
 struct Reach {

@@ -1,0 +1,159 @@
+"""`@pl.vector_function`: the region that a call opens, and how what was traced in it becomes IR."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, TypeVar
+
+from npu_core import ir
+from npu_pypto.errors import ParserSyntaxError, ParserTypeError, SignatureError
+from npu_pypto.tracing import cleanup
+from npu_pypto.tracing.emitter import Emitter, Pending, Region
+from npu_pypto.tracing.regions import trace_region
+from npu_pypto.tracing.source import Source, remember_source
+from npu_pypto.values.base import Value, describe
+from npu_pypto.values.control import Inlined, Lowering
+from npu_pypto.values.tiles import Tile
+from npu_pypto.vf.values import Address, Register, Unaligned
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass
+class Cursor:
+    """How many bytes the accesses with `post_update` have moved on from one address."""
+
+    moved: ir.Var
+    spots: list[Pending] = field(default_factory=list)
+    """Where that address is worked out."""
+
+
+@dataclass
+class VectorRegion(Region):
+    cursors: dict[tuple[ir.Expr, ir.Expr], Cursor] = field(default_factory=dict)
+    follows_squeeze: dict[ir.Register, bool] = field(default_factory=dict)
+    """For an unaligned register, whether its last store took its place from the register AR."""
+
+    def cursor(self, emitter: Emitter, address: Address) -> ir.Var:
+        key = address.tile.address, address.offset
+        if key not in self.cursors:
+            self.cursors[key] = Cursor(emitter.builder.var(f"{address.tile.name}_moved"))
+        if address.made is not None:
+            self.cursors[key].spots.append(address.made)
+        return self.cursors[key].moved
+
+
+def region_of(emitter: Emitter) -> VectorRegion:
+    if not isinstance(emitter.region, VectorRegion):
+        raise ParserSyntaxError(
+            "`vf` instructions work only inside a vector function",
+            hint="move this into a function that has @pl.vector_function",
+        )
+    return emitter.region
+
+
+def vector_function(function: F) -> F:
+    """Marks a function that works on registers with `vf.*`, a name that it need not import. Only the 950 has them.
+
+    A vector section calls it with Vec tiles and scalars, and `auto_mutex` holds those tiles for the whole call.
+    It can call helpers and other vector functions, which may take and return registers.
+    """
+    if not isinstance(function, FunctionType):
+        raise SignatureError(f"pl.vector_function takes a function, not {describe(function)}", hint="put it on a `def`")
+    defined: FunctionType = function
+    remember_source(defined)
+    signature = inspect.signature(defined, follow_wrapped=False)
+
+    def lower(emitter: Emitter, /, *args: Value, **kwargs: Value) -> Inlined:
+        given = signature.bind(*args, **kwargs).arguments
+        tiles = [tile for name, value in given.items() if _mentions(defined, name) for tile in _tiles_in(value)]
+        return Inlined(defined, args, kwargs, lambda inline: _enter(emitter, tiles, inline))
+
+    vars(function)["lowering"] = Lowering(lower, signature)
+    return function
+
+
+def _mentions(function: FunctionType, name: str) -> bool:
+    return any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(Source.of(function).tree))
+
+
+def _tiles_in(value: Value) -> Iterator[Tile]:
+    if isinstance(value, Tile | Address):
+        yield value if isinstance(value, Tile) else value.tile
+    elif isinstance(value, tuple | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _tiles_in(part)
+
+
+def _enter(emitter: Emitter, tiles: list[Tile], inline: Callable[[], Value]) -> Value:
+    from npu_pypto.vf import names
+
+    if isinstance(emitter.region, VectorRegion):
+        return inline()
+    region, location = VectorRegion("a vector function", {"vf": names}), emitter.builder.location
+
+    def make(statements: list[ir.Statement]) -> ir.Statement:
+        starts = _start_cursors(region, cleanup.flattened(statements))
+        return ir.VectorFunction(_with_copies(cleanup.flattened([*starts, *statements])), location=location)
+
+    result = trace_region(emitter, region, tiles, inline, make)
+    if _holds_registers(result):
+        raise ParserTypeError("registers end with their vector function, and cannot be returned", hint="store them")
+    return result
+
+
+def _holds_registers(value: Value) -> bool:
+    return isinstance(value, Register | Unaligned) or (isinstance(value, tuple) and any(map(_holds_registers, value)))
+
+
+def _start_cursors(region: VectorRegion, body: ir.Block) -> list[ir.Statement]:
+    """A cursor starts with the function, and again with its address if a loop changes that."""
+    assignments = [statement for statement in ir.walk(body) if isinstance(statement, ir.Assign)]
+    times_set = Counter(assignment.target for assignment in assignments)
+    changing = {var for var in ir.assigned(body) if times_set[var] != 1}
+    for assignment in assignments:
+        if not changing.isdisjoint(ir.find(assignment.value, ir.Var)):
+            changing.add(assignment.target)
+    starts: list[ir.Statement] = []
+    for address, cursor in region.cursors.items():
+        starts.append(start := ir.Assign(cursor.moved, ir.ZERO))
+        if not changing.isdisjoint(ir.find(address, ir.Var)):
+            for spot in cursor.spots:
+                spot.body[:] = [start]
+    return starts
+
+
+def _with_copies(body: ir.Block) -> ir.Block:
+    """Turn the assignments of handles into copies of registers, where something uses the register."""
+    dtypes = {ir.Var(register.name): register.dtype for register in ir.find(body, ir.Register)}
+    assignments = [statement for statement in ir.walk(body) if isinstance(statement, ir.Assign)]
+    known = 0
+    while known < (known := len(dtypes)):
+        for assignment in (assignment for assignment in assignments if assignment.target in dtypes):
+            for handle in _choices(assignment.value):
+                dtypes.setdefault(handle, dtypes[assignment.target])
+
+    def copy(into: ir.Assign, value: ir.Expr) -> ir.Statement:
+        if isinstance(value, ir.Apply):
+            condition, *arms = value.args
+            return ir.If(condition, (copy(into, arms[0]),), (copy(into, arms[1]),), location=into.location)
+        assert isinstance(value, ir.Var)
+        registers = (ir.Register(handle.name, dtypes[into.target]) for handle in (into.target, value))
+        return ir.call("vf_copy", *registers, location=into.location)
+
+    return ir.rewrite(
+        body, lambda node: copy(node, node.value) if isinstance(node, ir.Assign) and node.target in dtypes else node
+    )
+
+
+def _choices(value: ir.Expr) -> Iterator[ir.Var]:
+    """The handles that a handle, or a run-time choice among several, can be."""
+    if isinstance(value, ir.Var):
+        yield value
+    for arm in value.args[1:] if isinstance(value, ir.Apply) else ():
+        yield from _choices(arm)

@@ -1,0 +1,282 @@
+"""Instructions that make masks, and those that move or combine values across the lanes of registers."""
+
+from __future__ import annotations
+
+from npu_core import ir
+from npu_core.chips import Arch, Chip, Pipe
+from npu_core.errors import InvalidKernelError
+from npu_core.ir import DType
+from npu_core.ops import Bound, Code, Instruction, Native, Option, Spread
+from npu_pypto.vf.instructions.form import (
+    DATA,
+    FLAG,
+    INTEGERS,
+    MASK,
+    REALS,
+    REGISTER_BYTES,
+    SIZE,
+    declare,
+    is_mask,
+    lane_size,
+    require_narrow,
+    result,
+    size_of,
+    source,
+    value,
+)
+
+PATTERNS = ("ALL", "ALLF", *(f"VL{count}" for count in (1, 2, 3, 4, 8, 16, 32, 64, 128)), "M3", "M4", "H", "Q")
+BARRIERS = (
+    *("VST_VLD", "VLD_VST", "VST_VST", "VST_LD", "VST_ST", "VLD_ST"),
+    *("ST_VLD", "ST_VST", "LD_VST", "VV_ALL", "VS_ALL", "SV_ALL"),
+)
+
+_NEW_MASK = result(dtype=DType.MASK)
+_A, _B = source("a"), source("b")
+_REDUCED = REALS | {dtype for dtype in INTEGERS if dtype.bits > 8}
+_GROUP = Option(REGISTER_BYTES, (REGISTER_BYTES, ir.BLOCK_BYTES))
+_EXPANDED = Option(None, (2, 4))
+
+
+def _narrow(spelling: Code) -> Code:
+    def checked(bound: Bound) -> str:
+        require_narrow(bound)
+        return spelling if isinstance(spelling, str) else spelling(bound)
+
+    return checked
+
+
+def _pattern(bound: Bound) -> str:
+    pattern, lanes = str(bound.attributes["pattern"]), REGISTER_BYTES // lane_size(bound)
+    count = int(pattern[2:]) if pattern[0] == "V" else {"ALLF": 0, "H": lanes // 2, "Q": lanes // 4}.get(pattern, lanes)
+    return f"npu::vf::make_mask<$N>(core, $site, $dst, {count}, {pattern[1] if pattern[0] == 'M' else 1})"
+
+
+def _spell_pattern(bound: Bound) -> str:
+    pattern = bound.attributes["pattern"]
+    if lane_size(bound) == 8 and pattern in ("ALL", "ALLF", "H", "Q"):
+        return f"$dst = pset_b32(PAT_{pattern})"
+    require_narrow(bound)
+    return f"$dst = pset_b$B(PAT_{pattern})"
+
+
+def _check_block(bound: Bound, chip: Chip) -> None:
+    if not 0 <= int(bound.attributes["block"]) < 8 * lane_size(bound):
+        raise InvalidKernelError(f"a register has no block {bound.attributes['block']} of mask bits")
+
+
+def _weaving(name: str, doc: str, on_chip: str) -> Instruction:
+    def spelling(bound: Bound) -> str:
+        if is_mask(bound):
+            return f"p{on_chip}_b$B($dst, $other, $a, $b)"
+        return f"v{on_chip}($as_dst, $as_other, $as_a, $as_b)"
+
+    code = f"npu::vf::{name}<$N>($dst, $other, $a, $b)"
+    return declare(
+        name, doc, (result(), result("other"), _A, _B), DType, "across", code, _narrow(spelling), {"size": SIZE}
+    )
+
+
+def _spell_packing(bound: Bound) -> str:
+    name, half = bound.call.op.removeprefix("vf_"), "HIGHER" if bound.attributes["upper"] else "LOWER"
+    if is_mask(bound):
+        return f"p{name}($dst, $a, {half})"
+    if lane_size(bound) == 4:
+        # The chip has no 64-bit lanes, so their halves are woven with the padding that they need.
+        is_signed = name == "unpack" and bound.dtype is DType.I32
+        pad = "vshrs(pad, $a, 31, pset_b32(PAT_ALL), MODE_ZEROING)" if is_signed else "vbr(pad, 0)"
+        swapped = -1 if bound.attributes["upper"] else 1
+        results, sources = ["(RegTensor<$P>&)$dst", "spare"], ["(RegTensor<$P>&)$a", "pad"]
+        call = [*results, *sources[::swapped]] if name == "pack" else [*results[::swapped], *sources]
+        return f"{{ RegTensor<$P> pad, spare; {pad}; v{'d' * (name == 'pack')}intlv({', '.join(call)}); }}"
+    return f"v{name}($dst, $a, {half})"
+
+
+def _reduction(name: str, doc: str, code: str) -> Instruction:
+    def spelling(bound: Bound) -> str:
+        return f"vc{'g' * (bound.attributes['group'] != REGISTER_BYTES)}{name}($dst, $a, $mask, MODE_ZEROING)"
+
+    doc += " It goes to the lowest lane, or those of each `group` of bytes to the lowest lanes. The others are zero."
+    ports, call = (result(), _A, MASK), f"npu::vf::{code}($dst, $a, $mask)"
+    return declare(f"reduce_{name}", doc, ports, _REDUCED, "across", call, _narrow(spelling), {"group": _GROUP})
+
+
+def _spell_count(bound: Bound) -> str:
+    order = "DEC_ORDER" if bound.attributes["falling"] else "INC_ORDER"
+    if bound.dtype in REALS:
+        return f"vci($dst, npu::element_of<$C>($start), {order})"
+    return f"vci((RegTensor<int${{B}}_t>&)$dst, int${{B}}_t($start), {order})"
+
+
+def _barrier(bound: Bound) -> str:
+    fences = bound.attributes["mode"] in ("VST_VLD", "VV_ALL")
+    return "if (npu::kObserved) core.strand($site, npu::kFence)" if fences else "(void)0"
+
+
+def _unpack(bound: Bound) -> str:
+    dtype = bound.dtype or DType.MASK
+    return f"npu::vf::unpack<{size_of(dtype)}, {'true' if dtype.is_signed else 'false'}>($dst, $a, $upper)"
+
+
+INSTRUCTIONS = (
+    declare(
+        "mask",
+        "The mask of a `pattern` of lanes of `size` bytes.",
+        (_NEW_MASK,),
+        (),
+        "across",
+        _pattern,
+        _spell_pattern,
+        {"pattern": Option(None, PATTERNS), "size": SIZE},
+    ),
+    declare(
+        "mask_first",
+        "The mask of the first `count` lanes of `size` bytes.",
+        (_NEW_MASK, value("count", DType.U32)),
+        (),
+        "across",
+        "npu::vf::make_mask<$N>(core, $site, $dst, $count, 1)",
+        lambda bound: (
+            "{ uint32_t left = $count; $dst = plt_b$B(left, POST_UPDATE); }"
+            if lane_size(bound) < 8
+            else "{ uint32_t left = $count < 32 ? 2 * $count : 64; $dst = plt_b32(left, POST_UPDATE); }"
+        ),
+        {"size": SIZE},
+    ),
+    declare(
+        "mask_of_bits",
+        "The mask whose lanes of `size` bytes are the bits of one `block` of `a`.",
+        (_NEW_MASK, _A),
+        DATA,
+        "across",
+        "npu::vf::mask_of_bits<$N>($dst, $a, $block)",
+        "movvp($dst, (RegTensor<$U>&)$a, $block)",
+        {"size": _EXPANDED, "block": Option(0)},
+        check=_check_block,
+    ),
+    declare(
+        "mask_of_unit",
+        "The mask whose lanes of `size` bytes are the bits of the vector unit's mask, which are `high` and `low`.",
+        (_NEW_MASK, value("high", DType.U64), value("low", DType.U64)),
+        (),
+        "across",
+        "npu::vf::mask_of_scalars<$N>($dst, $high, $low)",
+        "$dst = movp_b$B()",
+        {"size": _EXPANDED},
+    ),
+    declare(
+        "count",
+        "`start` plus the number of each lane, or if `falling` the same from the highest lane down.",
+        (result(), value("start", "main")),
+        INTEGERS | REALS,
+        "across",
+        "npu::vf::count_from<$T>(core, $site, $dst, $start, $falling)",
+        _narrow(_spell_count),
+        {"falling": FLAG},
+    ),
+    _weaving("interleave", "The lanes of `a` and `b` by turns, through `dst` and then `other`.", "intlv"),
+    _weaving("deinterleave", "The even lanes of `a` and then `b` in `dst`, and the odd ones in `other`.", "dintlv"),
+    declare(
+        "pack",
+        "The low half of each lane of `a`, in the lower or the `upper` half of `dst`. Its other half is zero.",
+        (result(), source("a", "any")),
+        {DType.MASK, *(dtype for dtype in INTEGERS if dtype.bits < 64)},
+        "across",
+        "npu::vf::pack<$N>($dst, $a, $upper)",
+        _spell_packing,
+        {"upper": FLAG},
+    ),
+    declare(
+        "unpack",
+        "The lower or the `upper` half of the lanes of `a`, each twice as wide.",
+        (result(dtype="any"), _A),
+        {DType.MASK, *(dtype for dtype in INTEGERS if dtype.bits < 64)},
+        "across",
+        _unpack,
+        _spell_packing,
+        {"upper": FLAG},
+    ),
+    declare(
+        "permute",
+        "`dst[i] = a[index[i] % lanes]`.",
+        (result(), _A, source("index", "integer")),
+        (dtype for dtype in DATA if dtype.bits <= 32),
+        "across",
+        "npu::vf::permute<$N>($dst, $a, $index)",
+        "vselr((RegTensor<$U>&)$dst, (RegTensor<$U>&)$a, (RegTensor<$U>&)$index)",
+    ),
+    declare(
+        "squeeze",
+        "The lanes of the mask side by side, and then zeros. If `counted`, their bytes are added to the register AR.",
+        (result(), _A, MASK),
+        (dtype for dtype in INTEGERS | REALS if dtype.bits <= 32),
+        "across",
+        "npu::vf::squeeze<$N>(core, $dst, $a, $mask, $counted)",
+        lambda bound: f"vsqz($dst, $a, $mask, MODE_{'' if bound.attributes['counted'] else 'NO_'}STORED)",
+        {"counted": FLAG},
+    ),
+    declare(
+        "count_before",
+        "In each lane, how many lanes of the mask lie below it.",
+        (result(), MASK),
+        (dtype for dtype in INTEGERS if dtype.bits <= 32),
+        "across",
+        "npu::vf::count_before<$N>($dst, $mask)",
+        "vusqz($dst, $mask)",
+    ),
+    declare(
+        "histogram",
+        "`old` plus how many bytes of `a` equal, or if `cumulative` do not exceed, each lower or `upper` value.",
+        (result(), source("old"), source("a", DType.U8), MASK),
+        {DType.U16},
+        "across",
+        "npu::vf::histogram($dst, $old, $a, $mask, $upper, $cumulative)",
+        lambda bound: (
+            f"$dst = $old; {'c' if bound.attributes['cumulative'] else 'd'}histv2($dst, $a, $mask,"
+            f" Bin_N{int(bound.attributes['upper'])})"
+        ),
+        {"upper": FLAG, "cumulative": FLAG},
+    ),
+    _reduction("add", "The sum, as a binary tree of neighbours.", "sum<$T, $group>"),
+    _reduction("max", "The greatest lane, and for a whole register its index.", "extreme<$T, $group, true>"),
+    _reduction("min", "The least lane, and for a whole register its index.", "extreme<$T, $group, false>"),
+    declare(
+        "add_pairs",
+        "The sums of neighbouring lanes, in the lower half.",
+        (result(), _A, MASK),
+        REALS,
+        "across",
+        "npu::vf::sum<$T, 2 * $N>($dst, $a, $mask)",
+        "vcpadd($dst, $a, $mask, MODE_ZEROING)",
+    ),
+    declare(
+        "barrier",
+        "Make one kind of access to UB wait for another.",
+        (),
+        (),
+        "across",
+        _barrier,
+        lambda bound: f"mem_bar({bound.attributes['mode']})",
+        {"mode": Option("VST_VLD", BARRIERS)},
+    ),
+    declare(
+        "clear_count",
+        "Zero the register AR.",
+        (),
+        (),
+        "across",
+        "core.special[0] = core.special[1] = 0",
+        "sprclr(SPR_AR)",
+    ),
+    Instruction(
+        "squeezed_bytes",
+        "The register AR: the bytes that squeezes have counted.",
+        (),
+        pipe=Pipe.S,
+        dtypes={Arch.A5: frozenset()},
+        has_result=True,
+        spread=Spread.NONE,
+        meaning=Native("core.special[0]"),
+        spelling={"ascend": "get_ar()"},
+    ),
+)
