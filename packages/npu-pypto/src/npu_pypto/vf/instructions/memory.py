@@ -61,8 +61,8 @@ def _spell_store(bound: Bound) -> str:
     if how == "NORM" and lane_size(bound) == 8:
         # Both halves of a lane need its bit of the mask.
         return (
-            "{ MaskReg halves, spare; pdintlv_b32(halves, spare, $mask, $mask); pintlv_b32(halves, spare, halves, halves);"
-            " vsts($as_src, $at, 0, NORM_B32, halves); }"
+            "{ MaskReg halves, spare; pdintlv_b32(halves, spare, $mask, $mask);"
+            " pintlv_b32(halves, spare, halves, halves); vsts($as_src, $at, 0, NORM_B32, halves); }"
         )
     return f"vsts($as_src, $at, 0, {how}_B$B, $mask)"
 
