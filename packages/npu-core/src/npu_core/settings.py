@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from npu_core import hardware
 from npu_core.errors import SettingError
 
 __all__ = [
@@ -63,14 +64,21 @@ class Setting(Generic[T]):
     type: ValueType[T]
     default: T
     help: str
+    detect: Callable[[], T | None] = lambda: None
+    """What this machine calls for, in place of the default."""
 
     def is_set(self) -> bool:
         return bool(os.environ.get(self.variable, "").strip())
 
+    def is_decided(self) -> bool:
+        """Whether the user or the machine gives the value, so that a front end may not choose its own."""
+        return self.is_set() or self.detect() is not None
+
     def get(self) -> T:
         text = os.environ.get(self.variable, "").strip()
         if not text:
-            return self.default
+            detected = self.detect()
+            return self.default if detected is None else detected
         try:
             return self.type.parse(text)
         except ValueError:
@@ -109,8 +117,20 @@ FLAG = ValueType("0 or 1", lambda text: _FLAG_WORDS.index(text.casefold()) % 2 =
 TEXT = ValueType("text", str)
 PATH = ValueType("a path", lambda text: Path(os.path.expanduser(text)).absolute())
 
-SOC = Setting("NPU_SOC", TEXT, "Ascend950", "The chip to compile for and to simulate.")
-TARGET = Setting("NPU_TARGET", TEXT, "sim", "The target that builds and runs kernels.")
+TARGET: Setting[str] = Setting(
+    "NPU_TARGET",
+    TEXT,
+    "sim",
+    "The target that builds and runs kernels. With torch_npu and a chip, the default is `ascend`.",
+    lambda: "ascend" if hardware.is_ready() else None,
+)
+SOC: Setting[str] = Setting(
+    "NPU_SOC",
+    TEXT,
+    "Ascend950",
+    "The chip to compile for and to simulate. On the target `ascend`, the default is the one that is present.",
+    lambda: hardware.chip_name() if hardware.is_ready() and TARGET.get() == "ascend" else None,
+)
 COMPILE_TARGET: Setting[str | None] = Setting(
     "NPU_COMPILE_TARGET", TEXT, None, "A second target that kernels are written for. `npu compile` sets it."
 )

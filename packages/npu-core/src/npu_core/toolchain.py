@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
 import hashlib
 import os
@@ -13,13 +15,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npu_core import settings
-from npu_core.errors import CompileError, CompilerNotFoundError, SettingError
+from npu_core.errors import CompileError, CompilerNotFoundError, LoadError, SettingError
 from npu_core.logs import log
 
 __all__ = ["Compiler", "find_compiler"]
 
 _INSTALL_HINT = "install g++ (`apt install g++` or `dnf install gcc-c++`), or set NPU_CXX to a C++20 compiler"
 _SHOWN_LINES = 30
+
+_loaded_versions: dict[Path, dict[tuple[int, int], int]] = {}
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,20 @@ class Compiler:
 def find_compiler() -> Compiler:
     """The compiler that `NPU_CXX` names."""
     return _probe(settings.CXX.get(), os.environ.get("PATH"))
+
+
+def load_library(path: Path, mode: int = os.RTLD_LOCAL) -> ctypes.PyDLL:
+    """Load a library as it is now. Its functions keep the GIL while they run."""
+    # The loader answers for a name that it knows from memory, even after the file was replaced.
+    with contextlib.suppress(OSError):
+        versions = _loaded_versions.setdefault(path, {})
+        status = path.stat()
+        spelling = "./" * versions.setdefault((status.st_ino, status.st_mtime_ns), len(versions))
+        return ctypes.PyDLL(f"{path.parent}/{spelling}{path.name}", mode)
+    try:
+        return ctypes.PyDLL(str(path), mode)
+    except OSError as error:
+        raise LoadError(f"{path.name} does not load: {error}", hint=f"delete {path.parent} and run again") from None
 
 
 @functools.cache

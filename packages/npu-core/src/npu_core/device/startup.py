@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
-import glob
 import os
 import sys
 import threading
-from importlib import import_module, metadata
+from collections.abc import Callable
+from importlib import import_module
 
-from npu_core import settings
+from npu_core import hardware, settings
 from npu_core.chips import current_chip
 from npu_core.errors import NpuError
 from npu_core.logs import log
 
 _lock = threading.RLock()
 _simulated: bool | None = None
+_explain: Callable[[RuntimeError], NpuError | None] | None = None
 
 
 class DeviceError(NpuError):
@@ -47,31 +47,41 @@ def is_simulated() -> bool:
     return bool(_simulated)
 
 
+def is_real() -> bool:
+    """Whether the `npu` device is a chip. It brings no device up."""
+    return _simulated is False or (_simulated is None and _is_torch_npu_loaded())
+
+
 def synchronize() -> None:
     """Wait for the kernels that are queued, and raise the error of one that faulted. It brings no device up."""
-    if _simulated is not None:
-        import_module("torch").npu.synchronize()
-
-
-def _has_torch_npu() -> bool:
-    return next(iter(metadata.distributions(name="torch_npu")), None) is not None
-
-
-def _has_chip() -> bool:
-    """Whether this machine shows a chip and has CANN's runtime for it."""
-    if not glob.glob("/dev/davinci[0-9]*"):
-        return False
+    if _simulated is None:
+        return
     try:
-        ctypes.CDLL("libascendcl.so")
-    except OSError:
-        return False
-    return True
+        import_module("torch").npu.synchronize()
+    except RuntimeError as failure:
+        if _explain is None or (error := _explain(failure)) is None:
+            raise
+        raise error from failure
+
+
+def explain_faults_with(explain: Callable[[RuntimeError], NpuError | None]) -> None:
+    """Have `synchronize` raise what `explain` makes of a failure of torch_npu."""
+    global _explain
+    _explain = explain
+
+
+def _is_torch_npu_loaded() -> bool:
+    return hardware.is_ready() and hasattr(sys.modules.get("torch"), "npu")
+
+
+def _wants_chip() -> bool:
+    return hardware.is_ready() and settings.TARGET.get() != "sim"
 
 
 def _import_torch() -> None:
     # torch loads an installed torch_npu by itself, and without CANN that fails the whole import.
     # The variable stays set, because child processes would fail in the same way.
-    if "torch" not in sys.modules and _has_torch_npu() and not _has_chip():
+    if "torch" not in sys.modules and hardware.torch_npu_version() is not None and not _wants_chip():
         os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
     import_module("torch")
 
@@ -79,7 +89,7 @@ def _import_torch() -> None:
 def _start_real_device() -> bool:
     import torch
 
-    if not hasattr(torch, "npu") and _has_chip() and _has_torch_npu():
+    if not hasattr(torch, "npu") and _wants_chip():
         import_module("torch_npu")
     return hasattr(torch, "npu") and bool(torch.npu.is_available())
 

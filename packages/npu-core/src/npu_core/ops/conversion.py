@@ -12,6 +12,7 @@ from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Instruction, Lanes, Option, Port
 from npu_core.ops.dtype_sets import A3_NUMBERS, NUMBERS, on
 from npu_core.ops.elementwise import DST
+from npu_core.ops.pto import vector as pto
 
 ROUNDING_MODES = ("rint", "round", "floor", "ceil", "trunc", "odd")
 
@@ -87,7 +88,7 @@ INSTRUCTIONS = (
         options={"mode": Option("rint", ROUNDING_MODES), "saturate": Option(False, (False, True))},
         meaning=Lanes(_cast_code),
         check=_check_cast,
-        spelling={"npuir": hivm.cast},
+        spelling={"npuir": hivm.cast, "ascend": pto.cast},
     ),
     Instruction(
         "bitcast",
@@ -95,7 +96,7 @@ INSTRUCTIONS = (
         (Port("dst", Access.WRITE, dtype="any"), Port("a", dtype="any")),
         meaning=Lanes("npu::reinterpret<$T_dst, $T_a>($held_a)"),
         check=_check_bitcast,
-        spelling={"npuir": "copy ins($bits_a) outs($dst)"},
+        spelling={"npuir": "copy ins($bits_a) outs($dst)", "ascend": "npu::copy($bits_dst, $bits_a)"},
     ),
     Instruction(
         "fill",
@@ -103,7 +104,7 @@ INSTRUCTIONS = (
         (Port("dst", Access.WRITE, spaces=frozenset({Space.UB, Space.L1})), Port("value", Access.VALUE)),
         meaning=Lanes("$value"),
         reference=_identity,
-        spelling={"npuir": "vbrc ins($value) outs($dst)"},
+        spelling={"npuir": "vbrc ins($value) outs($dst)", "ascend": pto.fill},
     ),
     Instruction(
         "broadcast",
@@ -113,7 +114,7 @@ INSTRUCTIONS = (
         meaning=Lanes("$a"),
         reference=_identity,
         check=_check_broadcast,
-        spelling={"npuir": hivm.broadcast},
+        spelling={"npuir": hivm.broadcast, "ascend": pto.broadcast},
     ),
     Instruction(
         "iota",
@@ -122,6 +123,6 @@ INSTRUCTIONS = (
         dtypes=on(A3_NUMBERS, A3_NUMBERS | {DType.U16, DType.U32}),
         options={"axis": Option(1, (0, 1))},
         meaning=Lanes(lambda bound: f"$start + npu::count<$T>(${'col' if bound.attributes['axis'] else 'row'})"),
-        spelling={"npuir": hivm.iota},
+        spelling={"npuir": hivm.iota, "ascend": pto.iota},
     ),
 )

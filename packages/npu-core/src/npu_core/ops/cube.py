@@ -11,6 +11,7 @@ from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Footprint, Instruction, Native, Option, Port, Spread
 from npu_core.ops.dtype_sets import FLOATS, on
+from npu_core.ops.pto import transfer as pto
 from npu_core.ops.transfer import ATOMIC, atomic_or
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ INSTRUCTIONS = (
         ),
         reference=_product,
         check=_check_matmul,
-        spelling={"npuir": "@matmul"},
+        spelling={"npuir": "@matmul", "ascend": pto.matmul},
     ),
     Instruction(
         "drain",
@@ -109,6 +110,6 @@ INSTRUCTIONS = (
         ),
         reference=lambda src, relu=False, **_: src.relu() if relu else src,
         check=_check_drain,
-        spelling={"npuir": hivm.drain},
+        spelling={"npuir": hivm.drain, "ascend": pto.drain},
     ),
 )

@@ -12,7 +12,8 @@ from npu_core.errors import InvalidKernelError
 from npu_core.ir import DType
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Footprint, Instruction, Native, Option, Port, Spread
-from npu_core.ops.formats import check_format
+from npu_core.ops.formats import check_format, with_lengths
+from npu_core.ops.pto import control as pto
 from npu_core.targets import cpp
 
 PRINTING = frozenset({"printf", "assert", "dump_data"})
@@ -28,14 +29,20 @@ def _literal(text: str) -> str:
     return cpp.string(text).replace("$", "$$")
 
 
-def _message(bound: Bound, lead: str = "", *, whole_lines: bool = False) -> str:
-    """The `npu::Message` of a call: its place, `lead`, and its format with the values."""
+def _format(bound: Bound, lead: str = "", *, whole_lines: bool = False) -> str:
+    """What a call prints: its place, `lead`, and its own format."""
     place, text = bound.call.location, str(bound.attributes["format"])
     if bound.attributes["loc"] and place is not None:
         lead = f"[{PurePath(place.file).name}:{place.line}] {lead}"
     text = lead.replace("%", "%%") + text
     if whole_lines and text and not text.endswith("\n"):
         text += "\n"
+    return text
+
+
+def _message(bound: Bound, lead: str = "", *, whole_lines: bool = False) -> str:
+    """The `npu::Message` of a call."""
+    text = _format(bound, lead, whole_lines=whole_lines)
     return f"{{{_literal(text)}, {{$values}}}}" if bound.get("values") is not None else f"{{{_literal(text)}}}"
 
 
@@ -44,10 +51,21 @@ def _check(bound: Bound, chip: Chip) -> None:
     check_format(str(bound.attributes["format"]), dtypes)
 
 
-def _assert(bound: Bound) -> str:
+def _failure(bound: Bound) -> str:
     text = bound.attributes["text"]
-    lead = f"Assertion failed: {text}\n" if text else "Assertion failed\n"
-    return f"if (!($condition)) npu::print(core, {_message(bound, lead, whole_lines=True)})"
+    return f"Assertion failed: {text}\n" if text else "Assertion failed\n"
+
+
+def _assert(bound: Bound) -> str:
+    return f"if (!($condition)) npu::print(core, {_message(bound, _failure(bound), whole_lines=True)})"
+
+
+def _on_chip(bound: Bound, chip: Chip) -> str:
+    op = bound.call.op
+    text = _literal(with_lengths(_format(bound, _failure(bound) if op == "assert" else "", whole_lines=op != "printf")))
+    if op == "dump_data":
+        return pto.dump(text, bound)
+    return "if (!$condition) " * (op == "assert") + pto.printing(text, bound)
 
 
 def _trap(bound: Bound) -> str:
@@ -74,7 +92,7 @@ INSTRUCTIONS = (
         spread=Spread.NONE,
         meaning=Native(lambda bound: f"npu::print(core, {_message(bound)})"),
         check=_check,
-        spelling={"npuir": "@print"},
+        spelling={"npuir": "@print", "ascend": _on_chip},
     ),
     Instruction(
         "dump_data",
@@ -86,7 +104,7 @@ INSTRUCTIONS = (
         spread=Spread.NONE,
         meaning=Native(lambda bound: f"npu::dump(core, $src, npu::type_of<$T>, {_message(bound, whole_lines=True)})"),
         check=_check,
-        spelling={"npuir": "@print"},
+        spelling={"npuir": "@print", "ascend": _on_chip},
     ),
     Instruction(
         "assert",
@@ -98,6 +116,7 @@ INSTRUCTIONS = (
         spread=Spread.NONE,
         meaning=Native(_assert),
         check=_check,
+        spelling={"ascend": _on_chip},
     ),
     Instruction(
         "trap",
@@ -108,6 +127,6 @@ INSTRUCTIONS = (
         spread=Spread.NONE,
         meaning=Native(_trap),
         check=_check_trap,
-        spelling={"npuir": "@trap"},
+        spelling={"npuir": "@trap", "ascend": "trap()"},
     ),
 )

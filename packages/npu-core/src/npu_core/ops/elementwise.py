@@ -12,6 +12,8 @@ from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Code, Instruction, Lanes, Port, Spelling, Spread
 from npu_core.ops.dtype_sets import A3_NUMBERS, F32, FLOATS, HALF_AND_SINGLE, INTEGERS, NUMBERS, WIDE_INTEGERS, on
+from npu_core.ops.pto import vector as pto
+from npu_core.ops.pto.tiles import BY_ELEMENT
 
 DTypes = Mapping[Arch, frozenset[DType]]
 Reference = Callable[..., Any]
@@ -57,7 +59,7 @@ def _comparison(name: str, symbol: str) -> Instruction:
         dtypes=on(A3_NUMBERS, NUMBERS | {DType.BOOL}),
         meaning=Lanes(f"npu::to_mask($a {symbol} $b)"),
         reference=_method(name),
-        spelling={"npuir": hivm.comparison(name)},
+        spelling={"npuir": hivm.comparison(name), "ascend": pto.comparison},
     )
 
 
@@ -85,9 +87,33 @@ _SHIFTS = on(WIDE_INTEGERS | {DType.I16, DType.U16, DType.U32}, INTEGERS)
 _REAL = on(HALF_AND_SINGLE)
 
 INSTRUCTIONS = (
-    binary("add", "`a + b`. Integers wrap.", "$a + $b", _ARITHMETIC, broadcast=True, npuir=hivm.binary("vadd")),
-    binary("sub", "`a - b`. Integers wrap.", "$a - $b", _ARITHMETIC, broadcast=True, npuir=hivm.binary("vsub")),
-    binary("mul", "`a * b`. Integers wrap.", "$a * $b", _ARITHMETIC, broadcast=True, npuir=hivm.binary("vmul")),
+    binary(
+        "add",
+        "`a + b`. Integers wrap.",
+        "$a + $b",
+        _ARITHMETIC,
+        broadcast=True,
+        npuir=hivm.binary("vadd"),
+        ascend=pto.arithmetic("ADD"),
+    ),
+    binary(
+        "sub",
+        "`a - b`. Integers wrap.",
+        "$a - $b",
+        _ARITHMETIC,
+        broadcast=True,
+        npuir=hivm.binary("vsub"),
+        ascend=pto.arithmetic("SUB"),
+    ),
+    binary(
+        "mul",
+        "`a * b`. Integers wrap.",
+        "$a * $b",
+        _ARITHMETIC,
+        broadcast=True,
+        npuir=hivm.binary("vmul"),
+        ascend=pto.arithmetic("MUL"),
+    ),
     Instruction(
         "div",
         "`a / b`. Integers round towards zero, and give -1 where `b` is zero.",
@@ -95,7 +121,7 @@ INSTRUCTIONS = (
         dtypes=on(HALF_AND_SINGLE | {DType.I64}, NUMBERS - {DType.I8, DType.U8}),
         meaning=Lanes("npu::divide($a, $b)"),
         reference=_divide,
-        spelling={"npuir": hivm.signed(hivm.binary("vdiv"))},
+        spelling={"npuir": hivm.signed(hivm.binary("vdiv")), "ascend": pto.arithmetic("DIV")},
     ),
     binary(
         "rem",
@@ -104,6 +130,7 @@ INSTRUCTIONS = (
         on(F32 | WIDE_INTEGERS, F32 | WIDE_INTEGERS | {DType.U32, DType.U64}),
         _method("fmod"),
         npuir=hivm.remainder,
+        ascend=BY_ELEMENT,
     ),
     binary(
         "max",
@@ -113,6 +140,7 @@ INSTRUCTIONS = (
         _method("maximum"),
         broadcast=True,
         npuir=hivm.signed(hivm.binary("vmax")),
+        ascend=pto.arithmetic("MAX"),
     ),
     binary(
         "min",
@@ -122,11 +150,36 @@ INSTRUCTIONS = (
         _method("minimum"),
         broadcast=True,
         npuir=hivm.signed(hivm.binary("vmin")),
+        ascend=pto.arithmetic("MIN"),
     ),
-    binary("pow", "`a` to the power of `b`, as in C.", "npu::power($a, $b)", on(F32)),
-    binary("and", "Bitwise and.", "$a & $b", _BITS, _method("bitwise_and"), npuir=hivm.bitwise("vand")),
-    binary("or", "Bitwise or.", "$a | $b", _BITS, _method("bitwise_or"), npuir=hivm.bitwise("vor")),
-    binary("xor", "Bitwise exclusive or.", "$a ^ $b", _BITS, _method("bitwise_xor"), npuir=hivm.bitwise("vxor")),
+    binary("pow", "`a` to the power of `b`, as in C.", "npu::power($a, $b)", on(F32), ascend=pto.power),
+    binary(
+        "and",
+        "Bitwise and.",
+        "$a & $b",
+        _BITS,
+        _method("bitwise_and"),
+        npuir=hivm.bitwise("vand"),
+        ascend=pto.bitwise("AND"),
+    ),
+    binary(
+        "or",
+        "Bitwise or.",
+        "$a | $b",
+        _BITS,
+        _method("bitwise_or"),
+        npuir=hivm.bitwise("vor"),
+        ascend=pto.bitwise("OR"),
+    ),
+    binary(
+        "xor",
+        "Bitwise exclusive or.",
+        "$a ^ $b",
+        _BITS,
+        _method("bitwise_xor"),
+        npuir=hivm.bitwise("vxor"),
+        ascend=pto.bitwise("XOR"),
+    ),
     binary(
         "shl",
         "`a << b`. A count that is negative or too large shifts every bit out.",
@@ -134,6 +187,7 @@ INSTRUCTIONS = (
         _SHIFTS,
         _method("bitwise_left_shift"),
         npuir=hivm.shift,
+        ascend=pto.shift,
     ),
     binary(
         "shr",
@@ -142,22 +196,54 @@ INSTRUCTIONS = (
         _SHIFTS,
         _method("bitwise_right_shift"),
         npuir=hivm.shift,
+        ascend=pto.shift,
     ),
-    unary("not", "Bitwise complement.", "~$a", _BITS, _method("bitwise_not"), npuir=hivm.unary("vnot")),
-    unary("neg", "`-a`.", "-$a", _ARITHMETIC, npuir="vmul ins($a, -1) outs($dst)"),
-    unary("abs", "The magnitude.", "npu::absolute($a)", _ARITHMETIC, npuir=hivm.signed(hivm.unary("vabs"))),
+    unary(
+        "not",
+        "Bitwise complement.",
+        "~$a",
+        _BITS,
+        _method("bitwise_not"),
+        npuir=hivm.unary("vnot"),
+        ascend=pto.bitwise("NOT"),
+    ),
+    unary("neg", "`-a`.", "-$a", _ARITHMETIC, npuir="vmul ins($a, -1) outs($dst)", ascend=pto.negate),
+    unary(
+        "abs",
+        "The magnitude.",
+        "npu::absolute($a)",
+        _ARITHMETIC,
+        npuir=hivm.signed(hivm.unary("vabs")),
+        ascend=pto.absolute,
+    ),
     unary(
         "relu",
         "`a` or, where that is negative, zero.",
         "npu::relu($a)",
         on(HALF_AND_SINGLE | {DType.I32}),
         npuir=hivm.unary("vrelu"),
+        ascend=pto.unary("TRELU"),
     ),
-    unary("exp", "`e` to the power of `a`.", "npu::exp($a)", _REAL, npuir=hivm.unary("vexp")),
-    unary("log", "The natural logarithm.", "npu::log($a)", _REAL, npuir=hivm.unary("vln")),
-    unary("sqrt", "The square root.", "npu::sqrt($a)", _REAL, npuir=hivm.unary("vsqrt")),
-    unary("rsqrt", "One over the square root.", "1.0f / npu::sqrt($a)", _REAL, npuir=hivm.unary("vrsqrt")),
-    unary("recip", "`1 / a`.", "1.0f / $a", _REAL, _method("reciprocal"), npuir=hivm.unary("vrec")),
+    unary("exp", "`e` to the power of `a`.", "npu::exp($a)", _REAL, npuir=hivm.unary("vexp"), ascend=pto.unary("TEXP")),
+    unary("log", "The natural logarithm.", "npu::log($a)", _REAL, npuir=hivm.unary("vln"), ascend=pto.unary("TLOG")),
+    unary("sqrt", "The square root.", "npu::sqrt($a)", _REAL, npuir=hivm.unary("vsqrt"), ascend=pto.unary("TSQRT")),
+    unary(
+        "rsqrt",
+        "One over the square root.",
+        "1.0f / npu::sqrt($a)",
+        _REAL,
+        npuir=hivm.unary("vrsqrt"),
+        ascend=pto.reciprocal_root,
+    ),
+    unary(
+        "recip",
+        "`1 / a`.",
+        "1.0f / $a",
+        _REAL,
+        _method("reciprocal"),
+        npuir=hivm.unary("vrec"),
+        ascend="TRECIP($fresh, $a)",
+    ),
     unary("sin", "The sine.", "npu::sin($a)", on(F32)),
     unary("cos", "The cosine.", "npu::cos($a)", on(F32)),
     unary(
@@ -166,6 +252,7 @@ INSTRUCTIONS = (
         "npu::to_whole<npu::Round::floor>($a)",
         on(F32),
         npuir=hivm.to_whole("floor"),
+        ascend=pto.to_whole("FLOOR"),
     ),
     unary(
         "ceil",
@@ -173,6 +260,7 @@ INSTRUCTIONS = (
         "npu::to_whole<npu::Round::ceil>($a)",
         on(F32),
         npuir=hivm.to_whole("ceil"),
+        ascend=pto.to_whole("CEIL"),
     ),
     unary(
         "trunc",
@@ -180,6 +268,7 @@ INSTRUCTIONS = (
         "npu::to_whole<npu::Round::trunc>($a)",
         on(F32),
         npuir=hivm.to_whole("trunc"),
+        ascend=pto.to_whole("TRUNC"),
     ),
     unary(
         "round",
@@ -187,6 +276,7 @@ INSTRUCTIONS = (
         "npu::to_whole<npu::Round::rint>($a)",
         on(F32),
         npuir=hivm.to_whole("rint"),
+        ascend=pto.to_whole("RINT"),
     ),
     Instruction(
         "fma",
@@ -195,7 +285,7 @@ INSTRUCTIONS = (
         dtypes=on(HALF_AND_SINGLE, FLOATS),
         meaning=Lanes("npu::fma($a, $b, $c)"),
         reference=_fma,
-        spelling={"npuir": "vmul ins($a, $b) outs($tmp); vadd ins($tmp, $c) outs($dst)"},
+        spelling={"npuir": "vmul ins($a, $b) outs($tmp); vadd ins($tmp, $c) outs($dst)", "ascend": pto.multiply_add},
     ),
     *map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"), ("==", "!=", "<", "<=", ">", ">=")),
     Instruction(
@@ -206,6 +296,6 @@ INSTRUCTIONS = (
         spread=Spread.SELECT,
         meaning=Lanes("npu::select($mask, $a, $b)"),
         reference=lambda mask, a, b: a.where(mask, b),
-        spelling={"npuir": "vsel ins($mask, $a, $b) outs($dst)"},
+        spelling={"npuir": "vsel ins($mask, $a, $b) outs($dst)", "ascend": pto.select},
     ),
 )

@@ -8,6 +8,7 @@ from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Footprint, Instruction, Native, Option, Port, Spread
 from npu_core.ops.dtype_sets import HALF_AND_SINGLE, NUMBERS, on
+from npu_core.ops.pto import vector as pto
 
 
 def _check(bound: Bound, chip: Chip) -> None:
@@ -32,7 +33,7 @@ def _search(name: str, extreme: str) -> Instruction:
         meaning=Native(f"npu::find_extremes(core, $dst, $src, npu::type_of<$T>, $axis, npu::Extreme::{extreme})"),
         reference=lambda src, axis: getattr(src.double(), name)(axis, keepdim=True).int(),
         check=_check,
-        spelling={"npuir": hivm.reduction(f"{name.removeprefix('arg')}_with_index_left")},
+        spelling={"npuir": hivm.reduction(f"{name.removeprefix('arg')}_with_index_left"), "ascend": pto.search(name)},
     )
 
 

@@ -49,5 +49,15 @@ def check_format(text: str, dtypes: Sequence[DType]) -> None:
             )
 
 
+def with_lengths(text: str) -> str:
+    """The format for a C `printf` that is given every integer in 64 bits."""
+
+    def lengthened(found: re.Match[str]) -> str:
+        letter = found[3]
+        return found[0] if letter in (None, "f") else "0x%llx" if letter == "p" else f"{found[0][:-1]}ll{letter}"
+
+    return _SPECIFIER.sub(lengthened, text)
+
+
 def _refusal(message: str, hint: str) -> InvalidKernelError:
     return InvalidKernelError(message, kind="BAD_FORMAT", hint=hint)

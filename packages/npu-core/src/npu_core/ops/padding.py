@@ -8,6 +8,7 @@ from npu_core.ir import DType, static
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Footprint, Instruction, Native, Port
 from npu_core.ops.dtype_sets import NUMBERS, on
+from npu_core.ops.pto import vector as pto
 
 _SPACES = frozenset({Space.UB, Space.L1})
 
@@ -43,6 +44,6 @@ INSTRUCTIONS = (
         dtypes=on(NUMBERS | {DType.BOOL}),
         meaning=Native("npu::fillpad(core, $site, $dst, npu::optional($src), npu::bits_of<$T>($value))"),
         check=_check,
-        spelling={"npuir": "@fillpad"},
+        spelling={"npuir": "@fillpad", "ascend": pto.fill_around},
     ),
 )

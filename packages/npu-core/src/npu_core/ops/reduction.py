@@ -5,6 +5,7 @@ from __future__ import annotations
 from npu_core.ops import hivm
 from npu_core.ops.declaration import Access, Fold, Footprint, Instruction, Option, Port, Spread
 from npu_core.ops.dtype_sets import A3_NUMBERS, NUMBERS, on
+from npu_core.ops.pto import vector as pto
 
 _ORDER = (
     " Along axis 0 it goes down the rows in order. Along axis 1, element `i` goes to the partial result"
@@ -27,7 +28,7 @@ def _reduction(name: str, doc: str, combiner: str, method: str) -> Instruction:
         spread=Spread.REDUCE,
         meaning=Fold(combiner),
         reference=lambda src, axis: getattr(src, method)(axis, keepdim=True).to(src.dtype),
-        spelling={"npuir": hivm.reduction(name)},
+        spelling={"npuir": hivm.reduction(name), "ascend": pto.reduction(name)},
     )
 
 

@@ -13,13 +13,15 @@ def spell(bound: Bound, chip: Chip, target: str) -> str:
     try:
         code = spelling if spelling is None or isinstance(spelling, str) else spelling(bound, chip)
     except NoSpellingError as error:
-        raise _refusal(bound, chip, target, f": {error.diagnostic.message}", error.diagnostic.hint) from None
+        raise refusal(bound, chip, target, error) from None
     if code is None:
-        raise _refusal(bound, chip, target)
+        raise refusal(bound, chip, target)
     return code
 
 
-def _refusal(bound: Bound, chip: Chip, target: str, reason: str = "", hint: str = "") -> NoSpellingError:
+def refusal(bound: Bound, chip: Chip, target: str, cause: NoSpellingError | None = None) -> NoSpellingError:
+    """The error that names a call which a target cannot write."""
+    reason, hint = ("", "") if cause is None else (f": {cause.diagnostic.message}", cause.diagnostic.hint)
     what = f"`{bound.call.op}`" + (f" of {bound.dtype}" if bound.dtype else "")
     return NoSpellingError(
         f"the target `{target}` cannot write {what} for the {chip.name}{reason}",

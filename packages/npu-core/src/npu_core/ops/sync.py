@@ -10,6 +10,7 @@ from npu_core.ir import Expr, static
 from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Instruction, Native, Option, Ordering, Port, Spelling, Spread
+from npu_core.ops.pto import control as pto
 
 FLAG_IDS = 16
 MUTEX_IDS = 32
@@ -82,6 +83,7 @@ INSTRUCTIONS = (
         _check_flag,
         "src",
         npuir=hivm.ORDERED_BY_THE_COMPILER,
+        ascend=pto.flag,
     ),
     _sync(
         "wait_flag",
@@ -90,6 +92,7 @@ INSTRUCTIONS = (
         _check_flag,
         "dst",
         npuir=hivm.ORDERED_BY_THE_COMPILER,
+        ascend=pto.flag,
     ),
     _sync(
         "barrier",
@@ -97,12 +100,21 @@ INSTRUCTIONS = (
         {"pipe": Option(None, tuple(pipe.value for pipe in Pipe))},
         None,
         npuir=hivm.barrier,
+        ascend=pto.barrier,
     ),
     _sync(
-        "mutex_lock", "Hold `pipe` until every earlier lock of the id is released.", {"pipe": _ONE_PIPE}, _check_mutex
+        "mutex_lock",
+        "Hold `pipe` until every earlier lock of the id is released.",
+        {"pipe": _ONE_PIPE},
+        _check_mutex,
+        ascend="get_buf(PIPE_$pipe, $id, 0)",
     ),
     _sync(
-        "mutex_unlock", "Release the id when `pipe` has finished its work so far.", {"pipe": _ONE_PIPE}, _check_mutex
+        "mutex_unlock",
+        "Release the id when `pipe` has finished its work so far.",
+        {"pipe": _ONE_PIPE},
+        _check_mutex,
+        ascend="rls_buf(PIPE_$pipe, $id, 0)",
     ),
     _sync(
         "set_cross_core",
@@ -113,6 +125,7 @@ INSTRUCTIONS = (
         _check_event,
         ordering=Ordering.CORES,
         npuir=hivm.event,
+        ascend=pto.event,
     ),
     _sync(
         "wait_cross_core",
@@ -121,6 +134,7 @@ INSTRUCTIONS = (
         _check_event,
         ordering=Ordering.CORES,
         npuir=hivm.event,
+        ascend=pto.event,
     ),
     _sync(
         "sync_all",
@@ -129,5 +143,6 @@ INSTRUCTIONS = (
         None,
         ordering=Ordering.CORES,
         npuir="@sync_all",
+        ascend=pto.sync_all,
     ),
 )

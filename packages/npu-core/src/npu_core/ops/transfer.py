@@ -11,6 +11,8 @@ from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
 from npu_core.ops.declaration import Access, Copy, Footprint, Instruction, Native, Option, Port, Spread
 from npu_core.ops.dtype_sets import FLOATS
+from npu_core.ops.pto import transfer as pto
+from npu_core.ops.pto.vector import move_in_ub
 
 GM = frozenset({Space.GM})
 ON_CHIP = frozenset(Space) - GM
@@ -120,7 +122,7 @@ INSTRUCTIONS = (
         pipe=Pipe.MTE2,
         meaning=Copy(_padding_load),
         check=lambda bound, chip: _check_dma(bound.window("src"), bound.window("dst"), chip),
-        spelling={"npuir": hivm.load},
+        spelling={"npuir": hivm.load, "ascend": pto.load},
     ),
     Instruction(
         "store",
@@ -131,7 +133,7 @@ INSTRUCTIONS = (
         domain="src",
         meaning=Copy(lambda bound: "npu::atomic_add<$T>($dst, $src)" if bound.attributes["atomic"] else None),
         check=_check_store,
-        spelling={"npuir": hivm.store},
+        spelling={"npuir": hivm.store, "ascend": pto.store},
     ),
     Instruction(
         "move",
@@ -141,7 +143,7 @@ INSTRUCTIONS = (
         meaning=Copy(_converting_move),
         reference=lambda src: src,
         check=_check_move,
-        spelling={"npuir": hivm.move},
+        spelling={"npuir": hivm.move, "ascend": pto.move},
     ),
     Instruction(
         "transpose",
@@ -150,7 +152,7 @@ INSTRUCTIONS = (
         spread=Spread.TRANSPOSE,
         meaning=Copy(transposed=True),
         reference=lambda src: src.T,
-        spelling={"npuir": "vtranspose ins($src) outs($dst) permutation = [1, 0]"},
+        spelling={"npuir": "vtranspose ins($src) outs($dst) permutation = [1, 0]", "ascend": move_in_ub},
     ),
     Instruction(
         "getval",
@@ -160,7 +162,7 @@ INSTRUCTIONS = (
         has_result=True,
         spread=Spread.ALL,
         meaning=Native("npu::get_value<$T>(core, $site, $src)"),
-        spelling={"npuir": "@getval"},
+        spelling={"npuir": "@getval", "ascend": pto.getval},
     ),
     Instruction(
         "setval",
@@ -168,7 +170,7 @@ INSTRUCTIONS = (
         (Port("dst", Access.WRITE, spaces=_SCALAR_SPACES), Port("value", Access.VALUE)),
         pipe=Pipe.S,
         meaning=Native("npu::set_value<$T>(core, $site, $dst, $value)"),
-        spelling={"npuir": "@setval"},
+        spelling={"npuir": "@setval", "ascend": pto.setval},
     ),
     Instruction(
         "gather_gm",
@@ -177,7 +179,7 @@ INSTRUCTIONS = (
         (Port("dst", Access.WRITE), Port("src", footprint=Footprint.OWN, spaces=GM), *_INDEXING),
         pipe=Pipe.MTE2,
         meaning=Native("npu::gather<$T>(core, $site, $dst, $src, $index, $mask)"),
-        spelling={"npuir": "@gather"},
+        spelling={"npuir": "@gather", "ascend": pto.gather},
     ),
     Instruction(
         "scatter_gm",
@@ -189,6 +191,6 @@ INSTRUCTIONS = (
         domain="src",
         meaning=Native("npu::scatter<$T>(core, $site, $dst, $src, $index, $mask, $atomic)"),
         check=_check_atomic,
-        spelling={"npuir": "@scatter"},
+        spelling={"npuir": "@scatter", "ascend": pto.scatter},
     ),
 )

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import enum
+import hashlib
 import shlex
+import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from npu_core.errors import LoadError, NpuError
+from npu_core import cache
+from npu_core.errors import CompileError, LoadError, NpuError, WrapperCompileError
 from npu_core.logs import log
 from npu_core.pipeline.options import Artifact
+from npu_core.toolchain import find_compiler
 
 SOURCE = "inductor_wrapper.cpp"
 """Its first line is a comment with the command that builds it, in the folder where it lies."""
@@ -24,6 +29,31 @@ class Cause(enum.StrEnum):
     STREAM = "{} kernel get stream failed"
     WORKSPACE = "{} kernel malloc workspace failed"
     LAUNCH = "{} kernel launch failed"
+
+
+def with_command(source: Path, flags: Sequence[str]) -> str:
+    """A target's wrapper, under the command that builds it."""
+    return f"// {shlex.join(find_compiler().command([SOURCE], LIBRARY, flags))}\n{source.read_text(encoding='utf-8')}"
+
+
+def compile_in(folder: Path, flags: Sequence[str], headers: str) -> Path:
+    """Build the wrapper in `folder`, and return the cache's copy. `headers` identifies what it includes.
+
+    Kernels have the same wrapper unless it was edited, so each text is built once.
+    """
+    compiler, text = find_compiler(), (folder / SOURCE).read_bytes()
+
+    def build(scratch: Path) -> None:
+        (scratch / SOURCE).write_bytes(text)
+        compiler.build_library([SOURCE], LIBRARY, flags, scratch)
+
+    digest = hashlib.sha256(repr((text, headers, compiler.identity())).encode()).hexdigest()[:32]
+    try:
+        library = cache.fetch(cache.Entry("wrapper", digest, cache.library_root()), build) / LIBRARY
+    except CompileError as error:
+        raise WrapperCompileError(error.diagnostic.message, hint=error.diagnostic.hint) from None
+    shutil.copy(library, folder)
+    return library
 
 
 def wrapper_command(text: str, source_folder: Path, library_folder: Path) -> str:

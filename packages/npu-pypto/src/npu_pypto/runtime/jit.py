@@ -135,7 +135,7 @@ class Kernel:
         chip, arch = chips.current_chip(), self._options.arch
         if arch is None or (wanted := chips.find_chip(_FAMILIES[arch])).arch is chip.arch:
             return chip
-        if settings.SOC.is_set():
+        if settings.SOC.is_decided():
             raise SignatureError(
                 f"the kernel is for arch {arch!r}, but the chip is an {chip.name}",
                 hint=f"leave `arch` out, or run with --soc {_FAMILIES[arch]}",

@@ -34,7 +34,7 @@ class Policy:
 
 
 def chosen_chip() -> chips.Chip:
-    return chips.current_chip() if settings.SOC.is_set() else chips.find_chip(_MADE_FOR)
+    return chips.current_chip() if settings.SOC.is_decided() else chips.find_chip(_MADE_FOR)
 
 
 def only_launch(kernel: m.Kernel) -> m.Launch:

@@ -1,1 +1,3 @@
 """The target `ascend`: Ascend C over PTO tile instructions, built by CANN and launched through torch_npu."""
+
+TARGET = "ascend"

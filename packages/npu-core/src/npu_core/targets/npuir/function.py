@@ -148,8 +148,8 @@ class Function:
 
     def _carry(self, carried: list[ir.Var]) -> tuple[dict[ir.Var | ir.Array, Value], str]:
         """The values that a loop's body starts from, and the text that ties them to the first iteration's."""
-        inner = {var: self._out.fresh(var.name, scalar_type(var.dtype)) for var in carried}
-        return {**inner}, ", ".join(f"{value} = {self._scalars.value(var)}" for var, value in inner.items())
+        inner: dict[ir.Var | ir.Array, Value] = {v: self._out.fresh(v.name, scalar_type(v.dtype)) for v in carried}
+        return inner, ", ".join(f"{inner[var]} = {self._scalars.value(var)}" for var in carried)
 
     def _for(self, loop: ir.For, step: Step, head: str, carried: list[ir.Var], later: Set[ir.Var]) -> None:
         scalars = self._scalars

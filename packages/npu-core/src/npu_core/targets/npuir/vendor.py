@@ -64,7 +64,7 @@ def compile_module(sources: Sources, chip: Chip, folder: Path) -> None:
             f"{DISTRIBUTION} cannot judge kernels for the {chip.name}: it accepts calls that its library lacks",
             hint="check for the Ascend910B or the Ascend910_93",
         )
-    command = [program(), SOURCE, f"--hacc-append-device-spec=target={chip.name}", _PIPELINE, "-o", RESULT]
+    command = [str(program()), SOURCE, f"--hacc-append-device-spec=target={chip.name}", _PIPELINE, "-o", RESULT]
     command += ["--mlir-disable-threading", "--mlir-print-debuginfo", "--mlir-print-local-scope"]
     try:
         done = subprocess.run(

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from npu_core import ir, ops
 from npu_core.chips import Space
+from npu_core.passes.dataflow import same_window, trace_reads
 from npu_core.passes.outline import Step, Use, flatten, inputs_of
-from npu_core.targets.sim.dataflow import same_window, trace_reads
 
 
 @dataclass(eq=False)

@@ -13,13 +13,15 @@ from typing import Any
 
 import torch
 
-from npu_core import ir, pipeline, plugins, settings
+from npu_core import pipeline, plugins, settings
+from npu_core.device.startup import is_real
 from npu_core.diagnostics import Related
 from npu_core.errors import AICError, LaunchError, LoadError, NpuError
 from npu_core.logs import is_logged
 from npu_core.ops.debug import PRINTING
 from npu_core.pipeline import Artifact, wrapper
 from npu_core.pipeline.wrapper import Cause
+from npu_core.targets.arguments import Parameters
 from npu_core.targets.sim import native, queue
 
 _FAULT, _ALIASED, _EARLIER_FAULT = 1, 2, 4
@@ -49,12 +51,8 @@ class Simulation:
         self._is_logged = artifact.options.wrapper and is_logged("debug")
         self._entry.argtypes, self._entry.restype = (ctypes.c_char_p,), ctypes.c_int
         self._prints = any(site.op in PRINTING for site in artifact.sources.sites)
-        params = artifact.kernel.params
-        self._pointers = [index for index, param in enumerate(params) if isinstance(param, ir.Pointer)]
-        self._scalars = [index for index, param in enumerate(params) if isinstance(param, ir.Var)]
-        self._narrow = [i for i in self._scalars if params[i].dtype.is_integer and params[i].dtype.bits < 64]
-        codes = "".join(_scalar_code(params[index].dtype) for index in self._scalars)
-        self._pack = struct.Struct(f"=qdQqqqQ{3 * len(self._pointers)}Q{codes}").pack
+        self._parameters = parameters = Parameters(artifact.kernel)
+        self._layout = struct.Struct(f"=qdQqqqQ{3 * len(parameters.pointers)}Q{parameters.scalar_codes}")
 
     def launch(self, *args: Any) -> None:
         """Queue the kernel. It runs at once if it prints, or if it has a CPU tensor, which no reader waits for."""
@@ -92,38 +90,29 @@ class Simulation:
 
     def _request(self, args: Sequence[Any], level: int, observer: int, order: Order) -> tuple[bytes, int]:
         """The packed `npu::Request`, and the level of queuing that the arguments allow."""
-        params = self.artifact.kernel.params
-        if len(args) != len(params):
-            raise self._refusal(f"takes {len(params)} arguments, not {len(args)}")
+        parameters = self._parameters
+        if len(args) != len(self.artifact.kernel.params):
+            raise parameters.wrong_count(args)
         words: list[int] = []
         devices = set()
-        for index in self._pointers:
+        for index in parameters.pointers:
             tensor = args[index]
             if tensor is None:
                 words += (0, 0, 0)
                 continue
             if not isinstance(tensor, torch.Tensor) or not (tensor.is_cpu or tensor.device.type == "npu"):
-                found = f"a tensor on {tensor.device}" if isinstance(tensor, torch.Tensor) else type(tensor).__name__
-                raise self._refusal(f"needs a tensor on the npu for `{params[index].name}`, not {found}")
+                raise parameters.wrong_tensor(index, tensor)
             devices.add("cpu" if tensor.is_cpu else "npu")
             storage = tensor.untyped_storage()
             begin = storage.data_ptr()
             words += (tensor.data_ptr() or begin, begin, begin and begin + storage.nbytes())
+        if "npu" in devices and is_real():
+            raise parameters.refusal("runs on the simulator, which cannot reach a chip's memory", "set NPU_TARGET=sim")
         level = level if devices == {"npu"} else 0
         threads, timeout = settings.THREADS.get() or torch.get_num_threads(), settings.KERNEL_TIMEOUT.get()
         stream = torch.npu.current_stream().npu_stream if self._is_logged and "npu" in devices else 0  # type: ignore[attr-defined]
         head = threads, timeout, observer, order, level, level and self._owner, stream
-        try:
-            request = self._pack(*head, *words, *[args[index] for index in self._scalars])
-            if all(params[i].dtype.wrap(args[i]) == args[i] for i in self._narrow):
-                return request, level
-        except (struct.error, OverflowError):
-            pass
-        wrong = next(index for index in self._scalars if not _fits(args[index], params[index].dtype))
-        raise self._refusal(f"needs {params[wrong].dtype} for `{params[wrong].name}`, not {args[wrong]!r}")
-
-    def _refusal(self, reason: str) -> LaunchError:
-        return LaunchError(f"kernel `{self.artifact.kernel.name}` {reason}", location=self.artifact.kernel.location)
+        return parameters.pack(self._layout, (*head, *words), args), level
 
     def _explain(self, report: str) -> NpuError:
         error = self._error(report)
@@ -169,15 +158,3 @@ def _open(artifact: Artifact) -> ctypes.PyDLL:
         if cause := front.npu_wrapper_init(ctypes.c_void_p(kernel._handle)):
             raise wrapper.load_error(artifact, Cause[cause.decode()])
     return front
-
-
-def _scalar_code(dtype: ir.DType) -> str:
-    return "d" if dtype.is_float else "Q" if dtype is ir.DType.U64 else "q"
-
-
-def _fits(value: Any, dtype: ir.DType) -> bool:
-    try:
-        struct.pack(f"={_scalar_code(dtype)}", value)
-    except (struct.error, OverflowError):
-        return False
-    return not dtype.is_integer or bool(dtype.wrap(value) == value)

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import hashlib
 import os
-import shlex
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from npu_core import cache
-from npu_core.errors import CompileError, LoadError, WrapperCompileError
+from npu_core.errors import LoadError
 from npu_core.pipeline import Options, wrapper
-from npu_core.toolchain import Compiler, find_compiler
+from npu_core.toolchain import Compiler, find_compiler, load_library
 
 INCLUDE_DIR = Path(__file__).parent / "include"
 _RUNTIME_DIR = Path(__file__).parent / "runtime"
@@ -25,8 +22,6 @@ _MEANING_FLAGS = ("-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fno-stric
 _COMMON_FLAGS = (*_MEANING_FLAGS, "-fvisibility=hidden", "-Wno-psabi")
 # A kernel finds the runtime and the C library in the process, which spares it most of the link.
 _KERNEL_FLAGS = ("-fno-exceptions", "-fno-rtti", "-fno-plt", "-fno-tree-vectorize", "-nostdlib", "-lgcc")
-
-_loaded_versions: dict[Path, dict[tuple[int, int], int]] = {}
 
 
 def identity(options: Options) -> str:
@@ -40,24 +35,11 @@ def compile_kernel(source: str, library: str, options: Options, folder: Path) ->
 
 
 def wrapper_source() -> str:
-    compiler = find_compiler()
-    command = compiler.command([wrapper.SOURCE], wrapper.LIBRARY, _wrapper_flags())
-    return f"// {shlex.join(command)}\n{Path(__file__).with_name(wrapper.SOURCE).read_text(encoding='utf-8')}"
+    return wrapper.with_command(Path(__file__).with_name(wrapper.SOURCE), _wrapper_flags())
 
 
 def compile_wrapper(folder: Path) -> None:
-    """Build the wrapper in `folder`. Kernels have the same one unless it was edited, so each text is built once."""
-    compiler, source = find_compiler(), folder / wrapper.SOURCE
-
-    def build(scratch: Path) -> None:
-        shutil.copyfile(source, scratch / wrapper.SOURCE)
-        compiler.build_library([wrapper.SOURCE], wrapper.LIBRARY, _wrapper_flags(), scratch)
-
-    entry = cache.Entry("wrapper", _digest([source], _headers_digest(), compiler.identity()), cache.library_root())
-    try:
-        shutil.copy(cache.fetch(entry, build) / wrapper.LIBRARY, folder)
-    except CompileError as error:
-        raise WrapperCompileError(error.diagnostic.message, hint=error.diagnostic.hint) from None
+    wrapper.compile_in(folder, _wrapper_flags(), _headers_digest())
 
 
 def last_report() -> str:
@@ -67,13 +49,7 @@ def last_report() -> str:
 
 def load_kernel(path: Path) -> ctypes.PyDLL:
     runtime()
-    # The loader answers for a name that it knows from memory, even after the file was replaced.
-    with contextlib.suppress(OSError):
-        versions = _loaded_versions.setdefault(path, {})
-        status = path.stat()
-        spelling = "./" * versions.setdefault((status.st_ino, status.st_mtime_ns), len(versions))
-        return ctypes.PyDLL(f"{path.parent}/{spelling}{path.name}")
-    return _load(path)
+    return load_library(path)
 
 
 def runtime() -> ctypes.PyDLL:
@@ -110,17 +86,10 @@ def _library(name: str, sources: Sequence[Path], extra_flags: Sequence[str], mod
         compiler.build_library(["unit.cpp"], f"{name}.so", [*flags, *includes, *_host_flags(compiler)], folder)
 
     try:
-        return _load(cache.fetch(entry, build) / f"{name}.so", mode)
+        return load_library(cache.fetch(entry, build) / f"{name}.so", mode)
     except LoadError:
         cache.discard(entry)
-        return _load(cache.fetch(entry, build) / f"{name}.so", mode)
-
-
-def _load(path: Path, mode: int = os.RTLD_LOCAL) -> ctypes.PyDLL:
-    try:
-        return ctypes.PyDLL(str(path), mode)
-    except OSError as error:
-        raise LoadError(f"{path.name} does not load: {error}", hint=f"delete {path.parent} and run again") from None
+        return load_library(cache.fetch(entry, build) / f"{name}.so", mode)
 
 
 def _kernel_flags(options: Options) -> list[str]:

@@ -1,4 +1,4 @@
-// What a kernel's library exports to its wrapper.
+// What a kernel's library exports to its wrapper, and what the wrapper asks of the runtime.
 #pragma once
 
 #include <stdint.h>
@@ -7,6 +7,10 @@
 union NpuWord {
   int64_t integer;
   double real;
+};
+
+struct NpuSignature {
+  int64_t pointers, scalars, words, takes_sync_address;
 };
 
 struct NpuLaunch {
@@ -18,6 +22,25 @@ struct NpuLaunch {
   const NpuWord* tiling;
 };
 
-// Both return 0 on success. `tiling` begins with the scalar arguments, and gets the rest filled in.
-typedef int NpuTilingFunction(NpuWord* tiling, uint32_t* block_dim, int64_t* workspace_bytes);
+// `tiling` begins with the scalar arguments, and gets the rest filled in. Returns null, or the reason for failing.
+typedef const char* NpuTilingFunction(NpuWord* tiling, uint32_t* block_dim, int64_t* workspace_bytes);
+// Returns 0 on success.
 typedef int NpuLaunchFunction(const NpuLaunch* launch);
+
+struct NpuKernel {
+  const char* name;
+  const char* const* pointer_names;
+  NpuTilingFunction* tiling;
+  NpuLaunchFunction* launch;
+  const NpuSignature* signature;
+};
+
+// Each returns null, or the reason for failing.
+struct NpuRuntime {
+  const char* (*current_stream)(int device, void** stream);
+  const char* (*sync_address)(void** address);
+  const char* (*allocate)(int64_t bytes, void* stream, void** memory);
+  void (*release)(void* memory);
+  // Copies the launch and its arrays into the task queue. `ticket` names it in the report of a device exception.
+  const char* (*enqueue)(const NpuKernel* kernel, const NpuLaunch* launch, int64_t ticket);
+};

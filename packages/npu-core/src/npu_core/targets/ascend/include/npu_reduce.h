@@ -55,15 +55,19 @@ NPU_FUNCTION void reduce_columns(Dst& dst, Src& src) {
 }
 
 // The 910B folds each row into `TmpCols` elements of `tmp`, and gives no sign if they are too few. So the rows go
-// `Rows` at a time, as many as `tmp` has room for. The 950 uses no `tmp`.
-template <Fold How, int Rows, int TmpCols, class Dst, class Src, class Tmp>
+// `Step` at a time, as many as `tmp` has room for. The 950 uses no `tmp`.
+template <Fold How, int Step, int TmpCols, class Dst, class Src, class Tmp>
 NPU_FUNCTION void reduce_rows(Dst& dst, Src& src, Tmp& tmp) {
+  using T = typename Src::DType;
+  constexpr int rows = (Step + kBlock<T> - 1) / kBlock<T> * kBlock<T>;
+  using Results = TileOf<UB, T, rows, Dst::isRowMajor ? Dst::Cols : 1, Dst::isRowMajor ? ND : DN>;
   if (src.GetValidCol() == 0) return fold<How, 1>(dst, src);
-  auto folded = tile<UB, typename Src::DType, Rows, TmpCols>(address_of(tmp));
-  for (Pieces<Rows, Src::Cols> piece(src); piece.next();) {
-    auto from = piece.of(src);
-    auto to = placed<Dst>(address_of(dst) + offset_of<Dst>(piece.row, 0) * kWidth<Dst>, piece.rows(), 1);
+  for (Pieces<Step, Src::Cols> piece(src); piece.next();) {
+    auto from = part<rows>(src, piece.row, 0, piece.rows(), piece.cols());
+    auto to = placed<Results>(address_of(dst) + offset_of<Dst>(piece.row, 0) * sizeof(T), piece.rows(), 1);
+    auto folded = tile<UB, T, rows, TmpCols>(address_of(tmp), piece.rows(), TmpCols);
     if constexpr (How == Fold::sum) TROWSUM(to, from, folded);
+    else if constexpr (How == Fold::prod) TROWPROD(to, from, folded);
     else if constexpr (How == Fold::max) TROWMAX(to, from, folded);
     else TROWMIN(to, from, folded);
   }

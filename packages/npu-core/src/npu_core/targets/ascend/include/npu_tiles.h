@@ -58,13 +58,13 @@ NPU_FUNCTION int64 offset_of(int64 row, int64 col) {
   else return (col / block * TileT::Rows + row) * block + col % block;
 }
 
-// A window of a row-major UB tile, for at most `Rows` rows, and as elements of `T`.
+// A window of a row-major tile, for at most `Rows` rows, and as elements of `T`.
 template <int Rows, class T = void, class TileT>
 NPU_FUNCTION auto part(TileT& of, int64 row, int64 col, int64 rows, int64 cols) {
   using Old = typename TileT::DType;
   using New = std::conditional_t<std::is_void<T>::value, Old, T>;
   const uint64 address = address_of(of) + offset_of<TileT>(row, col) * sizeof(Old);
-  return tile<UB, New, Rows, TileT::Cols * sizeof(Old) / sizeof(New)>(address, rows, cols * sizeof(Old) / sizeof(New));
+  return tile<TileT::Loc, New, Rows, TileT::Cols * sizeof(Old) / sizeof(New)>(address, rows, cols * sizeof(Old) / sizeof(New));
 }
 
 template <class T, Layout In = Layout::ND>

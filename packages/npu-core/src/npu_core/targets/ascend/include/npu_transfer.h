@@ -43,6 +43,22 @@ NPU_FUNCTION void load(Dst& dst, Gm<T>& src) {
   }
 }
 
+// Into a tile of any layout.
+template <class Dst, class T>
+NPU_FUNCTION void load_apart(Dst& dst, Gm<T>& src) {
+  forget_cached(src);
+  for (Sweep at(dst.GetValidRow(), dst.GetValidCol()); at.next();) {
+    dst.SetValue(offset_of<Dst>(at.row, at.col), *pointer_to(src, at.row, at.col));
+  }
+}
+
+// Into a row-major tile of L1, which the scalar unit cannot reach.
+template <class Dst, class T>
+NPU_FUNCTION void load_rows(Dst& dst, Gm<T>& src) {
+  require(aligned(dst) && (dst.GetValidCol() == 1 || col_stride(src) == 1));
+  transfer<true, AtomicType::AtomicNone>(dst, src, dst.GetValidCol());
+}
+
 template <AtomicType Atomic = AtomicType::AtomicNone, class T, class Src>
 NPU_FUNCTION void store(Gm<T>& dst, Src& src) {
   transfer<false, Atomic>(src, dst, src.GetValidCol());
@@ -76,19 +92,51 @@ NPU_FUNCTION Gm<T> indexed(Gm<T>& window, int64 index) {
 }
 
 template <class T>
-NPU_FUNCTION auto gather(Gm<T>& src, int64 index) {
-  auto one = indexed(src, index);
-  return get(one, 0, 0);
+NPU_FUNCTION auto read(Gm<T>& src) {
+  dcci(reinterpret_cast<__gm__ void*>(src.data()), cache_line_t::SINGLE_CACHE_LINE);
+  return get(src, 0, 0);
 }
 
-template <AtomicType Atomic, class T, class Scalar>
-NPU_FUNCTION void scatter(Gm<T>& dst, int64 index, Scalar value, Scratch& tmp) {
-  auto one = indexed(dst, index);
-  auto block = tile<UB, T, 1, kBlock<T>>(address_of(tmp), 1, 1);
+// One element, by way of a block of scratch.
+template <AtomicType Atomic = AtomicType::AtomicNone, class T, class Scalar, class Block>
+NPU_FUNCTION void write(Gm<T>& dst, Scalar value, Block& scratch) {
+  auto block = tile<UB, T, 1, kBlock<T>>(address_of(scratch), 1, 1);
   set(block, 0, 0, value);
   pipe_barrier(PIPE_ALL);
-  store<Atomic>(one, block);
+  store<Atomic>(dst, block);
   pipe_barrier(PIPE_ALL);
+}
+
+// A cube core has no UB. It writes through its cache, and so rewrites the element's whole cache line.
+template <class T, class Scalar>
+NPU_FUNCTION void write(Gm<T>& dst, Scalar value, decltype(nullptr)) {
+  read(dst);
+  set(dst, 0, 0, value);
+  dcci(reinterpret_cast<__gm__ void*>(dst.data()), cache_line_t::SINGLE_CACHE_LINE);
+}
+
+// These two take a mask, or none.
+template <class Dst, class T, class Index, class... Mask>
+NPU_FUNCTION void gather(Dst& dst, Gm<T>& src, Index& index, Mask&... mask) {
+  forget_cached(src);
+  for (Sweep at(dst.GetValidRow(), dst.GetValidCol()); at.next();) {
+    decltype(get(src, 0, 0)) value = 0;
+    if ((get_bit(mask, at.row, at.col) && ...)) {
+      auto one = indexed(src, get(index, at.row, at.col));
+      value = get(one, 0, 0);
+    }
+    set(dst, at.row, at.col, value);
+  }
+}
+
+template <AtomicType Atomic, class T, class Src, class Block, class Index, class... Mask>
+NPU_FUNCTION void scatter(Gm<T>& dst, Src& src, Block& scratch, Index& index, Mask&... mask) {
+  for (Sweep at(src.GetValidRow(), src.GetValidCol()); at.next();) {
+    if ((get_bit(mask, at.row, at.col) && ...)) {
+      auto one = indexed(dst, get(index, at.row, at.col));
+      write<Atomic>(one, get(src, at.row, at.col), scratch);
+    }
+  }
 }
 
 // Into an NZ tile of L1, or into a ZN tile as the transpose of one. The transfer holds the stride in 16 bits.

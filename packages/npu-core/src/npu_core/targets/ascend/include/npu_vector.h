@@ -17,6 +17,12 @@ constexpr bool kIs950 = false;
 NPU_FUNCTION void vector_barrier() { pipe_barrier(PIPE_V); }
 #endif
 
+// Waits for the last user of the scratch memory. Some instructions write theirs from the scalar unit.
+NPU_FUNCTION void take_scratch() {
+  set_flag(PIPE_V, PIPE_S, EVENT_ID0);
+  wait_flag(PIPE_V, PIPE_S, EVENT_ID0);
+}
+
 template <class TileT>
 constexpr int kWidth = sizeof(typename TileT::DType);
 
@@ -27,9 +33,17 @@ NPU_FUNCTION void copy(Dst& dst, Src& src) {
   const int64 rows = dst.GetValidRow(), cols = dst.GetValidCol(), paired = kWidth<Dst> == 1 ? cols & ~1 : cols;
   auto to = part<Dst::Rows, Word>(dst, 0, 0, rows, paired);
   auto from = part<Src::Rows, Word>(src, 0, 0, rows, paired);
-  if (paired > 0) TADDS(to, from, Word(0));
+  if (rows > 0 && paired > 0) TADDS(to, from, Word(0));
   if constexpr (kWidth<Dst> == 1) {
     for (Sweep at(rows, cols - paired); at.next();) set(dst, at.row, paired, get(src, at.row, paired));
+  }
+}
+
+// For any layouts, from any column on.
+template <class Dst, class Src>
+NPU_FUNCTION void copy_apart(Dst& dst, Src& src) {
+  for (Sweep at(dst.GetValidRow(), dst.GetValidCol()); at.next();) {
+    dst.SetValue(offset_of<Dst>(at.row, at.col), src.GetValue(offset_of<Src>(at.row, at.col)));
   }
 }
 
@@ -47,11 +61,19 @@ NPU_FUNCTION void fill(Dst& dst, Scalar value) {
   }
 }
 
-// Sets what lies to the right of the first `cols` columns, and below the first `rows` rows.
-template <class Dst, class Scalar>
-NPU_FUNCTION void fill_around(Dst& dst, int64 rows, int64 cols, Scalar value) {
+// Copies `src` to the top left, and sets what lies to the right of it and below it.
+template <class Dst, class Src, class Scalar>
+NPU_FUNCTION void fill_around(Dst& dst, Src& src, Scalar value) {
+  const int64 rows = src.GetValidRow(), cols = src.GetValidCol();
+  require(rows <= dst.GetValidRow() && cols <= dst.GetValidCol());
+  auto corner = part<Dst::Rows>(dst, 0, 0, rows, cols);
   auto right = part<Dst::Rows>(dst, 0, cols, rows, dst.GetValidCol() - cols);
   auto below = part<Dst::Rows>(dst, rows, 0, dst.GetValidRow() - rows, dst.GetValidCol());
+  if (address_of(dst) != address_of(src) || Dst::Cols != Src::Cols) {
+    if (aligned(dst, src)) copy(corner, src);
+    else copy_apart(corner, src);
+    vector_barrier();
+  }
   fill(right, value);
   fill(below, value);
 }
@@ -78,23 +100,35 @@ struct Pieces {
     return part<Rows>(whole, row, col, rows(), cols());
   }
 
-  // This piece's rows of a column.
   template <class Column>
   NPU_FUNCTION auto of_column(Column& whole) const {
-    return tile<UB, typename Column::DType, Rows, 1, DN>(address_of(whole) + row * kWidth<Column>, rows(), 1);
+    return part<Rows>(whole, row, 0, rows(), 1);
   }
 
-  // A tile of this piece's shape in the first or the second half of `tmp`.
+  template <class Mask>
+  NPU_FUNCTION auto of_mask(Mask& whole) const {
+    return part<Rows>(whole, row, col / 8, rows(), (cols() + 7) / 8);
+  }
+
+  // A tile of this piece's shape, `offset` bytes into `tmp`.
   template <class T>
-  NPU_FUNCTION auto scratch(Scratch& tmp, int which) const {
-    return tile<UB, T, Rows, Cols>(address_of(tmp) + which * kScratchBytes / 2, rows(), cols());
+  NPU_FUNCTION auto scratch(Scratch& tmp, int offset) const {
+    return tile<UB, T, Rows, Cols>(address_of(tmp) + offset, rows(), cols());
   }
 
-  template <class Dst, class Result>
-  NPU_FUNCTION void deliver(Dst& whole, Result& result) const {
-    auto to = of(whole);
-    vector_barrier();
-    copy(to, result);
+  // These two carry a piece out of a tile of any layout and back, on the scalar unit.
+  template <class Piece, class Whole>
+  NPU_FUNCTION void take(Piece& piece, Whole& whole) const {
+    for (Sweep at(rows(), cols()); at.next();) {
+      piece.SetValue(offset_of<Piece>(at.row, at.col), whole.GetValue(offset_of<Whole>(row + at.row, col + at.col)));
+    }
+  }
+
+  template <class Whole, class Piece>
+  NPU_FUNCTION void give(Whole& whole, Piece& piece) const {
+    for (Sweep at(rows(), cols()); at.next();) {
+      whole.SetValue(offset_of<Whole>(row + at.row, col + at.col), piece.GetValue(offset_of<Piece>(at.row, at.col)));
+    }
   }
 };
 
@@ -105,16 +139,22 @@ NPU_FUNCTION auto pieces_of(TileT& whole) {
   return Pieces<(TileT::Rows < room / cols ? TileT::Rows : room / cols), cols>(whole);
 }
 
-// TSEL takes three tiles of one type. Others go row by row.
+// TSEL takes three tiles of one type. Those of other pitches go row by row.
 template <class Dst, class Mask, class A, class B, class Tmp>
-NPU_FUNCTION void select_by_rows(Dst& dst, Mask& mask, A& a, B& b, Tmp& tmp) {
-  using Row = TileOf<UB, typename Dst::DType, 1, Dst::Cols>;
-  for (Pieces<1, Dst::Cols> piece(dst); piece.next();) {
-    auto to = piece.of(dst);
-    auto bits = part<1>(mask, piece.row, 0, 1, mask.GetValidCol());
-    auto first = placed<Row>(address_of(a) + piece.row * A::Cols * kWidth<A>, 1, piece.cols());
-    auto second = placed<Row>(address_of(b) + piece.row * B::Cols * kWidth<B>, 1, piece.cols());
-    TSEL(to, bits, first, second, tmp);
+NPU_FUNCTION void select(Dst& dst, Mask& mask, A& a, B& b, Tmp& tmp) {
+  using T = typename Dst::DType;
+  if constexpr (A::Cols == Dst::Cols && B::Cols == Dst::Cols) {
+    auto first = placed<Dst>(address_of(a), dst.GetValidRow(), dst.GetValidCol());
+    auto second = placed<Dst>(address_of(b), dst.GetValidRow(), dst.GetValidCol());
+    TSEL(dst, mask, first, second, tmp);
+  } else {
+    for (Pieces<1, Dst::Cols> piece(dst); piece.next();) {
+      auto to = piece.of(dst);
+      auto bits = piece.of_mask(mask);
+      auto first = placed<decltype(to)>(address_of(a) + piece.row * A::Cols * sizeof(T), 1, piece.cols());
+      auto second = placed<decltype(to)>(address_of(b) + piece.row * B::Cols * sizeof(T), 1, piece.cols());
+      TSEL(to, bits, first, second, tmp);
+    }
   }
 }
 
@@ -136,6 +176,12 @@ NPU_FUNCTION void to_bool(Dst& dst, Src& src, Scratch& tmp) {
     vector_barrier();
     TCVT(to, ones, RoundMode::CAST_RINT, SaturationMode::ON);
   }
+}
+
+// The 950 uses no scratch, so it is given the destination.
+template <class Dst, class Src>
+NPU_FUNCTION void transpose(Dst& dst, Src& src) {
+  TTRANS(dst, src, dst);
 }
 
 // On the 910B, TTRANS goes through a tile as large as its source.

@@ -1,4 +1,4 @@
-"""Finds, for each read of UB, the writes that it can see. Fast mode leaves out what nothing sees."""
+"""Finds, for each read of UB, the writes that it can see."""
 
 from __future__ import annotations
 

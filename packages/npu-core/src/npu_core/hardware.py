@@ -1,0 +1,35 @@
+"""Finds out, without importing torch, whether this machine has a chip that the toolkit can reach."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+
+RUNTIME = "libascendcl.so"
+
+
+@functools.cache
+def chip_name() -> str | None:
+    """The model of this machine's chips, as CANN's runtime names it. None without that runtime, or without a chip."""
+    count = ctypes.c_uint32()
+    try:
+        acl = ctypes.CDLL(RUNTIME)
+        if acl.aclrtGetDeviceCount(ctypes.byref(count)) != 0 or count.value == 0:
+            return None
+        acl.aclrtGetSocName.restype = ctypes.c_char_p
+        return (acl.aclrtGetSocName() or b"").decode(errors="replace") or None
+    except (OSError, AttributeError):
+        return None
+
+
+@functools.cache
+def torch_npu_version() -> str | None:
+    """That of the real torch_npu. The stand-in is no distribution."""
+    from importlib import metadata
+
+    return next((found.version for found in metadata.distributions(name="torch_npu")), None)
+
+
+def is_ready() -> bool:
+    """Whether both a chip and torch_npu are there."""
+    return chip_name() is not None and torch_npu_version() is not None

@@ -1,0 +1,164 @@
+"""The instructions that move data, and the cube's."""
+
+from __future__ import annotations
+
+from npu_core.chips import Arch, Chip, Space
+from npu_core.errors import NoSpellingError
+from npu_core.ir import DType, Layout, round_up, static
+from npu_core.ir.memory import FRACTAL_ROWS
+from npu_core.ops.binding import Bound
+from npu_core.ops.pto import vector
+from npu_core.ops.pto.tiles import by_rows, column_stride, is_aligned, is_whole, no_path, tile_at
+
+_FACTOR_LAYOUTS = {
+    Space.L0A: {Arch.A3: Layout.ZZ, Arch.A5: Layout.NZ},
+    Space.L0B: {Arch.A3: Layout.ZN, Arch.A5: Layout.ZN},
+}
+
+
+def _atomic(bound: Bound) -> str:
+    return f"AtomicType::Atomic{'Add' if bound.attributes['atomic'] else 'None'}"
+
+
+def load(bound: Bound, chip: Chip) -> str:
+    dst, pads = tile_at(bound, "dst"), bound.get("rest") is not None
+    if dst.space is Space.UB:
+        if dst.type.layout is not Layout.ND:
+            return "npu::load_apart($bits_dst, $bits_src)"
+        if pads:
+            rest = "$bits_rest, 0" if bound.get("value") is None else "$rest, $scalar_value"
+            return f"npu::load<false>($bits_dst, $bits_src); npu::fill({rest})"
+        return "npu::load<$keeps_rest>($bits_dst, $bits_src)"
+    if dst.type.layout not in (Layout.ND, Layout.NZ) or bound.get("value") is not None:
+        raise no_path(None, dst)
+    if column_stride(bound, "src") not in (1, None):
+        raise NoSpellingError(
+            f"the lines of `{dst.name}` are not contiguous in GM",
+            hint="load it as it lies, and transpose on the way out",
+        )
+    # The transfer itself fills the rest of each block of fractals with zeros.
+    return "npu::load_fractals($dst, $src)" if dst.type.layout is Layout.NZ else "npu::load_rows($dst, $src)"
+
+
+def store(bound: Bound, chip: Chip) -> str:
+    src = tile_at(bound, "src")
+    mode, words = (f"<{_atomic(bound)}>", "$dst, $src") if bound.attributes["atomic"] else ("", "$bits_dst, $bits_src")
+    if src.type.layout is Layout.ND and is_aligned(src) and column_stride(bound, "dst") == 1:
+        return f"npu::store{mode}({words})"
+    return f"npu::store_apart{mode}({words}, $tmp)"
+
+
+def move(bound: Bound, chip: Chip) -> str:
+    dst, src = tile_at(bound, "dst"), tile_at(bound, "src")
+    if dst.space is src.space:
+        return vector.move_in_ub(bound, chip)
+    if dst.space in _FACTOR_LAYOUTS and src.type.layout in (Layout.NZ, Layout.ZN):
+        return _to_factor(bound, chip)
+    if dst.space in (Space.BIAS, Space.SCALING) and src.type.layout is Layout.ND and dst.type.rows == 1:
+        return "npu::to_table($dst, $src)"
+    if dst.space is Space.L1 and chip.arch is Arch.A5:
+        if (src.type.layout, dst.type.layout) == (Layout.ND, Layout.NZ):
+            return "npu::insert_fractals($dst, $src)"
+        if src.type.layout is dst.type.layout and src.type.layout in (Layout.ND, Layout.NZ):
+            return "TINSERT($dst, $src, 0, 0)"
+    raise no_path(src, dst)
+
+
+def _to_factor(bound: Bound, chip: Chip) -> str:
+    dst, src = tile_at(bound, "dst"), tile_at(bound, "src")
+    _check_factor(bound, "dst", chip)
+    transposes = (src.type.layout is Layout.NZ) != (dst.space is Space.L0A)
+    unit = max(FRACTAL_ROWS, src.type.block)
+    outer, inner = (src.type.rows, src.type.cols)[:: 1 if src.type.layout is Layout.NZ else -1]
+    if transposes and (round_up(outer, FRACTAL_ROWS) % unit or round_up(inner, src.type.block) % unit):
+        raise NoSpellingError(
+            f"it transposes `{src.name}` in squares of {unit}", hint=f"make its sizes multiples of {unit}"
+        )
+    note = "; $depths.note($dst)" * (dst.space is Space.L0A and chip.arch is Arch.A3)
+    return f"npu::to_factor($dst, $whole_src, $row_src, $col_src){note}"
+
+
+def _check_factor(bound: Bound, port: str, chip: Chip) -> None:
+    """The cube reads a factor as packed fractals, so a window can start only further along the depth."""
+    tile = tile_at(bound, port)
+    layout = _FACTOR_LAYOUTS[tile.space][chip.arch]
+    if layout is Layout.ZZ and tile.dtype is DType.F32 and tile.type.pitch % FRACTAL_ROWS:
+        raise NoSpellingError(f"the depth of `{tile.name}` must be a multiple of {FRACTAL_ROWS}")
+    if tile.type.layout is not layout:
+        raise NoSpellingError(f"`{tile.name}` is {tile.type.layout}, and {tile.space.name} holds {layout}")
+    across = [tile.col] if layout is Layout.ZN else [tile.row] if layout is Layout.NZ else [tile.row, tile.col]
+    if any(static(start) != 0 for start in across):
+        raise NoSpellingError(f"the cube cannot start inside `{tile.name}`", hint="give each part a tile of its own")
+
+
+def _phase(bound: Bound, port: str, kind: str) -> str:
+    phase = str(bound.attributes["phase"])
+    if phase != "none" and not is_whole(tile_at(bound, port)):
+        raise NoSpellingError("unit flags need a tile that is valid all over", hint="leave `phase` out")
+    return f"{kind}::{'Unspecified' if phase == 'none' else phase.capitalize()}"
+
+
+def matmul(bound: Bound, chip: Chip) -> str:
+    dst, lhs, rhs = (tile_at(bound, port) for port in ("dst", "lhs", "rhs"))
+    for port in ("lhs", "rhs"):
+        _check_factor(bound, port, chip)
+    rows_differ = chip.arch is Arch.A5 and lhs.type.pitch != dst.type.pitch
+    room = round_up(dst.type.cols, FRACTAL_ROWS) - (static(dst.col) or 0)
+    if dst.type.layout is not Layout.NZ or static(dst.row) != 0 or rows_differ or rhs.type.pitch > room:
+        raise NoSpellingError(
+            f"the cube writes whole tiles, and `{dst.name}` does not have the shape of `{lhs.name}` times `{rhs.name}`",
+            hint="give the result a tile of its own, with the rows of one factor's tile and the columns of the other's",
+        )
+    adds = bound.get("acc") is not None
+    if adds and ((acc := tile_at(bound, "acc")).address, acc.col) != (dst.address, dst.col):
+        raise NoSpellingError(f"the cube adds to its result, and `{acc.name}` is another tile")
+    if static(lhs.cols) == 0 and bound.get("bias") is None:
+        return "" if adds else "npu::clear($dst, $lhs, $rhs, $zeros)"
+    check = "$depths.check($lhs); " * (chip.arch is Arch.A3)
+    name, bias = ("matmul", "") if bound.get("bias") is None else ("matmul_bias", ", $bias")
+    return f"{check}npu::{name}{'_acc' * adds}<{_phase(bound, 'dst', 'AccPhase')}>($dst, $lhs, $rhs{bias})"
+
+
+def drain(bound: Bound, chip: Chip) -> str:
+    prefix, target = by_rows(bound, "src"), bound.window("dst").space
+    relu = f"ReluPreMode::{'NormalRelu' if bound.attributes['relu'] else 'NoRelu'}"
+    phase, words = _phase(bound, "src", "STPhase"), f"${prefix}dst, ${prefix}src"
+    if target is Space.GM:
+        if column_stride(bound, "dst", prefix) not in (1, None):
+            raise NoSpellingError("it writes only rows that are contiguous in GM")
+        return f"npu::drain<{phase}, {_atomic(bound)}, {relu}>({words})"
+    dst = tile_at(bound, "dst", prefix)
+    if target is Space.UB and dst.type.layout in (Layout.ND, Layout.NZ):
+        return f"npu::drain_to_ub<{phase}, AccToVecMode::SingleModeVec{dst.subblock or 0}, {relu}>({words})"
+    narrows = chip.arch is Arch.A5 or dst.dtype.bits == 16
+    if target is Space.L1 and dst.type.layout is Layout.NZ and narrows and bound.attributes["phase"] == "none":
+        return f"npu::drain_to_l1<{relu}>({words})"
+    raise no_path(tile_at(bound, "src", prefix), dst)
+
+
+def getval(bound: Bound, chip: Chip) -> str | None:
+    if bound.dtype is DType.MASK:
+        return None
+    return "npu::read($src)" if bound.window("src").space is Space.GM else "npu::get($src, 0, 0)"
+
+
+def setval(bound: Bound, chip: Chip) -> str | None:
+    if bound.dtype is DType.MASK:
+        return None
+    if bound.window("dst").space is Space.GM:
+        return "npu::write($dst, $scalar_value, $block)"
+    return "npu::set($dst, 0, 0, $scalar_value)"
+
+
+def gather(bound: Bound, chip: Chip) -> str | None:
+    return _indexed(bound, "dst", "npu::gather(${}dst, $src")
+
+
+def scatter(bound: Bound, chip: Chip) -> str | None:
+    return _indexed(bound, "src", f"npu::scatter<{_atomic(bound)}>($dst, ${{}}src, $block")
+
+
+def _indexed(bound: Bound, lead: str, head: str) -> str:
+    masked = bound.get("mask") is not None
+    prefix = by_rows(bound, "mask" if masked else lead)
+    return f"{head.format(prefix)}, ${prefix}index{f', ${prefix}mask' * masked})"

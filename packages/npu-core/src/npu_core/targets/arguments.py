@@ -1,0 +1,58 @@
+"""What every launcher asks of a kernel's arguments."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from npu_core import ir
+from npu_core.errors import LaunchError
+
+
+class Parameters:
+    """The places of a kernel's pointers and scalars among its arguments."""
+
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self._kernel, params = kernel, kernel.params
+        self.pointers = [index for index, param in enumerate(params) if isinstance(param, ir.Pointer)]
+        self.scalars = [index for index, param in enumerate(params) if isinstance(param, ir.Var)]
+        self.scalar_codes = "".join(_scalar_code(params[index].dtype) for index in self.scalars)
+        """For `struct`. Each scalar takes 64 bits."""
+        self._narrow = [i for i in self.scalars if params[i].dtype.is_integer and params[i].dtype.bits < 64]
+
+    def pack(self, layout: struct.Struct, head: Sequence[Any], args: Sequence[Any]) -> bytes:
+        """`head`, and then the scalar arguments. One that its parameter cannot hold is an error."""
+        params = self._kernel.params
+        try:
+            packed = layout.pack(*head, *[args[index] for index in self.scalars])
+            if all(params[i].dtype.wrap(args[i]) == args[i] for i in self._narrow):
+                return packed
+        except (struct.error, OverflowError):
+            pass
+        wrong = next(index for index in self.scalars if not _fits(args[index], params[index].dtype))
+        raise self.refusal(f"needs {params[wrong].dtype} for `{params[wrong].name}`, not {args[wrong]!r}")
+
+    def wrong_count(self, args: Sequence[Any]) -> LaunchError:
+        return self.refusal(f"takes {len(self._kernel.params)} arguments, not {len(args)}")
+
+    def wrong_tensor(self, index: int, value: object) -> LaunchError:
+        found = f"a tensor on {value.device}" if isinstance(value, torch.Tensor) else type(value).__name__
+        return self.refusal(f"needs a tensor on the npu for `{self._kernel.params[index].name}`, not {found}")
+
+    def refusal(self, reason: str, hint: str = "") -> LaunchError:
+        return LaunchError(f"kernel `{self._kernel.name}` {reason}", hint=hint, location=self._kernel.location)
+
+
+def _scalar_code(dtype: ir.DType) -> str:
+    return "d" if dtype.is_float else "Q" if dtype is ir.DType.U64 else "q"
+
+
+def _fits(value: Any, dtype: ir.DType) -> bool:
+    try:
+        struct.pack(f"={_scalar_code(dtype)}", value)
+    except (struct.error, OverflowError):
+        return False
+    return not dtype.is_integer or bool(dtype.wrap(value) == value)

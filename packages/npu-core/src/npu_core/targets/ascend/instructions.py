@@ -1,0 +1,99 @@
+"""Writes one call, by its declaration's spelling."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from string import Template
+
+from npu_core import ir, ops
+from npu_core.chips import Pipe, Space
+from npu_core.errors import NoSpellingError
+from npu_core.ir import Layout
+from npu_core.ops.pto.tiles import is_aligned
+from npu_core.ops.spelling import refusal
+from npu_core.passes.outline import Step
+from npu_core.targets.ascend import TARGET, windows
+from npu_core.targets.ascend.elementwise import write_elementwise
+from npu_core.targets.ascend.words import Core, Words
+
+_LACKED_PIPES = {ir.Unit.CUBE: {Pipe.V}, ir.Unit.VECTOR: {Pipe.M, Pipe.MTE1, Pipe.FIX}}
+_PTO_CALL = re.compile(r"\bT[A-Z_0-9]{2,}[(<]")
+
+
+def write_call(core: Core, step: Step, bound: ops.Bound) -> None:
+    pipes = {bound.attributes.get(name) for name in ("pipe", "src", "dst")}
+    if bound.instruction.ordering is ops.Ordering.PIPES and not pipes.isdisjoint(_LACKED_PIPES[core.unit]):
+        return  # It stands outside the sections, and is meant for the other kind of core.
+    bound = _by_rows(bound)
+    code = ops.spell(bound, core.chip, TARGET)
+    if not code:
+        return
+    try:
+        _write_guarded(core, step, bound, code)
+    except NoSpellingError as error:
+        raise refusal(bound, core.chip, TARGET, error) from None
+
+
+def _write_guarded(core: Core, step: Step, bound: ops.Bound, code: str) -> None:
+    """To the chip, a size of zero often means a full one."""
+    domain = ir.window_of(bound.get(bound.instruction.domain))
+    if bound.instruction.spread is ops.Spread.REDUCE:
+        domain = ir.window_of(bound.get("dst"))
+    sizes = () if domain is None or bound.call.op == "dump_data" else domain.shape
+    if any(core.ranges.bounds(size)[1] <= 0 for size in sizes):
+        return
+    unsure = [ir.apply("gt", size, 0) for size in dict.fromkeys(sizes) if core.ranges.bounds(size)[0] <= 0]
+    if not unsure:
+        _write(core, step, bound, code)
+        return
+    outer = dict(core.declared)
+    with core.out.braces(f"if ({' && '.join(map(core.spell, unsure))})"):
+        _write(core, step, bound, code)
+    core.declared = outer
+
+
+def _write(core: Core, step: Step, bound: ops.Bound, code: str) -> None:
+    words = Words(core, step, bound)
+    if isinstance(bound.instruction.meaning, ops.Lanes) and bound.window("dst").space is Space.UB:
+        write_elementwise(core, step, bound, code, words)
+        return
+    text = words.fill_in(code)
+    tiles = [tile for _, tile in bound.memory() if isinstance(tile, ir.Tile) and tile.space is Space.UB]
+    if _PTO_CALL.search(code) and (unsure := [words.window(tile) for tile in tiles if not is_aligned(tile)]):
+        text = f"npu::require(npu::aligned({', '.join(unsure)})); {text}"
+    if bound.call.result is not None:
+        text = f"{core.spell(bound.call.result)} = {text}"
+    words.declare()
+    core.out.add(words.fenced(f"{text};"))
+
+
+def _by_rows(bound: ops.Bound) -> ops.Bound:
+    """The same call with plain windows, and transposed all over if that makes its leading tile ND or NZ."""
+    turns = False
+    arguments = [replace(argument, value=_changed(argument.value, turns)) for argument in bound.arguments]
+    meaning = bound.instruction.meaning
+    counts = isinstance(meaning, ops.Lanes) and "axis" not in bound.attributes and _names_places(meaning, bound)
+    if isinstance(meaning, ops.Lanes | ops.Fold | ops.Copy) and not counts:
+        lead = next((a.window for a in arguments if a.port.name == bound.instruction.domain), None)
+        is_turned = isinstance(lead, ir.Tile) and lead.type.layout in (Layout.DN, Layout.ZN)
+        turns = is_turned and lead is not None and lead.space in (Space.UB, Space.L1)
+    if not turns:
+        return replace(bound, arguments=tuple(arguments))
+    axis = {"axis": 1 - int(bound.attributes["axis"])} if "axis" in bound.attributes else {}
+    arguments = [replace(argument, value=_changed(argument.value, turns)) for argument in arguments]
+    return replace(bound, arguments=tuple(arguments), attributes={**bound.attributes, **axis})
+
+
+def _names_places(meaning: ops.Lanes, bound: ops.Bound) -> bool:
+    code = meaning.code if isinstance(meaning.code, str) else meaning.code(bound)
+    return not {"row", "col"}.isdisjoint(Template(code).get_identifiers())
+
+
+def _changed(value: ir.Operand, turns: bool) -> ir.Operand:
+    if isinstance(value, ir.Expr | ir.Register):
+        return value
+    window = value.source if isinstance(value, ir.Broadcast) else value
+    window = window.transposed() if turns else window
+    window = windows.plainest(window) if isinstance(window, ir.Tile) else window
+    return ir.Broadcast(window, value.axis ^ turns) if isinstance(value, ir.Broadcast) else window

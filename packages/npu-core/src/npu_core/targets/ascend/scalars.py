@@ -1,0 +1,141 @@
+"""Names, types and scalar expressions, for the scalar unit and for the host."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from npu_core import ir
+from npu_core.errors import NoSpellingError
+from npu_core.ir import DType
+from npu_core.targets import cpp
+from npu_core.targets.ascend import TARGET
+from npu_core.targets.expressions import Expressions
+
+_RESERVED = """
+aicore at block_dim block_idx block_num cce dcci depths half host launch linux piece pto std stream sync_address tiling
+tmp trap unix errno set_flag wait_flag pipe_barrier get_buf rls_buf set_intra_block wait_intra_block wait_flag_dev
+ffts_cross_core_sync getFFTSMsg set_ffts_base_addr set_mask_norm set_mask_count set_vector_mask get_block_idx
+get_block_num get_subblockid subblock_idx
+"""
+_LIKE_THE_VENDORS = re.compile(r"[A-Z][A-Z0-9_]{2,}|([A-Z][a-z]+){2,}|\w+_t")
+"""Macros, instructions and types."""
+
+_ELEMENT_TYPES = {
+    DType.MASK: "uint8_t",
+    DType.BOOL: "uint8_t",
+    DType.F16: "half",
+    DType.BF16: "bfloat16_t",
+    DType.F32: "float",
+    DType.F8E4M3: "float8_e4m3_t",
+    DType.F8E5M2: "float8_e5m2_t",
+    DType.F8E8M0: "float8_e8m0_t",
+    DType.HF8: "hifloat8_t",
+}
+_FUNCTIONS = {
+    "abs": "npu::absolute({0})",
+    "min": "npu::min<{T}>({0}, {1})",
+    "max": "npu::max<{T}>({0}, {1})",
+    "relu": "npu::max<{T}>({0}, 0)",
+    "rem": "npu::remainder<{T}>({0}, {1})",
+    "shl": "npu::shift_left<{T}>({0}, {1})",
+    "shr": "npu::shift_right<{T}>({0}, {1})",
+    "recip": "(1.0f / ({0}))",
+    "fma": "(({0}) * ({1}) + ({2}))",
+    "round": "npu::to_whole<npu::Round::rint>({0})",
+    **{mode: f"npu::to_whole<npu::Round::{mode}>({{0}})" for mode in ("floor", "ceil", "trunc")},
+}
+_ON_THE_HOST = {
+    **{name: f"__builtin_{name}f({{0}})" for name in ("exp", "log", "sqrt", "sin", "cos")},
+    "rsqrt": "(1.0f / __builtin_sqrtf({0}))",
+    "pow": "__builtin_powf({0}, {1})",
+    "fma": "__builtin_fmaf({0}, {1}, {2})",
+}
+
+
+def element_type(dtype: DType) -> str:
+    """PTO's type for the elements of a tile. A mask is a tile of bytes."""
+    if dtype.is_integer:
+        return f"{'' if dtype.is_signed else 'u'}int{dtype.bits}_t"
+    if dtype not in _ELEMENT_TYPES:
+        raise NoSpellingError(f"it has no tiles of {dtype}")
+    return _ELEMENT_TYPES[dtype]
+
+
+def argument_type(dtype: DType) -> str:
+    """The type in which a scalar goes from the host to the cores."""
+    return "float" if dtype.is_float else "int32_t" if dtype.is_bool else element_type(dtype)
+
+
+def converted(value: str, source: DType, result: DType, mode: str, saturates: bool) -> str:
+    """What the instruction `cast` makes of a scalar."""
+    if result.is_bool:
+        return f"(({value}) != 0)"
+    if source.is_float and (result.is_integer or source is result is DType.F32):
+        value = f"npu::to_whole<npu::Round::{mode}>({value})"
+    elif result.is_float and mode != "rint" and result.bits <= source.bits:
+        raise NoSpellingError(f"the scalar unit cannot round to {result} in the mode `{mode}`")
+    if result.is_float:
+        return f"npu::rounded<{cpp.lane_type(result)}>({value if source.is_float else f'npu::to_float({value})'})"
+    kind = cpp.scalar_type(result)
+    return f"npu::saturated<{kind}>({value})" if source.is_float or saturates else f"{kind}({value})"
+
+
+class Identifiers(cpp.Identifiers):
+    """A name that may hide one of the vendor's gets an underscore."""
+
+    def __init__(self) -> None:
+        super().__init__(_RESERVED.split())
+
+    def fresh(self, wanted: str) -> str:
+        name = super().fresh(wanted)
+        return f"{name}_" if _LIKE_THE_VENDORS.fullmatch(name) else name
+
+
+class Scalars(Expressions):
+    """`used` gathers the variables and arrays that have been spelled."""
+
+    def __init__(self, names: cpp.Identifiers, builtins: Mapping[str, str] | None) -> None:
+        """Without `builtins` it writes for the host."""
+        super().__init__(names)
+        self.used: dict[ir.Var | ir.Array, None] = {}
+        self.stand_ins: dict[ir.Expr, str] = {}
+        """The text of variables that stand for something else."""
+        self._builtins = builtins
+        self._functions = _FUNCTIONS | (_ON_THE_HOST if builtins is None else {})
+
+    def _spell(self, node: ir.Expr, bare: bool = False) -> str:
+        if isinstance(node, ir.Var) and node in self.stand_ins:
+            return self.stand_ins[node]
+        named = node.base if isinstance(node, ir.Element) else node
+        if isinstance(named, ir.Var | ir.Array):
+            self.used[named] = None
+        return super()._spell(node, bare)
+
+    def _builtin(self, name: str) -> str:
+        assert self._builtins is not None, "the verifier lets the tiling ask for no core"
+        return self._builtins[name]
+
+    def _checked(self, function: str, args: list[str]) -> str:
+        return f"{function}({', '.join(args)})"
+
+    def _by_instruction(self, node: ir.Apply, args: list[str]) -> str:
+        source, result = node.args[-1].dtype, node.dtype
+        if node.op == "cast":
+            return converted(args[0], source, result, "rint" if result.is_float else "trunc", saturates=False)
+        if node.op == "bitcast" and not {source, result} & {DType.F16, DType.BF16}:
+            bits = f"npu::bits_of({args[0]})" if source.is_float else args[0]
+            return f"npu::from_bits({bits})" if result.is_float else f"{cpp.scalar_type(result)}({bits})"
+        if node.op == "bitcast" and self._builtins is not None:
+            element = f"npu::element_of<{element_type(source)}>({args[0]})"
+            return f"npu::scalar_of(npu::reinterpreted<{element_type(result)}>({element}))"
+        if node.op not in self._functions:
+            raise NoScalarFormError(
+                f"the target `{TARGET}` cannot write `{node.op}` of a scalar", hint="compute it on a tile"
+            )
+        text = self._functions[node.op].format(*args, T=cpp.scalar_type(source))
+        return f"npu::rounded<{cpp.lane_type(result)}>({text})" if result in (DType.F16, DType.BF16) else text
+
+
+class NoScalarFormError(NoSpellingError):
+    """Only the vector unit has this function."""

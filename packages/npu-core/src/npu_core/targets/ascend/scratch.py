@@ -1,0 +1,74 @@
+"""Finds the scratch memory that some PTO instructions need beside their operands."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+
+from npu_core import ir
+from npu_core.chips import Chip, Pipe, Space
+from npu_core.errors import MemoryOverflowError
+from npu_core.passes.dataflow import trace_reads
+from npu_core.passes.liveness import enclosing
+from npu_core.passes.outline import Step, Use, flatten
+
+Span = tuple[int, int]
+
+
+class Scratch:
+    """It takes bytes that no tile has or, in a full UB, bytes that only the vector pipe uses and that are dead."""
+
+    def __init__(self, steps: list[Step], chip: Chip) -> None:
+        self._chip = chip
+        self._order = {step: position for position, step in enumerate(flatten(steps))}
+        self._uses = [use for step in self._order for use in step.uses]
+        trace_reads(steps)
+
+    def find(self, step: Step, size: int, space: Space, taken: Sequence[Span]) -> int:
+        """The address of `size` bytes for one instruction, apart from those that it has `taken`."""
+        uses = [use for use in self._uses if use.window.space is space]
+        address = self._gap(uses, size, space, taken)
+        if address is None and space is Space.UB:
+            at = self._order[step]
+            busy = [use for use in uses if use.step is step or _pipe(use) is not Pipe.V]
+            live = [use for use, (first, last) in self._lives.items() if first <= at <= last]
+            address = self._gap([*busy, *live], size, space, taken)
+        if address is None:
+            assert step.bound is not None
+            available = self._chip.memory[space]
+            raise MemoryOverflowError(
+                f"on the {self._chip.name}, `{step.bound.call.op}` needs {size} bytes of {space.name} as scratch,"
+                " and the kernel's tiles leave no such room",
+                needed=available + size,
+                available=available,
+                hint=f"make a tile smaller, so that {size} bytes in a row stay free",
+                location=step.statement.location,
+            )
+        return address
+
+    def _gap(self, uses: Iterable[Use], size: int, space: Space, taken: Sequence[Span]) -> int | None:
+        """The highest free place."""
+        end = self._chip.memory[space]
+        for first, last in sorted({*taken, *(span for use in uses for span in use.spans)}, key=lambda span: -span[1]):
+            if ir.round_up(last, ir.BLOCK_BYTES) <= end - size:
+                break
+            end = min(end, first // ir.BLOCK_BYTES * ir.BLOCK_BYTES)
+        return end - size if end >= size else None
+
+    @functools.cached_property
+    def _lives(self) -> dict[Use, Span]:
+        """For each read of UB, the steps during which what it will see must be kept."""
+        return {use: self._life(use) for use in self._uses if use.argument.reads and use.window.space is Space.UB}
+
+    def _life(self, read: Use) -> Span:
+        steps = [read.step, *(write.step for write in read.sees)]
+        loops = {loop for step in steps for loop in enclosing(step) if isinstance(loop.statement, ir.For | ir.While)}
+        if len(read.sees) == 1 and not read.sees_poison:
+            loops -= set(enclosing(steps[1]))
+        positions = [self._order[step] for step in (*steps, *flatten(list(loops)))]
+        return min(positions), max(positions)
+
+
+def _pipe(use: Use) -> Pipe:
+    assert use.step.bound is not None
+    return use.step.bound.pipe

@@ -1,0 +1,116 @@
+"""Windows as PTO's tiles and global tensors.
+
+A PTO tile has a pitch that is part of its type, and no origin. So a window's origin goes into its address.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from npu_core import ir
+from npu_core.chips import Space
+from npu_core.errors import NoSpellingError
+from npu_core.ir import DType, Layout
+from npu_core.ir.memory import FRACTAL_ROWS
+from npu_core.ops.pto.tiles import is_multiple
+from npu_core.targets.ascend.scalars import Scalars, element_type
+
+_UNSIGNED = {8: DType.U8, 16: DType.U16, 32: DType.U32, 64: DType.U64}
+_BY_COLUMNS = (Layout.DN, Layout.ZN, Layout.NN)
+_FACTORS = (Space.L0A, Space.L0B)
+
+
+def plainest(tile: ir.Tile) -> ir.Tile:
+    """The same window. A single line has the layout in which it is contiguous, and a single element is ND."""
+    kind = tile.type
+    if kind.layout not in (Layout.ND, Layout.DN):
+        return tile
+    if kind.layout is Layout.DN:
+        turned = plainest(tile.transposed())
+        return turned if turned.shape == (ir.ONE, ir.ONE) else turned.transposed()
+    if kind.cols == 1 and kind.rows > 1 and tile.pitch is None:
+        row = replace(tile, type=replace(kind, layout=Layout.DN)).transposed()
+        return row if tile.shape == (ir.ONE, ir.ONE) else row.transposed()
+    return tile
+
+
+def as_bits(window: ir.Window) -> ir.Window:
+    """The window as unsigned integers, unless the scalar unit can carry its own type."""
+    if window.dtype.bits < 8:
+        return window
+    dtype = _UNSIGNED[window.dtype.bits] if window.dtype.is_coded else window.dtype
+    if isinstance(window, ir.Tile):
+        return replace(window, type=replace(window.type, dtype=dtype))
+    return replace(window, base=replace(window.base, dtype=dtype))
+
+
+def whole(tile: ir.Tile) -> ir.Tile:
+    return replace(ir.Tile.whole(tile.name, tile.type, tile.address), pitch=tile.pitch, subblock=tile.subblock)
+
+
+def construction(window: ir.Window, spell: Scalars) -> tuple[str, list[ir.Expr]]:
+    """The call that makes a window, and the conditions that it must meet at run time."""
+    return _tile(window, spell) if isinstance(window, ir.Tile) else (_view(window, spell), [])
+
+
+def _view(view: ir.View, spell: Scalars) -> str:
+    tensor = view.base
+    assert isinstance(tensor, ir.Tensor), "the verifier allows no buffer in a placed kernel"
+    strides = [ir.cast(stride, ir.INDEX) for stride in tensor.strides]
+    offset = sum((ir.cast(at, ir.INDEX) * stride for at, stride in zip(view.offsets, strides, strict=True)), ir.ZERO)
+    rows, cols = (ir.cast(size, ir.INDEX) for size in view.shape)
+    steps = (
+        alone if dim.axis is None or ir.static(dim.size) == 1 else ir.cast(dim.step, ir.INDEX) * strides[dim.axis]
+        for dim, alone in zip(view.dims, (cols, ir.ONE), strict=True)
+    )
+    base = spell.names.of(tensor.pointer, tensor.name)
+    if ir.static(tensor.offset) != 0:
+        base = f"{base} + ({spell(tensor.offset)})"
+    return f"npu::gm<{element_type(tensor.dtype)}>({base}, {', '.join(map(spell, (offset, rows, cols, *steps)))})"
+
+
+def _tile(tile: ir.Tile, spell: Scalars) -> tuple[str, list[ir.Expr]]:
+    turned = tile.type.layout in _BY_COLUMNS
+    upright = tile.transposed() if turned else tile
+    capacity, shape, address, conditions = _upright(upright)
+    step = -1 if turned else 1
+    words = [f"npu::{tile.space.name}", element_type(tile.dtype), *map(str, capacity[::step])]
+    words += [f"npu::{tile.type.layout}"] * (tile.type.layout is not Layout.ND)
+    words += ["CompactMode::Normal"] * (tile.space in _FACTORS)
+    sizes = () if tuple(map(ir.static, shape)) == capacity else shape[::step]
+    return f"npu::tile<{', '.join(words)}>({', '.join(map(spell, (address, *sizes)))})", conditions
+
+
+def _upright(tile: ir.Tile) -> tuple[tuple[int, int], tuple[ir.Expr, ir.Expr], ir.Expr, list[ir.Expr]]:
+    """The capacity, valid shape and address of an ND, NZ or ZZ tile, and what its origin must meet."""
+    kind, element = tile.type, element_type(tile.dtype)
+    pitch = kind.pitch if tile.pitch is None else ir.static(tile.pitch)
+    if pitch is None:
+        raise NoSpellingError(f"the pitch of `{tile.name}` is not known until the kernel runs")
+    if kind.space in (Space.SCALE_LEFT, Space.SCALE_RIGHT) or kind.block == 2:
+        raise NoSpellingError(f"it has no tiles of {element} that hold scales")
+    address, row, col, rows, cols = (ir.cast(x, ir.INDEX) for x in (tile.address, tile.row, tile.col, *tile.shape))
+    width, block = kind.dtype.bytes_for(1), kind.block
+    if kind.layout is Layout.ND:
+        if pitch % block and kind.rows > 1 and ir.static(rows) != 1:
+            raise NoSpellingError(
+                f"the lines of `{tile.name}` do not start on blocks", hint="make each a multiple of 32 bytes"
+            )
+        if kind.dtype is not DType.MASK:
+            return (kind.rows, ir.round_up(pitch, block)), (rows, cols), address + (row * pitch + col) * width, []
+        address += row * (pitch // 8) + col // 8
+        return (kind.rows, ir.round_up(pitch, block) // 8), (rows, ir.ceil_div(cols, 8)), address, _on(tile, col, 8)
+    if kind.layout is Layout.NZ:
+        address += (col * pitch + row * block) * width
+        return (pitch, ir.round_up(kind.cols, block)), (rows, cols), address, _on(tile, col, block)
+    address += (row * pitch + col * FRACTAL_ROWS) * width
+    conditions = _on(tile, row, FRACTAL_ROWS) + _on(tile, col, block)
+    return (ir.round_up(kind.rows, FRACTAL_ROWS), pitch), (rows, cols), address, conditions
+
+
+def _on(tile: ir.Tile, start: ir.Expr, unit: int) -> list[ir.Expr]:
+    if is_multiple(start, unit):
+        return []
+    if ir.static(start) is not None:
+        raise NoSpellingError(f"this window of `{tile.name}` starts at {ir.static(start)}, not at a multiple of {unit}")
+    return [ir.apply("eq", start % unit, 0)]

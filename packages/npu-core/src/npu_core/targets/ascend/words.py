@@ -1,0 +1,169 @@
+"""What the words of a spelling stand for. Each is declared when it is first asked for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from string import Template
+
+from npu_core import ir, ops
+from npu_core.chips import Chip, Space
+from npu_core.errors import PluginError
+from npu_core.ir import DType
+from npu_core.ir.memory import FRACTAL_ROWS
+from npu_core.ops.pto.tiles import SCRATCH_BYTES, TRANSPOSED
+from npu_core.passes.outline import Step
+from npu_core.targets import cpp
+from npu_core.targets.ascend import windows
+from npu_core.targets.ascend.lines import MappedWriter
+from npu_core.targets.ascend.scalars import Scalars, element_type
+from npu_core.targets.ascend.scratch import Scratch, Span
+
+_BLOCK_BYTES = 256
+_PREFIXES = ("bits_", "whole_", "scalar_", "row_", "col_", "T_")
+
+
+@dataclass
+class Core:
+    """The code of one kind of core, as far as it has been written."""
+
+    unit: ir.Unit
+    is_mixed: bool
+    chip: Chip
+    out: MappedWriter
+    spell: Scalars
+    scratch: Scratch
+    ranges: ir.Ranges
+    declared: dict[ir.Window, str] = field(default_factory=dict)
+    """Windows that are in scope, and whose variables have not changed."""
+    notes_depths: bool = False
+
+
+class Words:
+    """The words of one call. `given` overrides them."""
+
+    def __init__(self, core: Core, step: Step, bound: ops.Bound) -> None:
+        self._core, self._step, self._bound = core, step, bound
+        self.given: dict[str, str] = {}
+        self._pending: list[str] = []
+        self._scratches: dict[str, ir.Tile] = {}
+        self._taken: list[Span] = []
+
+    def fenced(self, statements: str) -> str:
+        """Scratch is shared, and no flag of the kernel orders its users."""
+        if any(tile.space is Space.UB for tile in self._scratches.values()):
+            return f"npu::take_scratch(); {statements} npu::vector_barrier();"
+        return statements
+
+    def fill_in(self, code: str) -> str:
+        template = Template(code)
+        return template.substitute({word: self[word] for word in template.get_identifiers()})
+
+    def declare(self) -> None:
+        """Write the declarations of the words so far."""
+        if self._pending:
+            self._core.out.add(" ".join(self._pending))
+            self._pending = []
+
+    def __getitem__(self, word: str) -> str:
+        bound, core = self._bound, self._core
+        if word in self.given:
+            return self.given[word]
+        if bound.get(word) is not None:
+            return self._operand(word, "")
+        if word in bound.attributes:
+            value = bound.attributes[word]
+            return value if isinstance(value, str) else cpp.literal(value)
+        match word:
+            case "T" if bound.dtype is not None:
+                return element_type(bound.dtype)
+            case "tmp":
+                return self._scratch(word, ir.TileType(Space.UB, DType.U8, 1, SCRATCH_BYTES))
+            case "block" if core.unit is ir.Unit.CUBE:
+                return "nullptr"
+            case "block":
+                dtype = bound.dtype or DType.U8
+                return self._scratch(word, ir.TileType(Space.UB, dtype, 1, _BLOCK_BYTES // dtype.bytes_for(1)))
+            case "zeros":
+                factor, lines = bound.window("lhs").dtype, max(self.tile("dst").type.rows, self.tile("dst").type.cols)
+                shape = ir.round_up(lines, FRACTAL_ROWS), max(FRACTAL_ROWS, 8 * ir.BLOCK_BYTES // factor.bits)
+                return self._scratch(word, ir.TileType(Space.L1, factor, *shape, ir.Layout.NZ))
+            case "depths":
+                core.notes_depths = True
+                return word
+            case "keeps_rest":
+                return cpp.literal(self._is_rest_read())
+            case "cores_of_kernel":
+                return "SyncCoreType::" + ("Mix" if core.is_mixed else f"AI{core.unit.name[0]}Only")
+            case "printed_values":
+                values = (argument.value for argument in bound.arguments if argument.port.variadic)
+                return ", ".join(f"npu::printable({core.spell(v)})" for v in values if isinstance(v, ir.Expr))
+        prefix = next((prefix for prefix in _PREFIXES if word.startswith(prefix)), "")
+        return self._operand(word.removeprefix(prefix), prefix)
+
+    def tile(self, port: str) -> ir.Tile:
+        window = self._bound.window(port)
+        assert isinstance(window, ir.Tile)
+        return window
+
+    def window(self, window: ir.Window) -> str:
+        """The name of a variable that holds a window."""
+        core = self._core
+        if window not in core.declared:
+            text, conditions = windows.construction(window, core.spell)
+            name = core.spell.names.fresh(window.name if isinstance(window, ir.Tile) else f"{window.name}_gm")
+            self._pending += [f"npu::require({core.spell(condition)});" for condition in conditions]
+            self._pending.append(f"auto {name} = {text};")
+            core.declared[window] = name
+        return core.declared[window]
+
+    def _operand(self, port: str, prefix: str) -> str:
+        bound, spell = self._bound, self._core.spell
+        turned = bound.get(port) is None and port.startswith(TRANSPOSED)
+        values = [
+            a.value for a in bound.arguments if a.port.name == (port.removeprefix(TRANSPOSED) if turned else port)
+        ]
+        if not values:
+            raise PluginError(f"the spelling of `{bound.call.op}` has the unknown word `${prefix}{port}`")
+        texts = []
+        for value in values:
+            window = ir.window_of(value)
+            window = window.transposed() if window is not None and turned else window
+            if prefix == "T_":
+                texts.append(element_type(value.dtype))
+            elif isinstance(value, ir.Expr):
+                texts.append(self._scalar(value, as_element=prefix != "scalar_"))
+            elif isinstance(window, ir.Tile) and prefix in ("whole_", "row_", "col_"):
+                origin = window.row if prefix == "row_" else window.col
+                texts.append(self.window(windows.whole(window)) if prefix == "whole_" else spell(origin))
+            else:
+                assert window is not None
+                texts.append(self.window(windows.as_bits(window) if prefix == "bits_" else window))
+        return ", ".join(texts)
+
+    def _scalar(self, value: ir.Expr, as_element: bool) -> str:
+        text = self._core.spell(value)
+        if value.dtype is DType.BOOL and self._bound.dtype is DType.MASK:
+            return f"uint8_t(({text}) ? 0xff : 0)"
+        if not as_element or value.dtype is DType.F32 or (value.dtype.is_integer and value.dtype.bits < 64):
+            return text
+        kind = element_type(value.dtype)
+        return f"npu::element_of<{kind}>({text})" if value.dtype.is_float else f"{kind}({text})"
+
+    def _scratch(self, word: str, kind: ir.TileType) -> str:
+        if word not in self._scratches:
+            address = self._core.scratch.find(self._step, kind.bytes, kind.space, self._taken)
+            self._taken.append((address, address + kind.bytes))
+            self._scratches[word] = ir.Tile.whole(word, kind, address)
+        return self.window(self._scratches[word])
+
+    def _is_rest_read(self) -> bool:
+        """Whether anything may read what follows the window of `dst` in its last block."""
+        dst, write = self.tile("dst"), self._step.uses[0]
+        cols, col = ir.static(dst.cols), ir.static(dst.col)
+        if cols is not None and (cols % dst.type.block == 0 or (col is not None and col + cols >= dst.type.cols)):
+            return False
+        return any(len(read.sees) != 1 or not _is_same(read.window, write.window) for read in write.seen_by)
+
+
+def _is_same(first: ir.Window, second: ir.Window) -> bool:
+    return first in (second, second.transposed())
