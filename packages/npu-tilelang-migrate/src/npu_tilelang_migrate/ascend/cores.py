@@ -149,7 +149,7 @@ def synchronise(block: ir.Block, is_ours: Callable[[str], bool]) -> ir.Block:
                         for a in mine
                         for b in theirs
                     ):
-                        ordered += _hand_over(sender, event, statement)
+                        ordered += hand_over(sender, event, statement)
                         pending -= theirs
                 ordered.append(statement)
             pending |= mine
@@ -158,7 +158,8 @@ def synchronise(block: ir.Block, is_ours: Callable[[str], bool]) -> ir.Block:
     return visit(block, set())
 
 
-def _hand_over(sender: ir.Unit, event: int, before: ir.Statement) -> list[ir.Statement]:
+def hand_over(sender: ir.Unit, event: int, before: ir.Statement) -> list[ir.Statement]:
+    """What the sender runs, and what the other kind of core runs."""
     at = before.location
     send = (
         ir.call("barrier", pipe="ALL", location=at),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from npu_core import chips, ir, pipeline, settings
 from npu_core.errors import MemoryOverflowError, NpuError, UnsupportedError
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.ascend import cores
+from npu_tilelang_migrate.ascend import cores, pairing
 from npu_tilelang_migrate.ascend.lowering import NpuLowering
 from npu_tilelang_migrate.errors import DialectError
 from npu_tilelang_migrate.lowering import Program
@@ -24,12 +24,14 @@ class Policy:
     """Whether it orders different pipes."""
     barriers: bool
     """Whether it orders the instructions of one pipe."""
-    events: bool
-    """Whether it orders the cube core's and the vector cores' uses of the author's tensors."""
+    events: Callable[[str], bool]
+    """Whether it orders the cube core's and the vector cores' uses of the author's tensor of this name."""
     paired: bool
     """Whether a block has two vector cores even without a cube core."""
     one_subblock: bool
     """Whether only the first vector core of a mixed block works."""
+    events_in_pairs: bool = False
+    """Whether it leads each write to a read, and not by the order of the text."""
     extras: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -87,7 +89,12 @@ def _program(out: NpuLowering, policy: Policy) -> Program:
         units = set(ir.Unit)
     indices: tuple[ir.Expr, ir.Expr] = ir.BLOCK_IDX, ir.SUBBLOCK_IDX
     if len(units) > 1:
-        body = cores.synchronise(body, lambda name: policy.events or name in out.channels)
+        in_pairs = None
+        if policy.events_in_pairs:
+            in_pairs = pairing.in_pairs(body, lambda name: policy.events(name) and name not in out.channels)
+        body = cores.synchronise(
+            in_pairs or body, lambda name: name in out.channels or (not in_pairs and policy.events(name))
+        )
         body = cores.split(body, policy.one_subblock)
     elif cores.CUBE in units:
         body = (ir.Section(cores.CUBE, body),)

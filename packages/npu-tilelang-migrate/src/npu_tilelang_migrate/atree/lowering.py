@@ -28,7 +28,8 @@ def lower(kernel: m.Kernel, request: Request) -> Program:
     policy = Policy(
         flags=configs.auto_sync,
         barriers=configs.auto_sync,
-        events=configs.cross_core_sync,
+        events=lambda name: configs.cross_core_sync and "workspace" in name,
+        events_in_pairs=True,
         paired=has_vid,
         one_subblock=not has_vid,
         extras={"dump": "1"} if configs.exception_dump else {},

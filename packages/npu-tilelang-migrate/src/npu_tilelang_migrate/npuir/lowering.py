@@ -31,7 +31,7 @@ def lower(kernel: m.Kernel, request: Request) -> Program:
     policy = Policy(
         flags=injects and not (is_expert and called & {"set_flag", "wait_flag"}),
         barriers=injects,
-        events=not is_expert and "sync_block_set" not in called,
+        events=lambda _: not is_expert and "sync_block_set" not in called,
         paired=False,
         one_subblock=set(launch.vars[len(launch.grid) :]).isdisjoint(m.find(launch.body, m.Var)),
     )
