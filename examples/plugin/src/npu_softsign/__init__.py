@@ -1,0 +1,1 @@
+"""Softsign for npu-toolkit. `plugin` is the way in."""

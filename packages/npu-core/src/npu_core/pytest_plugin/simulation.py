@@ -1,0 +1,85 @@
+"""A run of pytest on the simulator."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import sys
+import warnings
+from collections.abc import Generator
+
+import pytest
+
+from npu_core import chips, device, plugins, settings
+from npu_core.diagnostics import Diagnostic, Location, Severity
+from npu_core.errors import NpuError
+from npu_core.hookspecs import hookimpl
+from npu_core.standins import finder, offers, switch
+
+_SANITIZE, _FINDINGS = "NPU_SANITIZE", "NPU_FINDINGS"
+
+
+class Simulation:
+    """The environment carries it to xdist's workers, and to any Python that a test starts."""
+
+    def __init__(self, config: pytest.Config, soc: str | None, sanitize: bool) -> None:
+        self._sanitize = sanitize
+        self._warnings = _Warnings()
+        undo = contextlib.ExitStack()
+        config.add_cleanup(undo.close)
+        try:
+            self._switch_on(undo.enter_context(pytest.MonkeyPatch.context()), soc)
+        except NpuError as error:
+            undo.close()
+            raise pytest.UsageError(str(error)) from None
+        undo.enter_context(plugins.registered(self._warnings))
+
+    def _switch_on(self, patch: pytest.MonkeyPatch, soc: str | None) -> None:
+        patch.setenv(settings.TARGET.variable, "sim")
+        if soc is not None:
+            patch.setenv(settings.SOC.variable, chips.find_chip(soc, "--npu-soc").name)
+        if self._sanitize:
+            if all(setting.variable != _SANITIZE for setting in plugins.manager().collect("npu_settings")):
+                raise pytest.UsageError("--npu-sanitize needs the sanitizer: pip install 'npu-toolkit[debug]'")
+            patch.setenv(_SANITIZE, "1")
+            patch.delenv(_FINDINGS, raising=False)  # Errors would be collected there, and fail no test.
+        offers.check_configuration()
+        standins = offers.offered()
+        environment = switch.run_environment(standins)
+        for variable in ("PYTHONPATH", finder.RUN_VARIABLE):
+            patch.setenv(variable, environment[variable])
+        finder.activate(standins, forced=True)
+        if "torch" in sys.modules:  # Another plugin of pytest was first, so torch did not bring the device in.
+            importlib.import_module("torch_npu")
+
+    def pytest_report_header(self) -> str:
+        return f"npu: simulated {chips.current_chip().name}" + ", with the sanitizer" * self._sanitize
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self) -> Generator[None, object, object]:
+        """Waits for queued launches, so that a fault fails the test that caused it, and not the next one."""
+        result = yield
+        device.synchronize()
+        self._warnings.show()
+        return result
+
+    pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
+
+
+class _Warnings:
+    """Puts diagnostics that stop nothing into pytest's summary. It hides what a test that passes has printed."""
+
+    def __init__(self) -> None:
+        self._pending: dict[tuple[str, Location | None], Diagnostic] = {}
+
+    @hookimpl
+    def npu_diagnostic(self, diagnostic: Diagnostic) -> None:
+        if diagnostic.severity is Severity.WARNING:
+            self._pending.setdefault((diagnostic.kind, diagnostic.location), diagnostic)
+
+    def show(self) -> None:
+        pending, self._pending = self._pending, {}
+        for diagnostic in pending.values():
+            place = diagnostic.location or Location("<kernel>", 1)
+            message = f"npu[{diagnostic.kind}]: {diagnostic.message}"
+            warnings.warn_explicit(message, UserWarning, place.file, place.line)
