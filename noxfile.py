@@ -68,7 +68,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def typecheck(session: nox.Session) -> None:
     """Run strict mypy on the packages' source."""
-    run(session, "mypy", *(package.relative_to(ROOT) / "src" for package in PACKAGES))
+    run(session, "mypy", *(package.relative_to(ROOT) / "src" for package in PACKAGES), "examples/plugin/src")
 
 
 @nox.session

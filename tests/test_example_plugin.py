@@ -4,6 +4,7 @@ import ast
 import importlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -157,3 +158,16 @@ def test_it_imports_only_public_names():
         module = importlib.import_module(node.module)
         public = {*module.__all__, *(module.__doc__.split("`") if node.module == "npu_core" else ())}
         assert {alias.name for alias in node.names} <= public, node.module
+
+
+def test_the_guide_quotes_the_plugin():
+    source = {
+        line.strip()
+        for path in PLUGIN.rglob("*")
+        if path.suffix in (".py", ".toml")
+        for line in path.read_text().splitlines()
+    }
+    guide = (PLUGIN.parents[1] / "docs" / "plugins.md").read_text()
+    blocks = re.findall(r"```(?:python|toml)\n(.*?)```", guide, re.DOTALL)
+    assert len(blocks) > 5
+    assert {line.strip() for block in blocks for line in block.splitlines()} - source == set()

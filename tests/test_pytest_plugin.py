@@ -88,7 +88,8 @@ def test_unasked_it_imports_and_changes_nothing(user):
 import importlib.util, os, sys
 
 def test_untouched():
-    assert {name for name in sys.modules if name.startswith(("npu_", "torch"))} == {"npu_core", "npu_core.pytest_plugin"}
+    loaded = {name for name in sys.modules if name.startswith(("npu_", "torch"))}
+    assert loaded == {"npu_core", "npu_core.pytest_plugin"}
     assert importlib.util.find_spec("tilelang") is None
     assert not {"NPU_TARGET", "NPU_SANITIZE"} & os.environ.keys()
 """
@@ -110,6 +111,11 @@ def test_npu_sanitize_fails_a_race_and_lists_warnings_under_xdist(user, tmp_path
     assert re.search(r"PIPE_RACE.*\n.*--> .*test_it.py:17", output)
     assert "test_it.py:26: UserWarning: npu[CORE_RACE]" in output
     assert "3 passed" in output
+
+
+def test_a_warning_of_the_sanitizer_can_be_made_to_fail(user):
+    output = user("--npu-sanitize", "-k", "repeat or right", "-W", "error:npu[", files={"test_it.py": TESTS}, code=1)
+    assert failed(output) == {"test_blocks_that_repeat_each_other"}
 
 
 def test_the_chip_can_be_named_and_npu_run_gives_no_warning(user):

@@ -20,6 +20,7 @@ from npu_core.logs import log
 __all__ = ["PluginManager", "fingerprint", "manager", "registered"]
 
 _SOURCE_SUFFIXES = {".py", ".h", ".hpp", ".cpp"}
+_TOOLKIT = ("npu_core", "npu_debug", "npu_inductor", "npu_pypto", "npu_tilelang_migrate")
 
 
 class PluginManager(pluggy.PluginManager):
@@ -30,11 +31,12 @@ class PluginManager(pluggy.PluginManager):
         self.add_hookspecs(hookspecs)
         self.failures: dict[str, str] = {}
         self.distributions: dict[str, str] = {}
+        self._skipped: set[tuple[str, str]] = set()
 
     def load_installed(self) -> None:
         # pluggy calls the latest plugin first, so the built-in ones go in before those that may override them.
         found = metadata.entry_points(group="npu")
-        for entry in sorted(found, key=lambda entry: (not entry.module.startswith("npu_core."), entry.name)):
+        for entry in sorted(found, key=lambda entry: (_rank(entry.module), entry.name)):
             if self.has_plugin(entry.name):
                 self._note_failure(entry, "another plugin has the same name")
                 continue
@@ -48,28 +50,38 @@ class PluginManager(pluggy.PluginManager):
             else:
                 self.distributions[entry.name] = f"{entry.dist.name} {entry.dist.version}" if entry.dist else ""
 
-    def collect(self, hook: str) -> list[Any]:
-        """Everything that a registration hook offers, the built-in plugins' first."""
-        return [item for items in reversed(getattr(self.hook, hook)()) for item in items]
+    def collect(self, hook: str, **arguments: Any) -> list[Any]:
+        """Everything that a registration hook offers, the toolkit's own first."""
+        return [item for _, item in self.offers(hook, **arguments)]
 
-    def offers(self, hook: str) -> Iterator[tuple[str, Any]]:
-        """As `collect`, each item with its plugin's name. A plugin whose hook fails is named in a warning and skipped.
+    def offers(self, hook: str, **arguments: Any) -> Iterator[tuple[str, Any]]:
+        """As `collect`, each item with the name of its plugin.
 
-        Plugins import their code inside their hooks, so this is where a broken one shows.
+        Plugins import their code inside their hooks, so this is where a broken one shows. It is named in a warning,
+        once, and skipped. What shapes kernels in the toolkit itself is not: without it they would come out wrong.
         """
         for implementation in getattr(self.hook, hook).get_hookimpls():
             name = implementation.plugin_name
             try:
-                items = list(implementation.function() or ())
+                items = list(implementation.function(*(arguments[key] for key in implementation.argnames)) or ())
             except Exception as error:
-                what = hook.removeprefix("npu_").replace("_", " ")
-                log.warning(f"The {what} of plugin {name!r} are skipped: {type(error).__name__}: {error}", plugin=name)
+                if hook in hookspecs.SHAPING_HOOKS and _rank(implementation.function.__module__) < len(_TOOLKIT):
+                    raise
+                if (name, hook) not in self._skipped:
+                    self._skipped.add((name, hook))
+                    what, reason = hook.removeprefix("npu_").replace("_", " "), f"{type(error).__name__}: {error}"
+                    log.warning(f"The {what} of plugin {name!r} are skipped: {reason}", plugin=name)
             else:
                 yield from ((name, item) for item in items)
 
     def _note_failure(self, entry: metadata.EntryPoint, reason: str) -> None:
         self.failures[entry.name] = reason
         log.warning(f"Plugin {entry.name!r} ({entry.value}) did not load and is skipped: {reason}", plugin=entry.name)
+
+
+def _rank(module: str) -> int:
+    package = module.partition(".")[0]
+    return _TOOLKIT.index(package) if package in _TOOLKIT else len(_TOOLKIT)
 
 
 @functools.cache

@@ -46,6 +46,23 @@ def test_a_plugin_that_fails_is_named_and_the_rest_work(install, capsys, monkeyp
     assert "good" in manager.collect("npu_targets")
 
 
+def test_a_hook_that_fails_is_named_once_and_the_rest_work(install, capsys, monkeypatch):
+    monkeypatch.setenv("NPU_LOG_LEVEL", "warning")
+    install("bad_plugin", HEADER + "def npu_targets(): import absent")
+    manager = plugins.PluginManager()
+    manager.load_installed()
+    assert "sim" in manager.collect("npu_targets")
+    assert "sim" in manager.collect("npu_targets")
+    assert capsys.readouterr().err.count("targets of plugin 'bad_plugin' are skipped: ModuleNotFoundError") == 1
+
+
+def test_a_plugin_comes_after_the_toolkits_own_whatever_its_name(install):
+    install("aardvark", HEADER + "def npu_commands(): return [('mine', print)]")
+    manager = plugins.PluginManager()
+    manager.load_installed()
+    assert manager.collect("npu_commands")[-1] == ("mine", print)
+
+
 def test_the_fingerprint_follows_the_code_of_plugins_that_shape_kernels(install):
     plain = plugins.fingerprint()
     install("watcher", HEADER + "def npu_diagnostic(diagnostic): pass")

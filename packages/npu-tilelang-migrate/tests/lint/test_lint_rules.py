@@ -65,6 +65,12 @@ def test_a_dynamic_size_comes_from_the_launch_or_the_user(complete, found):
     assert found(complete(UNCLAMPED, host=build + "kernel(torch.ones(100, 128), torch.ones(100, 128))")) == ["NPU106e"]
 
 
+def test_a_scalar_argument_comes_from_the_launch(complete, found):
+    parts = {"body": "T.copy(X[0, 0], x, size=[64, count])", "more": "\n        count: T.int32,"}
+    assert found(complete(**parts, host="build(64, 48)(None, None, 48)")) == []
+    assert found(complete(**parts, host="build(64, 48)(None, None, 64)")) == ["NPU106e"]
+
+
 def test_an_unknown_size_is_named_and_not_guessed(complete, found):
     text = complete('wide = T.alloc_shared((64, N), "float32")', host="build(64, int(input()))")
     (note,) = lint_text(text)
@@ -101,6 +107,7 @@ def test_an_unknown_dtype_gives_no_error(complete, found):
         ('q = T.alloc_shared((8, 8), "float16")', ["NPU304w"]),
         ('tx = T.thread_binding(0, 512, thread="threadIdx.x")', ["NPU503e"]),
         ("T.vadd(x, undefined, y)", ["NPU004e"]),
+        ("while cid > 0:\n    T.vexp(x, y)", ["NPU310e"]),
     ],
 )
 def test_statements(statements, expected, complete, found):
@@ -137,6 +144,15 @@ def test_developer_mode_is_asked_for_and_added(complete, found, fixed):
         )
         == []
     )
+
+
+def test_expert_mode_refuses_a_buffer_that_names_no_memory(complete, found):
+    assert found(complete(COPY, mode='os.environ["TILELANG_ASCEND_MODE"] = "Expert"')) == ["NPU501e"]
+
+
+def test_a_loop_of_unknown_size_may_be_vectorised(complete, found):
+    text = complete("for i, j in T.Parallel(64, N):\n    y[i, j] = T.sqrt(x[i, j])", host="")
+    assert found(text) == ["NPU002n"]
 
 
 def test_a_wrapper_makes_its_inputs_contiguous_but_never_its_outputs(complete, found, fixed):

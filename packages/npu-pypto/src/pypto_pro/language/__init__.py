@@ -10,9 +10,8 @@ if _typing.TYPE_CHECKING:  # For editors, which cannot ask the plugins.
 
 
 @_functools.lru_cache(maxsize=1)
-def _collect(offers: tuple[_typing.Any, ...]) -> dict[str, object]:
-    ours_first = sorted(offers, key=lambda offer: offer.function.__module__ != "npu_pypto.plugin")
-    return {name: value for offer in ours_first for name, value in offer.function()}
+def _collect(_implementations: tuple[_typing.Any, ...]) -> dict[str, object]:
+    return dict(_plugins.manager().collect("npu_pl_names"))
 
 
 def _names() -> dict[str, object]:

@@ -81,8 +81,7 @@ def vocabulary(dialect: str) -> Mapping[str, Any]:
 
 @functools.lru_cache(maxsize=8)
 def _vocabulary(dialect: str, _implementations: tuple[object, ...]) -> dict[str, Any]:
-    offers = plugins.manager().hook.npu_tilelang_names(dialect=dialect)
-    names = {name: value for offer in reversed(offers) for name, value in offer}
+    names = dict(plugins.manager().collect("npu_tilelang_names", dialect=dialect))
     return {group: Name(group) for name in names if (group := name.rpartition(".")[0])} | names
 
 

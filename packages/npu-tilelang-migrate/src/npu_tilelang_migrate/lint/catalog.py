@@ -26,8 +26,7 @@ def built_in() -> Iterator[Rule]:
 def rules() -> dict[str, Rule]:
     """By code, in order. One that cannot be used is named in a warning, and the others go on."""
     found: dict[str, Rule] = {}
-    offers = plugins.manager().offers("npu_lint_rules")
-    for plugin, rule in sorted(offers, key=lambda offer: not type(offer[1]).__module__.startswith(package.__name__)):
+    for plugin, rule in plugins.manager().offers("npu_lint_rules"):
         if not isinstance(rule, Rule) or not CODE.fullmatch(getattr(rule, "code", "")):
             fault = "it must be an instance of `Rule`, with a code such as ABC123"
         elif found.setdefault(rule.code, rule) is not rule:

@@ -34,7 +34,7 @@ _DTYPES = {
 _DTYPES["sigmoid"] = {*_REAL, ir.DType.BF16}
 _REDUCTIONS = {"sum": "sum", "prod": "prod", "max": "max", "min": "min", "abssum": "sum", "absmax": "max"}
 _REDUCTIONS |= {"any": "max", "all": "min"}
-_THROUGH_HALF = {(ir.DType.BOOL, ir.DType.F32), (ir.DType.I8, ir.DType.BOOL)}
+THROUGH_HALF = {(ir.DType.BOOL, ir.DType.F32), (ir.DType.I8, ir.DType.BOOL)}
 """The casts that the compiler has, and the chip does not."""
 
 
@@ -195,7 +195,7 @@ def cast(out: NpuirLowering, src: Any, dst: Any, size: Any = None, round_mode: s
         repeated = out.temporary("repeated", source.dtype, target)
         vector.assign(out, repeated, source)
         source = repeated
-    if (source.dtype, target.dtype) in _THROUGH_HALF:
+    if (source.dtype, target.dtype) in THROUGH_HALF:
         source, narrow = out.temporary("half", ir.DType.F16, source), source
         vector.convert(out, source, narrow)
     vector.convert(out, target, source, round_mode)

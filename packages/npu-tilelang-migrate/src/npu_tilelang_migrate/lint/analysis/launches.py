@@ -23,6 +23,12 @@ class Passed:
 
 def passed(build: Build, kernel: m.Kernel) -> Iterator[Passed]:
     """The tensors of each launch whose arguments can be told apart."""
+    for param, value, node, use in _paired(build, kernel):
+        if isinstance(param, m.Buffer):
+            yield Passed(param, value, node, use)
+
+
+def _paired(build: Build, kernel: m.Kernel) -> Iterator[tuple[m.Buffer | m.Var, Any, ast.expr, Use]]:
     made = (build.options or {}).get("out_idx")
     made = [made] if isinstance(made, int) else made if isinstance(made, list | tuple) else []
     left_out = {index % len(kernel.params) for index in made if isinstance(index, int) and kernel.params}
@@ -31,17 +37,17 @@ def passed(build: Build, kernel: m.Kernel) -> Iterator[Passed]:
         params = kernel.params if len(use.arguments) == len(kernel.params) else inputs
         if len(params) == len(use.node.args) and not any(isinstance(arg, ast.Starred) for arg in use.node.args):
             for param, value, node in zip(params, use.arguments, use.node.args, strict=False):
-                if isinstance(param, m.Buffer):
-                    yield Passed(param, value, node, use)
+                yield param, value, node, use
 
 
 def symbol_values(build: Build, kernel: m.Kernel, given: Mapping[Any, int]) -> list[Corner]:
-    """The dynamic sizes of each launch in the file. `given` are the user's, by name, and come first."""
+    """The dynamic sizes and integer arguments of each launch. `given` are the user's, by name, and come first."""
     by_use: dict[Use, dict[object, Any]] = {}
-    for argument in passed(build, kernel):
-        if isinstance(argument.value, Tensor) and len(argument.value.shape) == argument.param.rank:
-            pairs = zip(argument.param.shape, argument.value.shape, strict=True)
-            sizes = {size.key(): value for size, value in pairs if isinstance(size, m.Var) and isinstance(value, int)}
-            by_use.setdefault(argument.use, {}).update(sizes)
+    for param, argument, _, use in _paired(build, kernel):
+        pairs: list[tuple[Any, Any]] = [(param, argument)]
+        if isinstance(param, m.Buffer) and isinstance(argument, Tensor) and len(argument.shape) == param.rank:
+            pairs = list(zip(param.shape, argument.shape, strict=True))
+        sizes = {size.key(): value for size, value in pairs if isinstance(size, m.Var) and isinstance(value, int)}
+        by_use.setdefault(use, {}).update(sizes)
     distinct = {tuple(sizes.items()): sizes for sizes in by_use.values()}
     return [{**sizes, **given} for sizes in distinct.values() or [{}]]

@@ -54,6 +54,8 @@ class Refusal:
         """Whether the real compiler refuses it too, and it is not only beyond this toolkit."""
         if self.kind == "UNKNOWN_NAME":
             return not exists_upstream(self.missing, self.dialect)
+        if self.kind == "WRONG_SPACE" and self.name == "reshape":  # There it moves nothing, and takes any memory.
+            return False
         return self.is_about_dtype or self.kind not in ("UNSUPPORTED", "TOO_LARGE", "TILELANG")
 
     def finding(self, severity: Severity | None = None, **details: Any) -> Finding:

@@ -19,8 +19,8 @@ class DeveloperMode(Rule):
     """The kernel needs Developer mode, and the file does not ask for it.
 
     Only there do `T.alloc_shared` and `T.alloc_fragment` give buffers in UB. The default is Expert mode, where a
-    kernel names each memory, as with `T.alloc_ub`. The fix adds the line below the imports, if no kernel of the file
-    is written for Expert mode.
+    kernel names each memory, as with `T.alloc_ub`. It is an error if the file itself asks for Expert mode. The fix
+    adds the line below the imports, if no kernel of the file is written for Expert mode.
 
     ```python
     os.environ["TILELANG_ASCEND_MODE"] = "Developer"
@@ -33,10 +33,11 @@ class DeveloperMode(Rule):
 
     def check_file(self, file: LintFile) -> Iterator[Finding]:
         texts = {node.value for node in file.nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-        # A file may also choose the mode through a function or a marker of its own.
-        if file.mode == "Developer" or (file.mode is None and "developer" in map(str.casefold, texts)):
+        # A file may also choose the mode through a function or a marker of its own, or switch between the two.
+        if file.mode == "Developer" or not {"developer", "dev"}.isdisjoint(map(str.casefold, texts)):
             return
         homes = [pair for kernel in file.kernels if kernel.dialect == "npuir" for pair in kernel.homes.items()]
+        used = {buffer for kernel in file.kernels for step in kernel.steps for buffer in step.reads | step.writes}
         inferred = [(buffer, space) for buffer, space in homes if buffer.scope in ("shared", "fragment")]
         for buffer in [buffer for buffer, space in inferred if space is not Space.L1 and buffer.dtype != m.BOOL][:1]:
             is_free = len(inferred) == len(homes) and not any(_VARIABLE in text for text in texts)
@@ -44,6 +45,7 @@ class DeveloperMode(Rule):
                 buffer,
                 f"`T.alloc_{buffer.scope}` needs Developer mode here, and the file does not set it",
                 f'add os.environ["{_VARIABLE}"] = "Developer" below the imports',
+                Severity.ERROR if file.mode == "Expert" and buffer in used else Severity.WARNING,
                 fix=_setting(file) if is_free and _VARIABLE not in file.module.environment else (),
             )
 

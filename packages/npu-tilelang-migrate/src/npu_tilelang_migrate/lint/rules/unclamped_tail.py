@@ -73,9 +73,10 @@ def _stays_allocated(side: Side, corner: Corner) -> bool:
     last, count = 0, 1
     for bounds in zip(side.starts, side.extents, side.buffer.shape, strict=True):
         start, extent, size = (value_at(bound, corner) for bound in bounds)
-        if start is None or extent is None or size is None or start < 0:
+        if size is None or (start or 0) < 0:
             return False
-        last, count = last * size + start + extent - 1, count * size
+        end = size if start is None or extent is None else start + extent
+        last, count = last * size + end - 1, count * size
     return last < (_SMALLEST_ALLOCATION // side.buffer.dtype.bytes if side.is_global else count)
 
 

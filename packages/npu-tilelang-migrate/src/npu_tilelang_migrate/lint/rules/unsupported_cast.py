@@ -6,9 +6,7 @@ from npu_core import ops
 from npu_tilelang_migrate.lint.analysis.steps import MEMORY
 from npu_tilelang_migrate.lint.kernel import LintKernel
 from npu_tilelang_migrate.lint.rule import Finding, Rule
-
-# The compiler builds these from other instructions.
-_BUILT = {("bool", "float32"), ("int8", "bool")}
+from npu_tilelang_migrate.npuir.arithmetic import THROUGH_HALF
 
 
 class UnsupportedCast(Rule):
@@ -33,7 +31,7 @@ class UnsupportedCast(Rule):
 
     def check(self, kernel: LintKernel) -> Iterator[Finding]:
         chip = kernel.file.chip
-        direct = {(a.torch_name, b.torch_name) for a, b in ops.DIRECT_CASTS[chip.arch]} | _BUILT
+        direct = {(a.torch_name, b.torch_name) for a, b in ops.DIRECT_CASTS[chip.arch] | THROUGH_HALF}
         for step in kernel.calls("vcast"):
             if not step.results or not isinstance(step.sources[0], MEMORY):
                 continue

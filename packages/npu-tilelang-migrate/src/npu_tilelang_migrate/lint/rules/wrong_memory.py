@@ -26,4 +26,4 @@ class WrongMemory(Rule):
     code = "NPU308"
 
     def check(self, kernel: LintKernel) -> Iterator[Finding]:
-        return (refusal.finding() for refusal in kernel.refusals("WRONG_SPACE"))
+        return (refusal.finding() for refusal in kernel.refusals("WRONG_SPACE") if refusal.is_certain)
