@@ -19,6 +19,7 @@ __all__ = [
     "ParserError",
     "ParserSyntaxError",
     "ParserTypeError",
+    "PipelineError",
     "SectionError",
     "ShapeError",
     "SignatureError",
@@ -116,6 +117,12 @@ class SectionError(ParserSyntaxError):
     """An instruction stands in the section of a core that cannot run it."""
 
     kind = "PL_SECTION"
+
+
+class PipelineError(ParserError, ValueError):
+    """The stages of a kernel, or the tiles that they share, cannot be pipelined as they stand."""
+
+    kind = "PL_PIPELINE"
 
 
 class SignatureError(ParserTypeError, ValueError):

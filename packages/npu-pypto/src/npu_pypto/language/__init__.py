@@ -96,6 +96,7 @@ from npu_pypto.language.reduction import (
 from npu_pypto.language.sorting import mrgsort, mrgsort2, sort32
 from npu_pypto.language.transfer import getval, load, load_tile, setval, store, store_tile
 from npu_pypto.language.vector_mask import reset_mask, set_mask_count, set_mask_norm, set_vec_mask
+from npu_pypto.pipeline import names as pipeline
 from npu_pypto.runtime.jit import jit
 from npu_pypto.simt import names as simt
 from npu_pypto.values.datatypes import DataType
@@ -297,6 +298,7 @@ __all__ = [
     "partmax",
     "partmin",
     "partmul",
+    "pipeline",
     "printf",
     "pto_assert",
     "quant",

@@ -47,7 +47,8 @@ def make_tile_group(
 
     `addrs` is an address for each tile, or the first of tiles that lie end to end, where a 4-bit element counts
     as a byte. `mutex_ids` gives each tile one id or a list of them, for `auto_mutex`; without ids, `depth` counts
-    the tiles. `fwd_ids` and `bwd_ids` matter only to the automatic pipeline.
+    the tiles. `fwd_ids` and `bwd_ids` give each tile the events by which the automatic pipeline hands it to the
+    other kind of core, and back.
     """
     mutexes = _mutexes(mutex_ids, None if depth is None else scalars.constant(depth, "`depth`"))
     kind = _lowered(emitter, type)
@@ -63,7 +64,9 @@ def make_tile_group(
             hint="give one for each, or the first",
         )
     for (low, first), (high, second) in itertools.combinations(sorted(zip(addresses, mutexes, strict=True)), 2):
-        if high < low + size and first and set(first).isdisjoint(second):
+        # Tiles that start less than a row apart may share out the columns of each row.
+        interleaved = 0 < high - low < kind.dtype.bytes_for(kind.cols) and kind.rows > 1
+        if high < low + size and not interleaved and first and set(first).isdisjoint(second):
             emitter.conflict(
                 AddressError(
                     f"the group's tiles at {low:#x} and {high:#x} overlap, and no mutex keeps them apart",
@@ -72,7 +75,12 @@ def make_tile_group(
             )
     name = emitter.name(emitter.target)
     tiles = tuple(_place(emitter, name, type, *slot) for slot in zip(addresses, mutexes, strict=True))
-    return TileGroup(tiles, emitter.cell(f"{name}_cursor", len(tiles) - 1))
+    events = (_event_ids(ids, what) for ids, what in ((fwd_ids, "`fwd_ids`"), (bwd_ids, "`bwd_ids`")))
+    return TileGroup(tiles, emitter.cell(f"{name}_cursor", len(tiles) - 1), *events)
+
+
+def _event_ids(ids: Value, what: str) -> tuple[int, ...]:
+    return tuple(scalars.constant(each, what) for each in scalars.indices(() if ids is None else ids, what))
 
 
 @intrinsic

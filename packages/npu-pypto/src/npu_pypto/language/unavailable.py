@@ -5,7 +5,6 @@ from __future__ import annotations
 from npu_pypto.values.control import Unavailable
 
 _FEATURES = {
-    "automatic pipeline": "pipeline",
     "separate IR programs": "function program kernel KernelDef parse loads parse_program loads_program MemRef",
 }
 

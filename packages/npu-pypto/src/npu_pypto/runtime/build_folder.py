@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from npu_core.logs import log
@@ -24,13 +25,14 @@ def folder_for(kernel: str, arch: str, static_shapes: object, dtypes: object, pa
     return folder / ("tk_none" if packed_key is None else f"tk_{packed_key:x}")
 
 
-def publish(artifact: Artifact, folder: Path) -> None:
-    """Make `folder` hold the sources and the library of `artifact`, and those of no other build."""
+def publish(artifact: Artifact, folder: Path, listings: Mapping[str, str]) -> None:
+    """Make `folder` hold `listings`, the sources and the library of `artifact`, and those of no other build."""
     import filelock
 
     library = artifact.library.read_bytes()
     files = {name: (artifact.folder / name).read_bytes() for name in artifact.sources.files}
     files[f"call_kernel_{_digest(library)}.so"] = library
+    files |= {name: text.encode() for name, text in listings.items()}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / ".lock"):

@@ -15,7 +15,9 @@ from typing import Any
 from npu_core import chips, device, plugins, settings
 from npu_core import pipeline as core
 from npu_core.errors import PluginError
-from npu_pypto.errors import LaunchArgumentError, SignatureError, UnsupportedFeatureError
+from npu_pypto.errors import LaunchArgumentError, SignatureError
+from npu_pypto.pipeline.names import PipelineConfig
+from npu_pypto.pipeline.translation import translate_pipelined
 from npu_pypto.runtime import build_folder
 from npu_pypto.runtime.brackets import Brackets, Variant
 from npu_pypto.runtime.parameters import Parameter
@@ -34,7 +36,7 @@ class JitOptions:
     arch: str | None
     auto_mutex: bool
     name: str | None
-    pipeline: object
+    pipeline: PipelineConfig | None
     tiling_key: TilingKeySchema | None
     datatype: Mapping[str, str] | None
     sanitizer: bool
@@ -47,7 +49,7 @@ def jit(
     arch: str | None = None,
     auto_mutex: bool = True,
     name: str | None = None,
-    pipeline: object = None,
+    pipeline: PipelineConfig | None = None,
     tiling_key: type | None = None,
     datatype: Mapping[str, str] | None = None,
     compile_timeout: float | None = None,
@@ -58,10 +60,13 @@ def jit(
     `arch` is "a2", "a3" or "a5"; by default the device's. `auto_mutex` locks the tiles of tile groups around
     each instruction. `name` names the build folder. `tiling_key` is a class of `TilingKeyField`s, and
     `datatype` maps parameters to the names under which the kernel sees their dtypes; each adds a dict to the
-    brackets. `sanitizer` checks every access. `compile_timeout` is accepted, and has no effect on the simulator.
+    brackets. `pipeline` overlaps the kernel's stages.
+    `sanitizer` checks every access. `compile_timeout` is accepted, and has no effect on the simulator.
     """
     if arch is not None and str(arch).lower() not in (*_FAMILIES, "auto"):
         raise SignatureError(f"there is no arch {arch!r}", hint=f"use one of {', '.join(_FAMILIES)}, or leave it out")
+    if pipeline is not None and not isinstance(pipeline, PipelineConfig):
+        raise SignatureError(f"`pipeline` cannot be {pipeline!r}", hint="give a pl.pipeline.PipelineConfig")
     schema = None if tiling_key is None else TilingKeySchema(tiling_key)
     chosen = None if arch is None or arch.lower() == "auto" else arch.lower()
     options = JitOptions(chosen, auto_mutex, name, pipeline, schema, datatype, sanitizer)
@@ -145,12 +150,6 @@ class Kernel:
     def _build(self, variant: Variant, statics: object, args: tuple[Any, ...], chip: chips.Chip) -> Build:
         device.ensure_device()
         options, source = self._options, Source.of(self._function)
-        if options.pipeline is not None:
-            raise UnsupportedFeatureError(
-                "pl.jit(pipeline=...) is not supported: this front end has no automatic pipeline",
-                hint="order the stages yourself, with pl.system.set_cross_core and wait_cross_core",
-                location=source.locate(source.tree),
-            )
         folder = build_folder.folder_for(
             self._name, options.arch or chip.arch, statics, variant.dtypes, variant.packed_key
         )
@@ -163,7 +162,10 @@ class Kernel:
         if (key := (variant, statics, chip)) not in translations:
             names = {**visible_names(self._function), **self._captured}
             program = Program(source, names, dict(variant.constants), chip, options.auto_mutex)
-            translations[key] = translate(self._name, program, parameters, args)
+            run = functools.partial(translate, self._name, parameters=parameters, args=args)
+            translations[key] = (
+                translate_pipelined(program, options.pipeline, run) if options.pipeline else run(program)
+            )
         return Build(translations[key], parameters, core.Options(chip, extras=extras))
 
 

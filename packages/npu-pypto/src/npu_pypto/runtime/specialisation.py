@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ class Translation:
     feeds: tuple[Feed, ...]
     headers: dict[str, str]
     traced: Traced
+    listings: dict[str, str] = field(default_factory=dict)
+    """Further files for the build folder, by name."""
 
 
 def translate(name: str, program: Program, parameters: Sequence[Parameter], args: Sequence[Any]) -> Translation:
@@ -59,7 +61,7 @@ class Build:
         self._pointers = [parameter for parameter in parameters if isinstance(parameter, PointerParameter)]
         self._scalars = [parameter for parameter in parameters if isinstance(parameter, ScalarParameter)]
         self._dense = translation.traced.dense
-        build_folder.publish(self._compiled.artifact, Path(options.extras["build_folder"]))
+        build_folder.publish(self._compiled.artifact, Path(options.extras["build_folder"]), translation.listings)
 
     def launch(self, args: Sequence[Any], block_dim: int) -> None:
         for scalar in self._scalars:

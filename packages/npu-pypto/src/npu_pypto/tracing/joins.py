@@ -8,7 +8,7 @@ Structured values that differ between the ways are copied, as PyPTO Pro does on 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from npu_core import ir
@@ -17,6 +17,7 @@ from npu_pypto.tracing.emitter import Edge, Emitter, Local, State
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Path, Place, Value, blend, is_scalar, same
 from npu_pypto.values.places import Cell
+from npu_pypto.values.records import Record
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Join:
         """`value` with this join's variables in place of its numbers."""
         if isinstance(value, tuple):
             return tuple(self.unknown(slot, part, (*path, at)) for at, part in enumerate(value))
+        if isinstance(value, Record):
+            return replace(value, parts=self.unknown(slot, value.parts, (*path, "parts")))
         return self._variable(slot, path, scalars.typed(value).dtype) if is_scalar(value) else value
 
     def _merge_slot(

@@ -14,7 +14,7 @@ from npu_pypto.tracing import cleanup
 from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.tracing.source import Source
 from npu_pypto.tracing.statements import execute_all
-from npu_pypto.tracing.tracer import Frame, Tracer
+from npu_pypto.tracing.tracer import Frame, Tracer, Watcher
 from npu_pypto.values.base import Value
 
 
@@ -27,6 +27,7 @@ class Program:
     constants: Mapping[str, Value]
     chip: Chip
     auto_mutex: bool
+    watcher: Watcher | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ def trace(
     sections: set[ir.Unit] = set()
     for unit in (ir.Unit.VECTOR, ir.Unit.CUBE):
         emitter = Emitter(ir.Builder(names), program.chip, unit, program.auto_mutex)
-        tracers[unit] = tracer = Tracer(emitter, Frame(program.source, program.outer_names), program.constants)
+        tracers[unit] = tracer = Tracer(
+            emitter, Frame(program.source, program.outer_names), program.constants, program.watcher
+        )
         try:
             for name, make in parameters.items():
                 tracer.bind(name, make(emitter))

@@ -25,6 +25,8 @@ def execute_all(tracer: Tracer, body: Sequence[ast.stmt]) -> bool:
         emitter.builder.location, emitter.target = tracer.locate(node), "value"
         location = emitter.builder.location
         try:
+            if tracer.watcher and len(tracer.frames) == 1:
+                tracer.watcher(tracer, node)
             if not _execute(node, tracer):
                 return False
         except NpuError as error:

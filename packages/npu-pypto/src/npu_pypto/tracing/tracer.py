@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from npu_core import ir
 from npu_core.diagnostics import Location
@@ -46,8 +46,15 @@ class Frame:
     returns_early: bool = False
 
 
+Watcher: TypeAlias = Callable[["Tracer", ast.stmt], None]
+"""Called before each statement of the kernel's own text, whenever it is traced."""
+
+
 class Tracer:
-    def __init__(self, emitter: Emitter, frame: Frame, constants: Mapping[str, Value]) -> None:
+    def __init__(
+        self, emitter: Emitter, frame: Frame, constants: Mapping[str, Value], watcher: Watcher | None = None
+    ) -> None:
+        self.watcher = watcher
         self.emitter = emitter
         self.frames = [frame]
         self.constants = constants

@@ -163,6 +163,8 @@ class TileGroup(Bundle):
 
     tiles: tuple[Tile, ...]
     cursor: Place
+    fwd_ids: tuple[int, ...] = ()
+    bwd_ids: tuple[int, ...] = ()
 
     def attribute(self, emitter: Emitter, name: str) -> Value:
         return getattr(self, name) if name in ("next", "current", "previous") else super().attribute(emitter, name)

@@ -1,0 +1,91 @@
+"""Takes a kernel with `pipeline=` to IR: traces it as it stands, rewrites it, and traces that."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib
+from collections.abc import Callable
+from dataclasses import replace
+from types import ModuleType
+
+from npu_core import ir
+from npu_core.chips import Pipe
+from npu_core.logs import log
+from npu_pypto.errors import PipelineError
+from npu_pypto.pipeline import handovers, listing
+from npu_pypto.pipeline.buffers import Access, accesses_in, buffers_of, outrun_reads
+from npu_pypto.pipeline.names import PipelineConfig
+from npu_pypto.pipeline.rewrite import BEAT, PREFIX, Rewriter, parsed, rewritten
+from npu_pypto.pipeline.survey import Survey
+from npu_pypto.runtime.specialisation import Translation
+from npu_pypto.tracing.kernel import Program
+from npu_pypto.tracing.source import assigned_names
+
+_LANGUAGE = "pypto_pro.language"
+_FLAG_IDS = range(8)
+_OTHER_BUILD = "assert False, 'this stage was not in the build that was pipelined'"
+
+
+def translate_pipelined(
+    program: Program, config: PipelineConfig, translate: Callable[[Program], Translation]
+) -> Translation:
+    source = program.source
+    if BEAT in assigned_names(source.tree):
+        return translate(program)  # The kernel is from a listing, whose options reach it by another way.
+    survey = Survey(source, program.outer_names)
+    for node in ast.walk(source.tree):
+        if isinstance(node, ast.Name) and node.id.startswith(PREFIX):
+            survey.refuse(node, f"the pipeline needs the names that start with {PREFIX}", f"rename `{node.id}`")
+    serial = translate(replace(program, watcher=survey.watch)).kernel
+    ranges, pl = ir.Ranges(serial), _name_of_language(program)
+    spare_flag = functools.partial(_spare_flag, serial, ranges)
+    replacements = {node: lambda copy: parsed(copy, _OTHER_BUILD) for node in survey.unreached()}
+    for nest in survey.nests(config):
+        accesses = accesses_in(serial, nest)
+        _warn_of_outrun_reads(accesses)
+        taken = _ids_in_use(serial, ranges, "set_cross_core")
+        planned = handovers.plan(survey, nest, buffers_of(nest, accesses, ranges), taken)
+        replacements |= Rewriter(survey, nest, planned, pl, spare_flag).replacements()
+    tree = rewritten(source.tree, replacements)
+    assert isinstance(tree, ast.FunctionDef)
+    names = {**program.outer_names, pl: importlib.import_module(_LANGUAGE)}
+    text = listing.listing(source, tree, [] if pl in program.outer_names else [f"import {_LANGUAGE} as {pl}"])
+    translation = translate(replace(program, source=replace(source, tree=tree), outer_names=names))
+    return replace(translation, listings={listing.NAME: text})
+
+
+def _name_of_language(program: Program) -> str:
+    modules = ((name, value) for name, value in program.outer_names.items() if isinstance(value, ModuleType))
+    local = assigned_names(program.source.tree)
+    return next(
+        (name for name, module in modules if module.__name__ == _LANGUAGE and name not in local), f"{PREFIX}language"
+    )
+
+
+def _ids_in_use(kernel: ir.Kernel, ranges: ir.Ranges, op: str, **attributes: str) -> set[int]:
+    calls = (
+        call for call in ir.calls(kernel.body) if call.op == op and attributes.items() <= dict(call.attributes).items()
+    )
+    ids = (operand for call in calls for operand in call.operands if isinstance(operand, ir.Expr))
+    return {value for each in ids for value in ranges.values(each) or handovers.EVENT_IDS}
+
+
+def _spare_flag(kernel: ir.Kernel, ranges: ir.Ranges, first: Pipe, then: Pipe) -> int:
+    spare = set(_FLAG_IDS) - _ids_in_use(kernel, ranges, "set_flag", src=first.value, dst=then.value)
+    if not spare:
+        raise PipelineError(
+            f"the pipeline needs a flag from {first.name} to {then.name}, but the kernel may use them all",
+            hint=f"leave one of the ids up to {_FLAG_IDS[-1]} free",
+            location=kernel.location,
+        )
+    return max(spare)
+
+
+def _warn_of_outrun_reads(accesses: list[Access]) -> None:
+    for read, write in outrun_reads(accesses):
+        log.warning(
+            f"{read.location.file}:{read.location.line}: this reads `{read.tile.name}`, which line"
+            f" {write.location.line} writes. The pipeline runs the two for different tasks, so the result may differ"
+            " from the serial kernel's. Move both into one stage, or give each task under way its own tile."
+        )
