@@ -3,10 +3,9 @@
 import argparse
 import statistics
 import sys
-import time
-from collections.abc import Callable, Sequence
 
 import torch
+from timing import finished, medians
 from torch.utils._pytree import tree_leaves
 from workloads import WORKLOADS
 
@@ -14,19 +13,6 @@ import inductor_npu_ext  # noqa: F401
 import npu_inductor
 
 DTYPES = ("float32", "float16", "bfloat16")
-WARM_UP_CALLS = 5
-
-
-def medians(calls: Sequence[Callable[[], object]], repeats: int) -> list[float]:
-    """The median seconds of each call. They take turns, and take turns to go first."""
-    seconds: list[list[float]] = [[] for _ in calls]
-    for turn in range(-WARM_UP_CALLS, repeats):
-        for index in sorted(range(len(calls)), reverse=turn % 2 == 1):
-            start = time.perf_counter()
-            calls[index]()
-            if turn >= 0:
-                seconds[index].append(time.perf_counter() - start)
-    return [statistics.median(times) for times in seconds]
 
 
 def worst_error(results: object, exact: object) -> float:
@@ -51,14 +37,15 @@ def measure(name: str, dtype: torch.dtype, repeats: int) -> float:
     error, peer_error = worst_error(ours, exact), worst_error(compiled(*on_cpu), exact)
     if not error <= 2 * peer_error + 8 * torch.finfo(dtype).eps:
         sys.exit(f"{name} is off by {error:.2g} of its largest value, and stock Inductor by {peer_error:.2g}")
+    least_bytes = sum(tensor.nbytes for tensor in tree_leaves((on_cpu, ours)))
     del ours, exact
 
-    def run_ours() -> None:
-        compiled(*on_npu)
-        torch.npu.synchronize()
-
-    npu, cpu = medians([run_ours, lambda: compiled(*on_cpu)], repeats)
-    print(f"{name:18} {len(record.kernels):7} {npu * 1e3:12.2f} {cpu * 1e3:11.2f} {cpu / npu:7.2f}", flush=True)
+    # A plain copy that moves as many bytes, and so meets the same caches.
+    source, target = torch.ones(2, least_bytes // 8)
+    calls = [finished(compiled, *on_npu), lambda: compiled(*on_cpu), lambda: torch.neg(source, out=target)]
+    npu, cpu, copy = medians(calls, repeats)
+    times = f"{npu * 1e3:12.2f} {cpu * 1e3:11.2f} {cpu / npu:7.2f}"
+    print(f"{name:18} {len(record.kernels):7} {times} {least_bytes / copy / 1e9:9.1f} {copy / npu:6.0%}", flush=True)
     return cpu / npu
 
 
@@ -70,7 +57,7 @@ def main() -> None:
     options = parser.parse_args()
     for dtype in options.dtypes:
         print(f"\n{dtype}, {torch.get_num_threads()} threads, medians of {options.repeats}")
-        print(f"{'workload':18} {'kernels':>7} {'simulator ms':>12} {'Inductor ms':>11} {'speed':>7}")
+        print(f"{'workload':18} {'kernels':>7} {'simulator ms':>12} {'Inductor ms':>11} {'speed':>7} copy GB/s  share")
         ratios = [measure(name, getattr(torch, dtype), options.repeats) for name in options.workloads]
         print(f"{'geometric mean':51} {statistics.geometric_mean(ratios):7.2f}")
 

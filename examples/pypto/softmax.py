@@ -1,10 +1,10 @@
-"""Softmax over rows of up to 512 elements, with tails in both directions. Run it with `python softmax.py`."""
+"""Softmax over rows of up to 1,024 elements, with tails in both directions. Run it with `python softmax.py`."""
 
 import torch
 
 import pypto_pro.language as pl
 
-ROWS, MAX_COLS = 16, 512
+ROWS, MAX_COLS = 8, 1024
 TILE_BYTES = ROWS * MAX_COLS * 4
 Matrix = pl.Tensor[[pl.DYNAMIC, pl.DYNAMIC], pl.DT_FP32]
 

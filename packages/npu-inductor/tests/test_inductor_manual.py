@@ -211,6 +211,7 @@ def test_3_2_5_the_benchmark_builds_its_own_sources_or_with_e2e_the_graph(debug_
     own, whole = shell(f"python3 '{script}'"), shell(f"python3 '{script}' e2e")
     for result in (own, whole):
         assert re.search(r"autofused_add_sum_\w+: median [\d.]+ us", result.stdout), result.stderr
+        assert ("Modelled bottleneck" in result.stdout) == plugins.manager().has_plugin("profile")
     assert "edited " in own.stdout and "edited " not in whole.stdout
 
 

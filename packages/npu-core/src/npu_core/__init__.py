@@ -1,6 +1,6 @@
 """The shared core of npu-toolkit.
 
-The public API is what these modules list in `__all__`: `cache`, `chips`, `device`, `diagnostics`,
+The public API is what these modules list in `__all__`: `cache`, `chips`, `commands`, `device`, `diagnostics`,
 `dumps`, `errors`, `hookspecs`, `ir`, `logs`, `npuir`, `ops`, `pipeline`, `plugins`, `settings`, `simulator`
 and `toolchain`. Everything below them is private. Importing this package imports nothing heavy.
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from typing import Annotated, Any
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, get_type_hints
 
 import typer
 
 from npu_core import __version__, plugins
 from npu_core.cli import run
+from npu_core.cli.scripts import Script
 from npu_core.errors import NpuError
 from npu_core.logs import log
 
@@ -39,13 +40,15 @@ def _assemble() -> typer.Typer:
         if name == "run":
             extended = run.with_options(command, [function for key, function in offers if key == RUN_OPTIONS])
             app.command(name, context_settings={"allow_interspersed_args": False})(extended)
-        elif name == "compile" and not isinstance(command, typer.Typer):
-            app.command(name, context_settings={"allow_interspersed_args": False})(command)
         elif isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         elif name != RUN_OPTIONS:
-            app.command(name)(command)
+            app.command(name, context_settings={"allow_interspersed_args": not _takes_script(command)})(command)
     return app
+
+
+def _takes_script(command: Callable[..., Any]) -> bool:
+    return Script in get_type_hints(command, include_extras=True).values()
 
 
 def _offers() -> Iterator[tuple[str, Any]]:

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from npu_core import chips, settings
-from npu_core.cli import process
+from npu_core import settings
+from npu_core.cli import process, scripts
+from npu_core.cli.scripts import Module, Script, Soc
 from npu_core.cli.tables import print_table
 from npu_core.errors import NpuError
-from npu_core.standins import offers, switch
+from npu_core.standins import offers
 
 if TYPE_CHECKING:
     from npu_core.cli.export import Record
@@ -29,12 +30,12 @@ _FAILURES = ("failed", "rejected")
 
 
 def compile_script(
-    command: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="The script and its arguments.")],
+    command: Script,
     target: Annotated[str, typer.Option(metavar="NAME", help="The target to write for, such as `ascend` or `npuir`.")],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Gets a folder for each kernel.")],
     check: Annotated[bool, typer.Option("--check", help="Also run the target's compiler.")] = False,
-    module: Annotated[bool, typer.Option("-m", help="SCRIPT is a module, as with `python -m`.")] = False,
-    soc: Annotated[str | None, typer.Option(metavar="CHIP", help="The chip, in place of `NPU_SOC`.")] = None,
+    module: Module = False,
+    soc: Soc = None,
 ) -> None:
     """Run a script on the simulator, and write each kernel's IR and its source for a target.
 
@@ -44,19 +45,15 @@ def compile_script(
     """
     from npu_core.cli import export
 
-    if soc is not None:
-        os.environ[settings.SOC.variable] = chips.find_chip(soc, "--soc").name
     offers.check_target(target, "--target")
-    os.environ[settings.TARGET.variable] = "sim"
-    offers.check_configuration()
-    _require_writable(output)
+    scripts.require_writable(output, "-o")
+    _earlier_files(output)
 
     with tempfile.TemporaryDirectory(prefix="npu-compile-") as staging:
         os.environ[settings.COMPILE_TARGET.variable] = target
         os.environ[settings.COMPILE_DIR.variable] = staging
         os.environ[settings.COMPILE_CHECK.variable] = str(int(check))
-        python = [sys.executable, *(["-m"] if module else []), *command]
-        code = process.supervise(python, switch.run_environment(offers.offered()))
+        code = scripts.simulate_script(command, module, soc)
         kernels = export.collect(Path(staging))
         entries = _publish(kernels, output, target) if kernels else []
 
@@ -77,15 +74,6 @@ def compile_script(
             hint="call a compiled function on npu tensors: kernels are built at their first use",
         )
     raise typer.Exit(int(any(entry["result"] in _FAILURES for entry in entries)))
-
-
-def _require_writable(output: Path) -> None:
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=output).close()
-    except OSError as error:
-        raise typer.BadParameter(f"{output} cannot be written: {error.strerror}", param_hint="-o") from None
-    _earlier_files(output)
 
 
 def _earlier_files(output: Path) -> list[Path]:

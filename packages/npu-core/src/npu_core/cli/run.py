@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
 
-from npu_core import chips, settings
-from npu_core.cli import process
-from npu_core.standins import offers, switch
+from npu_core import settings
+from npu_core.cli import process, scripts
+from npu_core.cli.scripts import Module, Script, Soc
+from npu_core.standins import offers
 
 Finisher = Callable[[int], int]
 """Is given the script's exit code when it has ended, and returns the one for `npu run`."""
@@ -23,9 +23,9 @@ _FINISHERS = "npu.run.finishers"
 
 def run(
     context: typer.Context,
-    command: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="The script and its arguments.")],
-    module: Annotated[bool, typer.Option("-m", help="SCRIPT is a module, as with `python -m`.")] = False,
-    soc: Annotated[str | None, typer.Option(metavar="CHIP", help="The chip, in place of `NPU_SOC`.")] = None,
+    command: Script,
+    module: Module = False,
+    soc: Soc = None,
     target: Annotated[str | None, typer.Option(metavar="NAME", help="The target, in place of `NPU_TARGET`.")] = None,
 ) -> None:
     """Run a script unchanged, as `python` would, with stand-ins for modules such as torch_npu.
@@ -35,18 +35,10 @@ def run(
     * `npu run train.py --epochs 3`
     * `npu run --soc Ascend910B -m pytest -q`
     """
-    if soc is not None:
-        os.environ[settings.SOC.variable] = chips.find_chip(soc, "--soc").name
     if target is not None:
         offers.check_target(target, "--target")
         os.environ[settings.TARGET.variable] = target
-    offers.check_configuration()
-
-    standins = offers.offered()
-    if not offers.is_simulated():
-        standins.pop("torch_npu", None)
-    python = [sys.executable, *(["-m"] if module else []), *command]
-    environment = switch.run_environment(standins)
+    python, environment = scripts.prepare(command, module, soc)
 
     finishers: list[Finisher] = context.meta.get(_FINISHERS, [])
     if not finishers:

@@ -35,7 +35,7 @@ def npu_commands() -> Iterable[tuple[str, Any]]:
 def npu_options(kernel: Kernel, options: Options) -> Options | None:
     from npu_core.ir import Level
 
-    if not _is_sanitized(options) and not SANITIZE.get():
+    if not switches.is_sanitized(options) and not SANITIZE.get():
         return None
     if options.target not in plugins.manager().collect("npu_targets"):
         return None  # The build goes on to refuse it.
@@ -43,7 +43,7 @@ def npu_options(kernel: Kernel, options: Options) -> Options | None:
         log.warning(f"Kernel `{kernel.name}` is written for a GPU, and is not sanitized", kernel=kernel.name)
         return replace(options, extras={**options.extras, switches.SANITIZED: "0"})
     extras = dict(options.extras)
-    if not _is_sanitized(options):
+    if not switches.is_sanitized(options):
         extras[switches.SANITIZED] = switches.WITH_ALL
     if kernel.level is Level.PLACED:
         extras[switches.PLACED_BY_USER] = "1"
@@ -56,7 +56,7 @@ def npu_options(kernel: Kernel, options: Options) -> Options | None:
 @hookimpl(wrapper=True, trylast=True)
 def npu_launch(artifact: Artifact) -> Generator[None, Launcher | None, Launcher | None]:
     launcher = yield
-    if not _is_sanitized(artifact.options):
+    if not switches.is_sanitized(artifact.options):
         return launcher
     from npu_debug.sanitizer.launcher import SanitizedKernel
 
@@ -66,7 +66,3 @@ def npu_launch(artifact: Artifact) -> Generator[None, Launcher | None, Launcher 
 @hookimpl
 def npu_diagnostic(diagnostic: Diagnostic) -> None:
     ledger.add_diagnostic(diagnostic)
-
-
-def _is_sanitized(options: Options) -> bool:
-    return options.extras.get(switches.SANITIZED, "0") not in ("", "0")

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from npu_core import settings
+
+if TYPE_CHECKING:
+    from npu_core.pipeline import Options
 
 SANITIZE = settings.Setting("NPU_SANITIZE", settings.FLAG, False, "Run every kernel under the sanitizer.")
 FINDINGS: settings.Setting[Path | None] = settings.Setting(
@@ -24,3 +28,7 @@ MEANT_FOR = "sanitize_for"
 """The target that the simulator stands in for."""
 
 SIMULATOR = "sim"
+
+
+def is_sanitized(options: Options) -> bool:
+    return options.extras.get(SANITIZED, "0") not in ("", "0")

@@ -87,6 +87,17 @@ def benchmark(script: str, text: str, files: Mapping[str, str], build: Build, ar
             sys.exit(str(error))
     where = "the host's time to simulate it" if device.is_simulated() else "with its launch"
     print(f"{kernel.name}: median {statistics.median(times):.1f} us, best {min(times):.1f} us of {_RUNS} ({where})")
+    if device.is_simulated():
+        _profile(lowered, build, args)
+
+
+def _profile(kernel: ir.Kernel, build: Build, args: Sequence[Any]) -> None:
+    if not plugins.manager().has_plugin("profile"):
+        log.warning("There is no profile, because npu-debug is missing. Install the extra `debug`.")
+        return
+    pipeline.build_lowered(kernel, dataclasses.replace(build.options(), mode="step", extras={"profile": "1"})).launch(
+        *args
+    )
 
 
 def _generate(kernel: ir.Kernel, build: Build, files: Mapping[str, str]) -> tuple[ir.Kernel, pipeline.Sources]:

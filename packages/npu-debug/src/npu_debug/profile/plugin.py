@@ -1,0 +1,42 @@
+"""The hooks through which the profiler joins the toolkit."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from npu_core import settings
+from npu_core.hookspecs import hookimpl
+
+if TYPE_CHECKING:
+    from npu_core.pipeline import Artifact, Launcher
+
+SPOOL: settings.Setting[Path | None] = settings.Setting(
+    "NPU_PROFILE_DIR", settings.PATH, None, "Set by `npu profile`: where the script's processes leave their profiles."
+)
+PRINTED = "profile"
+"""A front end sets this key of `Options.extras` to have a kernel's profile printed at its first launch."""
+
+
+@hookimpl
+def npu_settings() -> Iterable[settings.Setting[Any]]:
+    return [SPOOL]
+
+
+@hookimpl
+def npu_commands() -> Iterable[tuple[str, Any]]:
+    from npu_debug.profile.command import profile
+
+    return [("profile", profile)]
+
+
+@hookimpl(wrapper=True)
+def npu_launch(artifact: Artifact) -> Generator[None, Launcher | None, Launcher | None]:
+    launcher = yield
+    folder = SPOOL.get()
+    if launcher is None or (folder is None and PRINTED not in artifact.options.extras):
+        return launcher
+    from npu_debug.profile.launcher import profiled
+
+    return profiled(artifact, launcher, folder)

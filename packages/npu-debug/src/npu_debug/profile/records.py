@@ -1,0 +1,141 @@
+"""The profile of one launch."""
+
+from __future__ import annotations
+
+import dataclasses
+import statistics
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from npu_core.chips import Pipe, find_chip
+from npu_debug.profile.costs import CLOCK_MHZ, memory_cycles
+
+DEVICE_MEMORY = "GM"
+"""Stands for a pipe where the bottleneck is device memory itself."""
+PIPES = tuple(pipe.value for pipe in Pipe if pipe is not Pipe.ALL)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One statement of the kernel, summed over all cores."""
+
+    op: str
+    pipe: str
+    file: str
+    line: int
+    count: int
+    gm_bytes: int
+    modelled_cycles: int
+
+
+@dataclass(frozen=True)
+class Core:
+    """One of the chip's cores that did work."""
+
+    lane: int
+    unit: str
+    modelled_busy_cycles: dict[str, int]
+    """By pipe."""
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The bytes that a tile's instructions touched."""
+
+    name: str
+    space: str
+    begin: int
+    end: int
+    line: int
+
+
+@dataclass(frozen=True)
+class Burst:
+    """Runs of neighbouring bytes in GM that have at least `size` bytes, and fewer than twice that."""
+
+    size: int
+    count: int
+    gm_bytes: int
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Counts are exact. Whatever has `modelled` in its name comes from the cycle model, and was measured nowhere."""
+
+    kernel: str
+    arguments: str
+    chip: str
+    block_dim: int
+    gm_bytes_read: int
+    gm_bytes_written: int
+    least_gm_bytes: int
+    """The distinct bytes of the arguments that were read, plus those that were written."""
+    bursts: list[Burst]
+    cores: list[Core]
+    tiles: list[Tile]
+    steps: list[Step]
+    modelled_timeline_cycles: int
+    events: list[list[int]]
+    """The modelled timeline: a core's lane, an index of `steps`, and the first cycle and the length."""
+    events_dropped: int
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Profile:
+        kinds = {"bursts": Burst, "cores": Core, "tiles": Tile, "steps": Step}
+        return cls(**fields | {name: [kind(**one) for one in fields[name]] for name, kind in kinds.items()})
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(dataclasses.replace(self, events=[])) | {"events": self.events}
+
+    @property
+    def gm_bytes(self) -> int:
+        return self.gm_bytes_read + self.gm_bytes_written
+
+    def cores_of(self, unit: str) -> list[Core]:
+        return [core for core in self.cores if core.unit == unit]
+
+    @property
+    def balance(self) -> float:
+        """The mean work of the cores that were used, as a share of the busiest one's, on the busiest pipe."""
+        pipe = self.busiest_pipe
+        unit = max(self.cores, key=lambda core: core.modelled_busy_cycles[pipe]).unit if self.cores else ""
+        loads = [core.modelled_busy_cycles[pipe] for core in self.cores_of(unit)]
+        return statistics.mean(loads) / max(loads) if any(loads) else 1.0
+
+    def bytes_used(self, space: str) -> int:
+        used = reached = 0
+        for begin, end in sorted((tile.begin, tile.end) for tile in self.tiles if tile.space == space):
+            used, reached = used + max(0, end - max(begin, reached)), max(reached, end)
+        return used
+
+    def modelled_busy_cycles(self, pipe: str) -> int:
+        """On the core where that pipe has most to do."""
+        return max((core.modelled_busy_cycles[pipe] for core in self.cores), default=0)
+
+    @property
+    def busiest_pipe(self) -> str:
+        return max(PIPES, key=self.modelled_busy_cycles)
+
+    @property
+    def modelled_cycles(self) -> int:
+        return max(self.modelled_timeline_cycles, memory_cycles(self.least_gm_bytes, find_chip(self.chip)))
+
+    @property
+    def modelled_bottleneck(self) -> str:
+        return DEVICE_MEMORY if self.modelled_cycles > self.modelled_timeline_cycles else self.busiest_pipe
+
+    def microseconds(self, cycles: float) -> float:
+        return cycles / CLOCK_MHZ[find_chip(self.chip).arch]
+
+    def causes(self) -> list[tuple[tuple[str, int], list[str], float]]:
+        """The lines behind the bottleneck, worst first: each one's place, its instructions, and its share."""
+        bottleneck = self.modelled_bottleneck
+        weights: Counter[tuple[str, int]] = Counter()
+        names: dict[tuple[str, int], dict[str, None]] = {}
+        for step in self.steps:
+            on_pipe = step.modelled_cycles * (step.pipe == bottleneck)
+            if weight := step.gm_bytes if bottleneck == DEVICE_MEMORY else on_pipe:
+                weights[step.file, step.line] += weight
+                names.setdefault((step.file, step.line), {})[step.op] = None
+        return [(place, list(names[place]), weight / weights.total()) for place, weight in weights.most_common()]

@@ -1,0 +1,121 @@
+"""Counts are exact, and the modelled timeline follows the kernel's sync."""
+
+import functools
+
+import pytest
+import torch
+
+from npu_core import ir, pipeline
+from npu_core.chips import find_chip
+from npu_debug.profile import profile
+
+# Each block doubles `rows` rows of 1,024 bytes, and reads the first row of x again for each if `again` is set.
+DOUBLE = """\
+@placed(version=1)
+def double(x: pointer(f32), y: pointer(f32), blocks: i64, rows: i64, cols: i64, again: i64, overlap: i64):
+    X = tensor(x, f32, [blocks * rows, 256], [256, 1])
+    Y = tensor(y, f32, [blocks * rows, 256], [256, 1])
+    a = tile(ub, f32, [1, 256], ND)
+    with host:
+        block_dim = blocks
+    for i in range(0, rows):
+        if again != 0:
+            load(a.at(65536), X[0, 0].window(1, 256))
+        load(a.at(i * 1024, 1, cols), X[block_idx * rows + i, 0].window(1, cols))
+        set_flag(0, src='MTE2', dst='V')
+        wait_flag(0, src='MTE2', dst='V')
+        add(a.at(i * 1024, 1, cols), a.at(i * 1024, 1, cols), a.at(i * 1024, 1, cols))
+        set_flag(0, src='V', dst='MTE3')
+        wait_flag(0, src='V', dst='MTE3')
+        store(Y[block_idx * rows + i, 0].window(1, cols), a.at(i * 1024, 1, cols))
+        if overlap == 0:
+            barrier(pipe='ALL')
+"""
+ADD_LINE = 14
+ADD = 24 + 2 * 4
+LOAD, STORE = (1024 * 1.85e9 / (rate * 2**30) for rate in (101, 188))
+
+GATHER = """\
+@placed(version=1)
+def gather(x: pointer(f32), at: pointer(i64)):
+    X = tensor(x, f32, [1, 4096], [4096, 1])
+    A = tensor(at, i64, [1, 8], [8, 1])
+    a = tile(ub, f32, [1, 8], ND)
+    i = tile(ub, i64, [1, 8], ND)
+    load(i.at(0), A)
+    gather_gm(a.at(64), X, i.at(0))
+"""
+
+PRODUCT = """\
+@placed(version=1)
+def product(meets: i64):
+    left = tile(l0a, f16, [64, 128], NZ)
+    right = tile(l0b, f16, [128, 32], ZN)
+    sums = tile(l0c, f32, [64, 32], NZ)
+    a = tile(ub, f32, [1, 256], ND)
+    with cube:
+        matmul(sums.at(0), left.at(0), right.at(0))
+        if meets == 1:
+            set_cross_core(3, pipe='M', mode='intra_block')
+        if meets == 2:
+            sync_all(cores='all')
+    with vector:
+        if meets == 1:
+            wait_cross_core(3, pipe='V', mode='intra_block')
+        if meets == 2:
+            sync_all(cores='all')
+        add(a.at(0), a.at(0), a.at(0))
+"""
+
+
+@functools.cache
+def built(text):
+    options = pipeline.Options(chip=find_chip("910B1"), mode="step")
+    return pipeline.build(ir.parse(text, "kernel.ir"), options).artifact
+
+
+def double(blocks=1, rows=10, cols=256, again=0, overlap=1):
+    x, y = torch.randn(blocks * rows, 256), torch.zeros(blocks * rows, 256)
+    found = profile(built(DOUBLE), (x, y, blocks, rows, cols, again, overlap))
+    assert torch.equal(y[:, :cols], 2 * x[:, :cols])
+    return found
+
+
+def test_bytes_that_are_read_again_count_as_moved_and_not_as_needed():
+    found = double(blocks=3, again=1)
+    assert (found.gm_bytes_read, found.gm_bytes_written, found.least_gm_bytes) == (60 * 1024, 30 * 1024, 60 * 1024)
+    assert (len(found.cores_of("vector")), found.balance, found.bytes_used("ub")) == (3, 1, 11 * 1024)
+
+
+def test_bursts_are_counted_by_size():
+    bursts = double(cols=5, again=1).bursts
+    assert [(burst.size, burst.count, burst.gm_bytes) for burst in bursts] == [(16, 20, 400), (1024, 10, 10240)]
+
+
+def test_a_gather_moves_its_elements_and_not_its_table():
+    found = profile(built(GATHER), (torch.zeros(4096), torch.tensor([0, 9, 9, 9, 4095, 1, 2, 0])))
+    assert (found.gm_bytes_read, found.least_gm_bytes) == (64 + 8 * 4, 64 + 5 * 4)
+
+
+def test_pipes_overlap_unless_a_sync_forbids_it():
+    assert double(overlap=0).modelled_cycles == pytest.approx(10 * (LOAD + ADD + STORE), abs=1)
+    found = double()
+    assert found.modelled_cycles == pytest.approx(LOAD + 10 * ADD + STORE, abs=1)
+    assert (found.modelled_bottleneck, found.causes()) == ("V", [(("kernel.ir", ADD_LINE), ["add"], 1.0)])
+
+
+def test_blocks_beyond_the_chips_cores_run_afterwards():
+    one, crowded = double(), double(blocks=49)
+    assert crowded.modelled_timeline_cycles == pytest.approx(2 * one.modelled_timeline_cycles, abs=1)
+    assert (len(crowded.cores), crowded.balance) == (48, pytest.approx(49 / 96))
+
+
+def test_all_cores_together_cannot_outrun_device_memory():
+    found = double(blocks=48)
+    assert (found.modelled_bottleneck, found.modelled_cycles) == ("GM", 2 * 480 * 1024 // (24 * 32))
+
+
+def test_a_core_that_waits_for_another_starts_when_that_is_done():
+    product = 6 + 4 * 8 * 2
+    cycles = [profile(built(PRODUCT), (meets,)).modelled_cycles for meets in range(3)]
+    assert cycles == [product, product + ADD, product + ADD]
