@@ -6,7 +6,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-BENCHMARKS = ("fused_kernels", "lint_time", "pypto_compile_time", "sanitizer_cost")
+BENCHMARKS = (
+    "fused_kernels",
+    "scaling",
+    "gpt2",
+    "overheads",
+    "pypto_kernels",
+    "chip_traffic",
+    "lint_time",
+    "pypto_compile_time",
+    "sanitizer_cost",
+)
 
 # Page faults on a fresh output can cost five times a kernel. The npu device has a caching allocator,
 # and these make glibc keep its memory too, so that the CPU's side pays no more for them.

@@ -60,7 +60,9 @@ def compare_sizes() -> None:
             compiled(*(torch.ones(shape, device="npu") for shape in sized[0]))
         with torch.compiler.set_stance("fail_on_recompile"):
             memory = [peak_bytes(compiled, shapes) for shapes in sized]
-            times = medians([finished(compiled, *(torch.randn(s, device="npu") for s in shapes)) for shapes in sized], 9)
+            times = medians(
+                [finished(compiled, *(torch.randn(s, device="npu") for s in shapes)) for shapes in sized], 9
+            )
         growth = f"time x{times[1] / times[0]:.1f}, memory x{memory[1] / memory[0]:.1f}"
         print(f"{name:18} at ten times the size: {growth}, from the same {len(first.kernels)} kernel")
 
