@@ -22,9 +22,8 @@ class Profiling:
 
 def main() -> None:
     chip = current_chip()
-    print(
-        f"{chip.name}, float32\n{'workload':18} {'x least':>7} {'cores':>6} {'balance':>7} {'long bursts':>11}  modelled"
-    )
+    print(f"{chip.name}, float32")
+    print(f"{'workload':18} {'x least':>7} {'cores':>6} {'balance':>7} {'long bursts':>11}  modelled")
     for name, (function, shapes) in WORKLOADS.items():
         inputs = [torch.randn(shape).npu() for shape in shapes]
         with plugins.registered(plugin := Profiling()):
