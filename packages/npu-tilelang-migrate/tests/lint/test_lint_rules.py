@@ -163,6 +163,20 @@ def test_a_wrapper_makes_its_inputs_contiguous_but_never_its_outputs(complete, f
     assert (found(text), fixed(text)) == (["NPU305e"], text)
 
 
+@pytest.mark.parametrize(
+    ("host", "expected"),
+    [
+        ("x = torch.rand(100, 200) * 20 - 10\nkernel(x, None)", []),
+        ("x = torch.rand(100, 200) * 20\nkernel(x, None)", ["NPU108w"]),
+        ("x = torch.empty(20000).uniform_(-50, 1)\nkernel(x.view(100, -1), None)", ["NPU108w"]),
+        ("x = torch.randn(100, 200) * 100\nkernel(x / 50, None)", []),
+        ("from elsewhere import launch\nx = torch.randn(100, 200) * 100\nlaunch(kernel, x)", ["NPU108w"]),
+    ],
+)
+def test_the_range_of_a_tests_input_is_followed(host, expected, complete, found):
+    assert found(complete(LOAD + "T.vsigmoid(x, y)", host=f"kernel = build(100, 200)\n{host}")) == expected
+
+
 def test_a_test_must_compare_something(complete, found):
     test = "def run_test():\n    x, y = torch.ones(100, 200), torch.ones(100, 200)\n    build(100, 200)(x, y)\n"
     assert found(complete(COPY, host=test)) == ["NPU516w"]

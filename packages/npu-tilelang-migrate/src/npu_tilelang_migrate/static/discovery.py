@@ -15,6 +15,7 @@ from npu_tilelang_migrate.static.flow import Left
 from npu_tilelang_migrate.static.guard import Budget, Exhausted
 from npu_tilelang_migrate.static.host import Host, functions_in, holds_kernel, launches
 from npu_tilelang_migrate.static.kernels import Build
+from npu_tilelang_migrate.static.tensors import Tensor
 from npu_tilelang_migrate.static.values import Function, Variables
 
 _STEPS_OF_A_FILE = 150_000
@@ -35,6 +36,8 @@ class Module:
     """What it puts in `os.environ`."""
     siblings: list[SourceFile]
     """The files whose imports were followed. Reading a kernel can add to them."""
+    scaled: tuple[Tensor, ...] = ()
+    """The tensors that host code multiplies or shifts by a number, whether or not they were seen to reach a kernel."""
 
 
 def parse_arguments(pairs: Iterable[str]) -> dict[str, Any]:
@@ -78,7 +81,9 @@ def load(file: SourceFile, arguments: Mapping[str, Any] | None = None) -> Module
     builds = tuple(sorted(own, key=lambda build: build.source.node.lineno))
     seen = {build.source.node for build in builds}
     unreached = tuple(node for node in _kernels(file.tree) if node not in seen)
-    return Module(file, builds, unreached, variables, host.environment, host.importer.files)
+    return Module(
+        file, builds, unreached, variables, host.environment, host.importer.files, tuple(host.tensors.values())
+    )
 
 
 def _kernels(tree: ast.AST) -> Iterator[ast.FunctionDef]:

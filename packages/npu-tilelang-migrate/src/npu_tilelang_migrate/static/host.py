@@ -55,6 +55,8 @@ class Host(Flow):
         self.builds: dict[object, Build] = {}
         self.functions: dict[ast.FunctionDef, Function] = {}
         self.entered: set[ast.FunctionDef] = set()
+        self.tensors: dict[Location, Tensor] = {}
+        """Those that were scaled and then given a name, by the place of that arithmetic."""
         self._frames: list[_Frame] = []
 
     def run_file(self, file: SourceFile, variables: Variables) -> None:
@@ -82,6 +84,11 @@ class Host(Flow):
             return replace(found, scaled_at=self.file.location(node))
         shared = _SHARED.get(found.path) if isinstance(found, Name) else None
         return shared if isinstance(shared, m.DType | structure.TensorMaker) else found
+
+    def _named(self, name: str, value: Any) -> Any:
+        if isinstance(value, Tensor) and value.scaled_at is not None:
+            self.tensors[value.scaled_at] = value
+        return super()._named(name, value)
 
     def binary(self, op: ast.AST, left: Any, right: Any) -> Any:
         if isinstance(right, Tensor) and isinstance(op, ast.Mult):

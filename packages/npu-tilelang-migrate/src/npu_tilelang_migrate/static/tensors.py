@@ -11,6 +11,7 @@ from typing import Any
 
 from npu_core.diagnostics import Location
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.reader.expressions import operate
 from npu_tilelang_migrate.static.values import Namespace, TorchDType, is_known
 
 _CASTS = {
@@ -23,7 +24,10 @@ _CASTS = {
 }
 _COPIES = ("npu", "cuda", "cpu", "clone")
 # A normal value is taken to reach three standard deviations.
-_REACH = {"randn": 3.0, "rand": 1.0, "ones": 1.0, "zeros": 0.0, "empty": None}
+_RANGES = {"randn": (-3.0, 3.0), "rand": (0.0, 1.0), "ones": (1.0, 1.0), "zeros": (0.0, 0.0), "empty": None}
+_LINEAR = (ast.Add, ast.Sub, ast.Mult, ast.Div)
+
+Range = tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +38,18 @@ class Tensor(Namespace):
     dtype: m.DType | m.Unknown
     is_contiguous: bool | None = True
     """None where that cannot be told."""
-    reach: float | None = None
-    """The magnitude that its values reach, if that is known."""
+    values: Range | None = None
+    """The ends of the range of its values, if that is known."""
     scaled_at: Location | None = None
     """The last arithmetic that was done to it."""
+
+    @property
+    def reach(self) -> float | None:
+        """The magnitude that its values reach."""
+        return None if self.values is None else max(map(abs, self.values))
+
+    def __str__(self) -> str:
+        return "a tensor"
 
     def __bool__(self) -> bool:
         raise TypeError("a tensor's value is not known")
@@ -76,6 +88,9 @@ class Tensor(Namespace):
             "dim": lambda: len(self.shape),
             "numel": lambda: math.prod(self.shape),
             "permute": lambda *order: self._permuted(_sizes(order)),
+            **dict.fromkeys(("view", "reshape"), lambda *sizes: self._reshaped(_sizes(sizes))),
+            "flatten": lambda: self._reshaped((-1,)),
+            "uniform_": lambda low=0.0, high=1.0: replace(self, values=(float(low), float(high))),
             "transpose": self._transposed,
             "t": lambda: self._transposed(0, -1),
         }
@@ -90,9 +105,18 @@ class Tensor(Namespace):
         """`self op number`."""
         if not isinstance(self.dtype, m.DType) or not self.dtype.is_float:
             return m.Unknown("a tensor")
-        if isinstance(op, ast.Mult | ast.Div) and self.reach is not None:
-            return replace(self, reach=self.reach * abs(number if isinstance(op, ast.Mult) else 1 / number))
-        return replace(self, reach=None)
+        if not isinstance(op, _LINEAR) or self.values is None:
+            return replace(self, values=None)
+        low, high = (operate(op, end, number) for end in self.values)
+        return replace(self, values=(low, high))
+
+    def _reshaped(self, shape: tuple[Any, ...]) -> Tensor:
+        if not all(isinstance(size, int | m.Unknown) for size in shape):
+            raise TypeError("only a view in another shape is followed")
+        given = [size for size in shape if m.static(size) != -1]
+        rest = math.prod(self.shape) // math.prod(given) if is_known([self.shape, given]) else m.Unknown("a size")
+        sizes = tuple(rest if m.static(size) == -1 else size for size in shape)
+        return replace(self, shape=sizes, is_contiguous=self.is_contiguous or None)
 
     def _to(self, *args: Any, **kwargs: Any) -> Tensor:
         dtype = self.dtype
@@ -126,15 +150,15 @@ def _sizes(given: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given)
 
 
-def _made(reach: float | None, *shape: Any, size: Any = None, dtype: Any = None, **_: Any) -> Tensor:
-    return Tensor(_sizes(shape or (size,)), m.FLOAT32, True, reach)._to(dtype=dtype)
+def _made(values: Range | None, *shape: Any, size: Any = None, dtype: Any = None, **_: Any) -> Tensor:
+    return Tensor(_sizes(shape or (size,)), m.FLOAT32, True, values)._to(dtype=dtype)
 
 
-def _like(reach: float | None, model: Tensor, dtype: Any = None, **_: Any) -> Tensor:
-    return replace(model._to(dtype=dtype), reach=reach)
+def _like(values: Range | None, model: Tensor, dtype: Any = None, **_: Any) -> Tensor:
+    return replace(model._to(dtype=dtype), values=values)
 
 
 MAKERS: dict[str, Callable[..., Any]] = {
-    **{f"torch.{name}": functools.partial(_made, reach) for name, reach in _REACH.items()},
-    **{f"torch.{name}_like": functools.partial(_like, reach) for name, reach in _REACH.items()},
+    **{f"torch.{name}": functools.partial(_made, values) for name, values in _RANGES.items()},
+    **{f"torch.{name}_like": functools.partial(_like, values) for name, values in _RANGES.items()},
 }

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from npu_core.diagnostics import Related, Severity
+from npu_core.diagnostics import Location, Related, Severity
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.lint.analysis.launches import passed
 from npu_tilelang_migrate.lint.kernel import LintKernel
@@ -39,12 +39,25 @@ class InputRange(Rule):
         names = [step.name.removeprefix("v").removeprefix("tile.") for step in kernel.steps]
         names += [op.op for op in m.find([step.sources for step in kernel.steps], m.Op)]
         function = next((name for name in names if name in _FUNCTIONS), None)
-        for argument in passed(kernel.build, kernel.model) if function else ():
-            tensor = argument.value
-            if isinstance(tensor, Tensor) and (tensor.reach or 0) > _USUAL:
+        if function is None:
+            return
+        for tensor, place, related in _inputs(kernel):
+            if (tensor.reach or 0) > _USUAL:
                 yield Finding(
-                    tensor.scaled_at or argument.use.location,
+                    place,
                     f"this input reaches about {tensor.reach:g}, and the kernel's {function} is meant for ±{_USUAL}",
                     "test with the range that the model gives, such as `torch.randn(...) * 3`",
-                    related=[Related(f"passed as `{argument.param}`", argument.use.location)],
+                    related=related,
                 )
+
+
+def _inputs(kernel: LintKernel) -> Iterator[tuple[Tensor, Location | None, list[Related]]]:
+    """What its launches are given. If none can be traced, any tensor that the file scales may be meant for it."""
+    twins = (other for other in kernel.file.kernels if other.node is kernel.node)
+    arguments = [argument for twin in twins for argument in passed(twin.build, twin.model)]
+    traced = [argument for argument in arguments if isinstance(argument.value, Tensor) and argument.value.reach]
+    for argument in traced:
+        launch = argument.use.location
+        yield argument.value, argument.value.scaled_at or launch, [Related(f"passed as `{argument.param}`", launch)]
+    if not traced:
+        yield from ((tensor, tensor.scaled_at, []) for tensor in kernel.file.module.scaled)
