@@ -20,7 +20,9 @@ INSTRUCTIONS = (
         spread=Spread.ALL,
         regions=_REGIONS,
         meaning=Native("npu::get_value<$T>(core, $site, $element)"),
-        spelling={"ascend": "$element"},
+        spelling={
+            "ascend": lambda bound, chip: "float($element)" if bound.window("element").dtype.is_float else "$element"
+        },
     ),
     Instruction(
         "store_element",
@@ -29,6 +31,6 @@ INSTRUCTIONS = (
         dtypes=_DTYPES,
         regions=_REGIONS,
         meaning=Native("npu::set_value<$T>(core, $site, $element, $value)"),
-        spelling={"ascend": "$element = $value"},
+        spelling={"ascend": "$element = $T($scalar_value)"},
     ),
 )

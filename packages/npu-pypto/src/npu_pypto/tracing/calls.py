@@ -33,7 +33,11 @@ def call(tracer: Tracer, node: ast.Call) -> Value:
     args = evaluate_all(tracer, node.args)
     kwargs: dict[str, Value] = {}
     for keyword in node.keywords:
+        # What a call makes for a field, as in `pl.make_tuple(keys=...)`, is named after that field.
+        target = tracer.emitter.target
+        tracer.emitter.target = keyword.arg if keyword.arg and isinstance(keyword.value, ast.Call) else target
         value = evaluate(tracer, keyword.value)
+        tracer.emitter.target = target
         if keyword.arg is None and not isinstance(value, Mapping):
             raise ParserTypeError(f"`**` needs a dict, not {describe(value)}", hint="name each argument")
         kwargs |= {keyword.arg: value} if keyword.arg else {name: adopt(part) for name, part in value.items()}

@@ -23,11 +23,12 @@ from npu_core.device.torch_npu import _C as _C
 from npu_core.device.torch_npu.attention import npu_fusion_attention
 from npu_core.device.torch_npu.formats import Format, get_npu_format, npu_format_cast, npu_format_cast_
 from npu_core.device.torch_npu.fused import npu_dtype_cast, npu_rms_norm, npu_rotary_mul, npu_swiglu
-from npu_core.device.torch_npu.quantization import npu_trans_quant_param
+from npu_core.device.torch_npu.quantization import hifloat8, npu_trans_quant_param
 
 __all__ = [
     "Format",
     "get_npu_format",
+    "hifloat8",
     "npu",
     "npu_dtype_cast",
     "npu_format_cast",

@@ -5,6 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from npu_core.device.torch_npu.quantization import hifloat8, to_hifloat8
+
 
 def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
     """The input normalised over the dimensions of `gamma`, and the reciprocal of its root mean square."""
@@ -33,5 +35,9 @@ def npu_rotary_mul(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "hal
     return (x * r1 + torch.stack((-second, first), pair).flatten(-2) * r2).to(self.dtype)
 
 
-def npu_dtype_cast(self: Tensor, dtype: torch.dtype) -> Tensor:
-    return self.to(dtype)
+def npu_dtype_cast(self: Tensor, dtype: torch.dtype | int) -> Tensor:
+    if isinstance(dtype, torch.dtype):
+        return self.to(dtype)
+    if dtype != hifloat8:
+        raise NotImplementedError(f"the simulated device has no cast to the type {dtype}")
+    return to_hifloat8(self)

@@ -7,8 +7,9 @@ from pathlib import Path
 from npu_core import ir
 from npu_core.errors import NpuError
 from npu_core.passes.outline import Step, inputs_of
-from npu_core.targets.ascend import TARGET
+from npu_core.targets.ascend import TARGET, regions
 from npu_core.targets.ascend.instructions import write_call
+from npu_core.targets.ascend.lines import MappedWriter
 from npu_core.targets.ascend.words import Core
 from npu_core.targets.statements import write_plain
 
@@ -16,7 +17,9 @@ from npu_core.targets.statements import write_plain
 class Body:
     """After `write`, `headers` holds the files that the spellings need."""
 
-    def __init__(self, kernel: ir.Kernel, core: Core) -> None:
+    def __init__(self, kernel: ir.Kernel, core: Core, definitions: MappedWriter) -> None:
+        """`definitions` gets the functions of SIMT threads."""
+        self._kernel, self._definitions = kernel, definitions
         self.headers: dict[Path, None] = {}
         self._core = core
         self._outliving = _read_outside_their_loops(kernel.body, frozenset())
@@ -50,6 +53,10 @@ class Body:
                     self.write(step.blocks[0])
             case ir.For() as loop:
                 self._loop(step, loop)
+            case ir.VectorFunction():
+                regions.write_vector_function(core, step, self._kernel)
+            case ir.Threads() as threads:
+                regions.write_threads(core, step, threads, self._definitions)
             case _:
                 write_plain(step, core.out, core.spell, self._block)
 

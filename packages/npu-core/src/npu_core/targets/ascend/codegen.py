@@ -101,6 +101,7 @@ def _device(
     params += [f"{argument_type(var.dtype)} {names.of(var, var.name)}" for var in face.constants]
     params += ["uint64_t sync_address"] * face.takes_sync_address
     headers: dict[Path, None] = {}
+    of_threads = MappedWriter(KERNEL_SOURCE, options.source_comments)
     with out.braces(f'extern "C" __global__ AICORE void {face.entry}({", ".join(params)})'):
         for unit in units:
             out.add(f"#{'if' if unit is units[0] else 'elif'} defined({_MACROS[unit]})")
@@ -109,7 +110,7 @@ def _device(
             builtins["subblock_idx"] = "int64(get_subblockid())" if has_twin else "int64(0)"
             builtins["subblock_num"] = f"int64({1 + has_twin})"
             core = Core(unit, len(units) > 1, chip, out, Scalars(names, builtins), scratch, ranges)
-            start, body = len(out.lines), Body(kernel, core)
+            start, body = len(out.lines), Body(kernel, core, of_threads)
             body.write(steps)
             headers |= body.headers
             out.lines[start:start] = [f"  {line}" for line in _prologue(core, face)]
@@ -127,6 +128,9 @@ def _device(
     head += [*(f"#include {cpp.string(path.name)}" for path in headers), "#endif", ""]
     if face.takes_sync_address and ir.Unit.CUBE not in units:
         head += [f"PTO_SYNCALL_AIV_KERNEL_META({face.entry});", ""]
+    if of_threads.lines:
+        head += ["#if defined(__DAV_VEC__)", '#include "npu_simt.h"', "namespace simt {", *of_threads.lines]
+        head += ["}  // namespace simt", "#endif", ""]
     out.lines[:0] = head
     return out.text(), list(headers)
 

@@ -16,7 +16,12 @@ _RESERVED = """
 aicore at block_dim block_idx block_num cce dcci depths half host launch linux piece pto std stream sync_address tiling
 tmp trap unix errno set_flag wait_flag pipe_barrier get_buf rls_buf set_intra_block wait_intra_block wait_flag_dev
 ffts_cross_core_sync getFFTSMsg set_ffts_base_addr set_mask_norm set_mask_count set_vector_mask get_block_idx
-get_block_num get_subblockid subblock_idx
+get_block_num get_subblockid subblock_idx simt threadIdx mem_bar sprclr get_ar onward halves spare pad npu_left
+vabs vabsdif vadd vaddcs vadds vand vaxpy vbr vcadd vcgadd vcgmax vcgmin vci vcmax vcmin vcpadd vcvt vdintlv vdiv vdup
+vexp vexpdif vgather2 vgatherb vintlv vldas vlds vldus vln vlrelu vmadd vmax vmaxs vmin vmins vmul vmula vmull vmuls
+vmulscvt vneg vnot vor vpack vprelu vrelu vscatter vsel vselr vshl vshls vshr vshrs vsldb vsqrt vsqz vsstb vstar vstas
+vsts vstur vstus vsub vsubcs vtrc vunpack vusqz vxor
+chistv2 dhistv2 movvp pand pmov pnot por ppack psel plds psts pstu punpack pxor
 """
 _LIKE_THE_VENDORS = re.compile(r"[A-Z][A-Z0-9_]{2,}|([A-Z][a-z]+){2,}|\w+_t")
 """Macros, instructions and types."""

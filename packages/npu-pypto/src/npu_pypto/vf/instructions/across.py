@@ -104,7 +104,7 @@ def _reduction(name: str, doc: str, code: str) -> Instruction:
 def _spell_count(bound: Bound) -> str:
     order = "DEC_ORDER" if bound.attributes["falling"] else "INC_ORDER"
     if bound.dtype in REALS:
-        return f"vci($dst, npu::element_of<$C>($start), {order})"
+        return f"vci($dst, $start, {order})"
     return f"vci((RegTensor<int${{B}}_t>&)$dst, int${{B}}_t($start), {order})"
 
 
@@ -137,9 +137,9 @@ INSTRUCTIONS = (
         "across",
         "npu::vf::make_mask<$N>(core, $site, $dst, $count, 1)",
         lambda bound: (
-            "{ uint32_t left = $count; $dst = plt_b$B(left, POST_UPDATE); }"
+            "{ uint32_t npu_left = $count; $dst = plt_b$B(npu_left, POST_UPDATE); }"
             if lane_size(bound) < 8
-            else "{ uint32_t left = $count < 32 ? 2 * $count : 64; $dst = plt_b32(left, POST_UPDATE); }"
+            else "{ uint32_t npu_left = $count < 32 ? 2 * $count : 64; $dst = plt_b32(npu_left, POST_UPDATE); }"
         ),
         {"size": SIZE},
     ),

@@ -23,14 +23,7 @@ FLOATS = REALS | {DType.BF16}
 NUMBERS = INTEGERS | FLOATS
 DATA = frozenset(DType) - {DType.MASK}
 
-_ON_DEVICE = {
-    DType.F16: "half",
-    DType.BF16: "bfloat16_t",
-    DType.F32: "float",
-    DType.F8E4M3: "float8_e4m3_t",
-    DType.F8E5M2: "float8_e5m2_t",
-    **{dtype: f"{'' if dtype.is_signed else 'u'}int{dtype.bits}_t" for dtype in INTEGERS},
-}
+_MOVED_AS_THEY_ARE = NUMBERS | {DType.F8E4M3, DType.F8E5M2}
 
 
 def size_of(dtype: DType) -> int:
@@ -78,7 +71,7 @@ def declare(
 ) -> Instruction:
     """An instruction `vf_<name>`. In `code` and `spelling`, `$N` is the bytes of a lane.
 
-    In `spelling`, `$B` is its bits, `$C` the main dtype in C, `$U` the unsigned type of its width, and `$P` the type
+    In `spelling`, `$B` is its bits, `$U` the unsigned type of its width, and `$P` the type
     through which it moves. `$as_port` is a register read as `$P`, and `$at` points to byte `$offset` of `$tile`.
     """
 
@@ -111,15 +104,13 @@ def require_narrow(bound: Bound) -> None:
 
 
 def _device_words(bound: Bound) -> dict[str, object]:
-    dtype, size = bound.dtype or DType.U8, lane_size(bound)
+    size = lane_size(bound)
     unsigned = f"uint{8 * min(size, 4)}_t"
-    moved = _ON_DEVICE.get(dtype, unsigned) if size_of(dtype) == size < 8 else unsigned
+    is_plain = bound.dtype in _MOVED_AS_THEY_ARE and size_of(bound.dtype) == size < 8
+    moved = "$T" if is_plain else unsigned
     views = {
-        f"as_{argument.port.name}": ("" if _ON_DEVICE.get(held.dtype) == moved else f"(RegTensor<{moved}>&)")
-        + f"${argument.port.name}"
+        f"as_{argument.port.name}": f"(RegTensor<{moved}>&)" * (not is_plain) + f"${argument.port.name}"
         for argument in bound.arguments
-        if isinstance(held := argument.value, ir.Register)
     }
     start = "$tile" if bound.get("offset") == ir.ZERO else "($tile + $offset)"
-    words = {"N": size, "B": 8 * size, "C": _ON_DEVICE.get(dtype, unsigned), "U": unsigned, "P": moved}
-    return {**words, **views, "at": f"(__ubuf__ {moved}*){start}"}
+    return {"N": size, "B": 8 * size, "U": unsigned, "P": moved, "at": f"(__ubuf__ {moved}*){start}", **views}

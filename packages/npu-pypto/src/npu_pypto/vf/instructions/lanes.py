@@ -41,10 +41,6 @@ def functor(name: str, parameters: Iterable[str], meaning: str) -> str:
     return f"namespace lane {{ struct vf_{name} {{ {head} {{ return {meaning}; }} }}; }}"
 
 
-def scalar_on_device(port: str) -> str:
-    return f"npu::element_of<$C>(${port})"
-
-
 def _is_scalar(bound: Bound, port: str) -> bool:
     return isinstance(bound.get(port), ir.Expr)
 
@@ -74,7 +70,7 @@ def _plain(
     def spelling(bound: Bound) -> str:
         require_narrow(bound)
         if _is_scalar(bound, "b"):
-            return _merged(bound, f"{with_scalar or f'v{name}s($dst, $a, ' + scalar_on_device('b')}, $mask")
+            return _merged(bound, (with_scalar or f"v{name}s($dst, $a, $b") + ", $mask")
         return _merged(bound, on_chip or f"v{name}($dst, {', '.join(f'${port.name}' for port in sources)}, $mask")
 
     return declare(
@@ -94,7 +90,7 @@ def _accumulating(name: str, doc: str, b: Port, meaning: str, dtypes: Iterable[D
 
     def spelling(bound: Bound) -> str:
         require_narrow(bound)
-        return f"$dst = $old; {on_chip}($dst, $a, {scalar_on_device('b') if b.scalar else '$b'}, $mask, MODE_ZEROING)"
+        return f"$dst = $old; {on_chip}($dst, $a, $b, $mask, MODE_ZEROING)"
 
     definition = functor(name, ("old", "a", "b"), meaning)
     return declare(
@@ -126,7 +122,7 @@ def _comparison(name: str, symbol: str) -> Instruction:
     def spelling(bound: Bound) -> str:
         require_narrow(bound)
         if _is_scalar(bound, "b"):
-            return f"vcmps_{name}($dst, $a, {scalar_on_device('b')}, $mask)"
+            return f"vcmps_{name}($dst, $a, $b, $mask)"
         return f"vcmp_{name}($dst, $a, $b, $mask)"
 
     return declare(
@@ -164,8 +160,8 @@ def _spell_select(bound: Bound) -> str:
 def _spell_fill(bound: Bound) -> str:
     require_narrow(bound)
     if bound.get("mask") is None:
-        return f"vbr($dst, {scalar_on_device('value')})"
-    return _merged(bound, f"vdup($dst, {scalar_on_device('value')}, $mask")
+        return "vbr($dst, $value)"
+    return _merged(bound, "vdup($dst, $value, $mask")
 
 
 def _spell_repeat(bound: Bound) -> str:
@@ -180,7 +176,9 @@ _SCALAR_B = Port("b", dtype="main", scalar=True, spaces=frozenset())
 
 INSTRUCTIONS = (
     _plain("add", "`a + b`.", _EITHER, "a + b", NUMBERS, merges=True),
-    _plain("sub", "`a - b`.", _EITHER, "a - b", NUMBERS, with_scalar="vadds($dst, $a, npu::element_of<$C>(-($b))"),
+    _plain(
+        "sub", "`a - b`.", _EITHER, "a - b", NUMBERS, with_scalar="vadds($dst, $a, npu::element_of<$T>(-($scalar_b))"
+    ),
     _plain("mul", "`a * b`.", _EITHER, "a * b", _MULTIPLIED),
     _plain("div", "`a / b`. Integers round towards zero.", _BINARY, "npu::divide(a, b)", _MULTIPLIED - {DType.BF16}),
     _plain("max", "The greater of `a` and `b`.", _EITHER, "npu::maximum(a, b)", NUMBERS, merges=True),
@@ -198,7 +196,7 @@ INSTRUCTIONS = (
         _EITHER,
         _SLOPED,
         REALS,
-        with_scalar=f"vlrelu($dst, $a, {scalar_on_device('b')}",
+        with_scalar="vlrelu($dst, $a, $b",
     ),
     _accumulating("mula", "`a * b + old`, rounded once.", _B, f"{_FUSED}(a, b, old)", _MULTIPLIED, "vmula"),
     _accumulating("madd", "`old * a + b`, rounded once.", _B, f"{_FUSED}(old, a, b)", FLOATS, "vmadd"),
