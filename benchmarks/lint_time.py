@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -34,6 +35,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
     repeats = parser.parse_args().repeats
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    seconds(1)  # Installing a package compiles it to bytecode. In a checkout, the first run does.
     is_late = False
     for count, limit in LIMIT_SECONDS.items():
         median = statistics.median(seconds(count) for _ in range(repeats))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import sys
 from datetime import datetime
-from typing import cast
-
-import structlog
-from structlog.typing import EventDict, FilteringBoundLogger
+from typing import TYPE_CHECKING, cast
 
 from npu_core import settings
+
+if TYPE_CHECKING:
+    from structlog.typing import EventDict, FilteringBoundLogger
 
 __all__ = ["is_logged", "log"]
 
@@ -34,9 +35,11 @@ def is_logged(level: str) -> bool:
     return _LEVELS.index(level) >= _LEVELS.index("debug" if debugging else settings.LOG_LEVEL.get())
 
 
-def _render(_logger: object, level: str, event: EventDict) -> str:
+def _render(_stream: object, level: str, event: EventDict) -> str:
     if not is_logged(level):
-        raise structlog.DropEvent
+        from structlog import DropEvent
+
+        raise DropEvent
     now, rank = datetime.now(), settings.RANK.get()
     if settings.LOG_FORMAT.get() == "json":
         stamp = now.astimezone().isoformat(timespec="milliseconds")
@@ -44,10 +47,20 @@ def _render(_logger: object, level: str, event: EventDict) -> str:
     return f"[{now:%Y-%m-%d %H:%M:%S}] [RANK{rank}] [{level.upper()}] {event['event']}"
 
 
-log = cast(
-    FilteringBoundLogger,
-    structlog.wrap_logger(
-        _Stderr(), processors=[_render], wrapper_class=structlog.make_filtering_bound_logger(0), context_class=dict
-    ).bind(),
-)
+class _OnFirstUse:
+    """Most commands log nothing, and importing structlog is a fifth of their start."""
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(_logger(), name)
+
+
+@functools.cache
+def _logger() -> object:
+    import structlog
+
+    every_level = structlog.make_filtering_bound_logger(0)
+    return structlog.wrap_logger(_Stderr(), processors=[_render], wrapper_class=every_level, context_class=dict).bind()
+
+
+log = cast("FilteringBoundLogger", _OnFirstUse())
 """The logger. The event is a whole sentence; keyword fields appear in JSON lines only."""

@@ -109,6 +109,7 @@ def test_sizes_and_the_chip_can_be_given(npu_lint, kernel, complete):
     assert npu_lint.codes(".") == []
     assert npu_lint.codes(".", "--arg", "N=512") == ["NPU301"]
     assert npu_lint.codes(".", "--arg", "N=512", "--soc", "Ascend950") == ["NPU302"]
+    assert npu_lint(".", "--arg", "N=8", "--arg", "n=512").stderr.startswith("warning: --arg n changes nothing")
 
 
 @pytest.mark.parametrize(

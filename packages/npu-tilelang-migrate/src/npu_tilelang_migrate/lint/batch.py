@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,8 @@ class Outcome:
     fixed: int = 0
     failures: list[str] = field(default_factory=list)
     """Why fixes could not be written."""
+    mentioned: set[str] = field(default_factory=set)
+    """The names with a given value that some file has."""
 
 
 def lint_paths(linter: Linter, paths: Iterable[Path], settings: Callable[[Path], Configuration], fix: bool) -> Outcome:
@@ -29,6 +32,8 @@ def lint_paths(linter: Linter, paths: Iterable[Path], settings: Callable[[Path],
         outcome.files += 1
         try:
             source = SourceFile.open(path)
+            words = set(re.findall(r"\w+", source.text)) if configuration.arguments else ()
+            outcome.mentioned |= {name for name in configuration.arguments if name in words}
             if fix:
                 source = _mend(linter, source, configuration, outcome)
             results = linter.lint(source, configuration)

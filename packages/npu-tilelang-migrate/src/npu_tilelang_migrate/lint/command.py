@@ -42,7 +42,14 @@ def lint(
     explain: Annotated[str | None, typer.Option(metavar="CODE", help="Print a rule's page and exit.")] = None,
     list_rules: Annotated[bool, typer.Option("--list", help="List the rules and exit.")] = False,
 ) -> None:
-    """Check TileLang NPU kernels without running them."""
+    """Check TileLang NPU kernels without running them.
+
+    Examples:
+
+    * `npu lint npu/ --fix`
+    * `npu lint softmax.py --arg N=4096`
+    * `npu lint --explain NPU106`
+    """
     from npu_tilelang_migrate.lint import batch, catalog, configuration, engine, formats
     from npu_tilelang_migrate.static import parse_arguments
 
@@ -82,6 +89,8 @@ def lint(
         print(formats.as_text(outcome.results) + formats.summary(outcome.results, outcome.files, outcome.fixed))
     else:
         print(formats.as_json(outcome.results) if form is Format.JSON else formats.as_sarif(outcome.results, rules))
+    for name in sorted(arguments.keys() - outcome.mentioned):
+        print(f"warning: --arg {name} changes nothing, because no file has that name", file=sys.stderr)
     for failure in outcome.failures:
         print(f"error: {failure}", file=sys.stderr)
     if outcome.failures or any(result.diagnostic.severity is Severity.ERROR for result in outcome.results):
