@@ -187,7 +187,8 @@ def test_a_test_must_compare_something(complete, found):
     ("statements", "expected"),
     [
         ('q = T.alloc_ub((64, 100), "float32")\nT.copy(X[0, 0], q)', ["NPU304e"]),
-        ('q = T.alloc_ub((512, 128), "float32")', ["NPU301e"]),
+        ('q = T.alloc_ub((512, 128), "float32")\nT.tile.fill(q, 0)', ["NPU301e"]),
+        ('q = T.alloc_ub((512, 128), "float32")', []),
         ('T.tile.compare(mask, x, narrow, "GT")', ["NPU309e"]),
         ("T.copy(X[row, col], x)", []),
         ('q = T.alloc_ub((128, 64), "float32")\nT.copy(X[0, 0], q)', ["NPU106w"]),
@@ -196,6 +197,13 @@ def test_a_test_must_compare_something(complete, found):
 )
 def test_the_faults_that_users_reported_of_the_a_tree(statements, expected, complete, found):
     assert found(complete(statements, atree=True, host="build(100, 513)")) == expected
+
+
+def test_the_a_tree_reuses_memory_only_if_it_plans_it(complete, found):
+    both = "".join(f'{name} = T.alloc_ub((256, 128), "float32")\nT.tile.fill({name}, 0)\n' for name in "pq")
+    assert found(complete(both, atree=True)) == ["NPU301e"]
+    jit = "@tilelang.jit(pass_configs={tilelang.PassConfigKey.TL_ASCEND_MEMORY_PLANNING: True})"
+    assert found(complete(both, atree=True, jit=jit)) == ["NPU301w"]
 
 
 def test_a_macro_of_another_file_is_checked_where_it_is_called(complete, tmp_path):

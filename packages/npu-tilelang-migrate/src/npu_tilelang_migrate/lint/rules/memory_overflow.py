@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from npu_core.chips import Space
 from npu_core.diagnostics import Severity
@@ -18,8 +19,9 @@ class MemoryOverflow(Rule):
     of `T.alloc_shared` or `T.alloc_fragment` counts toward UB, unless only a GEMM uses it: its operands live in L1
     and its result in L0C.
 
-    In a kernel with a GEMM, and in the A tree, buffers whose lives do not overlap can share their bytes. There it is
-    an error only if they overflow even so. A launch of the A tree with `threads=2` has the UB of two vector cores.
+    Buffers whose lives do not overlap can share their bytes in an npuir kernel with a GEMM, and in the A tree with
+    `TL_ASCEND_MEMORY_PLANNING` or `T.annotate_address`. There it is an error only if they overflow even so. A launch
+    of the A tree with `threads=2` has the UB of two vector cores, and its buffers that nothing uses do not count.
 
     ```python
     q = T.alloc_shared((512, 128), "float16")
@@ -39,10 +41,13 @@ class MemoryOverflow(Rule):
 
     def check(self, kernel: LintKernel) -> Iterator[Finding]:
         chip = kernel.file.chip
-        shares = kernel.dialect == "atree" or any(kernel.calls(*GEMMS))
+        shares = _plans_memory(kernel) if kernel.dialect == "atree" else any(kernel.calls(*GEMMS))
         is_split = kernel.dialect == "atree" and any(launch.options.get("threads") == 2 for launch in kernel.launches)
+        used = {buffer.alias_of or buffer for step in kernel.steps for buffer in step.reads | step.writes}
         for space, usage in kernel.usage.items():
             capacity = chip.memory[space] * (2 if is_split and space is Space.UB else 1)
+            if kernel.dialect == "atree" and kernel.is_whole:
+                usage = replace(usage, sizes={buffer: size for buffer, size in usage.sizes.items() if buffer in used})
             if usage.total > capacity:
                 may_fit = shares and usage.peak <= capacity
                 yield Finding(
@@ -65,3 +70,13 @@ class MemoryOverflow(Rule):
                     f"and the {chip.name} has {kilobytes(chip.memory[Space.L0C])}"
                 )
                 yield Finding(result.buffer, message, "use smaller blocks", is_sized=True)
+
+
+def _plans_memory(kernel: LintKernel) -> bool:
+    """Whether it does or, with options that cannot be seen, may."""
+    if kernel.build.options is None or any(kernel.calls("annotate_address")):
+        return True
+    configs = kernel.build.options.get("pass_configs") or {}
+    if not isinstance(configs, dict):
+        return True
+    return any("memory_planning" in str(key).casefold() and value is not False for key, value in configs.items())
