@@ -22,6 +22,11 @@ def test_each_step_of_a_fused_instruction_rounds_and_goes_through_lhs(xyz, on_ti
     torch.testing.assert_close(on_tiles(step, z, z, z, x, x, x, y), expected, rtol=0, atol=0)
 
 
+def test_addc_rounds_twice_and_may_replace_its_last_source(xyz, on_tiles):
+    x, y, z = xyz.half()
+    assert torch.equal(on_tiles(lambda a, b, c: pl.addc(c, a, b, c), x, y, z)[2], x + y + z)
+
+
 def test_fused_casts(xyz, on_tiles):
     def step(first, second, third, a, b, c, y):
         pl.add_relu_cast(first, a, y, target_type=pl.DT_FP16, mode=pl.RoundMode.CAST_RINT)

@@ -1,11 +1,9 @@
 """Instructions that only PyPTO Pro has. They reach the core's table through the hook `npu_instructions`."""
 
-from npu_pypto.instructions import cube, indexed, sorting, state, vector
+from npu_pypto.instructions import ascend, cube, indexed, sorting, state, vector
 
-INSTRUCTIONS = (
-    *vector.INSTRUCTIONS,
-    *indexed.INSTRUCTIONS,
-    *sorting.INSTRUCTIONS,
-    *cube.INSTRUCTIONS,
-    *state.INSTRUCTIONS,
+INSTRUCTIONS = tuple(
+    ascend.with_spelling(instruction)
+    for family in (vector, indexed, sorting, cube, state)
+    for instruction in family.INSTRUCTIONS
 )

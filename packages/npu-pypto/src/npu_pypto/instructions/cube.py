@@ -6,7 +6,7 @@ from pathlib import Path
 
 from npu_core.chips import Arch, Chip, Pipe, Space
 from npu_core.errors import InvalidKernelError
-from npu_core.ir import DType, Expr
+from npu_core.ir import DType
 from npu_core.ops import Access, Bound, Footprint, Instruction, Native, Option, Port, Spread, on
 
 FP8 = frozenset({DType.F8E4M3, DType.F8E5M2})
@@ -56,32 +56,6 @@ def _check_drain(bound: Bound, chip: Chip) -> None:
         raise InvalidKernelError(f"on the {chip.name}, this drain can go only to GM", kind="WRONG_SPACE")
 
 
-def _phase(bound: Bound, kind: str) -> list[str]:
-    phase = str(bound.attributes["phase"])
-    return [] if phase == "none" else [f"{kind}::{phase.title()}"]
-
-
-def _spell_product(bound: Bound, chip: Chip) -> str:
-    acc = "$acc, " if bound.get("acc") else ""
-    phase = "".join(f"<{word}>" for word in _phase(bound, "AccPhase"))
-    if bound.get("lhs_scales"):
-        return f"TMATMUL_MX{phase}($dst, {acc}$lhs, $lhs_scales, $rhs, $rhs_scales)"
-    if bound.get("bias"):
-        return f"TMATMUL_BIAS{phase}($dst, $lhs, $rhs, $bias)"
-    return f"TMATMUL{'_ACC' if acc else ''}{phase}($dst, {acc}$lhs, $rhs)"
-
-
-def _spell_drain(bound: Bound, chip: Chip) -> str | None:
-    if bound.window("dst").space is not Space.GM:
-        return None
-    atomic = f"AtomicType::Atomic{'Add' if bound.attributes['atomic'] else 'None'}"
-    relu = f"ReluPreMode::{'NormalRelu' if bound.attributes['relu'] else 'NoRelu'}"
-    if not isinstance(bound.get("scale"), Expr):
-        return f"TSTORE_FP<decltype($src), decltype($dst), decltype($scale), {atomic}, {relu}>($dst, $src, $scale)"
-    words = ", ".join([*_phase(bound, "STPhase"), "decltype($src)", "decltype($dst)", atomic, relu])
-    return f"TSTORE<{words}>($dst, $src, uint64_t($scale))"
-
-
 INSTRUCTIONS = (
     Instruction(
         "matmul_coded",
@@ -93,7 +67,6 @@ INSTRUCTIONS = (
         spread=Spread.MATMUL,
         meaning=Native(f"npu::pypto::matmul_coded({_FACTORS}, npu::optional($bias))"),
         header=_HEADER,
-        spelling={"ascend": _spell_product},
         check=_check_factors,
     ),
     Instruction(
@@ -111,7 +84,6 @@ INSTRUCTIONS = (
         spread=Spread.MATMUL,
         meaning=Native(f"npu::pypto::matmul_mx({_FACTORS}, $lhs_scales, $rhs_scales)"),
         header=_HEADER,
-        spelling={"ascend": _spell_product},
         check=_check_factors,
     ),
     Instruction(
@@ -150,7 +122,6 @@ INSTRUCTIONS = (
         domain="src",
         meaning=Native("npu::pypto::drain_scaled<$T_dst, $T>(core, $dst, $src, $scale, {$relu, $atomic})"),
         header=_HEADER,
-        spelling={"ascend": _spell_drain},
         check=_check_drain,
     ),
 )

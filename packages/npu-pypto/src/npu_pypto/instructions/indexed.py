@@ -4,30 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from npu_core.chips import Arch, Chip
+from npu_core.chips import Arch
 from npu_core.ir import DType
-from npu_core.ops import Access, Bound, Footprint, Instruction, Native, Option, Port, Spread, on
+from npu_core.ops import Access, Footprint, Instruction, Native, Option, Port, Spread, on
 
 _HEADER = Path(__file__).parent / "native" / "pypto_indexed.h"
 _OF_WHOLE_BYTES = frozenset(dtype for dtype in DType if dtype.bits >= 8)
 _TABLE = Port("table", footprint=Footprint.OWN)
 _SEARCHED = frozenset({DType.I16, DType.U16, DType.I32, DType.U32, DType.F16})
-
-
-def _spell_columns(bound: Bound, chip: Chip) -> str:
-    pattern = "".join(str(int(at % int(bound.attributes["step"]) == bound.attributes["first"])) for at in (3, 2, 1, 0))
-    return f"TGATHER<decltype($dst), decltype($src), MaskPattern::P{pattern}>($dst, $src)"
-
-
-def _spell_matches(bound: Bound, chip: Chip) -> str:
-    types = ", ".join(f"decltype(${name})" for name in ("dst", "src", "keys", "counts", "tmp"))
-    mode = "GT" if bound.attributes["greater"] else "EQ"
-    return f"TGATHER<{types}, CmpMode::{mode}>($dst, $src, $keys, $counts, $tmp, $first)"
-
-
-def _spell_histogram(bound: Bound, chip: Chip) -> str:
-    byte = bound.window("src").dtype.bits // 8 - 1 if bound.attributes["highest"] else 0
-    return f"THISTOGRAM<HistByte::BYTE_{byte}>($dst, $src, $prefix)"
 
 
 INSTRUCTIONS = (
@@ -40,7 +24,6 @@ INSTRUCTIONS = (
         meaning=Native("npu::pypto::gather_elements(core, $site, $dst, $table, $index)"),
         header=_HEADER,
         reference=lambda table, index: table.flatten()[index.long()],
-        spelling={"ascend": "TGATHER($dst, $table, $index, $tmp)"},
     ),
     Instruction(
         "gather_blocks",
@@ -51,7 +34,6 @@ INSTRUCTIONS = (
         spread=Spread.GATHER,
         meaning=Native("npu::pypto::gather_blocks(core, $site, $dst, $table, $offsets)"),
         header=_HEADER,
-        spelling={"ascend": "TGATHERB($dst, $table, $offsets)"},
     ),
     Instruction(
         "gather_columns",
@@ -63,7 +45,6 @@ INSTRUCTIONS = (
         meaning=Native("npu::pypto::gather_columns($dst, $src, $first, $step)"),
         header=_HEADER,
         reference=lambda src, first, step: src[:, first::step],
-        spelling={"ascend": _spell_columns},
     ),
     Instruction(
         "gather_matches",
@@ -83,7 +64,6 @@ INSTRUCTIONS = (
         spread=Spread.NONE,
         meaning=Native("npu::pypto::gather_matches<$T>(core, $site, $dst, $counts, $src, $keys, $first, $greater)"),
         header=_HEADER,
-        spelling={"ascend": _spell_matches},
     ),
     Instruction(
         "scatter_elements",
@@ -94,7 +74,6 @@ INSTRUCTIONS = (
         spread=Spread.SCATTER,
         meaning=Native("npu::pypto::scatter_elements(core, $site, $dst, $src, $index)"),
         header=_HEADER,
-        spelling={"ascend": "TSCATTER($dst, $src, $index)"},
     ),
     Instruction(
         "histogram",
@@ -111,6 +90,5 @@ INSTRUCTIONS = (
         spread=Spread.ROW,
         meaning=Native("npu::pypto::histogram($dst, $src, $prefix, $highest)"),
         header=_HEADER,
-        spelling={"ascend": _spell_histogram},
     ),
 )

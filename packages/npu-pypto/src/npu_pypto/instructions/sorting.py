@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from npu_core.chips import Chip
 from npu_core.ir import DType
 from npu_core.ops import Access, Bound, Footprint, Instruction, Native, Option, Port, Spread, on
 
@@ -28,14 +27,6 @@ def _merge_code(bound: Bound) -> str:
     return f"npu::pypto::merge_lists<$T>(core, $dst, {{{', '.join(_given_lists(bound))}}}, $exhausted)"
 
 
-def _spell_merge(bound: Bound, chip: Chip) -> str:
-    lists = _given_lists(bound)
-    types = ", ".join(f"decltype({name})" for name in ("$dst", "$scratch", *lists))
-    return (
-        f"{{ MrgSortExecutedNumList taken; TMRGSORT<{types}, $exhausted>($dst, taken, $scratch, {', '.join(lists)}); }}"
-    )
-
-
 INSTRUCTIONS = (
     Instruction(
         "sort_groups",
@@ -52,9 +43,6 @@ INSTRUCTIONS = (
         spread=Spread.ROW,
         meaning=Native("npu::pypto::sort_groups<$T>($dst, $src, $index)"),
         header=_HEADER,
-        spelling={
-            "ascend": lambda bound, chip: f"TSORT32($dst, $src, $index{', $scratch' if bound.get('scratch') else ''})"
-        },
     ),
     Instruction(
         "merge_runs",
@@ -65,7 +53,6 @@ INSTRUCTIONS = (
         spread=Spread.ROW,
         meaning=Native("npu::pypto::merge_runs<$T>(core, $dst, $src, $length)"),
         header=_HEADER,
-        spelling={"ascend": "TMRGSORT($dst, $src, $length)"},
     ),
     Instruction(
         "merge_lists",
@@ -81,6 +68,5 @@ INSTRUCTIONS = (
         spread=Spread.ROW,
         meaning=Native(_merge_code),
         header=_HEADER,
-        spelling={"ascend": _spell_merge},
     ),
 )

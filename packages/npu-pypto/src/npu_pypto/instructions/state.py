@@ -41,7 +41,6 @@ INSTRUCTIONS = (
         options={"counts": Option(None, (False, True))},
         spread=Spread.NONE,
         meaning=_NO_EFFECT,
-        spelling={"ascend": lambda bound, chip: f"set_mask_{'count' if bound.attributes['counts'] else 'norm'}()"},
     ),
     Instruction(
         "set_vector_mask",
@@ -50,6 +49,5 @@ INSTRUCTIONS = (
         pipe=Pipe.S,
         spread=Spread.NONE,
         meaning=_NO_EFFECT,
-        spelling={"ascend": "set_vector_mask($high, $low)"},
     ),
 )

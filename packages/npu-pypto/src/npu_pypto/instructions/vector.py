@@ -41,29 +41,16 @@ def _cast_code(bound: Bound) -> str:
     return f"npu::pypto::encode_tile<$T_a>($dst, npu::type_of<$T>, $a, npu::Round::{mode})"
 
 
-def _spell_cast(bound: Bound, chip: Chip) -> str:
-    return f"TCVT($dst, $a, RoundMode::CAST_{str(bound.attributes['mode']).upper()})"
-
-
-def _spell_quantise(bound: Bound, chip: Chip) -> str:
-    if bound.dtype is DType.I8:
-        return "TQUANT<QuantType::INT8_SYM>($dst, $a, $scale, $tmp)"
-    return "TQUANT<QuantType::INT8_ASYM>($dst, $a, $scale, $tmp, &$offset)"
-
-
 _PER_ROW = {name: Port(name, dtype=DType.F32, broadcast=True, scalar=name == "offset") for name in ("scale", "offset")}
 
 INSTRUCTIONS = (
     Instruction(
         "addc",
-        "`a + b + c`.",
+        "`a + b`, rounded, plus `c`.",
         (Port("dst", Access.WRITE), Port("a"), Port("b"), Port("c")),
         dtypes=on({DType.F16, DType.F32, DType.I16, DType.I32}),
-        meaning=Lanes("$a + $b + $c"),
-        reference=lambda a, b, c: (
-            (a.float() + b.float() + c.float()).to(a.dtype) if a.is_floating_point() else a + b + c
-        ),
-        spelling={"ascend": "TADDC($dst, $a, $b, $c)"},
+        meaning=Lanes("$T::widen($T::narrow($a + $b)) + $c"),
+        reference=lambda a, b, c: a + b + c,
     ),
     Instruction(
         "widening_fma",
@@ -79,7 +66,6 @@ INSTRUCTIONS = (
         (Port("dst", Access.WRITE), Port("a", dtype=DType.F32), _PER_ROW["scale"], _PER_ROW["offset"]),
         dtypes=on({DType.I8, DType.U8}),
         meaning=Lanes("npu::convert<$T, npu::f32, npu::Round::rint, true>($a * $scale + $offset)"),
-        spelling={"ascend": _spell_quantise},
     ),
     Instruction(
         "dequantise",
@@ -88,7 +74,6 @@ INSTRUCTIONS = (
         dtypes=on({DType.I8, DType.I16}),
         meaning=Lanes("(npu::convert<npu::f32, $T, npu::Round::rint, false>($a) - $offset) * $scale"),
         reference=lambda a, scale, offset: (a.float() - offset) * scale,
-        spelling={"ascend": "TDEQUANT($dst, $a, $scale, $offset)"},
     ),
     Instruction(
         "cast_coded",
@@ -99,7 +84,6 @@ INSTRUCTIONS = (
         options=_ROUNDING,
         meaning=Native(_cast_code),
         header=Path(__file__).parent / "native" / "pypto_coded.h",
-        spelling={"ascend": _spell_cast},
         check=partial(_check_cast, CODED_CASTS),
     ),
     Instruction(
@@ -109,7 +93,6 @@ INSTRUCTIONS = (
         dtypes=on(result for _, result in WRAPPED_FLOATS),
         options=_ROUNDING,
         meaning=Lanes(lambda bound: f"npu::convert<npu::i32, $T_a, npu::Round::{bound.attributes['mode']}, true>($a)"),
-        spelling={"ascend": _spell_cast},
         check=partial(_check_cast, WRAPPED_FLOATS),
     ),
 )

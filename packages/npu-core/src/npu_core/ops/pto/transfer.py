@@ -37,7 +37,7 @@ def load(bound: Bound, chip: Chip) -> str:
             hint="load it as it lies, and transpose on the way out",
         )
     # The transfer itself fills the rest of each block of fractals with zeros.
-    return "npu::load_fractals($dst, $src)" if dst.type.layout is Layout.NZ else "npu::load_rows($dst, $src)"
+    return f"npu::load_{'fractals' if dst.type.layout is Layout.NZ else 'rows'}($bits_dst, $bits_src)"
 
 
 def store(bound: Bound, chip: Chip) -> str:
@@ -54,13 +54,15 @@ def move(bound: Bound, chip: Chip) -> str:
         return vector.move_in_ub(bound, chip)
     if dst.space in _FACTOR_LAYOUTS and src.type.layout in (Layout.NZ, Layout.ZN):
         return _to_factor(bound, chip)
+    if dst.space in (Space.SCALE_LEFT, Space.SCALE_RIGHT) and src.type.layout is dst.type.layout:
+        return "npu::to_scales($dst, $whole_src, $row_src, $col_src)"
     if dst.space in (Space.BIAS, Space.SCALING) and src.type.layout is Layout.ND and dst.type.rows == 1:
         return "npu::to_table($dst, $src)"
     if dst.space is Space.L1 and chip.arch is Arch.A5:
         if (src.type.layout, dst.type.layout) == (Layout.ND, Layout.NZ):
-            return "npu::insert_fractals($dst, $src)"
+            return "npu::insert_fractals($bits_dst, $bits_src)"
         if src.type.layout is dst.type.layout and src.type.layout in (Layout.ND, Layout.NZ):
-            return "TINSERT($dst, $src, 0, 0)"
+            return "TINSERT($bits_dst, $bits_src, 0, 0)"
     raise no_path(src, dst)
 
 
@@ -74,8 +76,9 @@ def _to_factor(bound: Bound, chip: Chip) -> str:
         raise NoSpellingError(
             f"it transposes `{src.name}` in squares of {unit}", hint=f"make its sizes multiples of {unit}"
         )
+    pairs = f"npu::require((($row_src) | ($col_src)) % {src.type.block} == 0); " * (src.dtype.bits == 4)
     note = "; $depths.note($dst)" * (dst.space is Space.L0A and chip.arch is Arch.A3)
-    return f"npu::to_factor($dst, $whole_src, $row_src, $col_src){note}"
+    return f"{pairs}npu::to_factor($dst, $whole_src, $row_src, $col_src){note}"
 
 
 def _check_factor(bound: Bound, port: str, chip: Chip) -> None:

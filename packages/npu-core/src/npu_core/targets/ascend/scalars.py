@@ -36,6 +36,8 @@ _ELEMENT_TYPES = {
     DType.F8E5M2: "float8_e5m2_t",
     DType.F8E8M0: "float8_e8m0_t",
     DType.HF8: "hifloat8_t",
+    DType.F4E2M1: "float4_e2m1x2_t",
+    DType.F4E1M2: "float4_e1m2x2_t",
 }
 _FUNCTIONS = {
     "abs": "npu::absolute({0})",

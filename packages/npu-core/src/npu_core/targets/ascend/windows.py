@@ -37,11 +37,50 @@ def plainest(tile: ir.Tile) -> ir.Tile:
 def as_bits(window: ir.Window) -> ir.Window:
     """The window as unsigned integers, unless the scalar unit can carry its own type."""
     if window.dtype.bits < 8:
-        return window
+        return _as_bytes(window) if window.dtype.is_coded else window
     dtype = _UNSIGNED[window.dtype.bits] if window.dtype.is_coded else window.dtype
     if isinstance(window, ir.Tile):
         return replace(window, type=replace(window.type, dtype=dtype))
     return replace(window, base=replace(window.base, dtype=dtype))
+
+
+def _as_bytes(window: ir.Window) -> ir.Window:
+    """A window of 4-bit elements as the bytes that hold them. Its rows must start and end with whole bytes."""
+    if isinstance(window, ir.Tile):
+        kind = window.type
+        if kind.layout not in (Layout.ND, Layout.NZ):
+            return _as_bytes(window.transposed()).transposed() if kind.layout is not Layout.ZZ else window
+        pitch = window.pitch if window.pitch is None or kind.layout is Layout.NZ else _half(window.pitch)
+        halved = replace(kind, dtype=DType.U8, cols=kind.cols // 2)
+        return replace(window, type=halved, col=_half(window.col), cols=_half(window.cols), pitch=pitch)
+    tensor = window.base
+    assert isinstance(tensor, ir.Tensor)
+    dense = [axis for axis, stride in enumerate(tensor.strides) if ir.static(stride) == 1]
+    packed = next((dim.axis for dim in window.dims if dim.axis in dense and ir.static(dim.step) == 1), None)
+    if packed is None:
+        raise NoSpellingError(f"the 4-bit elements of `{tensor.name}` must lie next to each other along one axis")
+    strides = tuple(stride if axis == packed else _half(stride) for axis, stride in enumerate(tensor.strides))
+    return ir.View(
+        replace(tensor, dtype=DType.U8, strides=strides),
+        tuple(_half(at) if axis == packed else at for axis, at in enumerate(window.offsets)),
+        tuple(replace(dim, size=_half(dim.size)) if dim.axis == packed else dim for dim in window.dims),
+    )
+
+
+def _half(count: ir.Expr) -> ir.Expr:
+    if (ir.static(count) or 0) % 2:
+        raise NoSpellingError("it moves 4-bit elements only in pairs")
+    return count // 2
+
+
+def unpaired(window: ir.Window) -> list[ir.Expr]:
+    """What `as_bits` takes for granted of a window, where only the run can tell."""
+    if window.dtype.bits >= 8 or not window.dtype.is_coded:
+        return []
+    halved = (part for part in ir.find(_as_bytes(window), ir.Apply) if part.op == "floordiv")
+    own = set(ir.find(window, ir.Apply))
+    counts = dict.fromkeys(part.args[0] for part in halved if part not in own)
+    return [ir.apply("eq", count % 2, 0) for count in counts if not is_multiple(count, 2)]
 
 
 def whole(tile: ir.Tile) -> ir.Tile:
@@ -83,27 +122,29 @@ def _tile(tile: ir.Tile, spell: Scalars) -> tuple[str, list[ir.Expr]]:
 
 def _upright(tile: ir.Tile) -> tuple[tuple[int, int], tuple[ir.Expr, ir.Expr], ir.Expr, list[ir.Expr]]:
     """The capacity, valid shape and address of an ND, NZ or ZZ tile, and what its origin must meet."""
-    kind, element = tile.type, element_type(tile.dtype)
+    kind = tile.type
     pitch = kind.pitch if tile.pitch is None else ir.static(tile.pitch)
     if pitch is None:
         raise NoSpellingError(f"the pitch of `{tile.name}` is not known until the kernel runs")
-    if kind.space in (Space.SCALE_LEFT, Space.SCALE_RIGHT) or kind.block == 2:
-        raise NoSpellingError(f"it has no tiles of {element} that hold scales")
     address, row, col, rows, cols = (ir.cast(x, ir.INDEX) for x in (tile.address, tile.row, tile.col, *tile.shape))
-    width, block = kind.dtype.bytes_for(1), kind.block
+    block = kind.block
+
+    def after(elements: ir.Expr) -> ir.Expr:
+        return address + (elements // 2 if kind.dtype.bits == 4 else elements * kind.dtype.bytes_for(1))
+
     if kind.layout is Layout.ND:
         if pitch % block and kind.rows > 1 and ir.static(rows) != 1:
             raise NoSpellingError(
                 f"the lines of `{tile.name}` do not start on blocks", hint="make each a multiple of 32 bytes"
             )
         if kind.dtype is not DType.MASK:
-            return (kind.rows, ir.round_up(pitch, block)), (rows, cols), address + (row * pitch + col) * width, []
+            return (kind.rows, ir.round_up(pitch, block)), (rows, cols), after(row * pitch + col), []
         address += row * (pitch // 8) + col // 8
         return (kind.rows, ir.round_up(pitch, block) // 8), (rows, ir.ceil_div(cols, 8)), address, _on(tile, col, 8)
     if kind.layout is Layout.NZ:
-        address += (col * pitch + row * block) * width
+        address = after(col * pitch + row * block)
         return (pitch, ir.round_up(kind.cols, block)), (rows, cols), address, _on(tile, col, block)
-    address += (row * pitch + col * FRACTAL_ROWS) * width
+    address = after(row * pitch + col * FRACTAL_ROWS)
     conditions = _on(tile, row, FRACTAL_ROWS) + _on(tile, col, block)
     return (ir.round_up(kind.rows, FRACTAL_ROWS), pitch), (rows, cols), address, conditions
 

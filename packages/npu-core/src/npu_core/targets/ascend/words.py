@@ -137,6 +137,8 @@ class Words:
                 texts.append(self.window(windows.whole(window)) if prefix == "whole_" else spell(origin))
             else:
                 assert window is not None
+                if prefix == "bits_":
+                    self._pending += [f"npu::require({spell(paired)});" for paired in windows.unpaired(window)]
                 texts.append(self.window(windows.as_bits(window) if prefix == "bits_" else window))
         return ", ".join(texts)
 

@@ -34,6 +34,14 @@ NPU_FUNCTION void to_factor(Dst& dst, Src& src, int64 row, int64 col) {
   TEXTRACT(to, src, uint16(row), uint16(col));
 }
 
+// The scales of an MX product. It takes them packed for the whole tile, whatever its valid shape.
+template <class Dst, class Src>
+NPU_FUNCTION void to_scales(Dst& dst, Src& src, int64 row, int64 col) {
+  require(row % Src::InnerRows == 0 && col % Src::InnerCols == 0);
+  auto to = placed<Dst>(address_of(dst), Dst::Rows, Dst::Cols);
+  TEXTRACT(to, src, uint16(row), uint16(col));
+}
+
 // A row of L1 into the bias or the scaling table.
 template <class Dst, class Src>
 NPU_FUNCTION void to_table(Dst& dst, Src& src) {
@@ -58,12 +66,12 @@ struct Product {
   using T = typename Lhs::DType;
   TileOf<L0C, typename Dst::DType, Dst::Rows, Rhs::Cols, NZ> result;
   decltype(factor<L0A, T, Dst::Rows, Lhs::Cols>(0, 0)) left;
-  decltype(factor<L0B, T, Lhs::Cols, Rhs::Cols>(0, 0)) right;
+  decltype(factor<L0B, typename Rhs::DType, Lhs::Cols, Rhs::Cols>(0, 0)) right;
 
   NPU_FUNCTION Product(Dst& dst, Lhs& lhs, Rhs& rhs, int64 depth)
       : result(placed<decltype(result)>(address_of(dst), Dst::Rows, Rhs::Cols)),
         left(factor<L0A, T, Dst::Rows, Lhs::Cols>(address_of(lhs), depth)),
-        right(factor<L0B, T, Lhs::Cols, Rhs::Cols>(address_of(rhs), depth)) {
+        right(factor<L0B, typename Rhs::DType, Lhs::Cols, Rhs::Cols>(address_of(rhs), depth)) {
     require(depth > 0);
   }
 };
@@ -103,10 +111,16 @@ NPU_FUNCTION void clear(Dst& dst, Lhs& lhs, Rhs& rhs, Zeros& zeros) {
   pipe_barrier(PIPE_ALL);
 }
 
+// What the way out of L0C needs of its destination.
+template <class T>
+NPU_FUNCTION void require_rows(Gm<T>& dst) {
+  require(dst.GetShape(GlobalTensorDim::DIM_4) == 1 || col_stride(dst) == 1);
+  require(row_stride(dst) > 0 && row_stride(dst) >> 32 == 0);
+}
+
 template <STPhase Phase, AtomicType Atomic, ReluPreMode Relu, class T, class Src>
 NPU_FUNCTION void drain(Gm<T>& dst, Src& src) {
-  require(src.GetValidCol() == 1 || col_stride(dst) == 1);
-  require(row_stride(dst) > 0 && row_stride(dst) >> 32 == 0);
+  require_rows(dst);
   TSTORE<Phase, Src, Gm<T>, Atomic, Relu>(dst, src);
 }
 

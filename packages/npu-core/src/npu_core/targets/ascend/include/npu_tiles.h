@@ -11,9 +11,16 @@ using namespace pto;
 
 constexpr TileType UB = TileType::Vec, L1 = TileType::Mat, L0A = TileType::Left, L0B = TileType::Right;
 constexpr TileType L0C = TileType::Acc, BIAS = TileType::Bias, SCALING = TileType::Scaling;
+constexpr TileType SCALE_LEFT = TileType::ScaleLeft, SCALE_RIGHT = TileType::ScaleRight;
 constexpr int kBlockBytes = 32;
 
 enum Order { ND, DN, NZ, ZN, ZZ, NN };
+
+// Outside L0A, 8-bit tiles in ZZ and NN hold the scales of an MX product.
+template <TileType Space, class T, Order In>
+constexpr int kFractalBytes = Space == L0C ? TileConfig::fractalCSize
+                              : Space != L0A && sizeof(T) == 1 && (In == ZZ || In == NN) ? TileConfig::fractalMxSize
+                                                                                         : TileConfig::fractalABSize;
 
 template <TileType Space, class T, int Rows, int Cols, Order In = ND, CompactMode Packing = CompactMode::Null>
 using TileOf = Tile<Space, T, Rows, Cols, In == ND || In == ZN || In == ZZ ? BLayout::RowMajor : BLayout::ColMajor,
@@ -21,7 +28,7 @@ using TileOf = Tile<Space, T, Rows, Cols, In == ND || In == ZN || In == ZZ ? BLa
                     In == ND || In == DN   ? SLayout::NoneBox
                     : In == NZ || In == ZZ ? SLayout::RowMajor
                                            : SLayout::ColMajor,
-                    Space == L0C ? TileConfig::fractalCSize : TileConfig::fractalABSize, PadValue::Null, Packing>;
+                    kFractalBytes<Space, T, In>, PadValue::Null, Packing>;
 
 template <class TileT>
 NPU_FUNCTION TileT placed(uint64 address, int64 rows, int64 cols) {
