@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from npu_core.chips import Arch, Chip, Space
 from npu_core.errors import NoSpellingError
-from npu_core.ir import DType, Layout, round_up, static
+from npu_core.ir import ZERO, DType, Layout, round_up, static
 from npu_core.ir.memory import FRACTAL_ROWS
 from npu_core.ops.binding import Bound
 from npu_core.ops.pto import vector
-from npu_core.ops.pto.tiles import by_rows, column_stride, is_aligned, is_whole, no_path, tile_at
+from npu_core.ops.pto.tiles import by_rows, column_stride, is_aligned, is_multiple, is_whole, no_path, tile_at
 
 _FACTOR_LAYOUTS = {
     Space.L0A: {Arch.A3: Layout.ZZ, Arch.A5: Layout.NZ},
@@ -56,7 +56,8 @@ def move(bound: Bound, chip: Chip) -> str:
         return _to_factor(bound, chip)
     if dst.space in (Space.SCALE_LEFT, Space.SCALE_RIGHT) and src.type.layout is dst.type.layout:
         return "npu::to_scales($dst, $whole_src, $row_src, $col_src)"
-    if dst.space in (Space.BIAS, Space.SCALING) and src.type.layout is Layout.ND and dst.type.rows == 1:
+    is_contiguous = src.type.layout is Layout.ND or (src.type.layout is Layout.NZ and static(src.pitch or ZERO) == 1)
+    if dst.space in (Space.BIAS, Space.SCALING) and is_contiguous and dst.type.rows == 1:
         return "npu::to_table($dst, $src)"
     if dst.space is Space.L1 and chip.arch is Arch.A5:
         if (src.type.layout, dst.type.layout) == (Layout.ND, Layout.NZ):
@@ -76,9 +77,11 @@ def _to_factor(bound: Bound, chip: Chip) -> str:
         raise NoSpellingError(
             f"it transposes `{src.name}` in squares of {unit}", hint=f"make its sizes multiples of {unit}"
         )
-    pairs = f"npu::require((($row_src) | ($col_src)) % {src.type.block} == 0); " * (src.dtype.bits == 4)
+    # PTO's own check takes a 4-bit element for a byte.
+    unsure = src.dtype.bits == 4 and not (is_multiple(src.row, unit) and is_multiple(src.col, unit))
+    check = f"npu::require((($row_src) | ($col_src)) % {unit} == 0); " * unsure
     note = "; $depths.note($dst)" * (dst.space is Space.L0A and chip.arch is Arch.A3)
-    return f"{pairs}npu::to_factor($dst, $whole_src, $row_src, $col_src){note}"
+    return f"{check}npu::to_factor($dst, $whole_src, $row_src, $col_src){note}"
 
 
 def _check_factor(bound: Bound, port: str, chip: Chip) -> None:
