@@ -1,0 +1,160 @@
+"""A damaged kernel of any dialect builds, or gives a diagnostic at one of its lines."""
+
+import ast
+import copy
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from npu_core import pipeline
+from npu_core.errors import NpuError
+from npu_tilelang_migrate import dialects
+from npu_tilelang_migrate.lowering import Request
+from npu_tilelang_migrate.reader.kernel import read
+from npu_tilelang_migrate.reader.source import Source
+from npu_tilelang_migrate.standin import language as T
+
+SIGNATURE = 'def main(A: T.Tensor((M, 32), "float16"), C: T.Tensor((M, 32), "float32"), scale: T.float32):'
+KERNELS = {
+    "npuir": """
+    with T.Kernel(T.ceildiv(M, 16), is_npu=True) as (cid, vid):
+        a, b = T.alloc_shared((16, 32), "float16"), T.alloc_shared((32, 32), "float16")
+        c, top = T.alloc_fragment((16, 32), "float32"), T.alloc_shared((16, 1), "float32")
+        turned, mask = T.alloc_ub((32, 16), "float32"), T.alloc_ub((16, 32), "bool")
+        rows = T.min(16, M - cid * 16)
+        for k in T.Pipelined(2, num_stages=2):
+            T.copy(A[cid * 16, 0], a, size=[rows, 32])
+            T.copy(A[0:32, :], b)
+            T.gemm(a, b, c, initC=k == 0, b_transpose=True)
+        T.reduce_max(c, top, dim=1)
+        T.vcmp(c, top, mask, "lt")
+        T.vselect(mask, c, top, c)
+        T.transpose(c, turned, [1, 0])
+        T.cumsum(turned, dim=0)
+        for i, j in T.Parallel(16, 32):
+            c[i, j] = T.exp(c[i, j] - top[i, 0]) * scale
+        with T.rs("PIPE_V"):
+            T.vadd(c, turned[0, 1], c)
+            T.pipe_barrier("PIPE_V")
+        if cid % 2 == 0:
+            T.atomic_add(C[cid * 16, 0], c, [rows, 32])
+    """,
+    "atree": """
+    with T.Kernel(M // 32, is_npu=True) as (cid, vid):
+        a, product = T.alloc_L1((32, 32), "float16"), T.alloc_L0C((32, 32), "float32")
+        c, top = T.alloc_ub((16, 32), "float32"), T.alloc_ub((16,), "float32")
+        bits, count = T.alloc_ub((64,), "uint8"), T.alloc_var("int32", init=0)
+        T.annotate_address({c: 0, top: 2048})
+        with T.Scope("C"):
+            T.copy(A[cid * 32, 0], a)
+            T.gemm_v0(a, a, product, init=True)
+            T.copy(product, C[cid * 32 : cid * 32 + 32, :])
+            T.set_cross_flag("FIX", 0)
+        with T.Scope("V"):
+            T.wait_cross_flag(0)
+            T.copy(C[cid * 32 + vid * 16, 0], c, pad_value=1)
+            T.reduce_max(c, top, dim=-1)
+            while count < 16:
+                T.tile.sub(c[count, :], c[count, :], top[count])
+                count += 1
+            T.tile.compare(bits, c, scale, "GT")
+            T.tile.select(c, bits, c, 0.0, "VSEL_TENSOR_SCALAR_MODE")
+            T.tile.topk(top, c, 8, 512)
+            T.printf("%d\\n", count)
+            T.copy(c, C[cid * 32 + vid * 16, 0])
+    """,
+    "gpu": """
+    def halved(x):
+        return x * 0.5 if M > 1 else x
+
+    with T.Kernel(T.ceildiv(M, 16), 1, threads=32) as (bx, by):
+        a, c = T.alloc_shared((16, 32), "float16"), T.alloc_fragment((16, 16), "float32")
+        total, t = T.alloc_fragment((16,), "float32"), T.get_thread_binding()
+        T.clear(c)
+        T.copy(A[bx * 16, 0], a)
+        T.gemm(a, a, c, transpose_B=True)
+        for weight in [w + 1 for w in (1, 2)]:
+            for i, j in T.Parallel(16, 16):
+                c[i, j] = T.if_then_else(i >= j and j != 3, halved(c[i, j]) * weight, -T.infinity("float32"))
+        T.reduce_sum(c, total, dim=1)
+        T.copy(c, C[bx * 16 : bx * 16 + 16, 0:16])
+        T.sync_threads()
+        for k in T.serial(t, 32, 8):
+            if k > 30:
+                break
+            T.atomic_add(C[0, k], scale)
+    """,
+}
+ODD_VALUES = """
+0; 1; -1; 3; 2**31; 2**70; 10**10**10; 0.5; 1e400; True; None; ...; ""; "int8"; "bool"; (); []; [1, 0]; [0] * 10**12; {}
+T; T.tile; T.int64; T.int32(); T.symbolic("n"); T.serial(4); A; A[0, 0]; C[:, 1]; C[5:2, :]; scale; M // 0; missing
+lambda: 1; range(10**15); (x for x in A); T.alloc_var("float32"); T.alloc_shared((), "float32"); T.Kernel(1)
+"""
+ODD = [statement.value for statement in ast.parse(ODD_VALUES).body]
+OPERATORS = [ast.Add, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.LShift, ast.BitAnd, ast.MatMult]
+REQUEST = Request(pass_configs={"tl.ascend_auto_sync": True}, mode="Developer")
+
+
+def slots(tree, kind):
+    """Each place that holds a node of one kind, as a container and a key."""
+    for parent in ast.walk(tree):
+        for name, value in ast.iter_fields(parent):
+            holder, keys = (value, range(len(value))) if isinstance(value, list) else (vars(parent), [name])
+            for key in keys:
+                if isinstance(holder[key], kind) and isinstance(getattr(holder[key], "ctx", ast.Load()), ast.Load):
+                    yield holder, key
+
+
+def mutate(function, choose):
+    expressions, statements = list(slots(function, ast.expr)), list(slots(function, ast.stmt))
+    (holder, key), (block, position) = choose(expressions), choose(statements)
+    other_holder, other_key = choose(expressions)
+    other = copy.deepcopy(other_holder[other_key])
+    match choose(["odd value", "odd value", "other value", "operator", "other name", "delete", "move"]):
+        case "odd value":
+            holder[key] = copy.deepcopy(choose(ODD))
+        case "other value":
+            holder[key] = other
+        case "operator":
+            holder[key] = ast.BinOp(holder[key], choose(OPERATORS)(), other)
+        case "other name":
+            names = [node for node in ast.walk(function) if isinstance(node, ast.Attribute)]
+            choose(names).attr = choose(names).attr
+        case "delete":
+            block[position] = ast.Pass()
+        case "move":
+            other_block, other_position = choose(statements)
+            block.insert(position, copy.deepcopy(other_block[other_position]))
+
+
+def build(dialect, function):
+    kernel = read(Source(function, "kernel.py", {"T": T, "M": 64}), dialect)
+    program = dialects.package(dialect).lower(kernel, REQUEST)
+    return [pipeline.generate(pipeline.lower(each, program.options), program.options) for each in program.kernels]
+
+
+@pytest.mark.parametrize("dialect", KERNELS)
+def test_the_undamaged_kernels_build(dialect):
+    (generated,) = build(dialect, ast.parse(SIGNATURE + KERNELS[dialect]).body[0])
+    assert "scale" in generated.files["kernel.cpp"]
+
+
+@pytest.mark.fuzz
+@pytest.mark.parametrize("dialect", KERNELS)
+@settings(deadline=None)
+@given(random=st.randoms(use_true_random=True))
+def test_a_damaged_kernel_builds_or_gives_a_diagnostic(dialect, random):
+    function = ast.parse(SIGNATURE + KERNELS[dialect]).body[0]
+    for _ in range(random.randint(1, 3)):
+        mutate(function, random.choice)
+    text = ast.unparse(function)
+    try:
+        function = ast.parse(text).body[0]
+    except SyntaxError:  # Python refuses the file before the reader sees it.
+        return
+    try:
+        build(dialect, function)
+    except NpuError as error:
+        location = error.diagnostic.location
+        assert location is not None and 1 <= location.line <= len(text.splitlines()), f"{error}\n{text}"
