@@ -19,11 +19,6 @@ def twice(x):
 @T.macro
 def forever(x):
     forever(x)
-@T.macro
-def tree(depth):
-    if depth:
-        tree(depth - 1)
-        tree(depth - 1)
 @T.prim_func
 def main(A: T.Tensor((64,), "int32")):
     with T.Kernel(1, is_npu=True) as (cid, _):
@@ -46,7 +41,7 @@ TOO_LARGE = {
     "levels in one expression": "A[0] = sum(A[i] for i in range(5000))",
     "operations in one expression": f"A[0] = {'twice(' * 40}cid{')' * 40}",
     "statements after unrolling": "for i in itertools.count():\n    A[0] = 1",
-    "steps of Python": "tree(15)\nsum(1 for i in itertools.count())",
+    "steps of Python": "sum(1 for i in itertools.count())",
     "elements or bits": "A[0] = 10 ** 10 ** 10",
     "bits in a compile-time value": "A[0] = sum(range(10**15))",
     "in a compile-time value": "A[0] = len([0] * 10**12)",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
@@ -45,8 +46,21 @@ class NpuLowering(Lowering):
         self.core = self.builder.var("core"), self.builder.var("subblock")
         self._homes = homes(kernel.body)
 
+    @functools.cached_property
+    def used(self) -> set[m.Buffer]:
+        """The real compilers drop every other buffer before they look at it."""
+        users = [m.head(statement) for statement in m.walk(self.kernel.body) if not isinstance(statement, m.Allocate)]
+        return {buffer.alias_of or buffer for buffer in m.find(users, m.Buffer)}
+
     def warn(self, kind: str, message: str, hint: str) -> None:
         self.warnings.append(Diagnostic(kind, message, Severity.WARNING, hint, self.builder.location))
+
+    def extent(self, blocks: m.Scalar) -> ir.Expr:
+        """An axis of the grid, which the host works out."""
+        try:
+            return self.builder.on_host("blocks", self.index(blocks))
+        except NpuError as error:
+            raise error.at(self.launch.location) from None
 
     def base(self, buffer: m.Buffer) -> ir.Tensor | ir.Buffer:
         found = self.tensors.get(buffer) or self.buffers.get(buffer)

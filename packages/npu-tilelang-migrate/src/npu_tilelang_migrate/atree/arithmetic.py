@@ -123,6 +123,8 @@ def round_to_even(lowering: ATreeLowering, out: Any, buffer: Any, count: Any) ->
 @NAMES.instruction("tile.fill")
 def fill(out: ATreeLowering, buffer: Any, value: Any) -> None:
     target = runs.tile(out, buffer)
+    if isinstance(value, m.Buffer) and all(m.static(size) == 1 for size in value.shape):
+        value = m.Load(value, value.starts)
     vector.assign(out, target, out.scalar(value, target.dtype))
 
 

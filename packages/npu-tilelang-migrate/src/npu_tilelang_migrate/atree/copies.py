@@ -9,7 +9,7 @@ from npu_core.chips import Space
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.ascend import cube, vector
 from npu_tilelang_migrate.ascend.transfers import transfer
-from npu_tilelang_migrate.ascend.windows import Window, differ, mismatch, pair_up, views
+from npu_tilelang_migrate.ascend.windows import FRACTAL_SPACES, Window, differ, mismatch, pair_up, views
 from npu_tilelang_migrate.atree import runs
 from npu_tilelang_migrate.atree.lowering import ATreeLowering, has_whole_rows
 from npu_tilelang_migrate.errors import TileLangError
@@ -29,7 +29,9 @@ def _ends(out: ATreeLowering, dst: Any, src: Any, transpose: bool = False) -> tu
         if isinstance(other, m.Load):
             raise TileLangError(f"`T.{out.call.name}` cannot tell how much to move", hint="give one side as a slice")
         whole = out.window(other)
-        if min(whole.axes, default=whole.rank) < whole.rank - memory.buffer.rank:
+        # A vector goes to the first row of one of the cube unit's matrices, and comes from there.
+        is_matrix = whole.rank == 2 and whole.space in FRACTAL_SPACES
+        if min(whole.axes, default=whole.rank) < whole.rank - memory.buffer.rank and not is_matrix:
             raise TileLangError(f"{whole} has more axes than `{memory.buffer}`", hint="use a slice", kind="WRONG_SHAPE")
         return out.window(memory, whole.sizes[:-3:-1] if transpose else whole.sizes)
 

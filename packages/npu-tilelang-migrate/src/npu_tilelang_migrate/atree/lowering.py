@@ -71,7 +71,7 @@ class ATreeLowering(NpuLowering):
     def on_allocate(self, statement: m.Allocate) -> None:
         super().on_allocate(statement)
         made = self.buffers.get(statement.buffer)
-        if made is None or made.at is not None or self.configs.memory_planning:
+        if made is None or made.at is not None or self.configs.memory_planning or statement.buffer not in self.used:
             return
         self._taken[made.space] += ir.round_up(made.dtype.bytes_for(math.prod(made.shape)), ir.BLOCK_BYTES)
         needed, available = self._taken[made.space], self.chip.memory[made.space]
@@ -108,13 +108,16 @@ def _lowered(kernel: m.Kernel, request: Request, configs: Configs, chip: Chip, f
     launch = out.launch
     for call in m.find(kernel.body, m.Call):
         if call.name == "annotate_address":
-            for buffer, address in call.arguments["address_map"].items():
+            if not isinstance(addresses := call.arguments["address_map"], dict):
+                message = "`T.annotate_address` takes a dict from buffers to addresses"
+                raise TileLangError(message, location=call.location, kind="BAD_ARGUMENTS")
+            for buffer, address in addresses.items():
                 if (known := m.static(address)) is None:
                     raise TileLangError(
                         f"the address of `{buffer}` is not known at compile time", location=call.location
                     )
                 out.addresses[buffer] = known
-    out.block_count = out.builder.on_host("blocks", out.index(launch.grid[0]))
+    out.block_count = out.extent(launch.grid[0])
     for var, index in zip(launch.vars, out.core, strict=False):
         out.values[var] = out.builder.let(var.name or "index", index)
     # What stands around the launch runs on every core, as the launch's own statements do.

@@ -19,14 +19,18 @@ _INSTRUCTIONS |= {op: f"v{op}" for op in (*_BITWISE, "exp", "abs", "sqrt", "rsqr
 def vectorised_store(loop: m.Loop) -> m.Store | None:
     """The one store of a `T.Parallel` loop that the npuir compiler turns into vector instructions."""
     statements = [statement for statement in loop.body if not _is_inlined(statement)]
-    if loop.kind != "Parallel" or m.static(loop.axes[-1].stop) is None or len(statements) != 1:
+    if loop.kind != "Parallel" or not _is_constant(loop.axes[-1].stop) or len(statements) != 1:
         return None
     if not isinstance(store := statements[0], m.Store):
         return None
-    has_plain_indices = all(m.static(index) is not None or _is_plain(index) for index in store.target.starts)
+    has_plain_indices = all(_is_constant(index) or _is_plain(index) for index in store.target.starts)
     has_instructions = all(op.op in _ARITHMETIC or op.op in _ON_TILES for op in _outside_indices(store.value))
     along_rows = all(_runs_along_rows(load, loop.axes[-1].var) for load in m.find(store.value, m.Load))
     return store if has_plain_indices and has_instructions and along_rows else None
+
+
+def _is_constant(value: m.Scalar) -> bool:
+    return m.static(value) is not None or isinstance(value, m.Unknown)
 
 
 def _is_inlined(statement: m.Statement) -> bool:

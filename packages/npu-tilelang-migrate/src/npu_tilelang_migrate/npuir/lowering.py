@@ -64,17 +64,12 @@ class NpuirLowering(NpuLowering):
         if not self.is_expert or buffer.scope not in ("shared", "fragment") or buffer.dtype == m.BOOL:
             return
         space = self.buffers[buffer].space
-        if space is not Space.L1 and buffer in self._used:
+        if space is not Space.L1 and buffer in self.used:
             raise TileLangError(
                 f"in Expert mode `T.alloc_{buffer.scope}` does not give {space.name}, which `{buffer.name}` needs",
                 hint=f"set {ASCEND_MODE.variable} to Developer, or name the memory, as with `T.alloc_ub`",
                 kind="WRONG_MODE",
             )
-
-    @functools.cached_property
-    def _used(self) -> set[m.Buffer]:
-        users = (m.head(statement) for statement in m.walk(self.launch.body) if not isinstance(statement, m.Allocate))
-        return set(m.find(list(users), m.Buffer))
 
     def on_loop(self, statement: m.Loop, stages: int = 1) -> None:
         self._vectorised |= {limits.vectorised_store(loop) for loop in m.find(statement, m.Loop)}
@@ -104,7 +99,7 @@ def _lowered(
     out.is_expert, out.overlaps_stages = is_expert, overlaps and not frugal
     if not launch.options.get("is_npu"):
         out.warn("GPU_LAUNCH", "this launch is written for a GPU, and its threads do not exist", "write `is_npu=True`")
-    extents = [out.builder.on_host("blocks", out.index(extent)) for extent in launch.grid]
+    extents = [out.extent(extent) for extent in launch.grid]
     out.block_count = math.prod(extents, start=ir.as_expr(1))
     block, subblock = out.core
     indices = [block] if len(extents) == 1 else [block % extents[0], block // extents[0]]

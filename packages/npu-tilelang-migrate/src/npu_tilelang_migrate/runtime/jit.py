@@ -12,7 +12,7 @@ import torch
 
 from npu_tilelang_migrate import dialects
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.errors import DialectError, TileLangError
+from npu_tilelang_migrate.errors import DialectError, TileLangError, as_diagnosed
 from npu_tilelang_migrate.language.constructs import TensorArgument
 from npu_tilelang_migrate.lowering import Request
 from npu_tilelang_migrate.reader.kernel import read
@@ -45,7 +45,10 @@ def _build(
         raise DialectError("only the GPU dialect has the eager style", hint=hint, location=source.location)
     kernel = read(source, dialect, arguments, constants)
     configs = {str(key): value for key, value in (pass_configs or {}).items()}
-    return JITKernel(kernel, Request(str(target), configs), out_idx, workspace_idx)
+    try:
+        return JITKernel(kernel, Request(str(target), configs), out_idx, workspace_idx)
+    except RecursionError as cause:  # The passes follow chains of variables, which no limit of the reader bounds.
+        raise as_diagnosed(cause).at(kernel.location) from None
 
 
 def jit(func: Any = None, **options: Any) -> Any:
