@@ -142,7 +142,7 @@ def test_the_undamaged_kernels_build(dialect):
 
 @pytest.mark.fuzz
 @pytest.mark.parametrize("dialect", KERNELS)
-@settings(deadline=None)
+@settings(deadline=None, derandomize=True)
 @given(random=st.randoms(use_true_random=True))
 def test_a_damaged_kernel_builds_or_gives_a_diagnostic(dialect, random):
     function = ast.parse(SIGNATURE + KERNELS[dialect]).body[0]

@@ -1,0 +1,89 @@
+"""TileLang scripts for the NPU under `npu run`, with the sanitizer and the dumps of npu-debug."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples" / "tilelang"
+EACH_AS_MAIN = "import runpy, sys\nfor path in sys.argv[1:]:\n    runpy.run_path(path, run_name='__main__')\n"
+
+
+def run(folder, options, scripts):
+    (driver := folder / "each.py").write_text(EACH_AS_MAIN)
+    command = [sys.executable, "-m", "npu_core", "run", *options, driver, *scripts]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=folder, check=False)
+    assert done.stdout.split() == ["ok"] * len(scripts), done.stderr
+    return done.returncode
+
+
+def test_the_examples_and_the_guide_pass_their_own_checks(tmp_path):
+    (guide := tmp_path / "guide.py").write_text(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs" / "tilelang.md").read_text(), re.DOTALL)[1]
+    )
+    scripts = [*EXAMPLES.glob("npuir/*.py"), *EXAMPLES.glob("atree/*.py"), guide]
+    assert len(scripts) >= 7
+    assert run(tmp_path, [], scripts) == 0
+
+
+def without(folder, example, name, *removed):
+    """A copy of an example with some statements left out, and all lines in their places."""
+    text = (EXAMPLES / example).read_text()
+    for statement in removed:
+        assert statement in text
+        text = text.replace(statement, "pass")
+    (path := folder / name).write_text(text)
+    return path
+
+
+@pytest.fixture(scope="module")
+def findings(tmp_path_factory):
+    """By script: the kind of each finding, its line and its related lines. All scripts get the right numbers."""
+    folder = tmp_path_factory.mktemp("sanitized")
+    flagged, by_hand = "npuir/add_with_flags.py", "atree/matmul_bias.py"
+    scripts = [
+        *(EXAMPLES / name for name in (flagged, by_hand, "npuir/matmul_relu.py", "atree/swish.py")),
+        without(folder, flagged, "no_load_flag.py", 'T.set_flag("PIPE_V", 0)', 'T.wait_flag("PIPE_MTE2", 0)'),
+        without(folder, flagged, "no_wait.py", 'T.wait_flag("PIPE_V", 0)'),
+        without(folder, by_hand, "no_store_flag.py", 'T.set_flag("V", "MTE3", 0)', 'T.wait_flag("V", "MTE3", 0)'),
+    ]
+    assert run(folder, ["--sanitize", "--findings", "found.json"], scripts) == 1
+
+    def line(place):
+        return Path(place["file"]).read_text().splitlines()[place["line"] - 1].strip()
+
+    found = {script.name: set() for script in scripts}
+    for finding in json.loads((folder / "found.json").read_text()):
+        found[Path(finding["file"]).name].add((finding["kind"], line(finding), *map(line, finding["related"])))
+    return found
+
+
+def test_kernels_with_all_their_sync_are_clean(findings):
+    assert {name for name, found in findings.items() if not found} == {
+        "add_with_flags.py",
+        "matmul_bias.py",
+        "matmul_relu.py",
+        "swish.py",
+    }
+
+
+def test_a_missing_flag_in_expert_mode_is_found_at_its_line(findings):
+    (found,) = findings["no_load_flag.py"]
+    assert found[:2] == ("PIPE_RACE", "T.vadd(a, b, c)")
+    assert found[2] in ("T.copy(A[cid * block], a, size=[count])", "T.copy(B[cid * block], b, size=[count])")
+    assert findings["no_wait.py"] == {
+        ("PIPE_RACE", "T.copy(c, C[cid * block], size=[count])", "T.vadd(a, b, c)"),
+        ("SYNC_UNPAIRED_SRC", 'T.set_flag("PIPE_MTE3", 0)'),
+    }
+
+
+def test_a_missing_flag_in_the_a_tree_is_found_at_its_line(findings):
+    store = "T.copy(rows, C[row + vid * half, col])"
+    assert findings["no_store_flag.py"] == {
+        ("PIPE_RACE", store, "rows[i, j] = rows[i, j] + bias[j]"),
+        ("PIPE_RACE", store, "T.copy(C[row + vid * half, col], rows)"),
+    }
