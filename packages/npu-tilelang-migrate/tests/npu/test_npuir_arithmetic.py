@@ -56,7 +56,7 @@ def test_integer_instructions(check_each):
         "T.vnot(a, c)": ~a,
         "T.vshl(a, b, c)": a << b,
         "T.vshr(a, b, c)": a >> b,
-        "T.vpow(a, b, c)": a**b,
+        "T.vpow(b, a, c)": b**a,
         "T.arange(c, [100, 3], 5)": (torch.arange(2)[:, None] * 100 + torch.arange(8) * 3 + 5).int(),
     }
     check_each("Expert", cases, a=a, b=b)

@@ -63,6 +63,7 @@ NPUIR = [
     (CUBE + "T.gemm(l1, l1, l0c)", "WRONG_SHAPE", "does not give"),
     (CUBE + "T.gemm(l1, l1, l0c, transpose_B=True)", "BAD_ARGUMENTS", "transpose_B"),
     ("T.set_flag('PIPE_V', 0)", "TILELANG", "has no pipe here"),
+    ("assert cid < 9", "NOT_IN_DIALECT", "`assert`"),
     ("while cid < 0: pass", "NOT_IN_DIALECT", "no `while`"),
     ("a[0, 0] = T.sqrt(b[0, 0])", "NOT_IN_DIALECT", "`T.sqrt` only in a `T.Parallel`"),
     ("ints[0, 0] = T.if_then_else(cid > 0, 1, 2)", "NOT_IN_DIALECT", "`T.if_then_else` only in"),

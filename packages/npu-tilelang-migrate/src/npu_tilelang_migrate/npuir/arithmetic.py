@@ -61,31 +61,34 @@ def _elementwise(
     vector.compute(out, target, function, source, *rest)
 
 
-def _integer_power(base: ir.Expr, exponent: ir.Expr) -> ir.Expr:
-    result: ir.Expr = ir.const(1, base.dtype)
-    for bit in range(5):
-        result = ir.select(ir.apply("ne", ir.apply("and", exponent, 1 << bit), 0), result * base, result)
-        base = base * base
+def _integer_power(out: NpuirLowering, base: ir.Expr, exponent: ir.Expr) -> ir.Expr:
+    """By squaring. It wraps, and a negative exponent gives the whole part of the result."""
+    vanishes = ir.apply("and", ir.apply("lt", exponent, 0), ir.apply("ne", ir.apply("abs", base), 1))
+    result = ir.select(vanishes, ir.const(0, base.dtype), 1)
+    for bit in range(base.dtype.bits - 1):
+        is_set = ir.apply("ne", ir.apply("and", exponent, 1 << bit), 0)
+        result = out.builder.let("power", result * ir.select(is_set, base, 1))
+        base = out.builder.let("square", base * base)
     return result
 
 
-def _apply(op: str, *values: ir.Expr) -> ir.Expr:
+def _apply(out: NpuirLowering, op: str, *values: ir.Expr) -> ir.Expr:
     if op == "not" and (dtype := values[0].dtype).is_float:
         bits = ir.bitcast(values[0], ir.DType.I32 if dtype is ir.DType.F32 else ir.DType.I16)
         return ir.bitcast(ir.apply("not", bits), dtype)
-    return _integer_power(*values) if op == "pow" and values[0].dtype.is_integer else ir.apply(op, *values)
+    return _integer_power(out, *values) if op == "pow" and values[0].dtype.is_integer else ir.apply(op, *values)
 
 
 def _declare_binary(op: str) -> None:
     @NAMES.instruction(f"v{op}", f"npuir_{op}")
     def binary(out: NpuirLowering, A: Any, B: Any, C: Any) -> None:
-        _elementwise(out, functools.partial(_apply, op), _dtypes(out, op), C, A, B)
+        _elementwise(out, functools.partial(_apply, out, op), _dtypes(out, op), C, A, B)
 
 
 def _declare_unary(name: str, op: str) -> None:
     @NAMES.instruction(f"v{name}", f"npuir_{name}")
     def unary(out: NpuirLowering, A: Any, B: Any) -> None:
-        _elementwise(out, functools.partial(_apply, op), _dtypes(out, op), B, A)
+        _elementwise(out, functools.partial(_apply, out, op), _dtypes(out, op), B, A)
 
 
 for _op in _BINARY:

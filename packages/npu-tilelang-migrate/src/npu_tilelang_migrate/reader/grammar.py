@@ -16,13 +16,17 @@ class Grammar:
     """Statements, each with what to write instead."""
     runs_python: bool = True
     """Whether a `for` may go over Python values, and names outlive an `if` that is decided at compile time."""
+    asserts: bool = True
+    """Whether an `assert` may depend on run-time values."""
 
 
 _JUMPS: dict[type[ast.stmt], str] = dict.fromkeys((ast.Break, ast.Continue), "put the rest of the loop under an `if`")
 GRAMMARS = {
     "gpu": Grammar(),
     "atree": Grammar(_JUMPS, runs_python=False),
-    "npuir": Grammar({**_JUMPS, ast.While: "use `T.serial` up to a bound, with an `if` inside"}, runs_python=False),
+    "npuir": Grammar(
+        {**_JUMPS, ast.While: "use `T.serial` up to a bound, with an `if` inside"}, runs_python=False, asserts=False
+    ),
 }
 
 

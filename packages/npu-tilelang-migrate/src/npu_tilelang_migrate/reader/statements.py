@@ -113,6 +113,8 @@ class Reader(Caller):
             case ast.Assert(test, message):
                 if not isinstance(holds := self.value(test), m.Expr) and not holds:
                     raise TileLangError(f"assertion failed: {self.value(message) or ast.unparse(test)}")
+                if isinstance(holds, m.Op) and not GRAMMARS[self.dialect].asserts and not [*m.find(holds, m.Unknown)]:
+                    raise DialectError("this `assert` cannot be decided at compile time", hint="check it on the host")
             case ast.Raise(error) if not self.depth:
                 raise TileLangError(f"the kernel raises {self.value(error)!r}")
             case ast.FunctionDef(name):
