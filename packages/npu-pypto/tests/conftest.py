@@ -1,3 +1,4 @@
+import itertools
 import linecache
 import runpy
 import textwrap
@@ -6,6 +7,7 @@ import pytest
 import torch
 
 import pypto_pro.language as pl
+from npu_core import ir, pipeline
 
 DTYPES = {
     torch.float32: pl.DT_FP32,
@@ -84,4 +86,78 @@ def on_tiles():
         memory.copy_(on_device)
         return views
 
+    return run
+
+
+@pytest.fixture
+def ir_of():
+    """The IR of a kernel that has been launched in one form."""
+
+    def only(kernel):
+        (translation,) = kernel._kernel_def_by_static_signature.values()
+        assert ir.parse(ir.to_text(translation.kernel)).body == translation.kernel.body
+        return translation.kernel
+
+    return only
+
+
+@pytest.fixture
+def for_ascend(ir_of):
+    """What the target `ascend` writes for a kernel that has been launched."""
+
+    def text(kernel):
+        options = pipeline.Options(target="ascend")
+        return pipeline.generate(pipeline.lower(ir_of(kernel), options), options).files["kernel.cpp"]
+
+    return text
+
+
+_CASE = """
+@pl.vector_function
+def case_{at}(data, out):
+    every = vf.create_mask(dtype=pl.DT_UINT8)
+    {steps}
+"""
+_CASES = """
+from pypto_pro.language import CastLayout, DataCopyMode, LoadDist, MaskPattern, MergeMode, StoreDist, VFRoundMode
+T = pl.{dtype}
+{cases}
+def body(x: pl.Tensor[{shape}, T], y: pl.Tensor[{results}, T]):
+    data = pl.make_tile_group(type=pl.TileType({shape}, T), addrs=0, mutex_ids=[0]).current()
+    out = pl.make_tile_group(type=pl.TileType({results}, T), addrs=0x10000, mutex_ids=[1]).current()
+    pl.load(data, x, [0, 0])
+    pl.load(out, y, [0, 0])
+    {calls}
+    pl.store(y, out, [0, 0])
+"""
+
+
+@pytest.fixture
+def in_registers(define, ir_of, for_ascend):
+    """Run each case as a vector function over the tile `data`, and give the 512 bytes at `out` that each then has.
+
+    A case is statements between semicolons. If it ends with an expression, that register is stored. Bytes that no
+    case writes are 0x5a. The sanitized build must give the same bits, and `ascend` must be able to write the kernel.
+    """
+
+    def run(data, cases, on_chip=True):
+        width, texts = 512 // data.itemsize, []
+        for at, case in enumerate(cases):
+            *steps, last = case.split("; ")
+            stored = last if last.startswith(("vf.store", "vf.scatter")) else None
+            steps.append(stored or f"vf.store_align(out, vf.bit_cast({last}, pl.DT_UINT8), every)")
+            texts.append(_CASE.format(at=at, steps="\n    ".join(steps)))
+        calls = "\n    ".join(f"case_{at}(data, out + {at * width})" for at in range(len(cases)))
+        shapes = {"shape": list(data.shape), "results": [len(cases), width], "dtype": f"DT_{DTYPES[data.dtype].name}"}
+        body = define(_CASES.format(cases="".join(texts), calls=calls, **shapes), f"cases_{next(numbers)}.py")["body"]
+        found = []
+        for kernel in (pl.jit(body, sanitizer=True), pl.jit(body)):
+            found.append(torch.full((len(cases), 512), 0x5A, dtype=torch.uint8).view(data.dtype).npu())
+            kernel(data.npu(), found[-1])
+        step, fast = (result.cpu().view(torch.uint8) for result in found)
+        assert torch.equal(step, fast)
+        assert for_ascend(kernel).count("__VEC_SCOPE__") == len(cases) if on_chip else ir_of(kernel)
+        return dict(zip(cases, fast, strict=True))
+
+    numbers = itertools.count()
     return run
