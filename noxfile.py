@@ -1,8 +1,10 @@
-"""Development tasks. All share the one environment, .venv, that `make setup` keeps current."""
+"""Development tasks. All but `python312` share the one environment, .venv, that `make setup` keeps current."""
 
 from __future__ import annotations
 
 import os
+import platform
+import shutil
 from pathlib import Path
 
 import nox
@@ -10,6 +12,7 @@ import nox
 ROOT = Path(__file__).resolve().parent
 PACKAGES = sorted(path.parent for path in ROOT.glob("packages/*/pyproject.toml"))
 BIN = ROOT / ".venv" / "bin"
+SIMULATOR_TESTS = ["packages/npu-core/tests/simulator", "packages/npu-core/tests/ops"]
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "typecheck", "test"]
@@ -41,8 +44,38 @@ def slow(session: nox.Session) -> None:
 
 @nox.session
 def installs(session: nox.Session) -> None:
-    """Install from wheels and from the last commit into new environments, and run the manual's script."""
-    run(session, "pytest", "-q", "-m", "installs", "tests", *session.posargs)
+    """Install each package and extra into a new environment, from wheels and from the last commit, and test it."""
+    run(session, "pytest", "-q", "-m", "installs", "tests/installs", *session.posargs)
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """Feed damaged input to the PyPTO parser, the TileLang reader, the IR's parser and the dump reader."""
+    watchdog = "-o", "faulthandler_timeout=1800", "-o", "faulthandler_exit_on_timeout=true"
+    run(session, "pytest", "-q", "-m", "fuzz", "--hypothesis-profile", "fuzz", *watchdog, *session.posargs)
+
+
+@nox.session(python="3.12", venv_backend="venv", reuse_venv=True)
+def python312(session: nox.Session) -> None:
+    """Run the tests that are not marked slow on Python 3.12, in an environment of its own."""
+    session.install("-r", "requirements-dev.txt")
+    session.install("--no-build-isolation", *(f"--editable={package}" for package in PACKAGES))
+    session.run("pytest", "-q", "-m", "not slow", *session.posargs)
+
+
+@nox.session
+def narrow(session: nox.Session) -> None:
+    """Run the simulator's tests with no AVX or SVE at all, or for the `-march` in NPU_HOST_ARCH."""
+    arch = os.environ.get("NPU_HOST_ARCH") or ("x86-64" if platform.machine() == "x86_64" else "armv8-a")
+    run(session, "pytest", "-q", "-m", "not slow", *(session.posargs or SIMULATOR_TESTS), NPU_HOST_ARCH=arch)
+
+
+@nox.session
+def aarch64(session: nox.Session) -> None:
+    """Build the simulator for aarch64, run it under qemu, and compare its bits with this host's."""
+    if missing := [tool for tool in ("aarch64-linux-gnu-g++", "qemu-aarch64") if not shutil.which(tool)]:
+        session.error(f"{' and '.join(missing)} not found: apt install g++-aarch64-linux-gnu qemu-user")
+    run(session, "pytest", "-q", "-k", "arm_host", "packages/npu-core/tests/simulator", *session.posargs)
 
 
 @nox.session

@@ -1,5 +1,7 @@
 """The root project's metadata, built from copies of it beside toy packages."""
 
+import ast
+import functools
 import shutil
 import subprocess
 import sys
@@ -7,12 +9,15 @@ import tarfile
 import tomllib
 import zipfile
 from email import message_from_bytes
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import npu_core
+from npu_core.extras import EXTRAS
 
 ROOT = Path(__file__).parents[1]
 CONFIGURATION = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -43,9 +48,9 @@ def requirements(tree):
     """What the wheel of `tree` requires, by extra. The key "" holds what it always requires."""
     with zipfile.ZipFile(build(tree, "wheel")) as wheel:
         assert all(".dist-info/" in name for name in wheel.namelist())
-        metadata = message_from_bytes(wheel.read("npu_toolkit-1.2.3.dist-info/METADATA"))
+        about = message_from_bytes(wheel.read("npu_toolkit-1.2.3.dist-info/METADATA"))
     found = {}
-    for requirement in map(Requirement, metadata.get_all("Requires-Dist")):
+    for requirement in map(Requirement, about.get_all("Requires-Dist")):
         extra = str(requirement.marker).split('"')[1] if requirement.marker else ""
         found.setdefault(extra, {})[requirement.name] = requirement.url or str(requirement.specifier)
     return found
@@ -95,3 +100,31 @@ def test_each_package_has_the_name_of_its_folder_the_common_version_and_an_extra
     extras = CONFIGURATION["tool"]["hatch"]["metadata"]["hooks"]["custom"]["siblings"]
     assert (project["name"], project["version"]) == (path.parent.name, npu_core.__version__)
     assert project["name"] in {"npu-core", *(names[0] for names in extras.values())}
+
+
+def test_the_core_knows_each_extra_as_the_root_declares_it():
+    declared = CONFIGURATION["tool"]["hatch"]["metadata"]["hooks"]["custom"]["siblings"]
+    assert {name: list(extra.distributions) for name, extra in EXTRAS.items()} == declared
+
+
+def imported_distributions(folder):
+    """The installed distributions that the Python files under `folder` import from."""
+    nodes = [node for file in folder.rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
+    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    return {canonicalize_name(name) for module in modules for name in owners().get(module.partition(".")[0], ())}
+
+
+@functools.cache
+def owners():
+    ours = {folder.name: [folder.parents[1].name] for folder in ROOT.glob("packages/*/src/*")}
+    return {**metadata.packages_distributions(), **ours}
+
+
+@pytest.mark.parametrize("path", PROJECTS, ids=lambda path: path.parent.name)
+def test_a_package_imports_only_what_it_declares(path):
+    project = tomllib.loads(path.read_text())["project"]
+    declared = {project["name"], *(canonicalize_name(Requirement(line).name) for line in project["dependencies"])}
+    # Only pytest itself loads the core's plugin for it.
+    assert {"torch"} <= imported_distributions(path.parent / "src") <= {*declared, "pytest"}
+    assert {name for name in imported_distributions(path.parent / "tests") if name.startswith("npu-")} <= declared

@@ -135,6 +135,6 @@ def test_a_bad_value_is_wrong_usage(option, variables, named, user):
 
 def test_a_missing_sanitizer_names_its_extra(user):
     files = {"without.py": "from npu_core import plugins\nplugins.manager().unregister(name='sanitizer')"}
-    assert "npu-toolkit[debug]" in user(
+    assert "needs the extra `debug`" in user(
         "-p", "without", "--npu-sanitize", files=files, code=pytest.ExitCode.USAGE_ERROR
     )

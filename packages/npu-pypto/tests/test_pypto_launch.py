@@ -206,7 +206,7 @@ def test_the_sanitizer_option_names_the_extra_that_it_needs(monkeypatch):
         pass
 
     monkeypatch.setattr(plugins.manager(), "distributions", {})
-    with pytest.raises(PluginError, match=r"npu-toolkit\[debug\]"):
+    with pytest.raises(PluginError, match="needs the extra `debug`"):
         kernel(1)
 
 

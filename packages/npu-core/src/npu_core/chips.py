@@ -105,10 +105,15 @@ CHIPS: Mapping[str, Chip] = {
 _FAMILIES = {"Ascend910B": "Ascend910B1", "Ascend910_93": "Ascend910_9391", "Ascend950": "Ascend950PR_9589"}
 
 
+def known_names() -> list[str]:
+    """The families, then the chips."""
+    return [*_FAMILIES, *CHIPS]
+
+
 def find_chip(name: str, source: str = "") -> Chip:
     """Look a chip or a family up. Case and the prefix `Ascend` do not matter."""
     wanted = "ascend" + name.strip().casefold().removeprefix("ascend")
-    for known in (*_FAMILIES, *CHIPS):
+    for known in known_names():
         if known.casefold() == wanted:
             return CHIPS[_FAMILIES.get(known, known)]
     raise UnknownChipError(

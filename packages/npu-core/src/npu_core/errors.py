@@ -22,6 +22,7 @@ __all__ = [
     "LaunchError",
     "LoadError",
     "MemoryOverflowError",
+    "MissingExtraError",
     "NoSpellingError",
     "NotCheckedError",
     "NpuError",
@@ -29,6 +30,7 @@ __all__ = [
     "SanitizerError",
     "SettingError",
     "TargetError",
+    "TooLargeError",
     "UnknownChipError",
     "UnsupportedError",
     "WrapperCompileError",
@@ -84,6 +86,12 @@ class PluginError(NpuError):
     kind = "PLUGIN"
 
 
+class MissingExtraError(PluginError):
+    """A feature was asked for whose extra is not installed."""
+
+    kind = "EXTRA_MISSING"
+
+
 class TargetError(NpuError):
     """The target that was asked for is not available."""
 
@@ -137,6 +145,12 @@ class InvalidKernelError(NpuError):
     """A kernel breaks a rule of the IR or of an instruction."""
 
     kind = "INVALID_KERNEL"
+
+
+class TooLargeError(InvalidKernelError):
+    """A kernel passes a limit on size, nesting or unrolling."""
+
+    kind = "TOO_LARGE"
 
 
 class UnsupportedError(InvalidKernelError):

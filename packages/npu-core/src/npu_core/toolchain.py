@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import functools
 import hashlib
 import os
@@ -15,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npu_core import settings
-from npu_core.errors import CompileError, CompilerNotFoundError, LoadError, SettingError
+from npu_core.errors import CacheError, CompileError, CompilerNotFoundError, LoadError, SettingError
 from npu_core.logs import log
 
 __all__ = ["Compiler", "find_compiler"]
@@ -50,6 +51,7 @@ class Compiler:
         log.debug(shlex.join(command), folder=folder)
         result = _run(command, folder)
         if result.returncode != 0:
+            _raise_if_out_of_space(result.stderr, folder)
             lines = result.stderr.strip().splitlines()
             shown = lines[:_SHOWN_LINES] + ["..."] * (len(lines) > _SHOWN_LINES)
             raise CompileError(
@@ -75,6 +77,19 @@ def load_library(path: Path, mode: int = os.RTLD_LOCAL) -> ctypes.PyDLL:
         return ctypes.PyDLL(str(path), mode)
     except OSError as error:
         raise LoadError(f"{path.name} does not load: {error}", hint=f"delete {path.parent} and run again") from None
+
+
+def _raise_if_out_of_space(complaint: str, folder: Path) -> None:
+    """A full disk makes the compiler fail too, and the code is not at fault then."""
+    reasons = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "File size limit exceeded")
+    # Indented lines quote the source, which may hold any words.
+    said = "\n".join(line for line in complaint.splitlines() if not line.startswith(" "))
+    if reason := next((reason for reason in reasons if reason in said), None):
+        raise CacheError(
+            f"the compiler cannot write in {folder.parent} or in the folder for temporary files: {reason}",
+            hint=f"free some space, as with `npu cache prune`, or point {settings.CACHE_DIR.variable} and TMPDIR"
+            " at another disk",
+        )
 
 
 @functools.cache
@@ -109,7 +124,14 @@ def _predefined_macros(path: str, flags: tuple[str, ...]) -> str:
 def _run(command: list[str], folder: Path | None = None) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False
+            command,
+            cwd=folder,
+            env={**os.environ, "LANGUAGE": "en"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
         )
     except OSError as error:
         raise CompilerNotFoundError(f"{command[0]} does not start: {error.strerror}", hint=_INSTALL_HINT) from None

@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from npu_core import limits
 from npu_tilelang_migrate.errors import TooLargeError
 
 
-@dataclass(frozen=True)
-class Limit:
-    most: int
-    counted: str
-    hint: str
-
-    def check(self, count: int) -> None:
-        if count > self.most:
-            raise TooLargeError(f"this passes the limit of {self.most:,} {self.counted}", hint=self.hint)
+class Limit(limits.Limit):
+    error = TooLargeError
 
 
 _LOOP = "use a run-time loop such as `T.serial`, which is not unrolled"

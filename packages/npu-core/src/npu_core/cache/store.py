@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from npu_core import settings
+from npu_core import progress, settings
 from npu_core.cache import manifest
 from npu_core.cache.layout import LOCK, MANIFEST, Entry, kernel_root, open_root, reporting
 from npu_core.logs import log
@@ -36,7 +36,7 @@ def provide(entry: Entry, build: Callable[[Path], None]) -> Path:
     if _reuse(entry, manifest.check(folder)):
         return folder
     with contextlib.ExitStack() as held:
-        with reporting(root):
+        with reporting(root), progress.if_slow(f"Waiting for another build of {entry.name}"):
             held.enter_context(locked(folder))
         verdict = manifest.check(folder)
         if _reuse(entry, verdict):
@@ -46,7 +46,8 @@ def provide(entry: Entry, build: Callable[[Path], None]) -> Path:
         log.debug(f"{'Async' if _in_background.get() else 'Sync'} compile for {folder}", path=folder)
         with reporting(root):
             scratch = held.enter_context(_scratch(folder))
-        _build(build, scratch, root)
+        with progress.if_slow(f"Still building {entry.name}. Later runs take it from the cache."):
+            _build(build, scratch, root)
         with reporting(root):
             _publish(scratch, folder, verdict.edited)
         _built_here.add(folder)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
+import io
+import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, get_type_hints
 
 import typer
 
-from npu_core import __version__, plugins
-from npu_core.cli import run
+from npu_core import __version__, plugins, settings
+from npu_core.cli import absent, run
 from npu_core.cli.scripts import Script
 from npu_core.errors import NpuError
 from npu_core.logs import log
@@ -19,11 +22,27 @@ RUN_OPTIONS = "run:options"
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A path or a source line may not fit the encoding.
     try:
         _assemble()(prog_name="npu")
     except NpuError as error:
-        print(error, file=sys.stderr)
-        sys.exit(1)
+        sys.exit(str(error))
+    except OSError as error:
+        if os.environ.get(settings.LOG_LEVEL.variable, "").strip().casefold() == "debug":
+            raise
+        sys.exit(str(_file_error(error)))
+    except KeyboardInterrupt:  # typer handles it only once a command runs.
+        sys.exit(130)
+
+
+def _file_error(error: OSError) -> NpuError:
+    subject = f"{error.filename} cannot be used" if error.filename else "a file cannot be read or written"
+    return NpuError(
+        f"{subject}: {error.strerror or error}",
+        kind="FILE",
+        hint="check the path, its permissions, and the free space on its disk",
+    )
 
 
 def _assemble() -> typer.Typer:
@@ -35,15 +54,19 @@ def _assemble() -> typer.Typer:
     )
     app.callback()(_npu)
     offers = list(_offers())
+    run_options = [function for name, function in offers if name == RUN_OPTIONS]
+    if not any("sanitize" in inspect.signature(function).parameters for function in run_options):
+        run_options.append(absent.sanitizer_options)
     # The built-in commands come first, so a plugin's command of the same name replaces one.
     for name, command in dict(offers).items():
         if name == "run":
-            extended = run.with_options(command, [function for key, function in offers if key == RUN_OPTIONS])
+            extended = run.with_options(command, run_options)
             app.command(name, context_settings={"allow_interspersed_args": False})(extended)
         elif isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         elif name != RUN_OPTIONS:
             app.command(name, context_settings={"allow_interspersed_args": not _takes_script(command)})(command)
+    absent.add_commands(app, dict(offers))
     return app
 
 
@@ -73,5 +96,9 @@ def _npu(
 ) -> None:
     """Compile, run and check kernels for Ascend NPUs, with or without a chip.
 
-    Start with `npu run script.py`. If that fails, `npu doctor` checks the machine.
+    Examples:
+
+    * `npu run script.py` runs a script on the simulated device
+    * `npu doctor` checks the machine, if that fails
+    * `npu run --help` explains a command
     """

@@ -24,7 +24,14 @@ Libraries = Annotated[bool, typer.Option("--libraries", help="Act on the shared 
 
 @commands.callback(invoke_without_command=True)
 def _cache(context: typer.Context) -> None:
-    """List, verify and prune the cache of built kernels."""
+    """List, verify and prune the cache of built kernels.
+
+    Examples:
+
+    * `npu cache list --libraries`
+    * `npu cache verify`
+    * `npu cache prune --older-than 7`
+    """
     if context.invoked_subcommand is None:
         list_entries()
 

@@ -31,7 +31,14 @@ _FAILURES = ("failed", "rejected")
 
 def compile_script(
     command: Script,
-    target: Annotated[str, typer.Option(metavar="NAME", help="The target to write for, such as `ascend` or `npuir`.")],
+    target: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="The target to write for, such as `ascend` or `npuir`.",
+            autocompletion=scripts.target_names,
+        ),
+    ],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Gets a folder for each kernel.")],
     check: Annotated[bool, typer.Option("--check", help="Also run the target's compiler.")] = False,
     module: Module = False,

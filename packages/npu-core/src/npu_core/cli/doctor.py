@@ -12,7 +12,7 @@ from pathlib import Path
 import typer
 from rich.text import Text
 
-from npu_core import cache, chips, plugins, settings, toolchain
+from npu_core import cache, chips, extras, plugins, settings, toolchain
 from npu_core.cache import layout
 from npu_core.cli.tables import print_table
 from npu_core.errors import NpuError, PluginError, SettingError
@@ -22,11 +22,17 @@ _TORCH_SERIES = "2.13"
 
 
 def doctor() -> None:
-    """Check that this machine can build and run kernels. Exits with 1 if it cannot."""
+    """Check that this machine can build and run kernels. Exits with 1 if it cannot.
+
+    It checks the settings too. Example:
+
+    * `NPU_CXX=clang++ npu doctor`
+    """
     checks: dict[str, Callable[[], str]] = {
         "Python": lambda: f"{platform.python_version()} on {platform.machine()}, {sys.executable}",
         "torch": _torch,
         "Plugins": _plugins,
+        "Extras": _extras,
         "Settings": _settings,
         "Chip": _chip,
         "Target": _target,
@@ -65,6 +71,13 @@ def _plugins() -> str:
             hint="reinstall or remove the package that brings it",
         )
     return ", ".join(manager.distributions)
+
+
+def _extras() -> str:
+    return "\n".join(
+        f"{name}: {'installed' if extras.is_installed(name) else f'add it with {extras.install_command(name)}'}"
+        for name in extras.EXTRAS
+    )
 
 
 def _settings() -> str:

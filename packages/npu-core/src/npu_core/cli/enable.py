@@ -10,7 +10,9 @@ from npu_core.standins import offers, switch
 def enable() -> None:
     """Switch the stand-ins on for this Python environment, so that plain `python script.py` works.
 
-    They load only when imported, and a real package that imports wins.
+    They load only when imported, and a real package that imports wins. Example:
+
+    * `npu enable`, then `python3 test.py`
     """
     standins = offers.offered()
     switch.enable(standins)
@@ -19,5 +21,10 @@ def enable() -> None:
 
 
 def disable() -> None:
-    """Switch the stand-ins off for this Python environment."""
+    """Switch the stand-ins off for this Python environment.
+
+    Scripts still get them under `npu run`. Example:
+
+    * `npu disable`
+    """
     print(f"Stand-ins {'are now' if switch.disable() else 'were already'} off for {sys.prefix}.")

@@ -7,7 +7,12 @@ from npu_core.cli.tables import print_table
 
 
 def list_plugins() -> None:
-    """List the plugins, the hooks that each implements, and those that failed to load."""
+    """List the plugins, the hooks that each implements, and those that failed to load.
+
+    Example:
+
+    * `npu plugins`
+    """
     manager = plugins.manager()
     rows = []
     for name, plugin in manager.list_name_plugin():

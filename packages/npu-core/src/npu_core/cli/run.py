@@ -26,7 +26,10 @@ def run(
     command: Script,
     module: Module = False,
     soc: Soc = None,
-    target: Annotated[str | None, typer.Option(metavar="NAME", help="The target, in place of `NPU_TARGET`.")] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The target, in place of `NPU_TARGET`.", autocompletion=scripts.target_names),
+    ] = None,
 ) -> None:
     """Run a script unchanged, as `python` would, with stand-ins for modules such as torch_npu.
 

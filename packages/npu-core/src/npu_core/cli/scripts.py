@@ -11,14 +11,20 @@ from typing import Annotated
 
 import typer
 
-from npu_core import chips, settings
+from npu_core import chips, plugins, settings
 from npu_core.cli import process
 from npu_core.standins import offers, switch
 
 Script = Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="The script and its arguments.")]
 """In a command that has a parameter of this type, all that follows the script belongs to the script."""
 Module = Annotated[bool, typer.Option("-m", help="SCRIPT is a module, as with `python -m`.")]
-Soc = Annotated[str | None, typer.Option(metavar="CHIP", help="The chip, in place of `NPU_SOC`.")]
+Soc = Annotated[
+    str | None, typer.Option(metavar="CHIP", help="The chip, in place of `NPU_SOC`.", autocompletion=chips.known_names)
+]
+
+
+def target_names() -> list[str]:
+    return plugins.manager().collect("npu_targets")
 
 
 def prepare(script: list[str], is_module: bool, soc: str | None) -> tuple[list[str], Mapping[str, str]]:

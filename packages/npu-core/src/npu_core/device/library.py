@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import hashlib
+import os
 import platform
 from pathlib import Path
 
@@ -30,7 +31,8 @@ def load_library() -> ctypes.PyDLL:
 
 def _digest() -> str:
     # The compiler is left out: any build serves, and a warm start then needs no compiler at all.
-    build = (torch.__version__, torch.version.git_version, torch.__file__, platform.machine(), platform.libc_ver())
+    location = os.path.realpath(torch.__file__)
+    build = (torch.__version__, torch.version.git_version, location, platform.machine(), platform.libc_ver())
     digest = hashlib.sha256(repr((build, _FLAGS)).encode())
     for path in sorted([*_SOURCES.glob("*.cpp"), *_SOURCES.glob("*.h")]):
         digest.update(path.read_bytes())

@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import json
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from npu_core.dumps.records import MANIFEST, DumpError
 
 DATA_DUMP = Path("extra-info", "data-dump")
+_DRAFT = ".unfinished-"
 _LATER = re.compile(r"dump-([0-9]+)")
 _OUR_FILES = ("*_tensors.safetensors", "kernel.ir")
 _CANN_FILES = ("exception_info.*", "*_host.o", "*_launch_args.json")
@@ -29,9 +31,9 @@ def publish(device: Path, fill: Callable[[Path], None]) -> Path:
     """Let `fill` write a new dump of the folder `device`, and give it its place once it is whole."""
     device.parent.mkdir(parents=True, exist_ok=True)
     is_free = not (device.is_symlink() or device.is_mount() or (device.exists() and any(device.iterdir())))
-    draft = (device.parent if is_free else device) / f".unfinished-{uuid.uuid4().hex}"
-    draft.mkdir()
-    try:
+    for folder in (device.parent, device):
+        _remove_abandoned(folder)
+    with _draft(device.parent if is_free else device) as draft:
         fill(draft)
         if is_free and _rename(draft, device):
             return device
@@ -39,8 +41,38 @@ def publish(device: Path, fill: Callable[[Path], None]) -> Path:
         while not _rename(draft, device / f"dump-{number}"):
             number += 1
         return device / f"dump-{number}"
+
+
+@contextlib.contextmanager
+def _draft(parent: Path) -> Iterator[Path]:
+    """A hidden folder, which is locked before anything is in it and for as long as its writer lives."""
+    draft = parent / f"{_DRAFT}{uuid.uuid4().hex}"
+    draft.mkdir()
+    try:
+        with _opened(draft) as handle:
+            with contextlib.suppress(OSError):  # Where folders have no locks, as on NFS, no draft is removed either.
+                fcntl.flock(handle, fcntl.LOCK_EX)
+            yield draft
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Remove the drafts of writers that were killed, which can be as large as a dump."""
+    for draft in parent.glob(f"{_DRAFT}*"):
+        with contextlib.suppress(OSError), _opened(draft) as handle:
+            if any(draft.iterdir()):
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(draft)
+
+
+@contextlib.contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield handle
+    finally:
+        os.close(handle)
 
 
 def find(path: str | os.PathLike[str], *, kernel: str | None = None) -> list[Path]:

@@ -10,7 +10,7 @@ from collections.abc import Generator
 
 import pytest
 
-from npu_core import chips, device, plugins, settings
+from npu_core import chips, device, extras, plugins, settings
 from npu_core.diagnostics import Diagnostic, Location, Severity
 from npu_core.errors import NpuError
 from npu_core.hookspecs import hookimpl
@@ -40,7 +40,7 @@ class Simulation:
             patch.setenv(settings.SOC.variable, chips.find_chip(soc, "--npu-soc").name)
         if self._sanitize:
             if all(setting.variable != _SANITIZE for setting in plugins.manager().collect("npu_settings")):
-                raise pytest.UsageError("--npu-sanitize needs the sanitizer: pip install 'npu-toolkit[debug]'")
+                raise extras.missing("--npu-sanitize", "debug")
             patch.setenv(_SANITIZE, "1")
             patch.delenv(_FINDINGS, raising=False)  # Errors would be collected there, and fail no test.
         offers.check_configuration()

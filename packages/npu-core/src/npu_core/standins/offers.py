@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from npu_core import chips, plugins, settings
+from npu_core import chips, extras, plugins, settings
 from npu_core.errors import TargetError
+
+_SANITIZE = settings.Setting("NPU_SANITIZE", settings.FLAG, False, "npu-debug declares it.")
 
 
 def offered() -> dict[str, str]:
@@ -17,8 +19,12 @@ def is_simulated() -> bool:
 
 def check_configuration() -> None:
     """Raise for the first bad setting, an unknown chip or a missing target."""
-    for setting in plugins.manager().collect("npu_settings"):
+    declared = plugins.manager().collect("npu_settings")
+    for setting in declared:
         setting.get()
+    # Without this, a run that nothing checked would pass for a clean one.
+    if _SANITIZE.get() and all(setting.variable != _SANITIZE.variable for setting in declared):
+        raise extras.missing(_SANITIZE.variable, "debug")
     chips.current_chip()
     check_target(settings.TARGET.get(), settings.TARGET.variable)
 

@@ -32,7 +32,7 @@ def install() -> None:
         return
 
     def excepthook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        ours = _unwrap(error) if "npu_core.errors" in sys.modules else None
+        ours = _missing_extra(error) or (_unwrap(error) if "npu_core.errors" in sys.modules else None)
         # Read directly, because the error to show may be that this setting is bad.
         if ours is None or os.environ.get("NPU_LOG_LEVEL", "").strip().casefold() == "debug":
             previous(kind, error, traceback)
@@ -40,6 +40,15 @@ def install() -> None:
             print(ours.at(_user_location(traceback)), *getattr(ours, "__notes__", ()), sep="\n", file=sys.stderr)
 
     sys.excepthook = excepthook
+
+
+def _missing_extra(error: BaseException) -> NpuError | None:
+    """The import itself fails as any other does, so that scripts can still test for a module."""
+    if not isinstance(error, ModuleNotFoundError):
+        return None
+    from npu_core.extras import for_module
+
+    return for_module(error.name)
 
 
 def _unwrap(error: BaseException | None) -> NpuError | None:

@@ -15,7 +15,13 @@ def compare(
     atol: Annotated[float | None, typer.Option(min=0, help="Absolute tolerance. By default torch.testing's.")] = None,
     equal_nan: Annotated[bool, typer.Option("--equal-nan", help="Let NaN match NaN.")] = False,
 ) -> None:
-    """Find where two results part. Exits with 1 if they differ. No code in the files is run."""
+    """Find where two results part. Exits with 1 if they differ.
+
+    No code in the files is run. Examples:
+
+    * `npu compare npu.pt cpu.pt`
+    * `npu compare out.npy golden.npy --rtol 1e-3 --atol 1e-5`
+    """
     from npu_debug.compare import comparison
 
     result = comparison.compare(actual, expected, rtol=rtol, atol=atol, equal_nan=equal_nan)

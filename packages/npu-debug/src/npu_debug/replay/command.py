@@ -26,7 +26,10 @@ def replay(
 ) -> None:
     """Reproduce an AIC Error from its dump, and find its source line. Exits with 1 if the kernel faults again.
 
-    A dump holds code, which this builds and runs: replay only dumps that you trust.
+    A dump holds code, which this builds and runs: replay only dumps that you trust. Examples:
+
+    * `npu replay -p work/extra-info/data-dump/0`
+    * `npu replay -p work -d 1 -out report -t 60`
     """
     if not 0 < seconds < math.inf:
         raise typer.BadParameter("it must be a number of seconds above 0", param_hint="-t")

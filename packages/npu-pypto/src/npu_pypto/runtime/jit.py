@@ -14,7 +14,7 @@ from typing import Any
 
 from npu_core import chips, device, plugins, settings
 from npu_core import pipeline as core
-from npu_core.errors import PluginError
+from npu_core.extras import missing
 from npu_pypto.errors import LaunchArgumentError, SignatureError
 from npu_pypto.pipeline.names import PipelineConfig
 from npu_pypto.pipeline.translation import translate_pipelined
@@ -176,4 +176,4 @@ def _free_names(code: Any) -> set[str]:
 
 def _require_sanitizer() -> None:
     if not any(name.startswith("npu-debug ") for name in plugins.manager().distributions.values()):
-        raise PluginError("pl.jit(sanitizer=True) needs the debug plugin", hint="install npu-toolkit[debug]")
+        raise missing("pl.jit(sanitizer=True)", "debug")

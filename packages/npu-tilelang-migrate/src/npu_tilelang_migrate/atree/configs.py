@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from npu_core import plugins
-from npu_core.errors import PluginError
+from npu_core.extras import missing
 from npu_core.settings import Setting
 from npu_tilelang_migrate.settings import DUMP_SCENE
 
@@ -30,7 +30,7 @@ class Configs:
         declared: dict[str, Setting[Any]] = {s.variable: s for s in plugins.manager().collect("npu_settings")}
         dumps = is_on("exception_dump")
         if dumps and "ASCEND_DUMP_PATH" not in declared:
-            raise PluginError("TL_ASCEND_EXCEPTION_DUMP needs the debugger", hint="install npu-toolkit[debug]")
+            raise missing("TL_ASCEND_EXCEPTION_DUMP", "debug")
         if dumps:
             DUMP_SCENE.get()
         sanitizes = "NPU_SANITIZE" in declared and bool(declared["NPU_SANITIZE"].get())

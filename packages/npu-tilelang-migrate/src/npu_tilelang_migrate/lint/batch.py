@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from npu_core.commands import track
 from npu_tilelang_migrate.lint.configuration import Configuration
 from npu_tilelang_migrate.lint.engine import Linter, Result, unreadable
 from npu_tilelang_migrate.static import SourceFile, UnreadableError, python_files
@@ -28,7 +29,7 @@ class Outcome:
 def lint_paths(linter: Linter, paths: Iterable[Path], settings: Callable[[Path], Configuration], fix: bool) -> Outcome:
     """`settings` gives a folder's configuration. All are read first, so that a bad one leaves every file as it was."""
     outcome, seen = Outcome(), set()
-    for path, configuration in list(_files(paths, settings)):
+    for path, configuration in track(list(_files(paths, settings)), "Linting"):
         outcome.files += 1
         try:
             source = SourceFile.open(path)

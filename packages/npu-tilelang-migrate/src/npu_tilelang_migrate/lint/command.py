@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import functools
 import gc
-import io
 import sys
 from collections.abc import Collection
 from dataclasses import replace
@@ -53,8 +52,6 @@ def lint(
     from npu_tilelang_migrate.lint import batch, catalog, configuration, engine, formats
     from npu_tilelang_migrate.static import parse_arguments
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A source line may hold what the terminal cannot show.
-        sys.stdout.reconfigure(errors="backslashreplace")
     rules = catalog.rules()
     gc.freeze()  # Syntax trees set off many collections, and each would go through all that is imported.
     if explain is not None:

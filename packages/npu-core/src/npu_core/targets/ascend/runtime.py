@@ -29,7 +29,10 @@ def require_chip() -> None:
     if hardware.chip_name() is None:
         raise TargetError(f"the target `{TARGET}` needs a chip, and CANN's runtime finds none here", hint=hint)
     if hardware.torch_npu_version() is None:
-        raise TargetError(f"the target `{TARGET}` needs torch_npu, which is not installed", hint=hint)
+        raise TargetError(
+            f"the target `{TARGET}` needs torch_npu, which is not installed",
+            hint="install the extra `ascend`: pip install 'torch_npu>=2.13,<2.14'",
+        )
     if device.is_simulated():
         raise TargetError(f"the target `{TARGET}` needs a chip, but this process has the simulated device", hint=hint)
 

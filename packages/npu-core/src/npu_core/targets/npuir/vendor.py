@@ -23,7 +23,7 @@ SOURCE = "kernel.mlir"
 RESULT = "kernel.planned.mlir"
 """The kernel with the vendor's addresses, sync and library calls: all that `hivmc` from CANN still needs."""
 DISTRIBUTION = "ascendnpu-ir"
-INSTALL_HINT = f"install the extra `vendor` of npu-toolkit, or `pip install {DISTRIBUTION}`"
+INSTALL_HINT = f"install the extra `vendor`: pip install '{DISTRIBUTION}>=1.2,<1.3'"
 
 _PIPELINE = "--optimize-hivm-pipeline=enable-auto-multi-buffer=true disable-hivm-tensor-compile=true"
 _TIMEOUT_SECONDS = 300
