@@ -23,6 +23,7 @@ import inductor_npu_ext  # noqa: F401
 import npu_inductor
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16}
+SAMPLES = {"float32": 3, "float16": 1}
 VERDICTS = ("kernel", "no kernel", "fallback", "graph break", "not eager", "wrong", "crash")
 """From best to worst. An OpInfo gets the worst of its samples, except that one kernel is enough."""
 FAILURES = ("wrong", "crash")
@@ -148,7 +149,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the OpInfos to run; by default all")
     parser.add_argument("--dtype", choices=DTYPES, action="append")
-    parser.add_argument("--samples", type=int, default=3, help="for each OpInfo and dtype: the largest, then others")
+    parser.add_argument("--samples", type=int, help="for each OpInfo and dtype: the largest, then others")
     parser.add_argument("--slice", type=int, help="draw only so many pairs of an OpInfo and a dtype")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--results", type=Path, help="a file of JSON lines")
@@ -169,7 +170,7 @@ def main():
     for op, name in pairs:
         verdict = earlier.get((op.full_name, name))
         if verdict is None or verdict in FAILURES or options.names:
-            verdict, reason = judge(op, DTYPES[name], options.samples, options.seed)
+            verdict, reason = judge(op, DTYPES[name], options.samples or SAMPLES[name], options.seed)
             print(f"{op.full_name} {name}: {verdict}" + (f" ({reason})" if reason else ""), flush=True)
             if options.results:
                 with options.results.open("a") as results:

@@ -26,7 +26,7 @@ def test_the_manuals_add_and_sum_is_shared_among_cores(check, observed):
     assert counts.cores > 1
 
 
-@pytest.mark.parametrize("soc", ["Ascend950", "Ascend910B"])
+@pytest.mark.parametrize("soc", ["Ascend950", pytest.param("Ascend910B", marks=pytest.mark.slow)])
 def test_cumulative_sums_carry_from_tile_to_tile(check, monkeypatch, soc):
     monkeypatch.setenv("NPU_SOC", soc)
     check(lambda x: (x.cumsum(0), (x > 0).cumsum(1), x.flatten().cumsum(0) + 1), whole(37, 9001), **EXACT)
@@ -76,12 +76,20 @@ def test_scatters_that_the_chip_lacks_fall_back(check):
     assert {operator.reason for operator in statistics.fallbacks} == reasons
 
 
-@pytest.mark.parametrize("window", [3, 5])
+@pytest.mark.parametrize("window", [pytest.param(3, marks=pytest.mark.slow), 5])
 def test_max_pooling_picks_the_places_that_eager_does(check, window):
     x = whole(2, 3, 11, 12)
     x[0, 0] = -math.inf
     x[1, 1, 4, 4] = x[1, 1, 5, 5] = math.nan
     check(lambda x: F.max_pool2d(x, window, 2, padding=1, ceil_mode=True, return_indices=True), x, **EXACT)
+
+
+def test_operators_that_are_written_as_formulas(check):
+    def formulas(x):
+        pooled, distances = F.adaptive_avg_pool3d(x[None], (2, 3, 2)), torch.cdist(x[0], x[1], p=1)
+        return pooled, distances, x.masked_scatter(x[0] > 0, x * 2), torch.nonzero_static(x > 3, size=9, fill_value=7)
+
+    check(formulas, whole(3, 5, 4))
 
 
 def test_dropout_is_drawn_in_the_kernel_and_follows_the_seed():

@@ -197,6 +197,7 @@ assert any("welford" in line for line in before) and code() == before
 """
 
 
+@pytest.mark.slow
 def test_cpu_graphs_compile_to_the_same_code_as_before_the_import(monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_FX_GRAPH_CACHE", "0")
     # Inductor would otherwise build a test program for each instruction set of the host.

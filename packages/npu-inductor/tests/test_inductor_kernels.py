@@ -131,6 +131,19 @@ def test_a_copy_keeps_the_values_from_before_a_write(check, function):
     check(function, torch.randn(150, 150), torch.randn(150, 150), **EXACT)
 
 
+def test_a_gradient_uses_the_values_from_before_a_write():
+    def step(state, weight):
+        old = state.clone()
+        state.add_(1)
+        return (old * weight).sum() + (old.T.split(2)[1] * weight[0]).sum()
+
+    state, weight = torch.randn(4, 4), torch.randn(4, 4, requires_grad=True)
+    on_npu = weight.detach().npu().requires_grad_()
+    torch.compile(step)(state.npu(), on_npu).backward()
+    step(state, weight).backward()
+    torch.testing.assert_close(on_npu.grad.cpu(), weight.grad)
+
+
 def test_a_python_float_that_the_graph_fixes_is_never_stale():
     def function(x, s):
         return x.clamp(max=s) + x * s

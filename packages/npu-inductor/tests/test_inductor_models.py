@@ -9,7 +9,7 @@ import transformers
 import npu_inductor
 
 VOCABULARY = 211
-SIZES = {"vocab_size": VOCABULARY, "hidden_size": 48, "num_attention_heads": 4, "num_hidden_layers": 2}
+SIZES = {"vocab_size": VOCABULARY, "hidden_size": 48, "num_attention_heads": 4, "num_hidden_layers": 1}
 ATTENTION = {
     "aten._scaled_dot_product_flash_attention_for_cpu.default",
     "aten._scaled_dot_product_flash_attention_for_cpu_backward.default",

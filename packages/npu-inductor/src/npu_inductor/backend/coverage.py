@@ -51,6 +51,9 @@ _LOWERED = _MOVES | _COMPOSED | _POOLS | _PRODUCTS | _SCANS | _SCATTERS | {"chec
 
 _FAMILIES = {
     "convolutions have no lowering": _names("_convolution convolution convolution_backward"),
+    "attention has no lowering": _names(
+        "_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward"
+    ),
     "seeds come from the device's generator": _names("inductor_seeds"),
     "it copies between devices": _names("device_put"),
 }
@@ -138,7 +141,8 @@ def _scatter_fault(node: Node, dtype: torch.dtype) -> str:
 
 def _is_pointwise(target: OpOverload) -> bool:
     name = target.overloadpacket.__name__
-    return name in OP_NAMES or name.startswith("__") or (torch.Tag.pointwise in target.tags and name[-1] != "_")
+    is_inductors = name in OP_NAMES and name not in ("bucketize", "sort")
+    return is_inductors or name.startswith("__") or (torch.Tag.pointwise in target.tags and name[-1] != "_")
 
 
 def _is_plain_move(inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> bool:

@@ -20,23 +20,41 @@ from npu_inductor.backend.lowerings import Value, aten, stock
 
 
 def snapshot_saved_inputs(graph: Graph) -> None:
-    """Clone each input that is saved into another and is itself overwritten."""
+    """Clone each overwritten input whose old values are saved, into another input or for the backward graph."""
     copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
     overwritten = {get_node_storage(copy.args[0]) for copy in copies} - {None}
+    if not overwritten:
+        return
+
+    def snapshot(node: Node) -> Node:
+        with graph.inserting_before(copies[0]):
+            return _clone(graph, _moved_before(node, copies[0]))
+
     for copy in copies:
         destination, source = copy.args[:2]
-        if not isinstance(source, Node):
-            continue
-        is_input = get_node_storage(source) in overwritten - {get_node_storage(destination)}
-        if is_input or _is_anothers_result(source, destination):
-            # A view may stand among the copies, so it is the tensor under it that is cloned.
-            with graph.inserting_before(copies[0]):
-                copy.replace_input_with(source, _clone(graph, _moved_before(source, copies[0])))
+        others = overwritten - {get_node_storage(destination)}
+        if _holds_old_values(source, others) or _is_anothers_result(source, destination):
+            copy.update_arg(1, snapshot(source))
+
+    output = graph.output_node()
+    if isinstance(results := output.args[0], tuple | list):
+        visible = output.meta.get("user_visible_output_idxs", ())
+        saved = (at not in visible and _holds_old_values(result, overwritten) for at, result in enumerate(results))
+        output.update_arg(0, tuple(snapshot(r) if is_saved else r for r, is_saved in zip(results, saved, strict=True)))
 
 
-def _is_anothers_result(source: Node, destination: Any) -> bool:
+def _holds_old_values(node: Any, storages: set[int | None]) -> bool:
+    """Whether a node is an input in one of the storages or a view of it, and does not come from a write to it."""
+    if not isinstance(node, Node) or node.target is aten.copy_.default:
+        return False
+    if node.target is operator.getitem:
+        return get_node_storage(node) in storages and _holds_old_values(node.all_input_nodes[0].args[0], storages)
+    return get_node_storage(node) in storages and (not node.args or _holds_old_values(node.args[0], storages))
+
+
+def _is_anothers_result(source: Any, destination: Any) -> bool:
     """Inductor makes a `_foreach` operator in-place if its results go to its operands, in whatever order."""
-    if source.target is not operator.getitem:
+    if not isinstance(source, Node) or source.target is not operator.getitem:
         return False
     call, position = cast(tuple[Node, int], source.args)
     is_foreach = isinstance(call.target, OpOverload) and call.target.name().startswith("aten::_foreach_")

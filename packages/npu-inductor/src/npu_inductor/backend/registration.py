@@ -23,8 +23,8 @@ from npu_core.device import is_simulated
 from npu_inductor import statistics
 from npu_inductor.backend import dispatch
 from npu_inductor.backend.coverage import is_on_npu
+from npu_inductor.backend.decompositions import register_decompositions
 from npu_inductor.backend.device_interface import NpuInterface, NpuOpOverrides, register_is_npu
-from npu_inductor.backend.index_checks import register_index_checks
 from npu_inductor.backend.mutations import snapshot_saved_inputs
 from npu_inductor.backend.random_state import register_random_state
 from npu_inductor.backend.scheduling import NpuScheduling
@@ -59,7 +59,7 @@ def register() -> None:
     for name in ("npu", *(f"npu:{index}" for index in range(NpuInterface.device_count()))):
         register_interface_for_device(name, NpuInterface)
     register_is_npu()
-    register_index_checks()
+    register_decompositions()
     _route_lowerings()
     _configure_npu_graphs()
     if is_simulated():

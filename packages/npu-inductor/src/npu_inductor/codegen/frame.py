@@ -14,7 +14,7 @@ from npu_core import ir
 from npu_core.chips import Chip
 from npu_inductor.ascir.graph import Axis, Graph
 from npu_inductor.ascir.indexing import evaluate
-from npu_inductor.codegen.tiling import LEAST_TILE_ELEMENTS, Tiling
+from npu_inductor.codegen.tiling import LANES, LEAST_TILE_ELEMENTS, Tiling
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ class Frame:
         others = (ir.ceil_div(self.sizes[other], tiling.step(other)) for other in self.graph.kept_axes if other != axis)
         wanted = ir.ceil_div(self.chip.vector_cores, ir.maximum(math.prod(others, start=ir.as_expr(1)), 1))
         least = max(LEAST_TILE_ELEMENTS * step // (tiling.rows * tiling.cols), 1)
-        even = ir.maximum(self.sizes[axis] // wanted, least)
+        multiple = LANES if axis == tiling.plane.col else 1
+        even = ir.maximum(self.sizes[axis] // wanted // multiple * multiple, least)
         return self.builder.on_host(f"{axis.symbol}_step", ir.minimum(even, step))
 
     def integer(self, expr: sympy.Expr, axes: Mapping[sympy.Symbol, ir.Expr] | None = None) -> ir.Expr:

@@ -12,7 +12,7 @@ from npu_inductor.codegen.axis_order import TILE_ELEMENTS, Plane, Road
 
 LEAST_TILE_ELEMENTS = 1024
 """Less is not worth a core's start, and makes for short bursts."""
-_LANES = 64
+LANES = 64
 """float32 elements in one vector."""
 _LEAST_DYNAMIC_COLS = 128
 _ROWS_TO_TRANSPOSE = 64
@@ -56,18 +56,18 @@ def choose_tiling(plane: Plane, accesses: list[Node], room: int, rereads: bool) 
     if row is not None and any(plane.road(access) is Road.TRANSPOSED for access in accesses):
         least_rows = _ROWS_TO_TRANSPOSE
     elif row is not None and row.reduced and not col.reduced:
-        least_rows = row.hint if rereads and row.hint * _LANES <= target else _ROWS_TO_REDUCE
+        least_rows = row.hint if rereads and row.hint * LANES <= target else _ROWS_TO_REDUCE
     if row is not None and row.is_static:
         least_rows = min(least_rows, row.hint)
 
-    most_cols = max(target // max(least_rows, 1), min(target, _LANES))
+    most_cols = max(target // max(least_rows, 1), min(target, LANES))
     if col.reduced and rereads and col.is_static and col.hint <= room:
         cols = max(col.hint, 1)
     elif col.is_static:
-        cols = even_step(col.hint, most_cols, _LANES)
+        cols = even_step(col.hint, most_cols, LANES)
     else:
         likely = max(1 << (col.hint - 1).bit_length(), _LEAST_DYNAMIC_COLS) if row else most_cols
-        cols = min(likely, _round_down(most_cols, _LANES))
+        cols = min(likely, _round_down(most_cols, LANES))
 
     most_rows = max(target // _padded(cols), 1)
     if row is None:
@@ -88,7 +88,7 @@ def for_all_cores(tiling: Tiling, axes: Sequence[Axis], cores: int) -> Tiling:
         if axis == tiling.plane.row:
             tiling = replace(tiling, rows=even_step(axis.hint, limit, _BLOCK_ELEMENTS))
         else:
-            tiling = replace(tiling, cols=even_step(axis.hint, max(limit, _LANES), _LANES))
+            tiling = replace(tiling, cols=even_step(axis.hint, max(limit, LANES), LANES))
     return tiling
 
 
