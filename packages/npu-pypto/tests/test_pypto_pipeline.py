@@ -114,6 +114,7 @@ def check(kernel, counts=(0, 1, 2, 3, 8)):
         },
         {"preload=2": "sync_only=True", **SHARED},
         {"preload=2": "preload=1", **SHARED},
+        {"preload=2": "preload=1", "0x2000, [4, 5]": "[0x800, 0], [1, 0]"},
         {"0x4000, [6]": "0x2000, [4]", "preload=2": "sync_only=True"},
     ],
     ids=[
@@ -121,6 +122,7 @@ def check(kernel, counts=(0, 1, 2, 3, 8)):
         "preload 3",
         "serial at one address",
         "overlapped at one address",
+        "waiting for a later task",
         "a local tile at that address",
     ],
 )

@@ -1,5 +1,8 @@
 """SIMT functions."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -118,3 +121,11 @@ def test_a_mistake_is_refused_at_its_line(mistake, define, source_line):
     with pytest.raises(errors.ParserError, match=MISTAKES[mistake]) as caught:
         define(FUNCTIONS.format(mistake))["kernel"](torch.zeros(4, device="npu"))
     assert source_line([*caught.value.diagnostic.location.chain()][-1]) == mistake
+
+
+@pytest.mark.parametrize("number", [0, 1], ids=["vector function", "SIMT"])
+def test_the_examples_of_the_docs_run(number, define):
+    page = (Path(__file__).parents[3] / "docs" / "pypto-advanced.md").read_text(encoding="utf-8")
+    example = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[number]
+    assert "\nassert " in example
+    define(example)

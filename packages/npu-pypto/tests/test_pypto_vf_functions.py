@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import pypto_pro.language as pl
-from npu_core.errors import AICError, SanitizerError
+from npu_core import ir, pipeline
+from npu_core.errors import AICError, InvalidKernelError, SanitizerError
 from npu_pypto import errors
 from pypto_pro.language import Vf as vf
 
@@ -40,9 +41,7 @@ def run(kernel, n=0):
 
 @pl.vector_function
 def doubled(value, preg):
-    for _ in pl.range(1):
-        value = vf.add(value, value, preg)
-    return value
+    return vf.add(value, value, preg)
 
 
 @pl.vector_function
@@ -59,7 +58,7 @@ def swapping(data, out, n):
 
 
 @pytest.mark.parametrize("sanitizer", [False, True])
-def test_registers_are_values_through_loops_branches_and_calls(sanitizer, ir_of):
+def test_registers_pass_through_loops_branches_and_calls(sanitizer, ir_of):
     kernel = kernel_of(swapping, sanitizer=sanitizer)
     for n in range(6):
         a, b = X[:2]
@@ -67,6 +66,30 @@ def test_registers_are_values_through_loops_branches_and_calls(sanitizer, ir_of)
             a, b = b, a + b
         assert torch.equal(run(kernel, n), torch.stack([a, 2 * X[0], X[0] if n > 2 else b, (X[0], a, b)[n % 3]]))
     assert ir_of(kernel).name == "kernel"
+
+
+def add_to(total, value, preg):
+    total = vf.add(total, value, preg)
+
+
+@pl.vector_function
+def aliasing(data, out, n):
+    every = vf.create_mask()
+    total = vf.load_align(data, 0)
+    alias = total
+    copy = vf.move(total)
+    bits = vf.bit_cast(total, pl.DT_INT32)
+    for row in pl.range(1, n):
+        add_to(total, vf.load_align(data, [row, 0]), every)
+    vf.store_align(out, total, every)
+    vf.store_align(out, alias, every, 64)
+    vf.store_align(out, copy, every, 128)
+    vf.store_align(out, bits, every, 192)
+
+
+def test_an_instruction_writes_the_register_that_all_its_names_share():
+    total = X[0] + X[1] + X[2]
+    assert torch.equal(run(kernel_of(aliasing), 3), torch.stack([total, total, X[0], X[0]]))
 
 
 @pl.vector_function
@@ -249,3 +272,27 @@ def test_registers_exist_only_inside_vector_functions_of_the_950():
         run(kernel_of(lambda data, out, n: vf.load_align(data)))
     with pytest.raises(errors.UnsupportedFeatureError, match="cannot run a vector function"):
         run(kernel_of(swapping, arch="a3"))
+
+
+IN_TEXT = """
+@placed(version=1)
+def kernel():
+    r = register(f32)
+    t = tile(ub, f32, [1, 64], ND)
+    {body}
+"""
+MALFORMED = {
+    "vf_fill(r, 1.0)": "stands only in a `VectorFunction`",
+    "with vector_function: fill(t.at(0), 1.0)": "cannot hold `fill`",
+    "with vector_function: return": "cannot hold a `Return`",
+    "with vector_function: vf_fill(t.at(0), 1.0)": "must be a register",
+    "fill(r, 1.0)": "cannot be a register",
+    "for i in threads(4096): pass": "from 1 to 2048 threads",
+    "for i in threads(4): vf_fill(r, 1.0)": "stands only in a `VectorFunction`",
+}
+
+
+@pytest.mark.parametrize("body", MALFORMED)
+def test_the_verifier_keeps_registers_and_tiles_to_their_regions(body):
+    with pytest.raises(InvalidKernelError, match=MALFORMED[body]):
+        pipeline.lower(ir.parse(IN_TEXT.format(body=body)))

@@ -1,8 +1,11 @@
 """The loads and stores of vector functions, byte for byte."""
 
+import os
 import platform
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -129,3 +132,11 @@ def test_loads_and_stores_build_for_other_hosts(in_registers, work_path, compile
     (source,) = work_path.glob("**/call_kernel.cpp")
     flags = ["-std=c++17", "-O2", "-Wno-psabi", "-c", f"-I{simulator.INCLUDE_DIR}"]
     assert subprocess.run([*compiler, *flags, source], cwd=work_path, check=False).returncode == 0
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
+def test_the_portable_path_gives_the_same_bits():
+    files = [__file__, Path(__file__).with_name("test_pypto_vf_lanes.py")]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "not slow", *files]
+    assert subprocess.run(command, env=os.environ | {"NPU_HOST_ARCH": "x86-64"}, check=False).returncode == 0

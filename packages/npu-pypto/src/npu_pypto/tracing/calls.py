@@ -63,7 +63,8 @@ def _apply(tracer: Tracer, node: ast.Call, callee: Value, args: tuple[Value, ...
         result = lowering.function(tracer.emitter, *args, **kwargs)
         if isinstance(result, Inlined):
             return result.around(functools.partial(_inline, tracer, node, result.function, result.args, result.kwargs))
-        return result
+        region = tracer.emitter.region
+        return region.assigned(tracer.emitter, result) if region and tracer.emitter.replaced else result
     if not callable(callee):
         raise ParserTypeError(f"{describe(callee)} cannot be called", hint="call a `pl.*` function or a helper")
     if _is_users(helper := inspect.unwrap(callee, stop=_is_users)):

@@ -49,6 +49,10 @@ class Region:
     names: Mapping[str, Value]
     """What its functions can use without importing it."""
 
+    def assigned(self, emitter: Emitter, result: Value) -> Value:
+        """What the names of `emitter.replaced` get for the result of a `pl.*` call."""
+        return result
+
 
 class Emitter:
     """What the lowering of a `pl.*` name works with."""

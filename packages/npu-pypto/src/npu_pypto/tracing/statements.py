@@ -59,7 +59,9 @@ def _expression(node: ast.Expr, tracer: Tracer) -> bool:
 
 @_execute.register
 def _assignment(node: ast.Assign, tracer: Tracer) -> bool:
-    value = _named(tracer, node.targets[0], node.value)
+    first = node.targets[0]
+    tracer.frame.assignment = node.value, first.elts if isinstance(first, ast.Tuple) else [first]
+    value = _named(tracer, first, node.value)
     for target in node.targets:
         _assign(tracer, target, value)
     return True
@@ -94,7 +96,6 @@ def _augmented(node: ast.AugAssign, tracer: Tracer) -> bool:
 
 def _named(tracer: Tracer, target: ast.expr, node: ast.expr) -> Value:
     """Evaluate the right side of an assignment. What it makes is named after the left side, for messages."""
-    tracer.frame.assignment = node, target.elts if isinstance(target, ast.Tuple) else [target]
     match target, node:
         case ast.Name(id=name), _:
             tracer.emitter.target = name

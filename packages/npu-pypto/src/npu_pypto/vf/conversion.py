@@ -11,7 +11,7 @@ from npu_pypto.values.datatypes import DataType, spell, to_ir
 from npu_pypto.vf import operands
 from npu_pypto.vf.enums import CastLayout, MergeMode, SaturateMode, VFRoundMode
 from npu_pypto.vf.instructions.conversion import CONVERSIONS, can_saturate, parts, rounding_modes
-from npu_pypto.vf.operands import alike, choice, emit, fresh, mask, register, require_zeroing
+from npu_pypto.vf.operands import alike, choice, compute, emit, fresh, mask, register, require_zeroing
 from npu_pypto.vf.values import Register
 
 
@@ -77,7 +77,8 @@ def astype(
 @intrinsic
 def bit_cast(emitter: Emitter, src: Register, dtype: DataType) -> Register:
     """The same bits, read as `dtype`."""
-    return register(src, "src").viewed(to_ir(dtype))
+    source = register(src, "src", dtype)
+    return compute(emitter, "copy", source, source) if emitter.replaced else source
 
 
 @intrinsic

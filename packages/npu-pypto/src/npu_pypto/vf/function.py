@@ -6,7 +6,7 @@ import ast
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -39,6 +39,12 @@ class VectorRegion(Region):
     follows_squeeze: dict[ir.Register, bool] = field(default_factory=dict)
     """For an unaligned register, whether its last store took its place from the register AR."""
 
+    def assigned(self, emitter: Emitter, result: Value) -> Value:
+        """As on the chip, `x = vf.…` writes the register that `x` names, and so changes what its other names hold."""
+        if isinstance(result, tuple) and len(result) == len(emitter.replaced):
+            return tuple(_written(emitter, old, new) for old, new in zip(emitter.replaced, result, strict=True))
+        return _written(emitter, emitter.replaced[0], result)
+
     def cursor(self, emitter: Emitter, address: Address) -> ir.Var:
         key = address.tile.address, address.offset
         if key not in self.cursors:
@@ -46,6 +52,16 @@ class VectorRegion(Region):
         if address.made is not None:
             self.cursors[key].spots.append(address.made)
         return self.cursors[key].moved
+
+
+def _written(emitter: Emitter, old: Value, new: Value) -> Value:
+    if not isinstance(old, Register) or not isinstance(new, Register) or old.is_mask != new.is_mask:
+        return new
+    kept = replace(new, homes=old.homes) if len(old.homes) == 1 else new
+    for slot, held in emitter.state.items():
+        if isinstance(held, Register) and held.is_alias_of(old):
+            emitter.state[slot] = kept.viewed(held.dtype)
+    return kept
 
 
 def region_of(emitter: Emitter) -> VectorRegion:

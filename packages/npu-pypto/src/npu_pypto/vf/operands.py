@@ -20,7 +20,8 @@ Operand = Register | Unaligned | ir.Operand | None
 
 def fresh(emitter: Emitter, dtype: DType, lanes_of: DType = DType.F32) -> Register:
     """A new register, named after the variable that gets it."""
-    return Register(dtype, emitter.var(emitter.target), lanes_of)
+    handle = emitter.var(emitter.target)
+    return Register(dtype, handle, frozenset({handle.name}), lanes_of)
 
 
 def emit(emitter: Emitter, name: str, /, *operands: Operand, **attributes: ir.Attribute) -> None:

@@ -1,6 +1,6 @@
 """What a vector function handles.
 
-A register is a value like any other: each instruction makes a new one. Its `handle` is a variable that stands for it,
+Each instruction makes a new register. Its `handle` is a variable that stands for it,
 so branches and loops merge registers as they do scalars. `function.py` turns what they assign into copies.
 """
 
@@ -26,6 +26,8 @@ class Register(Bundle):
 
     dtype: DType
     handle: ir.Var
+    homes: frozenset[str]
+    """Names the register that the chip would keep it in. A join of different ones has several."""
     lanes_of: DType = field(default=DType.F32, compare=False)
     """For a mask: the type that it was made for."""
 
@@ -45,6 +47,9 @@ class Register(Bundle):
 
     def plus(self, emitter: Emitter, other: Value) -> Value:
         raise ParserTypeError(f"`+` does not work on {self.describe()}", hint="use vf.add or vf.adds")
+
+    def is_alias_of(self, other: Register) -> bool:
+        return self.is_mask == other.is_mask and self.homes == other.homes and (len(self.homes) == 1 or self == other)
 
     def viewed(self, dtype: DType) -> Register:
         """The same bits as another type."""

@@ -26,7 +26,15 @@ inline Window decoded(Core& core, Slot slot, Factor factor) {
   const Window floats = scratch_like(core, slot, codes, 32);
   const float* values = decode(factor.type);
   copy(codes, factor.window);
-  for (int64 i = 0; i < codes.rows * codes.cols; ++i) poke(floats.data + i * sizeof(float), values[codes.code(0, i)]);
+  // Plain pointers, since a store through a window could change the window, which would be read again each time.
+  const auto* in = reinterpret_cast<const uint8*>(codes.data);
+  auto* out = reinterpret_cast<float*>(floats.data);
+  const int64 count = codes.rows * codes.cols;
+  if (codes.bits == 8) {
+    _Pragma("GCC unroll 8") for (int64 i = 0; i < count; ++i) out[i] = values[in[i]];
+  } else {
+    for (int64 i = 0; i < count; ++i) out[i] = values[in[i >> 1] >> (i & 1) * 4 & 15];
+  }
   return floats;
 }
 
