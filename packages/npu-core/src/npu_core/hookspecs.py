@@ -159,3 +159,12 @@ def npu_tilelang_names(dialect: str) -> Iterable[tuple[str, object]]:
 def npu_lint_rules() -> Iterable[object]:
     """Add rules to `npu lint`: instances of `npu_tilelang_migrate.extending.Rule`, each with a code of its own."""
     return ()
+
+
+@hookspec
+def npu_migration_rules() -> Iterable[object]:
+    """Add rules to `npu migrate`: instances of `npu_tilelang_migrate.extending.MigrationRule`.
+
+    Each says what a `T.*` name of the GPU dialect means in names that can be ported. A later plugin's is asked first.
+    """
+    return ()

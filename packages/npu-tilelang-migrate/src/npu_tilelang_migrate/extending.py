@@ -1,4 +1,4 @@
-"""What a plugin needs to add `T.*` names (the hook `npu_tilelang_names`) and lint rules (`npu_lint_rules`)."""
+"""What a plugin needs to add `T.*` names, lint rules and migration rules. docs/hooks.md has their hooks."""
 
 from npu_tilelang_migrate.language.names import Vocabulary
 from npu_tilelang_migrate.lint.edits import Edit
@@ -6,5 +6,6 @@ from npu_tilelang_migrate.lint.file import LintFile
 from npu_tilelang_migrate.lint.kernel import LintKernel
 from npu_tilelang_migrate.lint.rule import Finding, Rule
 from npu_tilelang_migrate.lowering import Lowering
+from npu_tilelang_migrate.migrate.rules import MigrationRule
 
-__all__ = ["Edit", "Finding", "LintFile", "LintKernel", "Lowering", "Rule", "Vocabulary"]
+__all__ = ["Edit", "Finding", "LintFile", "LintKernel", "Lowering", "MigrationRule", "Rule", "Vocabulary"]

@@ -51,5 +51,6 @@ def npu_lint_rules() -> Iterable[object]:
 @hookimpl
 def npu_commands() -> Iterable[tuple[str, Any]]:
     from npu_tilelang_migrate.lint.command import lint
+    from npu_tilelang_migrate.migrate.command import migrate
 
-    return [("lint", lint)]
+    return [("lint", lint), ("migrate", migrate)]

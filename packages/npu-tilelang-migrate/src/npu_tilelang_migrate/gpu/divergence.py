@@ -37,12 +37,12 @@ def written_by(statement: m.Statement) -> list[m.Buffer]:
 def is_shared_out(statement: m.Statement) -> bool:
     """Whether this is a `T.Parallel` whose iterations are dealt to the threads.
 
-    One that writes nothing but a thread's own memory is run in full by each.
+    One that writes nothing but a thread's `T.alloc_local` buffers is run in full by each.
     """
     if not isinstance(statement, m.Loop) or statement.kind != "Parallel":
         return False
     written = [buffer for inner in m.walk(statement.body) for buffer in written_by(inner)]
-    if not written or any(buffer.scope not in _PRIVATE for buffer in written):
+    if not written or any(buffer.scope != "local" for buffer in written):
         return True
     return any(buffer.scope == "fragment" for buffer in buffers_in(statement.body))
 

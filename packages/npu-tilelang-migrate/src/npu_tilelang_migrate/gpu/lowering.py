@@ -18,12 +18,11 @@ from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.gpu.atomics import PREVIOUS
 from npu_tilelang_migrate.gpu.divergence import Divergence, buffers_in, escaping_jumps, is_shared_out
 from npu_tilelang_migrate.gpu.memory import TRUE, Memories
-from npu_tilelang_migrate.gpu.structure import ThreadIndex, thread_extents
+from npu_tilelang_migrate.gpu.structure import THREAD_AXES, ThreadIndex, thread_extents
 
 MAX_THREADS = 1024
 _MAX_BLOCKS = 65535
 """Of one launch on the simulator. Each of them takes several blocks of a larger grid."""
-_THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 
 
 class GpuLowering(Memories):
@@ -204,9 +203,9 @@ class GpuLowering(Memories):
 
     def _bind_threads(self, loop: m.Loop) -> None:
         (axis,), name = loop.axes, loop.options.get("thread")
-        if name not in _THREAD_AXES or self._once:
+        if name not in THREAD_AXES or self._once:
             raise UnsupportedError(f"this loop cannot be bound to {name!r}", hint="bind `threadIdx.x`, `.y` or `.z`")
-        along = _THREAD_AXES.index(name)
+        along = THREAD_AXES.index(name)
         if m.static(axis.start) != 0 or m.static(axis.stop) != self._threads[along]:
             raise TileLangError(f"a loop that is bound to {name} runs from 0 to {self._threads[along]} in this block")
         self.values[axis.var] = self._thread_index(along)

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.language import structure
-from npu_tilelang_migrate.language.constructs import as_shape
+from npu_tilelang_migrate.language.constructs import Iteration, as_shape
 from npu_tilelang_migrate.language.names import Vocabulary, reader
 
 if TYPE_CHECKING:
     from npu_tilelang_migrate.gpu.lowering import GpuLowering
 
 DEFAULT_THREADS = 128
+THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 _HINTS = """annotate_l2_hit_ratio annotate_min_blocks_per_sm annotate_restrict_buffers annotate_producer_reg_dealloc
 annotate_consumer_reg_alloc set_max_nreg no_set_max_nreg inc_max_nreg dec_max_nreg disable_warp_group_reg_alloc
 Layout Fragment pdl_trigger pdl_sync"""
@@ -62,6 +63,17 @@ _declare_axes("thread_binding", _thread_indices)
 _declare_axes("thread_extent", lambda: thread_extents(_launch()))
 _declare_axes("block_binding", lambda: _launch().vars)
 _declare_axes("block_extent", lambda: (*_launch().grid, 1, 1)[:3])
+
+
+@NAMES.function()
+def thread_binding(*args: Any, **kwargs: Any) -> Iteration:
+    loop = structure.thread_binding(*args, **kwargs)
+    (start, stop, _), name = loop.ranges[0], loop.options["thread"]
+    if name not in THREAD_AXES or m.static(start) != 0:
+        return loop
+    axis = THREAD_AXES.index(name)
+    spans_block = m.same(stop, thread_extents(_launch())[axis])
+    return replace(loop, assigned=_thread_indices()[axis]) if spans_block else loop
 
 
 @NAMES.instruction()

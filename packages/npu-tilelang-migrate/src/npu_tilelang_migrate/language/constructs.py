@@ -44,6 +44,8 @@ class Iteration:
     options: Mapping[str, Any] = field(default_factory=dict)
     targets: Callable[..., Any] | None = None
     """From the counters to what the loop's names are bound to, where that is not the counters themselves."""
+    assigned: m.Var | None = None
+    """What a name stands for that is assigned this in place of a `for`, as in `tx = T.thread_binding(...)`."""
 
 
 @dataclass(frozen=True)

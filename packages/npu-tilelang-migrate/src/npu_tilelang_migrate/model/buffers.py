@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from npu_core.diagnostics import Location
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.model.dtypes import DType
-from npu_tilelang_migrate.model.expressions import Expr, Op, Scalar, Var, apply, key_of, scalar, static
+from npu_tilelang_migrate.model.expressions import Expr, Op, Scalar, Unknown, Var, apply, key_of, scalar, static
 
 
 @dataclass(eq=False)
@@ -32,6 +32,8 @@ class Buffer:
         items = list(index) if isinstance(index, tuple | list) else [index]
         for position in [position for position, item in enumerate(items) if item is Ellipsis][:1]:
             items[position : position + 1] = [slice(None)] * (self.rank - len(items) + 1)
+        if len(items) != self.rank == 1 and isinstance(self.shape[0], Unknown):  # It may stand for a whole shape.
+            return self.shape[0]  # type: ignore[return-value]
         if len(items) != self.rank:
             raise TileLangError(f"`{self.name}` has {self.rank} axes, but {len(items)} indices", kind="WRONG_SHAPE")
         if not any(isinstance(item, slice) for item in items):

@@ -47,7 +47,7 @@ class Expr:
     """A scalar. Operators build `Op`s. As a Python truth value, `a == b` says whether both are written alike."""
 
     dtype: DType
-    extent = 1, 1
+    measures = 1, 1
     """How deep it is, and how many nodes it has when shared ones are counted each time."""
 
     __add__, __radd__ = _forward("add"), _reflected("add")
@@ -89,11 +89,11 @@ class Expr:
         return id(self)
 
     def measure(self, parts: tuple[Scalar, ...]) -> None:
-        extents = [part.extent for part in parts if isinstance(part, Expr)]
+        extents = [part.measures for part in parts if isinstance(part, Expr)]
         depth, size = max((depth for depth, _ in extents), default=0) + 1, sum(size for _, size in extents) + 1
         limits.EXPRESSION_DEPTH.check(depth)
         limits.EXPRESSION_SIZE.check(size)
-        object.__setattr__(self, "extent", (depth, size))
+        object.__setattr__(self, "measures", (depth, size))
 
     def astype(self, dtype: object) -> Expr:
         return cast(self, dtype)

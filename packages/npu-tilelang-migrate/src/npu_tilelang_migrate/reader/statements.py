@@ -90,7 +90,7 @@ class Reader(Caller):
             case ast.Expr(value):
                 self.value(value)
             case ast.Assign(targets, value):
-                given = self.place(value) if isinstance(value, ast.Call) else self.value(value)
+                given = self._assigned(value)
                 for target in targets:
                     self._assign(target, given)
             case ast.AugAssign(target, op, value):
@@ -124,6 +124,12 @@ class Reader(Caller):
             case _:
                 raise TileLangError(f"`{ast.unparse(node).splitlines()[0]}` cannot stand in a kernel")
 
+    def _assigned(self, node: ast.expr) -> Any:
+        """The right side of an assignment. A call of `T.alloc_var` gives the variable, in a tuple too."""
+        if isinstance(node, ast.Tuple) and not any(isinstance(item, ast.Starred) for item in node.elts):
+            return tuple(map(self._assigned, node.elts))
+        return self.place(node) if isinstance(node, ast.Call) else self.value(node)
+
     def _assign(self, target: ast.expr, value: Any) -> None:
         pairs = list(unpack(target, value))
         if len(pairs) > 1:  # All values are read before any is written.
@@ -144,6 +150,8 @@ class Reader(Caller):
 
     def _named(self, target: ast.expr, value: Any) -> Any:
         name = target.id if isinstance(target, ast.Name) else "value"
+        if isinstance(value, Iteration) and value.assigned is not None:
+            value = value.assigned
         made = value.element.buffer if isinstance(value, Reference) else value
         if isinstance(made, m.Buffer | m.Var) and not made.name:
             made.name = name

@@ -97,14 +97,20 @@ def _kernels(tree: ast.AST) -> Iterator[ast.FunctionDef]:
 def _roots(host: Host, file: SourceFile) -> Iterator[tuple[Function, dict[str, Any]]]:
     """The calls to try. Callers come before what they call, because they know its arguments."""
     called = {node.id for node in file.nodes if isinstance(node, ast.Name)}
-    while waiting := [f for node, f in host.functions.items() if f.file is file and node not in host.entered]:
-        function = min(waiting, key=lambda f: (holds_kernel(f.node), f.node.name in called, f.parent is not None))
-        host.entered.add(function.node)
-        for parts in itertools.islice(itertools.product(*function.cases), _MAX_CASES):
-            yield function, {name: value for part in parts for name, value in part.items()}
-    # The known arguments may all lead past a kernel. Unknown ones take every branch.
-    for function in list(host.functions.values()):
-        if function.file is file and holds_kernel(function.node):
-            built = {build.source.node for build in host.builds.values()}
-            if not built.issuperset(_kernels(function.node)):
-                yield function, {name: m.Unknown(name) for name in function.defaults}
+    forced: set[ast.FunctionDef] = set()
+    while True:
+        own = [function for function in host.functions.values() if function.file is file]
+        if waiting := [function for function in own if function.node not in host.entered]:
+            function = min(waiting, key=lambda f: (holds_kernel(f.node), f.node.name in called, f.parent is not None))
+            host.entered.add(function.node)
+            for parts in itertools.islice(itertools.product(*function.cases), _MAX_CASES):
+                yield function, {name: value for part in parts for name, value in part.items()}
+            continue
+        # The known arguments may all lead past a kernel. Unknown ones take every branch, to further factories too.
+        built = {build.source.node for build in host.builds.values()}
+        holders = (function for function in own if function.node not in forced and holds_kernel(function.node))
+        missed = next((function for function in holders if not built.issuperset(_kernels(function.node))), None)
+        if missed is None:
+            return
+        forced.add(missed.node)
+        yield missed, {name: m.Unknown(name) for name in missed.defaults}

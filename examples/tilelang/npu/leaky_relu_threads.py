@@ -1,0 +1,91 @@
+"""Leaky ReLU with one element a thread and a dynamic length."""
+
+import os
+
+import tilelang
+import tilelang.language as T
+import torch
+
+os.environ["TILELANG_ASCEND_MODE"] = "Developer"
+
+UB_BUDGET = 85 * 1024  # Under half of UB, because the compiler doubles buffers.
+
+
+def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
+    """The size of even tiles that cover `length`: at most `room`, and small enough to give each core one."""
+    most = max(room // multiple, 1) * multiple
+    count = max(-(-length // most), int(cores + 0.999))
+    return -(-length // (count * multiple)) * multiple
+
+
+@tilelang.jit(target="npuir")
+def leaky_relu_kernel(slope, threads=256):
+    n = T.symbolic("n")
+
+    tile_n = fit_tile(2048, UB_BUDGET // 9, multiple=256)
+
+    @T.prim_func
+    def main(X: T.Tensor((n,), "float32"), Y: T.Tensor((n,), "float32")):
+        with T.Kernel(T.ceildiv(n, tile_n), is_npu=True) as (cid, _):
+            staging = T.alloc_shared((tile_n,), "float32")
+            tmp = T.alloc_shared((tile_n,), "float32")
+            mask = T.alloc_shared((tile_n,), "bool")
+
+            start = cid * tile_n
+            count = T.min(tile_n, n - start)
+            T.copy(X[start], staging, size=[count])
+            T.clear(tmp)
+            T.vcmp(staging, tmp, mask, "gt")
+            slope_value = T.cast(slope, "float32")
+            T.vbrc(slope_value, tmp)
+            T.vmul(staging, tmp, tmp)
+            T.vselect(mask, staging, tmp, staging)
+            T.copy(staging, Y[start], size=[count])
+
+    return main
+
+
+def run(x):
+    y = torch.empty_like(x)
+    leaky_relu_kernel(0.01)(x.contiguous(), y)
+    return y
+
+
+def reference(x):
+    return torch.nn.functional.leaky_relu(x, 0.01)
+
+
+def inputs():
+    return [(torch.randn(n),) for n in (4096, 1000, 3)]
+
+
+def run_test():
+    """Compare the port with `reference`, and exit with 1 if they differ."""
+    tolerances = {torch.float32: 1e-3, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+    results = []
+    torch.manual_seed(0)
+    for args in inputs():
+        got = run(*(arg.to("npu") if torch.is_tensor(arg) else arg for arg in args))
+        results.append((got, reference(*args)))
+    worst, passed = 0.0, True
+    for got, expected in results:
+        pairs = zip(got, expected, strict=True) if isinstance(got, (list, tuple)) else [(got, expected)]
+        for ours, theirs in pairs:
+            tolerance = tolerances.get(ours.dtype, 0.0)
+            ours, theirs = ours.cpu().double(), theirs.cpu().double()
+            passed &= torch.allclose(ours, theirs, tolerance, tolerance, equal_nan=True)
+            if ours.numel():
+                worst = max(worst, (ours - theirs).nan_to_num(0.0).abs().max().item())
+    print(f"Max difference: {worst}")
+    print("✅ Validation Passed!" if passed else "❌ Validation Failed.")
+    if not passed:
+        raise SystemExit(1)
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    for args in inputs():
+        got = run(*(a.to("npu") for a in args))
+        torch.testing.assert_close(got.cpu(), reference(*args), rtol=1e-6, atol=1e-6)
+    print("ok")
+    run_test()

@@ -1,0 +1,107 @@
+"""A pipelined GEMM with a transposed B and a bias and ReLU epilogue."""
+
+import os
+
+import tilelang
+import tilelang.language as T
+import torch
+
+os.environ["TILELANG_ASCEND_MODE"] = "Developer"
+
+UB_BUDGET = 85 * 1024  # Under half of UB, because the compiler doubles buffers.
+
+
+def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
+    """The size of even tiles that cover `length`: at most `room`, and small enough to give each core one."""
+    most = max(room // multiple, 1) * multiple
+    count = max(-(-length // most), int(cores + 0.999))
+    return -(-length // (count * multiple)) * multiple
+
+
+@tilelang.jit(out_idx=[-1], target="npuir")
+def linear_kernel(M, N, K, block_M=128, block_N=128, block_K=32):
+    tile_N = fit_tile(N, min(block_N, UB_BUDGET // 102, 128 * 1024 // 64), multiple=16)
+    tile_M = fit_tile(
+        M, min(block_M, (UB_BUDGET - tile_N * 6) // (tile_N * 6), 128 * 1024 // (tile_N * 4)), multiple=16
+    )
+    assert block_K * tile_M * 2 + block_K * tile_N * 2 <= 512 * 1024, "the tiles do not fit L1: make block_K smaller"
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((M, K), "float16"),
+        B: T.Tensor((N, K), "float16"),
+        Bias: T.Tensor((N,), "float16"),
+        C: T.Tensor((M, N), "float16"),
+    ):
+        with T.Kernel(T.ceildiv(M, tile_M) * T.ceildiv(N, tile_N), is_npu=True) as (cid, _):
+            a = T.alloc_shared((tile_M, block_K), "float16")
+            b = T.alloc_shared((tile_N, block_K), "float16")
+            acc = T.alloc_fragment((tile_M, tile_N), "float32")
+            acc_ub = T.alloc_shared((tile_M, tile_N), "float32")
+            bias_ub = T.alloc_shared((1, tile_N), "float16")
+            bias_f32 = T.alloc_shared((1, tile_N), "float32")
+            c_ub = T.alloc_shared((tile_M, tile_N), "float16")
+
+            row = cid // T.ceildiv(N, tile_N) * tile_M
+            rows = T.min(tile_M, M - row)
+            col = cid % T.ceildiv(N, tile_N) * tile_N
+            cols = T.min(tile_N, N - col)
+            for k in T.Pipelined(T.ceildiv(K, block_K), num_stages=2):
+                depth = T.min(block_K, K - k * block_K)
+                T.copy(A[row, k * block_K], a, size=[rows, depth])
+                T.copy(B[col, k * block_K], b, size=[cols, depth])
+                T.gemm(a, b, acc, initC=k == 0, size=[rows, depth, cols], b_transpose=True)
+            T.copy(acc, acc_ub)
+            T.copy(Bias[col], bias_ub, size=[cols])
+            T.vcast(bias_ub, bias_f32)
+            T.vadd(acc_ub, bias_f32, acc_ub)
+            T.vrelu(acc_ub, acc_ub)
+            T.vcast(acc_ub, c_ub)
+            T.copy(c_ub, C[row, col], size=[rows, cols])
+
+    return main
+
+
+def run(a, b, bias):
+    return linear_kernel(a.shape[0], b.shape[0], a.shape[1])(a.contiguous(), b.contiguous(), bias.contiguous())
+
+
+def reference(a, b, bias):
+    return torch.relu(a.float() @ b.float().T + bias.float()).half()
+
+
+def inputs():
+    shapes = [(256, 256, 128), (200, 144, 80)]
+    return [(torch.randn(m, k).half(), torch.randn(n, k).half(), torch.randn(n).half()) for m, n, k in shapes]
+
+
+def run_test():
+    """Compare the port with `reference`, and exit with 1 if they differ."""
+    tolerances = {torch.float32: 1e-3, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+    results = []
+    torch.manual_seed(0)
+    for args in inputs():
+        got = run(*(arg.to("npu") if torch.is_tensor(arg) else arg for arg in args))
+        results.append((got, reference(*args)))
+    worst, passed = 0.0, True
+    for got, expected in results:
+        pairs = zip(got, expected, strict=True) if isinstance(got, (list, tuple)) else [(got, expected)]
+        for ours, theirs in pairs:
+            tolerance = tolerances.get(ours.dtype, 0.0)
+            ours, theirs = ours.cpu().double(), theirs.cpu().double()
+            passed &= torch.allclose(ours, theirs, tolerance, tolerance, equal_nan=True)
+            if ours.numel():
+                worst = max(worst, (ours - theirs).nan_to_num(0.0).abs().max().item())
+    print(f"Max difference: {worst}")
+    print("✅ Validation Passed!" if passed else "❌ Validation Failed.")
+    if not passed:
+        raise SystemExit(1)
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    for args in inputs():
+        got = run(*(a.to("npu") for a in args))
+        torch.testing.assert_close(got.cpu(), reference(*args), rtol=2e-2, atol=2e-2)
+    print("ok")
+    run_test()

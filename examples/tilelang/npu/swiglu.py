@@ -1,0 +1,94 @@
+"""SwiGLU on a 2-D grid. Ragged edges rely on the GPU's implicit masking."""
+
+import os
+
+import tilelang
+import tilelang.language as T
+import torch
+
+os.environ["TILELANG_ASCEND_MODE"] = "Developer"
+
+UB_BUDGET = 85 * 1024  # Under half of UB, because the compiler doubles buffers.
+VECTOR_CORES = 48
+
+
+def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
+    """The size of even tiles that cover `length`: at most `room`, and small enough to give each core one."""
+    most = max(room // multiple, 1) * multiple
+    count = max(-(-length // most), int(cores + 0.999))
+    return -(-length // (count * multiple)) * multiple
+
+
+@tilelang.jit(out_idx=[-1], target="npuir")
+def swiglu_kernel(M, N, block_M=128, block_N=128):
+    tile_N = fit_tile(N, min(512, UB_BUDGET // 14), multiple=32, cores=VECTOR_CORES / M)
+    tile_M = fit_tile(M, UB_BUDGET // (tile_N * 14), cores=VECTOR_CORES / ((N + tile_N - 1) // tile_N))
+
+    @T.prim_func
+    def main(G: T.Tensor((M, N), "float16"), U: T.Tensor((M, N), "float16"), Y: T.Tensor((M, N), "float16")):
+        with T.Kernel(T.ceildiv(M, tile_M) * T.ceildiv(N, tile_N), is_npu=True) as (cid, _):
+            staging = T.alloc_shared((tile_M, tile_N), "float16")
+            g_f32 = T.alloc_shared((tile_M, tile_N), "float32")
+            tmp = T.alloc_shared((tile_M, tile_N), "float32")
+            u_f32 = T.alloc_shared((tile_M, tile_N), "float32")
+
+            row = cid // T.ceildiv(N, tile_N) * tile_M
+            rows = T.min(tile_M, M - row)
+            col = cid % T.ceildiv(N, tile_N) * tile_N
+            cols = T.min(tile_N, N - col)
+            # The gate is widened so that the sigmoid does not lose precision.
+            T.copy(G[row, col], staging, size=[rows, cols])
+            T.vcast(staging, g_f32)
+            T.vsigmoid(g_f32, tmp)
+            T.copy(U[row, col], staging, size=[rows, cols])
+            T.vcast(staging, u_f32)
+            T.vmul(g_f32, tmp, g_f32)
+            T.vmul(g_f32, u_f32, g_f32)
+            T.vcast(g_f32, staging)
+            T.copy(staging, Y[row, col], size=[rows, cols])
+
+    return main
+
+
+def run(g, u):
+    return swiglu_kernel(*g.shape)(g.contiguous(), u.contiguous())
+
+
+def reference(g, u):
+    return (torch.nn.functional.silu(g.float()) * u.float()).half()
+
+
+def inputs():
+    return [(torch.randn(s).half(), torch.randn(s).half()) for s in [(256, 512), (100, 200), (1, 24)]]
+
+
+def run_test():
+    """Compare the port with `reference`, and exit with 1 if they differ."""
+    tolerances = {torch.float32: 1e-3, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+    results = []
+    torch.manual_seed(0)
+    for args in inputs():
+        got = run(*(arg.to("npu") if torch.is_tensor(arg) else arg for arg in args))
+        results.append((got, reference(*args)))
+    worst, passed = 0.0, True
+    for got, expected in results:
+        pairs = zip(got, expected, strict=True) if isinstance(got, (list, tuple)) else [(got, expected)]
+        for ours, theirs in pairs:
+            tolerance = tolerances.get(ours.dtype, 0.0)
+            ours, theirs = ours.cpu().double(), theirs.cpu().double()
+            passed &= torch.allclose(ours, theirs, tolerance, tolerance, equal_nan=True)
+            if ours.numel():
+                worst = max(worst, (ours - theirs).nan_to_num(0.0).abs().max().item())
+    print(f"Max difference: {worst}")
+    print("✅ Validation Passed!" if passed else "❌ Validation Failed.")
+    if not passed:
+        raise SystemExit(1)
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    for args in inputs():
+        got = run(*(a.to("npu") for a in args))
+        torch.testing.assert_close(got.cpu(), reference(*args), rtol=2e-3, atol=2e-3)
+    print("ok")
+    run_test()

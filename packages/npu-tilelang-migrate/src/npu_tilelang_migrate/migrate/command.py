@@ -1,0 +1,65 @@
+"""The command line of `npu migrate`. Every `npu` command imports this file, so the migrator is imported only to run."""
+
+from __future__ import annotations
+
+import enum
+import io
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Bfloat16(enum.StrEnum):
+    KEEP = "keep"
+    FLOAT16 = "float16"
+
+
+class Format(enum.StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def migrate(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", exists=True, readable=False, help="Files or folders.")
+    ],
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="DIR", file_okay=False, help="In place of `npu/`.")
+    ] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Run the original and the port, and compare.")] = False,
+    inputs: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", exists=True, dir_okay=False, help="Inputs for `--verify`: .py, .pt or .safetensors."
+        ),
+    ] = None,
+    arg: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Give a size or a dtype.")] = None,
+    bf16: Annotated[Bfloat16, typer.Option(help="What becomes of bfloat16.")] = Bfloat16.KEEP,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite files that are there.")] = False,
+    form: Annotated[Format, typer.Option("--format", help="Print a report, or the findings as JSON.")] = Format.TEXT,
+) -> None:
+    """Port GPU TileLang files to the NPU. Only `--verify` runs them."""
+    from npu_tilelang_migrate.migrate import batch, report
+    from npu_tilelang_migrate.static import parse_arguments
+
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A source line may hold what the terminal cannot show.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if inputs is not None and not verify:
+        raise typer.BadParameter("it is for `--verify`", param_hint="--inputs")
+    if inputs is not None and inputs.suffix not in (".py", ".pt", ".safetensors"):
+        raise typer.BadParameter("name a .py, .pt or .safetensors file", param_hint="--inputs")
+    try:
+        request = batch.Request(parse_arguments(arg or ()), bf16 is Bfloat16.FLOAT16, force, verify, inputs)
+        jobs = batch.plan(paths, output)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    outcomes = []
+    for outcome in batch.run(jobs, request):
+        outcomes.append(outcome)
+        if form is Format.TEXT:
+            print(report.of_file(outcome), end="", flush=True)
+    print(report.summary(outcomes) if form is Format.TEXT else report.as_json(outcomes))
+    if any(outcome.failed for outcome in outcomes) or not any(outcome.kernels for outcome in outcomes):
+        raise typer.Exit(1)

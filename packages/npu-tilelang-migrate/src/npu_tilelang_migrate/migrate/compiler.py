@@ -1,0 +1,269 @@
+"""Takes one kernel through the stages, once for each variant that its compile-time conditions make it need."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from npu_core.chips import KIB, Space
+from npu_core.diagnostics import Diagnostic, Severity
+from npu_core.errors import NpuError
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.lint.analysis.memory import UB_LIMIT, kilobytes
+from npu_tilelang_migrate.migrate.errors import Refusal, TooLarge
+from npu_tilelang_migrate.migrate.lowering import buffers, footprint, maps
+from npu_tilelang_migrate.migrate.lowering.vectoriser import CHIP
+from npu_tilelang_migrate.migrate.passes import (
+    calls,
+    distribute,
+    elements,
+    launches,
+    loops,
+    nodes,
+    products,
+    rows,
+    tiling,
+)
+from npu_tilelang_migrate.migrate.passes.nodes import Program
+from npu_tilelang_migrate.migrate.passes.reshape import Reshaper
+from npu_tilelang_migrate.migrate.reading.reader import SymbolicReader
+from npu_tilelang_migrate.migrate.reading.site import Example, Site
+from npu_tilelang_migrate.migrate.reading.sizes import mark_sizes
+from npu_tilelang_migrate.migrate.reading.values import Fork
+from npu_tilelang_migrate.migrate.symbolic.meta import Meta, is_static
+from npu_tilelang_migrate.migrate.symbolic.spelling import python
+from npu_tilelang_migrate.migrate.writing import preamble
+from npu_tilelang_migrate.reader.source import Source
+
+_MAX_CONDITIONS = 5
+_BUDGETS = {Space.UB: "UB_BUDGET", Space.L0C: f"{CHIP.memory[Space.L0C] // KIB} * 1024"}
+_LIMITS = {Space.UB: UB_LIMIT - 1, Space.L1: CHIP.memory[Space.L1], Space.L0C: CHIP.memory[Space.L0C]}
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """A ported `T.prim_func`."""
+
+    original: m.Kernel
+    preparation: list[str]
+    """What its factory must check and work out first."""
+    blocks: m.Scalar
+    body: m.Block
+    ub_use: str
+    changes: list[str]
+    notes: list[Diagnostic]
+    inlined: list[Source]
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    condition: str
+    taken: Ported
+    otherwise: Ported
+
+
+Ported: TypeAlias = Variant | Choice | Refusal
+"""A refusal stands only for a variant that the file does not use."""
+
+
+def variants(ported: Ported) -> Iterator[Variant | Refusal]:
+    if isinstance(ported, Choice):
+        yield from variants(ported.taken)
+        yield from variants(ported.otherwise)
+    else:
+        yield ported
+
+
+def compile_kernel(site: Site) -> Ported:
+    """Raises `Refusal`. Each way to port is tried where the one before, which gives better code, has failed."""
+    first: Refusal | None = None
+    for forks in (False, True):
+        try:
+            ported = _explore(site, {}, forks)
+        except Refusal as refusal:
+            first = first or refusal
+            continue
+        if any(isinstance(variant, Variant) for variant in variants(ported)):
+            return ported
+        first = first or next(variant for variant in variants(ported) if isinstance(variant, Refusal))
+    assert first is not None
+    raise first
+
+
+def _explore(site: Site, decided: Mapping[str, bool], forks: bool) -> Ported:
+    try:
+        return _best(site, decided, forks)
+    except Fork as fork:
+        text = fork.condition
+    except NpuError as error:
+        found = error.at(site.location).diagnostic
+        refusal = Refusal(found.message, hint=found.hint, location=found.location, related=found.related)
+        if not decided or any(
+            all(one.holds(text) is holds for text, holds in decided.items()) for one in site.examples
+        ):
+            raise refusal from None
+        return refusal
+    if len(decided) >= _MAX_CONDITIONS:
+        raise Refusal(
+            "the kernel takes too many forms at compile time", hint="split it into simpler ones", location=site.location
+        )
+    return Choice(text, *(_explore(site, {**decided, text: holds}, forks) for holds in (True, False)))
+
+
+def _best(site: Site, decided: Mapping[str, bool], forks: bool) -> Variant:
+    first: NpuError | None = None
+    for serial_too, all_long in itertools.product((True, False), (False, True)):
+        if all_long and not isinstance(first, TooLarge):
+            continue
+        reader = SymbolicReader(site, decided, forks)
+        kernel = reader.read()
+        try:
+            return _Compilation(reader, kernel, all_long).run(serial_too)
+        except Refusal as refusal:
+            first = first or refusal
+    assert first is not None
+    raise first
+
+
+class _Compilation:
+    """With `all_long`, even the axes that the author has cut into blocks may be cut again."""
+
+    def __init__(self, reader: SymbolicReader, kernel: m.Kernel, all_long: bool) -> None:
+        self._reader, self._kernel, self._all_long = reader, kernel, all_long
+        shapes = [param.shape for param in m.find(kernel.params, m.Buffer)]
+        self._lengths = {root for meta in m.find(shapes, Meta) for root in meta.roots}
+        self._fresh = _namer(reader.site.file.tree)
+
+    def _may_hold(self, condition: m.Scalar) -> bool:
+        return all(example.holds(python(condition)) is not False for example in self._reader.examples)
+
+    def _is_long(self, extent: m.Scalar) -> bool:
+        roots = {root for meta in m.find(extent, Meta) for root in meta.roots}
+        return self._all_long or not is_static(extent) or not roots.isdisjoint(self._lengths)
+
+    def run(self, serial_too: bool) -> Variant:
+        kernel = self._kernel
+        _check_interface(kernel)
+        mark_sizes(kernel)
+        found = [statement for statement in kernel.body if isinstance(statement, m.Launch)]
+        if not found or not all(isinstance(statement, m.Launch | m.Let) for statement in kernel.body):
+            raise Refusal("all work must stand inside `with T.Kernel(...)`", hint="pass scratch memory as a tensor")
+        launches.check_independent(found)
+        bodies, preparation, uses, programs = [], list[str](), [], []
+        for launch in found:
+            program = elements.Elements(launch, elements.written_by(launch), calls.translate).run(kernel.body)
+            tiles = self._transform(program, serial_too)
+            out = maps.lower(program)
+            bodies.append(body := buffers.finished(out.body))
+            share = "" if len(found) == 1 else f" // {len(found)}"
+            sizes = footprint.footprints(body)
+            lines = list(footprint.sizing(tiles, sizes, program.grid, _BUDGETS | {Space.UB: f"UB_BUDGET{share}"}))
+            preparation += [*(f"assert {python(test)}" for test in program.assumptions), *lines]
+            preparation += self._limits(sizes, tiles)
+            uses.append((sizes[Space.UB], lines))
+            program.notes += [_slow(name, place) for place, name in out.slow.items()]
+            programs.append(program)
+        grid, whole = launches.side_by_side([program.grid for program in programs], bodies)
+        checks = [f"assert {text}" for text in self._reader.assumptions]
+        return Variant(
+            kernel,
+            list(dict.fromkeys([*checks, *preparation])),
+            grid,
+            whole,
+            self._ub_use(
+                functools.reduce(lambda a, b: a + b, (size for size, _ in uses)).expression(),
+                [line for _, lines in uses for line in lines],
+            ),
+            [change for program in programs for change in program.changes],
+            [*self._reader.notes, *(note for program in programs for note in program.notes)],
+            self._reader.inlined,
+        )
+
+    def _transform(self, program: Program, serial_too: bool) -> list[tiling.Tile]:
+        if program.threads:
+            program.changes.append("the work of single threads became tiles")
+        loops.widen_loops(program, serial_too)
+        distribute.distribute(program)
+        reshaper = Reshaper(program, self._may_hold)
+        reshaper.run()
+        rows.keep_rows(program)
+        tiles = tiling.cut(program, reshaper.spanning, self._fresh, self._is_long)
+        products.separate_products(program)
+        program.body = nodes.without_dead_code(program.body)
+        if tiles:
+            names = " and ".join(f"`{tile.size}`" for tile in tiles)
+            program.changes.append(f"the factory picks {names} to fit UB and to share the work among the cores")
+        return tiles
+
+    def _limits(self, sizes: dict[Space, footprint.Polynomial], tiles: list[tiling.Tile]) -> Iterator[str]:
+        """Checks for the sizes that the tiles cannot make up for."""
+        for space, size in sizes.items():
+            least, limit = footprint.smallest(size, tiles).expression(), _LIMITS[space]
+            hint = "make the blocks smaller, or go over long rows in a loop"
+            if not is_static(least):
+                raise TooLarge("a tile's size is known only at run time", hint=hint)
+            for needed in self._reader.seen(python(least)):
+                if needed > limit:
+                    raise TooLarge(
+                        f"even the smallest tiles need {kilobytes(needed)} of {space.name}, "
+                        f"where a port may use {kilobytes(limit + 1)}",
+                        hint=hint,
+                    )
+            if names := sorted({meta.text for meta in m.find(least, Meta)}):
+                total, bound = (
+                    python(size.expression()),
+                    f"{'<' if space is Space.UB else '<='} {(limit + 1) // KIB} * 1024",
+                )
+                message = python(f"the tiles do not fit {space.name}: make {' or '.join(names)} smaller")
+                yield f"assert {total} {bound}, {message}"
+
+    def _ub_use(self, size: m.Scalar, lines: list[str]) -> str:
+        found = []
+        for example in self._reader.examples:
+            own = dict(preamble.VALUES)
+            inside = Example(example.file, ChainMap(own, example.variables))  # type: ignore[arg-type]
+            for name, _, text in (line.partition(" = ") for line in lines):
+                own[name] = inside.value(text)
+            found.append(inside.value(python(size)))
+        if found and all(type(value) is int for value in found):
+            return f"at most {kilobytes(max(found))} with the file's sizes"
+        return f"{python(size)} bytes"
+
+
+def _check_interface(kernel: m.Kernel) -> None:
+    for param in m.find(kernel.params, m.Buffer):
+        if param.strides is not None:
+            raise Refusal(
+                f"npuir has no strided tensor such as `{param}`", hint="pass a contiguous one", location=param.location
+            )
+    for buffer in m.find(kernel.params + kernel.body, m.Buffer):  # type: ignore[operator]
+        if buffer.dtype == "float64" or (buffer.dtype.is_float and buffer.dtype.bits < 16) or buffer.dtype.bits < 8:
+            hint = "use float32, float16, bfloat16 or int8"
+            raise Refusal(f"npuir has no {buffer.dtype}, the dtype of `{buffer}`", hint=hint, location=buffer.location)
+
+
+def _slow(name: str, place: object) -> Diagnostic:
+    return Diagnostic(
+        "NEEDS_A_PERSON",
+        f"the port moves the elements of `{name}` one by one here, which is right but slow",
+        Severity.WARNING,
+        "index the last axis with a loop variable plus an offset, or gather on the host",
+        place,  # type: ignore[arg-type]
+    )
+
+
+def _namer(tree: ast.Module) -> Callable[[str], str]:
+    """Makes names for the factory that the file does not use."""
+    taken = {getattr(node, "id", None) or getattr(node, "arg", None) for node in ast.walk(tree)}
+
+    def fresh(stem: str) -> str:
+        name = next(name for n in itertools.count(1) if (name := stem if n == 1 else f"{stem}{n}") not in taken)
+        taken.add(name)
+        return name
+
+    return fresh

@@ -1,0 +1,15 @@
+"""Why a kernel is not ported."""
+
+from __future__ import annotations
+
+from npu_core.errors import NpuError
+
+
+class Refusal(NpuError):
+    """A construct has no port that is sure to mean the same. The hint says what to write instead."""
+
+    kind = "NOT_PORTED"
+
+
+class TooLarge(Refusal):
+    """The smallest tiles that the passes found do not fit the chip."""

@@ -1,0 +1,1 @@
+"""From maps to npuir instructions over as few buffers as can be."""

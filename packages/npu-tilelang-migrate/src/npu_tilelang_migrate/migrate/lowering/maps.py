@@ -1,0 +1,243 @@
+"""Lowers the statements of a program: stores, reductions, scans, atomics and GEMMs, in their loops and branches."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from npu_core.errors import NpuError
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.migrate.errors import Refusal
+from npu_tilelang_migrate.migrate.lowering import transfers
+from npu_tilelang_migrate.migrate.lowering.conversions import wide
+from npu_tilelang_migrate.migrate.lowering.emitter import Emitter
+from npu_tilelang_migrate.migrate.lowering.emitter import in_range as edges
+from npu_tilelang_migrate.migrate.lowering.spans import Bounds, Span
+from npu_tilelang_migrate.migrate.lowering.steps import Frame
+from npu_tilelang_migrate.migrate.lowering.values import Values
+from npu_tilelang_migrate.migrate.passes import axes, nodes
+from npu_tilelang_migrate.migrate.passes.chunks import identity
+from npu_tilelang_migrate.migrate.passes.nodes import For, Map, Program
+from npu_tilelang_migrate.migrate.passes.products import ACCUMULATOR
+from npu_tilelang_migrate.migrate.symbolic import algebra
+from npu_tilelang_migrate.migrate.symbolic.meta import Counter, contains
+
+
+def lower(program: Program) -> Emitter:
+    body = program.body
+    on_chip = [load for load in nodes.accesses(body) if not nodes.is_global(load)]
+    is_flat = all(len(step.lanes) < 2 for step in nodes.maps(body)) and all(load.buffer.rank < 2 for load in on_chip)
+    out = Emitter(is_flat, axes.row_lanes(body), nodes.written_in(body))
+    columns = {load.buffer for load in on_chip if load.buffer.rank == 1 and nodes.among(load.starts[0], out.rows)}
+    for load in on_chip:
+        out.allocate(load, load.buffer in columns)
+    _Lowering(out, program).block(body)
+    return out
+
+
+class _Lowering:
+    def __init__(self, out: Emitter, program: Program) -> None:
+        self._out, self._program = out, program
+
+    def block(self, block: m.Block) -> None:
+        for statement in block:
+            self._out.location = statement.location
+            try:
+                self._statement(statement)
+            except NpuError as error:
+                raise error.at(statement.location) from None
+
+    def _statement(self, statement: m.Statement) -> None:
+        out = self._out
+        if isinstance(statement, m.Let):
+            out.emit(m.Let(statement.var, out.scalar(statement.value)))
+            self._name_counts(statement.var, self._program.body)
+        elif isinstance(statement, For):
+            multiplies = any(isinstance(step, Map) and step.op == "gemm" for step in statement.body)
+            with out.loop(statement.counter, statement.stages if multiplies else 1):
+                self._name_counts(statement.counter, statement.body)
+                self.block(statement.body)
+        elif isinstance(statement, m.If):
+            condition, arms = out.scalar(statement.condition), []
+            for block in (statement.body, statement.otherwise):
+                with out.arm() as arm:
+                    self.block(block)
+                arms.append(tuple(arm))
+            out.location = statement.location
+            out.emit(m.If(condition, *arms))
+        elif isinstance(statement, Map):
+            self._map(statement)
+
+    def _name_counts(self, var: m.Var, block: m.Block) -> None:
+        """How many elements of a tile are live is worked out as soon as it can be. What nothing uses goes later."""
+        depths = [step.lanes[2] for step in nodes.maps(block) if step.op == "gemm"]
+        for lane in axes.all_lanes(block):
+            if nodes.mentions(lane.live, var) and all(
+                one is var or one.role is not m.Role.LOOP for one in m.find(lane.live, m.Var)
+            ):
+                transfers.count(
+                    self._out, Span.live(lane), "depth" * (nodes.among(lane, depths) and var.role is m.Role.LOOP)
+                )
+
+    def _map(self, step: Map) -> None:
+        if step.op == "gemm":
+            self._gemm(step)
+            return
+        lanes = axes.row_and_column(step)
+        if len(lanes) > 2:
+            self._layer_by_layer(step, lanes)
+            return
+        frame = self._out.frame_of(lanes)
+        if step.op == "cumsum":
+            self._scan(step, frame)
+        elif step.op in nodes.REDUCTIONS or (step.op == "atomic" and step.joined):
+            self._reduce(step, frame)
+        else:
+            self._store(step, frame)
+
+    def _layer_by_layer(self, step: Map, lanes: list[Counter]) -> None:
+        lane = next(lane for lane in lanes if step.op != "cumsum" or lane is not step.lanes[-1])
+        others = tuple(other for other in step.lanes if other is not lane)
+        if step.clear is True and nodes.among(lane, step.joined):
+            kept = tuple(other for other in others if nodes.mentions(step.target, other))
+            self._map(Map(step.target, identity(step.op, step.target.dtype), kept))
+            step = dataclasses.replace(step, clear=False)
+        if any(load.buffer is step.target.buffer and not m.same(load, step.target) for load in nodes.reads(step)):
+            raise Refusal(
+                f"`{step.target.buffer}` is rearranged in place along three axes", hint="write to another buffer"
+            )
+        counter = Counter(lane.name, m.INT32, m.Role.LOOP, extent=transfers.count(self._out, Span.live(lane)))
+        with self._out.loop(counter):
+            self.block(nodes.normalised((nodes.substituted(dataclasses.replace(step, lanes=others), {lane: counter}),)))
+
+    def _store(self, step: Map, frame: Frame) -> None:
+        out, target, value, mask = self._out, step.target, step.value, list(step.mask)
+        values, is_atomic = Values(out, frame), step.op == "atomic"
+        placed = out.placed(target)
+        if target.dtype == m.BOOL:
+            if nodes.is_global(target):
+                raise Refusal(f"npuir cannot copy the bools of `{target.buffer}`", hint="pass them as int8 or uint8")
+            value = m.cast(algebra.truth(value), m.FLOAT32)
+        whole = transfers.as_tile(out, target)
+        awkward = [test for test in mask if not transfers.can_copy(target, frame, [test]) or _reads_floats(test)]
+        awkward += [test for test in mask if whole is not None and _starts_late(frame, test)]
+        singly = bool(awkward) and not is_atomic and nodes.is_global(target) and not self._is_own(target, frame)
+        mask = [test for test in mask if not nodes.among(test, awkward)]
+        needed = [*mask, *edges(target)]
+        if singly:
+            taken = values.stored(m.cast(_all(awkward), m.FLOAT32), m.FLOAT32, needed, frame, "taken")
+            mask.append(m.apply("ne", taken.element, 0.0))
+        elif awkward:
+            value = m.Op("select", (_all(awkward), value, 0 if is_atomic else placed), placed.dtype)
+        if isinstance(value, m.Load) and value.buffer.scope == ACCUMULATOR and nodes.is_global(target):
+            direct = transfers.as_tile(out, value)
+            converts = direct is not None and (
+                direct.dtype == target.dtype or (direct.dtype.is_float and target.dtype.is_float)
+            )
+            if (
+                direct is not None
+                and converts
+                and list(map(id, transfers.swept(target, frame).values())) == list(map(id, direct.frame))
+            ):
+                transfers.put(out, direct, target, mask, is_atomic)
+                return
+        name = f"{target.buffer.name.lower()}_ub" if nodes.is_global(target) else target.buffer.name
+        tile = values.stored(value, placed.dtype, needed, frame, name)
+        if whole is not None and not is_atomic and Bounds(frame.lanes, mask).covers(Bounds(frame.lanes, ())):
+            if tile.buffer.location is None and isinstance(value, m.Load) and nodes.is_global(value):
+                tile.buffer.name, tile.buffer.location = name, whole.buffer.location
+            out.step("copy", transfers.oriented(out, tile, whole.frame).buffer, whole.buffer)
+            return
+        if tile.buffer is placed.buffer:
+            return
+        transfers.put(out, tile, target, mask, is_atomic, singly or (is_atomic and not nodes.is_global(target)))
+
+    def _is_own(self, target: m.Load, frame: Frame) -> bool:
+        """Whether no other block writes the window of a store, so that it may be read and written back."""
+        if len(transfers.swept(target, frame)) < len(frame.lanes):
+            return False
+        starts = [algebra.polynomial(nodes.rewrite(index, _written_out)) for index in target.starts]
+
+        def separates(block: Counter, index: algebra.Polynomial) -> bool:
+            step, rest = index.split(block)
+            moving = algebra.Polynomial(term for term in rest if contains(term[1], m.Var) or contains(term[1], m.Load))
+            others = any(counter.role is m.Role.BLOCK for counter in m.find(moving.atoms, Counter))
+            return not others and algebra.is_natural(moving) and algebra.is_natural(step - moving - 1)
+
+        return all(any(separates(block, index) for index in starts) for block in self._program.grid)
+
+    def _reduce(self, step: Map, frame: Frame) -> None:
+        out, op = self._out, "sum" if step.op == "atomic" else step.op
+        dtype, joined = wide(step.target.dtype), step.joined
+        dtype = m.FLOAT32 if dtype == m.BOOL else dtype
+        inner = [test for test in step.mask if any(nodes.mentions(test, lane) for lane in joined)]
+        bounds, value = Bounds(joined, inner), step.value
+        if bounds.rest or not all(span.has_elements and m.static(span.low) == 0 for span in bounds.spans) or any(
+            nodes.lanes_in(span.highs) for span in bounds.spans
+        ):  # fmt: skip
+            value, bounds = m.Op("select", (_all(inner), value, identity(op, dtype)), dtype), Bounds(joined, ())
+            tile = Values(out, frame).stored(value, dtype, (), frame)
+        else:
+            tile = Values(out, frame).stored(value, dtype, inner, frame)
+        for span in bounds.spans:
+            left = tile.frame.only([lane for lane in tile.frame.lanes if lane is not span.lane])
+            result = out.temporary("partial" if step.clear is not True else step.target.buffer.name, dtype, left)
+            options = {"dim": int(span.lane is tile.frame.col) - out.is_flat}
+            if span.high is not span.lane.extent:
+                ends = [
+                    transfers.count(out, span) if lane is span.lane else 1 if lane is None else lane.extent
+                    for lane in tile.frame
+                ]
+                options["size"] = ends[out.is_flat :]  # type: ignore[assignment]
+            out.step(f"reduce_{op}", tile.buffer, result.buffer, **options)
+            tile = result
+        total: m.Scalar = tile
+        if step.op != "atomic" and step.clear is not True:
+            total = m.Op(nodes.REDUCTIONS[op], (step.target, tile), dtype)
+        outer = tuple(test for test in step.mask if not nodes.among(test, inner))
+        final = Map(step.target, total, tuple(tile.frame.lanes), outer, "atomic" * (step.op == "atomic"))
+        self._store(final, out.frame_of(tile.frame.lanes))
+
+    def _scan(self, step: Map, frame: Frame) -> None:
+        out, dtype = self._out, wide(step.target.dtype)
+        value = m.Op("select", (_all(list(step.mask)), step.value, 0), dtype) if step.mask else step.value
+        tile = Values(out, frame).stored(value, dtype, (), frame)
+        axis = int(step.lanes[-1] is frame.col) - out.is_flat
+        for name in ("flip", "cumsum", "flip") if step.reverse else ("cumsum",):
+            result = out.temporary("", dtype, frame)
+            out.step(name, tile.buffer, result.buffer, axis, out=1)
+            tile = result
+        self._store(Map(step.target, tile, step.lanes, step.mask), frame)
+
+    def _gemm(self, step: Map) -> None:
+        out, (i, j, k) = self._out, step.lanes
+        assert isinstance(step.value, m.Op)
+        operands, options = [], dict[str, object]()
+        for load, frame, keyword in zip(step.value.args, (Frame(i, k), Frame(k, j)), "ab", strict=True):
+            assert isinstance(load, m.Load)
+            wide(load.dtype)
+            if next(iter(transfers.swept(load, frame).values())) is frame.col:
+                frame, options[f"{keyword}_transpose"] = frame.turned(), True
+            operands.append(transfers.fetch(out, load, frame, ()).buffer)
+        if any(lane.live is not None for lane in step.lanes):
+            options = {"size": [transfers.count(out, Span.live(lane)) for lane in (i, k, j)], **options}
+        product = out.placed(step.target).buffer
+        out.step("gemm", *operands, product, whole=step.clear is True, initC=out.scalar(step.clear), **options)
+
+
+def _all(tests: list[m.Scalar]) -> m.Scalar:
+    return tests[0] if len(tests) == 1 else m.Op("logical_and", (_all(tests[:-1]), tests[-1]), m.BOOL)
+
+
+def _reads_floats(test: m.Scalar) -> bool:
+    return any(not algebra.is_index(load) for load in m.find(test, m.Load))
+
+
+def _starts_late(frame: Frame, test: m.Scalar) -> bool:
+    """Whether a copy under this test would start inside a tile's row, where the chip wants it aligned."""
+    return any(m.static(span.low) != 0 for span in Bounds(frame.lanes, [test]).spans)
+
+
+def _written_out(node: object) -> object:
+    return (
+        node.value if isinstance(node, m.Var) and node.value is not None and not contains(node.value, m.Load) else node
+    )

@@ -1,0 +1,204 @@
+"""The form that the passes work on: maps over tiles, in loops and branches.
+
+A lane is a `Counter` whose values are all worked on at once. It becomes an axis of a tile.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from npu_core.diagnostics import Diagnostic
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.migrate.symbolic.algebra import conjuncts, simplified
+from npu_tilelang_migrate.migrate.symbolic.meta import Counter
+
+N = TypeVar("N")
+
+REDUCTIONS = {"sum": "add", "max": "max", "min": "min"}
+"""Each with the operation that joins two values."""
+
+
+@dataclass(frozen=True, eq=False)
+class Map(m.Statement):
+    """`target = value` for all values of the lanes where the mask holds. All reads come before any write."""
+
+    target: m.Load
+    value: m.Scalar
+    lanes: tuple[Counter, ...] = ()
+    mask: tuple[m.Scalar, ...] = ()
+    op: str = ""
+    """`atomic`, `gemm` or a reduction, which join the lanes that the target lacks; or `cumsum` along the last."""
+    clear: m.Scalar = False
+    """Whether a reduction or a GEMM drops what the target held."""
+    reverse: bool = False
+
+    @property
+    def joined(self) -> list[Counter]:
+        """The lanes whose elements meet."""
+        if self.op == "cumsum":
+            return [self.lanes[-1]]
+        return [lane for lane in self.lanes if not mentions(self.target, lane)]
+
+    @property
+    def overwrites(self) -> bool:
+        """Whether it leaves nothing of what the elements that it names held."""
+        return not self.mask and (self.op in ("", "cumsum") or self.clear is True)
+
+
+@dataclass(frozen=True, eq=False)
+class For(m.Statement):
+    counter: Counter
+    body: m.Block
+    stages: int = 1
+
+
+@dataclass(eq=False)
+class Program:
+    """One launch. The passes change it in place."""
+
+    grid: list[Counter]
+    body: m.Block
+    threads: list[Counter] = field(default_factory=list)
+    assumptions: list[m.Scalar] = field(default_factory=list)
+    """What must hold of the factory's arguments."""
+    changes: list[str] = field(default_factory=list)
+    """For the report."""
+    notes: list[Diagnostic] = field(default_factory=list)
+
+
+def lane(name: str, extent: m.Scalar) -> Counter:
+    return Counter(name, m.INT32, m.Role.THREAD, extent=extent)
+
+
+def is_lane(var: object) -> bool:
+    return isinstance(var, Counter) and var.role is m.Role.THREAD
+
+
+def is_global(memory: m.Buffer | m.Load) -> bool:
+    return memory.buffer.scope == "global"
+
+
+def unique(items: Any) -> list[Any]:
+    """By identity, in order."""
+    return list({id(item): item for item in items}.values())
+
+
+def among(item: object, items: Any) -> bool:
+    return any(item is other for other in items)
+
+
+def mentions(tree: object, var: m.Var) -> bool:
+    return among(var, m.find(tree, m.Var))
+
+
+def lanes_in(tree: object) -> list[Counter]:
+    return unique(filter(is_lane, m.find(tree, Counter)))
+
+
+def maps(tree: object) -> list[Map]:
+    return list(m.find(tree, Map))
+
+
+def reads(tree: object) -> Iterator[m.Load]:
+    """The elements that are read, those that a reduction adds to among them."""
+    if isinstance(tree, Map):
+        yield from m.find((tree.value, tree.mask, tree.target.starts, tree.clear), m.Load)
+        yield from [tree.target] if tree.op not in ("", "cumsum", "atomic") and tree.clear is not True else []
+    elif isinstance(tree, For):
+        yield from reads((tree.counter.extent, tree.body))
+    elif isinstance(tree, m.If):
+        yield from reads((tree.condition, tree.body, tree.otherwise))
+    elif isinstance(tree, tuple | list):
+        yield from (load for part in tree for load in reads(part))
+    else:
+        yield from m.find(tree, m.Load)
+
+
+def accesses(tree: object) -> list[m.Load]:
+    return [*reads(tree), *(step.target for step in maps(tree))]
+
+
+def read_in(tree: object) -> set[m.Buffer]:
+    return {load.buffer for load in reads(tree)}
+
+
+def written_in(tree: object) -> set[m.Buffer]:
+    return {step.target.buffer for step in maps(tree)}
+
+
+def rewrite(tree: N, change: Callable[[Any], Any]) -> N:
+    """Give every statement, expression and buffer to `change`, its parts first."""
+    made: Any = tree
+    if isinstance(tree, tuple | list):
+        return type(tree)(rewrite(part, change) for part in tree)
+    if isinstance(tree, dict):
+        return {key: rewrite(part, change) for key, part in tree.items()}  # type: ignore[return-value]
+    if isinstance(tree, m.Statement | m.Op | m.Load | m.Region):
+        names = (part.name for part in dataclasses.fields(tree) if part.name not in ("location", "node"))
+        made = dataclasses.replace(made, **{name: rewrite(getattr(tree, name), change) for name in names})
+    return change(made) if isinstance(made, m.Statement | m.Expr | m.Buffer | m.Region) else made  # type: ignore[no-any-return]
+
+
+def substituted(tree: N, values: Mapping[Any, Any]) -> N:
+    """With variables or buffers replaced."""
+    by_identity = {id(old): new for old, new in values.items()}
+    return rewrite(tree, lambda node: by_identity.get(id(node), node))
+
+
+def each_statement(block: m.Block, change: Callable[[m.Statement], m.Statement | m.Block]) -> m.Block:
+    """Replace each statement by one or several, inner ones first."""
+    made: list[m.Statement] = []
+    for statement in block:
+        found = change(with_blocks(statement, lambda inner: each_statement(inner, change)))
+        made += found if isinstance(found, tuple) else [found]
+    return tuple(made)
+
+
+def without(block: m.Block, statements: Collection[m.Statement]) -> m.Block:
+    return each_statement(block, lambda statement: () if statement in statements else statement)
+
+
+def with_blocks(statement: m.Statement, change: Callable[[m.Block], m.Block]) -> m.Statement:
+    if isinstance(statement, m.If):
+        return dataclasses.replace(statement, body=change(statement.body), otherwise=change(statement.otherwise))
+    return dataclasses.replace(statement, body=change(statement.body)) if isinstance(statement, For) else statement
+
+
+def normalised(block: m.Block) -> m.Block:
+    """With simplified expressions, and without what is sure not to run."""
+
+    def tidy(statement: m.Statement) -> m.Statement | m.Block:
+        if isinstance(statement, m.If):
+            test = simplified(statement.condition)
+            if not isinstance(test, m.Expr):
+                return statement.body if test else statement.otherwise
+            return dataclasses.replace(statement, condition=test) if statement.body or statement.otherwise else ()
+        if isinstance(statement, Map):
+            mask = tuple(dict.fromkeys(part for test in statement.mask for part in conjuncts(simplified(test))))
+            if not all(isinstance(test, m.Expr) for test in mask):
+                return ()
+            target, lanes = simplified(statement.target), tuple(unique(filter(is_lane, statement.lanes)))
+            assert isinstance(target, m.Load)
+            return dataclasses.replace(
+                statement, target=target, value=simplified(statement.value), mask=mask, lanes=lanes
+            )
+        return () if isinstance(statement, For) and not statement.body else statement
+
+    return each_statement(block, tidy)
+
+
+def without_dead_code(block: m.Block) -> m.Block:
+    """Without the buffers and variables that nothing reads."""
+    while True:
+        loops = [loop.counter.extent for loop in m.find(block, For)]
+        lets = list(m.find(block, m.Let))
+        uses = [id(var) for var in m.find((block, loops), m.Var)]
+        dead = {let for let in lets if uses.count(id(let.var)) == 1}
+        read = read_in(block)
+        dead |= {step for step in maps(block) if not is_global(step.target) and step.target.buffer not in read}  # type: ignore[misc]
+        if not dead:
+            return block
+        block = normalised(without(block, dead))

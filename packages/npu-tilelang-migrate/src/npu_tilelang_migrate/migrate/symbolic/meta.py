@@ -1,0 +1,87 @@
+"""Values that a kernel's factory knows, and the migrator only by name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.language.names import reader
+
+_SOME_FLOAT = "float16__"
+
+
+@dataclass(eq=False)
+class Meta(m.Expr):
+    """A Python value at compile time. `text` gives it in the scope of the kernel."""
+
+    text: str
+    dtype: m.DType = m.INT32
+    definition: m.Scalar | None = None
+    """The integer arithmetic that it was assigned."""
+    least: int | None = None
+    """A lower bound, where its use as a size implies one."""
+    is_sure: bool = False
+    """Whether `dtype` was seen. Otherwise what counts as an integer here may be a float."""
+    roots: frozenset[str] = frozenset()
+    """The variables that it was worked out from."""
+
+    def key(self) -> object:
+        return "meta", self.text
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __bool__(self) -> bool:
+        current: Any = reader()
+        return bool(current.decide(self))
+
+    @property
+    def __dtype__(self) -> m.DType:
+        current: Any = reader()
+        return m.DType(current.dtype_named(self))
+
+
+def some_float(text: str) -> m.DType:
+    """The dtype that a variable names: float16, bfloat16 or float32. It counts as narrow, which suits all three."""
+    return m.DType(_SOME_FLOAT + text.encode().hex())
+
+
+def variable_of(dtype: str) -> str | None:
+    """The text that `some_float` was given, or None for any other dtype."""
+    return bytes.fromhex(dtype.removeprefix(_SOME_FLOAT)).decode() if dtype.startswith(_SOME_FLOAT) else None
+
+
+def contains(tree: object, kind: type) -> bool:
+    return next(m.find(tree, kind), None) is not None
+
+
+def is_static(value: object) -> bool:
+    """Whether a scalar is known when the kernel is built."""
+    if isinstance(value, m.Op):
+        return all(map(is_static, value.args))
+    return isinstance(value, Meta | m.Const | int | float)
+
+
+def is_python(value: object) -> bool:
+    """Whether a scalar is one of Python's own when the kernel is built."""
+    if isinstance(value, m.Op):
+        return value.op not in ("cast", "bitcast") and all(map(is_python, value.args))
+    return isinstance(value, Meta | int | float)
+
+
+def number(value: object) -> int | float | None:
+    """The value of a constant, typed or not."""
+    if isinstance(value, m.Op) and value.op == "neg" and (inner := number(value.args[0])) is not None:
+        return -inner
+    value = value.value if isinstance(value, m.Const) else value
+    return value if isinstance(value, int | float) else None
+
+
+@dataclass(eq=False)
+class Counter(m.Var):
+    """A variable that runs from zero up to `extent`: an axis of the grid, of a loop or of a tile."""
+
+    extent: m.Scalar = 1
+    live: m.Scalar | None = None
+    """For an axis of a tile: no result depends on the elements from here on."""

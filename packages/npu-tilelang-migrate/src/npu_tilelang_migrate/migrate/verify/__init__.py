@@ -1,0 +1,1 @@
+"""`--verify`: runs the original and the port on the same inputs."""

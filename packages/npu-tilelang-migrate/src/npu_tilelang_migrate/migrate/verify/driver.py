@@ -1,0 +1,61 @@
+"""Runs each side in a process of its own: the original may need the real TileLang, and the port must not see cuda."""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from npu_core.diagnostics import Diagnostic
+from npu_tilelang_migrate.migrate.verify.plan import Plan, Verdict
+
+_WORKER = f"{__package__}.worker"
+_RUN = ("-m", "npu_core", "run", "--target", "sim")
+_PROBE = "import torch; assert torch.cuda.is_available(); import tilelang.engine"
+_SECONDS = 1800
+
+
+@functools.cache
+def has_gpu() -> bool:
+    """Whether a CUDA GPU and the real TileLang work here."""
+    if next(importlib.metadata.distributions(name="tilelang"), None) is None:
+        return False
+    return subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, check=False).returncode == 0
+
+
+def verify(plan: Plan) -> dict[int, Verdict]:
+    """A verdict for each kernel, by its line."""
+    with tempfile.TemporaryDirectory(prefix="npu-verify-") as scratch:
+        folder = Path(scratch)
+        (folder / "plan").write_bytes(pickle.dumps(plan))
+        original = ["-m", _WORKER, "gpu"] if has_gpu() else [*_RUN, "--cuda-as-npu", "-m", _WORKER, "simulator"]
+        for side, command in (("original", original), ("port", [*_RUN, "-m", _WORKER, "port"])):
+            if (failure := _failure([sys.executable, *command, scratch], side == "port")) is not None:
+                return {
+                    kernel.location.line: _unverified(f"the run of the {side} {failure}", kernel.location)
+                    for kernel in plan.kernels
+                }
+        verdicts: dict[int, Verdict] = pickle.loads((folder / "verdicts").read_bytes())
+        return verdicts
+
+
+def _failure(command: list[str], sanitize: bool) -> str | None:
+    environment = {name: value for name, value in os.environ.items() if name != "NPU_FINDINGS"}
+    environment |= {"NPU_SANITIZE": str(int(sanitize)), "ASCEND_LAUNCH_BLOCKING": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    try:
+        done = subprocess.run(
+            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS, check=False
+        )
+    except subprocess.TimeoutExpired:
+        return f"took more than {_SECONDS} s"
+    last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return f"ended with exit code {done.returncode}: {last}" if done.returncode else None
+
+
+def _unverified(reason: str, place: object) -> Verdict:
+    return Verdict("UNVERIFIED", ["UNVERIFIED"], [Diagnostic("UNVERIFIED", reason, location=place)])  # type: ignore[arg-type]

@@ -1,0 +1,123 @@
+"""Runs a user's file, or only its definitions, and makes the calls of a case."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import importlib
+import linecache
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from npu_tilelang_migrate.migrate.verify.plan import COMPILE, Call
+from npu_tilelang_migrate.static import SourceFile
+
+_DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Try)
+
+
+@contextlib.contextmanager
+def as_script(path: Path) -> Iterator[types.ModuleType]:
+    """A module that can import what the file can. What it imports from around it is forgotten afterwards."""
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").exists() or folder == folder.parent)
+    module = types.ModuleType("__npu_verify__")
+    module.__file__, module.__package__ = str(path), ".".join(path.parent.relative_to(root).parts)
+    before, known = (sys.argv, list(sys.path)), set(sys.modules)
+    sys.argv, sys.path[:0] = [str(path)], [str(path.parent), str(root)]
+    sys.modules[module.__name__] = module
+    try:
+        yield module
+    finally:
+        sys.argv, sys.path[:] = before
+        for name in set(sys.modules) - known:
+            if Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "/").is_relative_to(root):
+                del sys.modules[name]
+
+
+def execute(module: types.ModuleType, statement: ast.stmt) -> None:
+    flags = sum(
+        getattr(value, "compiler_flag", 0) for value in vars(module).values() if type(value).__name__ == "_Feature"
+    )
+    exec(compile(ast.Module([statement], []), str(module.__file__), "exec", flags, dont_inherit=True), vars(module))
+
+
+def statements(path: Path) -> list[ast.stmt]:
+    linecache.checkcache(str(path))
+    return SourceFile.open(path).tree.body
+
+
+def define(module: types.ModuleType, path: Path) -> dict[str, str]:
+    """Run the imports, definitions and plain assignments. Returns, by name, why one of those failed."""
+    body, failures = statements(path), {}
+    functions = {node.name for node in body if isinstance(node, ast.FunctionDef) and "Kernel" in ast.unparse(node)}
+    for statement in body:
+        calls = [ast.unparse(node.func) for node in ast.walk(statement) if isinstance(node, ast.Call)]
+        launches = any(call.partition(".")[0].partition("(")[0] in (*functions, "torch") for call in calls)
+        is_setting = isinstance(statement, ast.Assign | ast.AnnAssign) or any(
+            call.startswith(("sys.", "os.")) for call in calls
+        )
+        is_main = isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test)
+        if isinstance(statement, _DEFINITIONS) or (is_setting and not launches and not is_main):
+            try:
+                execute(module, statement)
+            except (Exception, SystemExit) as error:
+                failures[getattr(statement, "name", "")] = describe(error)
+    return failures
+
+
+def describe(error: BaseException) -> str:
+    diagnostic = getattr(error, "diagnostic", None)
+    return diagnostic.message if diagnostic else f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
+def mapped(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(mapped(item, change) for item in value) if type(value) in (list, tuple) else value
+    if isinstance(value, dict):
+        return {key: mapped(item, change) for key, item in value.items()}
+    return change(value) if isinstance(value, torch.Tensor) else value
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    found: list[torch.Tensor] = []
+    mapped(value, found.append)
+    return found
+
+
+def unwritten(dtype: torch.dtype) -> float:
+    """What `torch.empty` holds during a case, so that elements that only one side writes show."""
+    return -12288.0 if dtype.is_floating_point else 85
+
+
+@contextlib.contextmanager
+def _marking_new_tensors() -> Iterator[None]:
+    empty = torch.empty
+
+    def marked(*args: Any, **kwargs: Any) -> torch.Tensor:
+        made = empty(*args, **kwargs)
+        return made if made.device.type == "cpu" else made.fill_(unwritten(made.dtype))
+
+    torch.empty = marked
+    try:
+        yield
+    finally:
+        torch.empty = empty
+
+
+def play(entry: Any, calls: Sequence[Call], device: str, **options: Any) -> list[Any]:
+    """What the last call returns, and then its arguments as it leaves them. `options` are for `tilelang.compile`."""
+    args: Sequence[Any] = ()
+    kwargs: Any = {}
+    with _marking_new_tensors():
+        for method, *given in calls:
+            args, kwargs = mapped(given, lambda tensor: tensor.to(device, copy=True))
+            if method == COMPILE:
+                entry = importlib.import_module("tilelang").compile(entry, **kwargs, **options)
+            else:
+                entry = (getattr(entry, method) if method else entry)(*args, **kwargs)
+    outputs = [*(entry if isinstance(entry, list | tuple) else [entry]), *args, *kwargs.values()]
+    return [output.detach().cpu() if isinstance(output, torch.Tensor) else None for output in outputs]
