@@ -215,6 +215,15 @@ def test_axes_tile_offsets_pointers_and_strides():
     assert torch.equal(out.cpu(), torch.cat(expected))
 
 
+def test_tiles_of_a_group_at_one_address_can_share_out_its_columns(x, on_tiles):
+    def step(whole):
+        pair = pl.make_tile_group(type=pl.TileType([ROWS, COLS], pl.DT_FP32), addrs=[0, 0], mutex_ids=[0, 1])
+        pl.neg(pair[0][:, :16], pair[0][:, :16])
+        pl.abs(pair[1][:, 16:], pair[1][:, 16:])
+
+    assert torch.equal(on_tiles(step, x)[0], torch.cat([-x[:, :16], x[:, 16:].abs()], 1))
+
+
 def test_signed_and_unsigned_integers_pass_as_each_other():
     @pl.jit()
     def kernel(x: pl.Tensor[[8], pl.DT_INT32], out: pl.Tensor[[8], pl.DT_UINT32]):

@@ -64,8 +64,8 @@ def make_tile_group(
             hint="give one for each, or the first",
         )
     for (low, first), (high, second) in itertools.combinations(sorted(zip(addresses, mutexes, strict=True)), 2):
-        # Tiles that start less than a row apart may share out the columns of each row.
-        interleaved = 0 < high - low < kind.dtype.bytes_for(kind.cols) and kind.rows > 1
+        # Tiles at one address, or less than a row apart, may share out the columns of each row.
+        interleaved = high == low or (high - low < kind.dtype.bytes_for(kind.cols) and kind.rows > 1)
         if high < low + size and not interleaved and first and set(first).isdisjoint(second):
             emitter.conflict(
                 AddressError(
