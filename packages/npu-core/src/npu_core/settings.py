@@ -42,7 +42,10 @@ __all__ = [
     "choice",
     "integer",
     "queue_level",
+    "watched",
 ]
+
+_ENVIRONMENT: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -86,6 +89,23 @@ class Setting(Generic[T]):
                 f"{self.variable} is {text!r}, but it must be {self.type.expected}",
                 hint=f"correct or unset {self.variable}",
             ) from None
+
+
+def watched(compute: Callable[[], T], *used: Setting[Any]) -> Callable[[], T]:
+    """`compute`, remembered until one of the variables changes. It is for launches, where each microsecond counts."""
+    keys = [os.fsencode(setting.variable) for setting in used]
+    # `os.environ.get` takes a microsecond for a variable that is not set. The dictionary behind it does not.
+    lookup = _ENVIRONMENT.get
+    last: tuple[object, Any] = None, None
+
+    def get() -> T:
+        nonlocal last
+        texts, value = last
+        if texts != (now := [*map(lookup, keys)]):
+            last = now, (value := compute())
+        return value  # type: ignore[no-any-return]
+
+    return get
 
 
 def choice(*values: str) -> ValueType[str]:

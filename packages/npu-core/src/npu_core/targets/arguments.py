@@ -17,6 +17,7 @@ class Parameters:
 
     def __init__(self, kernel: ir.Kernel) -> None:
         self._kernel, params = kernel, kernel.params
+        self.count = len(params)
         self.pointers = [index for index, param in enumerate(params) if isinstance(param, ir.Pointer)]
         self.scalars = [index for index, param in enumerate(params) if isinstance(param, ir.Var)]
         self.scalar_codes = "".join(_scalar_code(params[index].dtype) for index in self.scalars)
@@ -25,6 +26,8 @@ class Parameters:
 
     def pack(self, layout: struct.Struct, head: Sequence[Any], args: Sequence[Any]) -> bytes:
         """`head`, and then the scalar arguments. One that its parameter cannot hold is an error."""
+        if not self.scalars:
+            return layout.pack(*head)
         params = self._kernel.params
         try:
             packed = layout.pack(*head, *[args[index] for index in self.scalars])

@@ -13,6 +13,9 @@ from npu_core.errors import AICError, NpuError
 from npu_core.logs import log
 from npu_debug.dump.plugin import COLLECT_PATH, DUMP_PATH
 
+_VARIABLES = DUMP_PATH, settings.WORK_PATH, COLLECT_PATH
+_is_any_set = settings.watched(lambda: any(setting.is_set() for setting in _VARIABLES), *_VARIABLES)
+
 
 class Capture:
     """Stands around the launcher of one kernel."""
@@ -23,6 +26,9 @@ class Capture:
 
     def launch(self, *args: Any) -> None:
         # Scripts set the variables late, so each launch looks at them.
+        if not (self._is_asked_for or _is_any_set()):
+            self._launcher(*args)
+            return
         root = DUMP_PATH.get() or settings.WORK_PATH.get() or (Path.cwd() if self._is_asked_for else None)
         if root is not None:
             device.synchronize()  # An earlier kernel's fault is not this one's.

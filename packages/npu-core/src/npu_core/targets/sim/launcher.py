@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import enum
 import functools
+import operator
 import struct
 import sys
 from collections.abc import Sequence
@@ -31,6 +32,12 @@ _HINTS = {
     "DEADLOCK": "each wait needs one set with the same id, on every path through the kernel",
     "TIMEOUT": f"if the loop does end, raise {settings.KERNEL_TIMEOUT.variable}",
 }
+_launch_settings = settings.watched(
+    lambda: (settings.queue_level(), settings.THREADS.get(), settings.KERNEL_TIMEOUT.get()),
+    *(settings.LAUNCH_BLOCKING, settings.TASK_QUEUE, settings.THREADS, settings.KERNEL_TIMEOUT),
+)
+_device_type = functools.cache(operator.attrgetter("type"))
+"""torch spells a device's type anew each time, which takes longer than a small kernel."""
 
 
 class Order(enum.IntEnum):
@@ -56,23 +63,25 @@ class Simulation:
 
     def launch(self, *args: Any) -> None:
         """Queue the kernel. It runs at once if it prints, or if it has a CPU tensor, which no reader waits for."""
-        self._start(args, 0 if self._prints else settings.queue_level())
+        self._start(args, not self._prints)
 
     def run(self, args: Sequence[Any], observer: int = 0, order: Order = Order.FREE) -> None:
         """Run the kernel to its end, under the `npu::Observer` at an address, and with the cores in some order."""
         if (observer or order) and self.artifact.options.mode != "step":
             raise LaunchError("only a kernel that was built in step mode can be observed or stepped")
-        self._start(args, 0, observer, order)
+        self._start(args, False, observer, order)
 
-    def _start(self, args: Sequence[Any], level: int, observer: int = 0, order: Order = Order.FREE) -> None:
-        request, level = self._request(args, level, observer, order)
+    def _start(self, args: Sequence[Any], may_queue: bool, observer: int = 0, order: Order = Order.FREE) -> None:
+        request, level = self._request(args, may_queue, observer, order)
         if not level:
             queue.wait()
             if self._prints and sys.stdout is not None:
                 sys.stdout.flush()
         status = self._entry(request)
+        if not status:
+            return
         if status == _ALIASED:
-            self._with_copies._start(args, level, observer, order)
+            self._with_copies._start(args, may_queue, observer, order)
         elif status == _FAULT:
             raise self._explain(native.last_report())
         elif status == _EARLIER_FAULT:
@@ -88,30 +97,34 @@ class Simulation:
         options = replace(self.artifact.options, skip_copies=False)
         return Simulation(pipeline.compile_lowered(self.artifact.kernel, options))
 
-    def _request(self, args: Sequence[Any], level: int, observer: int, order: Order) -> tuple[bytes, int]:
+    def _request(self, args: Sequence[Any], may_queue: bool, observer: int, order: Order) -> tuple[bytes, int]:
         """The packed `npu::Request`, and the level of queuing that the arguments allow."""
         parameters = self._parameters
-        if len(args) != len(self.artifact.kernel.params):
+        if len(args) != parameters.count:
             raise parameters.wrong_count(args)
         words: list[int] = []
-        devices = set()
+        on_cpu = on_npu = False
         for index in parameters.pointers:
             tensor = args[index]
             if tensor is None:
                 words += (0, 0, 0)
                 continue
-            if not isinstance(tensor, torch.Tensor) or not (tensor.is_cpu or tensor.device.type == "npu"):
+            kind = _device_type(tensor.device) if isinstance(tensor, torch.Tensor) else None
+            if kind == "npu":
+                on_npu = True
+            elif kind == "cpu":
+                on_cpu = True
+            else:
                 raise parameters.wrong_tensor(index, tensor)
-            devices.add("cpu" if tensor.is_cpu else "npu")
             storage = tensor.untyped_storage()
             begin = storage.data_ptr()
             words += (tensor.data_ptr() or begin, begin, begin and begin + storage.nbytes())
-        if "npu" in devices and is_real():
+        if on_npu and is_real():
             raise parameters.refusal("runs on the simulator, which cannot reach a chip's memory", "set NPU_TARGET=sim")
-        level = level if devices == {"npu"} else 0
-        threads, timeout = settings.THREADS.get() or torch.get_num_threads(), settings.KERNEL_TIMEOUT.get()
-        stream = torch.npu.current_stream().npu_stream if self._is_logged and "npu" in devices else 0  # type: ignore[attr-defined]
-        head = threads, timeout, observer, order, level, level and self._owner, stream
+        level, threads, timeout = _launch_settings()
+        level = level if may_queue and on_npu and not on_cpu else 0
+        stream = torch.npu.current_stream().npu_stream if self._is_logged and on_npu else 0  # type: ignore[attr-defined]
+        head = threads or torch.get_num_threads(), timeout, observer, order, level, level and self._owner, stream
         return parameters.pack(self._layout, (*head, *words), args), level
 
     def _explain(self, report: str) -> NpuError:
