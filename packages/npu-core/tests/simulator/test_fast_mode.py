@@ -148,3 +148,33 @@ def test_sums_have_the_same_bits_on_any_threads_and_host(parse, monkeypatch, bas
         pipeline.build(kernel).launch(x, *results[-1], 1003)
     torch.testing.assert_close(*results, rtol=0, atol=0)
     torch.testing.assert_close(results[0][0][0].double(), x.double().sum(), rtol=0, atol=1e-3)
+
+
+PRODUCT = """
+@placed(version=1)
+def product(x: pointer(f32), y: pointer(f32)):
+    X = tensor(x, f32, [48, 16], [16, 1])
+    Y = tensor(y, f32, [16, 16], [16, 1])
+    staged = tile(l1, f32, [16, 16], NZ)
+    left = tile(l0a, f32, [16, 16], NZ)
+    right = tile(l0b, f32, [16, 16], ZN)
+    sums = tile(l0c, f32, [16, 16], NZ)
+    with cube:
+        load(staged.at(0), X[0, 0].window(16, 16))
+        load(staged.at(1024), X[16, 0].window(16, 16))
+        move(left.at(0), staged.at(0))
+        move(right.at(0), staged.at(1024))
+        for i in range(0, 2):
+            matmul(sums.at(0), left.at(0), right.at(0))
+            load(staged.at(REFILLED), X[32, 0].window(16, 16))
+        drain(Y, sums.at(0))
+"""
+
+
+@pytest.mark.parametrize("refilled, moves", [(2048, 0), (1024, 1), (512, 2)])
+def test_a_product_reads_its_factors_from_l1_unless_they_are_overwritten_there(parse, refilled, moves):
+    x, y = torch.randint(9, (48, 16)).float(), torch.zeros(16, 16)
+    compiled = pipeline.build(parse(PRODUCT.replace("REFILLED", str(refilled))), pipeline.Options(mode="fast"))
+    compiled.launch(x, y)
+    assert torch.equal(y, x[:16] @ x[16:32])
+    assert len(re.findall(r"npu::copy\((left|right)", compiled.artifact.sources.files["kernel.cpp"])) == moves

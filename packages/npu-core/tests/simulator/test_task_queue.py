@@ -132,6 +132,17 @@ def test_a_launch_with_a_cpu_tensor_comes_after_the_queue_and_blocks(step, x, go
     assert behind_torchs_back(x, ctypes.c_float).value == 2
 
 
+def test_later_launches_take_and_refuse_what_the_first_does(step, go):
+    rows = torch.zeros(3, 64, device="npu")
+    for view in (rows[0], rows[1], torch.nn.Parameter(rows[1]), rows[2:]):
+        step(view, go, 0)
+    step(rows, go, torch.tensor(1))
+    assert rows.cpu()[:, 0].tolist() == [1, 3, 1]
+    for wrong in [(rows, go), (rows, go, 0.5), (rows, go, 1 << 70), (rows.untyped_storage(), go, 0), (rows, 1, 0)]:
+        with pytest.raises(LaunchError):
+            step(*wrong)
+
+
 def test_threads_share_the_queue(step, go):
     def count(results):
         mine = torch.zeros(64, device="npu")

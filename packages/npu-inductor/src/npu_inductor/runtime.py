@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from npu_core import cache, ir, pipeline
+from npu_core.device import allocator
 from npu_core.errors import CompileError
 from npu_inductor import statistics
 from npu_inductor.checks.layout import check_layout
@@ -16,7 +17,7 @@ from npu_inductor.checks.precision import begin_check
 from npu_inductor.debug import folder as debug_folder
 from npu_inductor.options import build_options
 
-__all__ = ["Kernel", "begin_check", "check_layout", "load_kernels", "note_operator"]
+__all__ = ["Kernel", "allocator", "begin_check", "check_layout", "load_kernels", "note_operator"]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 Importing this package does not import torch.
 """
 
+from npu_core.device.shortcuts import allocator
 from npu_core.device.startup import DeviceError, ensure_device, is_simulated, synchronize
 
-__all__ = ["DeviceError", "ensure_device", "is_simulated", "synchronize"]
+__all__ = ["DeviceError", "allocator", "ensure_device", "is_simulated", "synchronize"]

@@ -51,5 +51,6 @@ def _build(folder: Path) -> None:
         *(f"-L{path}" for path in cpp_extension.library_paths()),
         "-lc10",
         "-ltorch_cpu",
+        "-ltorch_python",
     ]
     compiler.build_library([str(_SOURCES / "device.cpp")], _LIBRARY, flags, folder)

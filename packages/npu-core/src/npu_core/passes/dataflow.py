@@ -1,7 +1,8 @@
-"""Finds, for each read of UB, the writes that it can see."""
+"""Finds, for each read of a tile, the writes that it can see."""
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import replace
 
 from npu_core import ir, ops
@@ -9,11 +10,11 @@ from npu_core.chips import Space
 from npu_core.passes.outline import Step, Use, flatten, inputs_of
 
 
-def trace_reads(steps: list[Step]) -> None:
-    """Fill in what each read of UB sees."""
+def trace_reads(steps: list[Step], spaces: Container[Space] = (Space.UB,)) -> None:
+    """Fill in what each read of these memories sees."""
     for step in flatten(steps):
         for use in step.uses:
-            if use.argument.reads and isinstance(use.window, ir.Tile) and use.window.space is Space.UB:
+            if use.argument.reads and isinstance(use.window, ir.Tile) and use.window.space in spaces:
                 _trace(use, use.window)
                 for write in use.sees:
                     write.seen_by.append(use)

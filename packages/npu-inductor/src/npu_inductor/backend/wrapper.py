@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +45,19 @@ class NpuWrapper(PythonWrapperCodegen):
                 f"npu_runtime.note_operator{count, operator.name, operator.signature, operator.reason}"
             )
 
-    def make_allocation(self, name: str, device: torch.device, *args: Any, **kwargs: Any) -> str:
-        # Inductor leaves the index out, since it expects to be inside a device guard.
-        line: str = super().make_allocation(name, device, *args, **kwargs)  # type: ignore[no-untyped-call]
-        return line.replace("device='npu'", f"device='{device}'")
+    def make_allocation(self, name: str, device: torch.device, dtype: torch.dtype, *args: Any, **kwargs: Any) -> str:
+        line: str = super().make_allocation(name, device, dtype, *args, **kwargs)  # type: ignore[no-untyped-call]
+        if device.type != "npu":
+            return line
+        # Inductor's own line leaves the device's index out, since it expects to be inside a device guard.
+        allocator = re.sub(r"\W", "_", f"empty_{device}_{dtype}")
+        root = self
+        while isinstance(root, _SubgraphWrapper):
+            root = root.parent_wrapper  # type: ignore[assignment]
+        if (definition := f"{allocator} = npu_runtime.allocator('{device}', {dtype})") not in root.src_to_kernel:
+            root.src_to_kernel[definition] = allocator
+            root.header.writeline(definition)
+        return line.replace("= empty_strided(", f"= {allocator}(").replace(f", device='npu', dtype={dtype}", "")
 
     def write_async_compile_wait(self) -> None:
         self.prefix.writeline("npu_runtime.load_kernels(globals())")

@@ -5,6 +5,7 @@
 #include "guard.h"
 #include "hooks.h"
 #include "operators.h"
+#include "shortcuts.h"
 
 #define NPU_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -16,6 +17,11 @@ NPU_EXPORT int npu_device_limit() {
 }
 
 NPU_EXPORT std::atomic<int>* npu_device_queue_flag() { return &has_queued_work; }
+
+NPU_EXPORT PyObject* npu_device_shortcut(int index, PyObject* tensor_type, size_t offset) {
+  tensor_class = tensor_type, tensor_offset = offset;
+  return PyCFunction_NewEx(&shortcuts[index], nullptr, nullptr);
+}
 
 // Returns null, or the reason why it failed.
 NPU_EXPORT const char* npu_device_start(int count) try {

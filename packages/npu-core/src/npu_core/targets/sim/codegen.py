@@ -9,7 +9,7 @@ from npu_core.pipeline import Options, Sources, wrapper
 from npu_core.targets import cpp
 from npu_core.targets.sim import native
 from npu_core.targets.sim.body import Body
-from npu_core.targets.sim.fusion import Plan, plan_fast, plan_steps
+from npu_core.targets.sim.fusion import TRACED_SPACES, Plan, plan_fast, plan_steps
 from npu_core.targets.sim.reference.body import ReferenceBody
 from npu_core.targets.sim.reference.elements import Elements
 from npu_core.targets.sim.scalars import Scalars
@@ -103,7 +103,7 @@ def _describe(
     sizes = [options.chip.memory.get(space, 0) for space in Space]
     poison = []
     for space, size in zip(Space, sizes, strict=True):
-        surely_written = options.mode == "fast" and space is Space.UB
+        surely_written = options.mode == "fast" and space in TRACED_SPACES
         reads = [use for use in uses if use.window.space is space and use.argument.reads]
         spans = [span for use in reads if use.sees_poison or not surely_written for span in use.spans]
         edges = min((begin for begin, _ in spans), default=0), max((end for _, end in spans), default=0)

@@ -10,6 +10,9 @@ from npu_core.chips import Space
 from npu_core.passes.dataflow import same_window, trace_reads
 from npu_core.passes.outline import Step, Use, flatten, inputs_of
 
+_FACTOR_SPACES = Space.L0A, Space.L0B
+TRACED_SPACES = Space.UB, *_FACTOR_SPACES
+
 
 @dataclass(eq=False)
 class Group:
@@ -38,7 +41,7 @@ class Group:
 class Plan:
     groups: dict[Step, Group] = field(default_factory=dict)
     skipped: set[Step] = field(default_factory=set)
-    """Loads whose readers read GM instead."""
+    """Copies whose readers read the source instead."""
     needs_distinct_arguments: bool = False
 
     def is_forwarded(self, read: Use) -> bool:
@@ -55,7 +58,7 @@ def plan_steps(steps: list[Step]) -> Plan:
 
 
 def plan_fast(steps: list[Step], skip_copies: bool) -> Plan:
-    trace_reads(steps)
+    trace_reads(steps, TRACED_SPACES)
     plan = Plan()
     everything = list(flatten(steps))
     if skip_copies:
@@ -70,6 +73,7 @@ def plan_fast(steps: list[Step], skip_copies: bool) -> Plan:
                     plan.groups.update(dict.fromkeys(group.members, group))
     fused_gm = any(use.window.space is Space.GM for step in plan.groups for use in step.uses)
     plan.needs_distinct_arguments = bool(plan.skipped) or fused_gm
+    plan.skipped |= set(filter(_only_feeds_products, everything))
     return plan
 
 
@@ -119,6 +123,23 @@ def _can_skip(step: Step, written: set[str]) -> bool:
         read.source is tile and read.argument.access is ops.Access.READ and _takes_any_window(read.step)
         for read in tile.seen_by
     )
+
+
+def _only_feeds_products(step: Step) -> bool:
+    """Whether a step moves a factor out of L1, and each `matmul` that takes it can still find it there."""
+    if step.bound is None or step.bound.call.op != "move" or step.uses[0].window.space not in _FACTOR_SPACES:
+        return False
+    tile, source = step.uses
+    for read in tile.seen_by:
+        if read.source is not tile or read.step.bound is None or read.step.bound.call.op != "matmul":
+            return False
+        last = read.step
+        while last.parent is not step.parent and last.parent is not None:
+            last = last.parent
+        between = step.siblings[step.position : last.position + 1]
+        if any(write.overlaps(source) for other in between for write in other.writes):
+            return False
+    return True
 
 
 def _takes_any_window(step: Step) -> bool:

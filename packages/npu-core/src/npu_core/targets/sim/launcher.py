@@ -14,7 +14,8 @@ from typing import Any
 
 import torch
 
-from npu_core import pipeline, plugins, settings
+from npu_core import ir, pipeline, plugins, settings
+from npu_core.device import shortcuts
 from npu_core.device.startup import is_real
 from npu_core.diagnostics import Related
 from npu_core.errors import AICError, LaunchError, LoadError, NpuError
@@ -26,6 +27,8 @@ from npu_core.targets.arguments import Parameters
 from npu_core.targets.sim import native, queue
 
 _FAULT, _ALIASED, _EARLIER_FAULT = 1, 2, 4
+_HEAD = "qdQqqqQ"
+"""The fields of `npu::Request`."""
 _HINTS = {
     "GM_OUT_OF_BOUNDS": "check the offsets, and clamp the valid shape of the last tile to what is left of the tensor",
     "TILE_OUT_OF_BOUNDS": "check the tile's address, and keep its valid shape within its capacity",
@@ -59,11 +62,18 @@ class Simulation:
         self._entry.argtypes, self._entry.restype = (ctypes.c_char_p,), ctypes.c_int
         self._prints = any(site.op in PRINTING for site in artifact.sources.sites)
         self._parameters = parameters = Parameters(artifact.kernel)
-        self._layout = struct.Struct(f"=qdQqqqQ{3 * len(parameters.pointers)}Q{parameters.scalar_codes}")
+        self._layout = struct.Struct(f"={_HEAD}{3 * len(parameters.pointers)}Q{parameters.scalar_codes}")
+        kinds = [_kind(param) for param in artifact.kernel.params]
+        self._kinds = "".join(kinds).encode() if all(kinds) else b""
+        self._queued_as: tuple[object, bytes] = None, b""
 
     def launch(self, *args: Any) -> None:
         """Queue the kernel. It runs at once if it prints, or if it has a CPU tensor, which no reader waits for."""
-        self._start(args, not self._prints)
+        wanted, head = self._queued_as
+        if wanted is not _launch_settings() or (status := self._submit(head, self._kinds, args)) < 0:
+            self._start(args, not self._prints)
+        elif status:
+            self._handle(status, args)
 
     def run(self, args: Sequence[Any], observer: int = 0, order: Order = Order.FREE) -> None:
         """Run the kernel to its end, under the `npu::Observer` at an address, and with the cores in some order."""
@@ -77,9 +87,21 @@ class Simulation:
             queue.wait()
             if self._prints and sys.stdout is not None:
                 sys.stdout.flush()
-        status = self._entry(request)
-        if not status:
-            return
+        elif self._kinds and not self._is_logged:
+            self._open_shortcut()
+        self._handle(self._entry(request), args, may_queue, observer, order)
+
+    def _open_shortcut(self) -> None:
+        """Let later launches pack their arguments natively, for as long as the settings stay as they are."""
+        wanted = level, threads, timeout = _launch_settings()
+        if level:
+            self._submit = shortcuts.submitter()
+            entry = ctypes.cast(self._entry, ctypes.c_void_p).value
+            self._queued_as = wanted, struct.pack(f"=Q{_HEAD}", entry, threads, timeout, 0, 0, level, self._owner, 0)
+
+    def _handle(
+        self, status: int, args: Sequence[Any], may_queue: bool = True, observer: int = 0, order: Order = Order.FREE
+    ) -> None:
         if status == _ALIASED:
             self._with_copies._start(args, may_queue, observer, order)
         elif status == _FAULT:
@@ -155,6 +177,13 @@ class Simulation:
         error.kernel, error.core, error.pipe, error.pc = kernel.name, core, pipe, int(pc) if int(pc) >= 0 else None
         error.artifact = self.artifact
         return error
+
+
+def _kind(param: ir.Pointer | ir.Var) -> str:
+    """A parameter's letter for the shortcut. It has none if its range must be checked."""
+    return (
+        "P" if isinstance(param, ir.Pointer) else "d" if param.dtype.is_float else "q" * (param.dtype is ir.DType.I64)
+    )
 
 
 def _open(artifact: Artifact) -> ctypes.PyDLL:

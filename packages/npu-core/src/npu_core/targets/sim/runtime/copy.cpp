@@ -11,6 +11,13 @@ namespace {
 
 constexpr int64 kBlockBytes = 32, kCacheLine = 64;
 
+// The host's own prefetcher does not follow short rows that are far apart.
+void fetch_rows(const Window& window, int64 first, int64 count, int64 bytes) {
+  for (int64 row = first; row < first + count; ++row) {
+    for (int64 offset = 0; offset < bytes; offset += kCacheLine) __builtin_prefetch(window.at(row, 0) + offset, 0, 2);
+  }
+}
+
 // Both windows are contiguous along their rows, at least within a block.
 void copy_runs(const Window& dst, const Window& src) {
   const int64 size = dst.bits / 8;
@@ -23,6 +30,7 @@ void copy_runs(const Window& dst, const Window& src) {
     const int64 most = dst.col.blocked() && src.col.blocked() ? dst.rows : 8;
     band = std::min({most, dst.rows - row, dst.row.run(row), src.row.run(row)});
     const int64 to_step = dst.row.stride * size, from_step = src.row.stride * size;
+    if (src.space == Space::gm && !src.col.blocked()) fetch_rows(src, row + band, std::min(band, dst.rows - row - band), dst.cols * size);
     for (int64 col = 0, run; col < dst.cols; col += run) {
       run = std::min({dst.cols - col, dst.col.run(col), src.col.run(col)});
       char* to = dst.at(row, col);

@@ -1,5 +1,5 @@
-// Matrix products. Both factors are unpacked to f32, the right one in panels of 16 columns, and a few rows of one
-// panel are summed in registers. Each element meets its products in ascending k, whatever the host's vectors are.
+// Matrix products. Both factors are read as f32 in strips of columns, which is how NZ tiles lie already, and a few rows
+// by 16 columns are summed in registers. Each element meets its products in ascending k, whatever the host's vectors are.
 #include <algorithm>
 
 #include "staging.h"
@@ -10,68 +10,87 @@ namespace {
 constexpr int kPanelShift = 4, kPanel = 1 << kPanelShift, kPanelVectors = kPanel / kLanes;
 // Twelve sums hide the latency of the FMA units, and leave four of sixteen registers for the factors.
 constexpr int kBlockRows = 12 / kPanelVectors;
+constexpr int kUnroll = 8;
 // So many products of i8 stay within 2^24, where f32 is exact.
 constexpr int64 kExactDepth = 1024;
+
+// A matrix in strips of `block` columns, which is a power of two. Within a strip, row follows row.
+struct Factor {
+  const float* data;
+  int64 block, strip_size;
+
+  NPU_INLINE const float* at(int64 col) const { return data + (col >> __builtin_ctzll(block)) * strip_size + (col & (block - 1)); }
+};
 
 // One panel of the result, with what it is made from.
 struct Panel {
   char* sums;
   int64 row_bytes;
-  const float* lhs;
-  int64 lhs_pitch;
-  const float* rhs;
-  int64 depth;
+  Factor lhs;
+  const float* rhs[kPanelVectors];
+  int64 rhs_pitch;
+  int64 start, depth;
   bool accumulate, integer;
 };
 
-template <int Rows>
-NPU_APART void multiply_block(const Panel& panel, int64 row) {
+// `Block` is that of the left factor.
+template <int Rows, int Block>
+NPU_APART int64 multiply_blocks(const Panel& panel, int64 row, int64 end) {
 #define NPU_EACH_SUM \
   _Pragma("GCC unroll 16") for (int r = 0; r < Rows; ++r) _Pragma("GCC unroll 4") for (int v = 0; v < kPanelVectors; ++v)
-  char* const first = panel.sums + row * panel.row_bytes;
-  const int64 row_bytes = panel.row_bytes, pitch = panel.lhs_pitch;
-  const auto place = [=](int r, int v) NPU_LAMBDA { return first + r * row_bytes + v * sizeof(Floats); };
-  Floats sums[Rows][kPanelVectors];
-  if (panel.accumulate && !panel.integer) NPU_EACH_SUM sums[r][v] = peek<Floats>(place(r, v));
-  else NPU_EACH_SUM sums[r][v] = Floats{};
+  const int64 row_bytes = panel.row_bytes, pitch = panel.rhs_pitch, strip_size = panel.lhs.strip_size;
+  for (; row + Rows <= end; row += Rows) {
+    char* const first = panel.sums + row * row_bytes;
+    const auto place = [=](int r, int v) NPU_LAMBDA { return first + r * row_bytes + v * sizeof(Floats); };
+    Floats sums[Rows][kPanelVectors];
+    if (panel.accumulate && !panel.integer) NPU_EACH_SUM sums[r][v] = peek<Floats>(place(r, v));
+    else NPU_EACH_SUM sums[r][v] = Floats{};
 
-  const float *lhs = panel.lhs + row * pitch, *rhs = panel.rhs;
-  _Pragma("GCC unroll 4") for (int64 left = panel.depth; left > 0; --left, ++lhs, rhs += kPanel) {
-    NPU_EACH_SUM sums[r][v] = fma(repeat<Floats>(lhs[r * pitch]), peek<Floats>(rhs + v * kLanes), sums[r][v]);
-  }
+    const float* lhs = panel.lhs.at(panel.start) + row * Block;
+    int64 offset = panel.start * pitch, left = panel.depth;
+    const auto add_products = [&](int k) NPU_LAMBDA {
+      NPU_EACH_SUM sums[r][v] = fma(repeat<Floats>(lhs[r * Block + k]), peek<Floats>(panel.rhs[v] + offset), sums[r][v]);
+      offset += pitch;
+    };
+    for (; left >= Block; left -= Block, lhs += strip_size) {
+      _Pragma("GCC unroll 8") for (int k = 0; k < Block; ++k) add_products(k);
+    }
+    for (int k = 0; k < left; ++k) add_products(k);
 
-  if (panel.integer) {
-    const int32 kept = -int32(panel.accumulate);
-    NPU_EACH_SUM poke(place(r, v), (peek<Ints>(place(r, v)) & kept) + __builtin_convertvector(sums[r][v], Ints));
-  } else {
-    NPU_EACH_SUM poke(place(r, v), sums[r][v]);
+    if (panel.integer) {
+      const int32 kept = -int32(panel.accumulate);
+      NPU_EACH_SUM poke(place(r, v), (peek<Ints>(place(r, v)) & kept) + __builtin_convertvector(sums[r][v], Ints));
+    } else {
+      NPU_EACH_SUM poke(place(r, v), sums[r][v]);
+    }
   }
+  return row;
 #undef NPU_EACH_SUM
 }
 
 template <int Rows = kBlockRows>
 void multiply_rows(const Panel& panel, int64 row, int64 end) {
-  for (; row + Rows <= end; row += Rows) multiply_block<Rows>(panel, row);
+  if (row + Rows <= end) row = (panel.lhs.block == kUnroll ? multiply_blocks<Rows, kUnroll> : multiply_blocks<Rows, kPanel>)(panel, row, end);
   // 12, 8, 4, 2, 1: powers of two, as what is left of a tile's rows mostly is one.
   if constexpr (Rows > 1) multiply_rows<1 << (31 - __builtin_clz(Rows - 1))>(panel, row, end);
 }
 
-void multiply_panel(Panel panel, int64 rows) {
-  int64 left = panel.depth;
-  do {
-    panel.depth = panel.integer ? std::min(left, kExactDepth) : left;
-    multiply_rows(panel, 0, rows);
-    panel.lhs += panel.depth, panel.rhs += panel.depth * kPanel, panel.accumulate = true;
-  } while ((left -= panel.depth) > 0);
-}
-
-// Copies `src` to `count` floats that are laid out as `packed`.
-const float* unpack(Core& core, int slot, Window packed, const Window& src, Type type, int64 count) {
-  float* floats = scratch_for<float>(core, slot, count);
-  packed.data = type == Type::f32 ? reinterpret_cast<char*>(floats) : scratch_for<char>(core, 0, 2 * (count + kLanes));
-  copy(packed, src);
-  to_floats(floats, packed.data, type, count);
-  return floats;
+// The strips are 8 or 16 columns wide, and at least `least_block`. It uses the scratch slots 0 and `slot`.
+Factor as_floats(Core& core, int slot, Window src, Type type, int least_block) {
+  int64 block = 1ll << src.col.shift;
+  const bool in_strips = src.col.stride == 1 && !src.row.blocked() && src.row.stride == block && src.col.origin % block == 0;
+  if (!in_strips || block < std::max(least_block, kUnroll) || block > kPanel) {
+    block = kPanel;
+    const int64 count = src.rows * (src.cols + kPanel);
+    Window strips = staged(src, scratch_for<float>(core, type == Type::f32 ? slot : 0, count), kPanel);
+    strips.col.shift = kPanelShift, strips.col.block_stride = src.rows * kPanel;
+    copy(strips, src);
+    src = strips;
+  }
+  if (type == Type::f32) return {reinterpret_cast<const float*>(src.at(0, 0)), block, src.col.block_stride};
+  float* floats = scratch_for<float>(core, slot, src.rows * (src.cols + block));
+  for (int64 col = 0; col < src.cols; col += block) to_floats(floats + col * src.rows, src.at(0, col), type, src.rows * block);
+  return {floats, block, src.rows * block};
 }
 
 void check_shape(Core& core, int site, const char* port, const Window* window, int64 rows, int64 cols) {
@@ -98,19 +117,20 @@ void matmul(Core& core, int site, Type factors, const Window& dst, const Window&
     copy(dst, repeated);
   }
 
-  Window panels = staged(rhs, nullptr, kPanel);
-  panels.col.shift = kPanelShift, panels.col.block_stride = k * kPanel;
-  const float* left = unpack(core, 1, staged(lhs, nullptr, k), lhs, factors, m * k);
-  const float* right = unpack(core, 2, panels, rhs, factors, k * ((n + kPanel - 1) / kPanel * kPanel));
-
+  const Factor left = as_floats(core, 1, lhs, factors, kUnroll), right = as_floats(core, 2, rhs, factors, kLanes);
   for (int64 col = 0; col < n; col += kPanel) {
     const Window part = part_of(dst, 0, col, m, std::min<int64>(kPanel, n - col));
     const bool in_place = part.cols == kPanel && part.col.stride == 1 && part.col.run(0) >= kPanel && !part.row.blocked();
     const Window sums = in_place ? part : staged(part, scratch_for<float>(core, 0, m * kPanel), kPanel);
-    const bool accumulate = acc || bias;
-    if (!in_place && accumulate) copy(sums, part);
-    const int64 row_bytes = sums.row.stride * int64(sizeof(float));
-    multiply_panel({sums.at(0, 0), row_bytes, left, k, right + col * k, k, accumulate, factors == Type::i8}, m);
+    Panel panel{sums.at(0, 0), sums.row.stride * int64(sizeof(float)), left, {}, right.block, 0, 0, acc || bias, factors == Type::i8};
+    if (!in_place && panel.accumulate) copy(sums, part);
+    // A vector that is wholly past the last column repeats the first, whose memory is sure to be there.
+    for (int v = 0; v < kPanelVectors; ++v) panel.rhs[v] = right.at(col + (v * kLanes < part.cols ? v * kLanes : 0));
+    do {
+      panel.depth = std::min(k - panel.start, panel.integer ? kExactDepth : k);
+      multiply_rows(panel, 0, m);
+      panel.accumulate = true;
+    } while ((panel.start += panel.depth) < k);
     if (!in_place) copy(part, sums);
   }
 }

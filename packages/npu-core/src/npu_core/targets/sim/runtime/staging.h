@@ -17,7 +17,7 @@ NPU_INLINE typename T::Wide load_wide(const void* base, int64 index) {
   return T::widen(T::unpack(peek<Vector<Stored>>(static_cast<const Stored*>(base) + index)));
 }
 
-// Between two scratch arrays, which are one and the same only for f32. The source is i8 or of a float type.
+// It goes on to the end of a vector. The two arrays are one and the same only for f32. The source is i8 or of a float type.
 inline void to_floats(float* to, const void* from, Type type, int64 count) {
   const auto run = [=](auto kind) {
     using T = decltype(kind);
