@@ -54,6 +54,7 @@ def random_kernel(seed):
     source, target = (ir.Tensor.dense(b.pointer(name, DType.I32), (64, 8, 24)) for name in "xy")
     n, rows, flip = b.scalar("n"), b.var("rows"), b.var("flip")
     b.assign(rows, 8)
+    b.assign(flip, 0)
     stores = iter(range(64))
     recent = []
 

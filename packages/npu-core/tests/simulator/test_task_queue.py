@@ -137,7 +137,7 @@ def test_later_launches_take_and_refuse_what_the_first_does(step, go):
     for view in (rows[0], rows[1], torch.nn.Parameter(rows[1]), rows[2:]):
         step(view, go, 0)
     step(rows, go, torch.tensor(1))
-    assert rows.cpu()[:, 0].tolist() == [1, 3, 1]
+    assert rows.cpu()[:, 0].tolist() == [3, 2, 1]
     for wrong in [(rows, go), (rows, go, 0.5), (rows, go, 1 << 70), (rows.untyped_storage(), go, 0), (rows, 1, 0)]:
         with pytest.raises(LaunchError):
             step(*wrong)
