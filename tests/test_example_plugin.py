@@ -84,6 +84,21 @@ def main(X: T.Tensor((64,), "{0}")):
         T.vadd(y, 1.0, y)
         T.vdiv(x, y, y)
 """
+GPU = """
+import tilelang
+import tilelang.language as T
+
+
+@tilelang.jit(out_idx=[-1])
+def activation(length, block=256):
+    @T.prim_func
+    def main(X: T.Tensor((length,), "float32"), Y: T.Tensor((length,), "float32")):
+        with T.Kernel(T.ceildiv(length, block), threads=128) as bx:
+            for i in T.Parallel(block):
+                Y[bx * block + i] = T.call_extern("float32", "{}", X[bx * block + i])
+
+    return main
+"""
 
 
 class User:
@@ -95,10 +110,10 @@ class User:
         self.python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index", "-t", self.site, source)
         (home / "model.py").write_text(MODEL)
 
-    def python(self, *arguments):
+    def python(self, *arguments, code=0):
         command = [sys.executable, *arguments]
         done = subprocess.run(command, cwd=self.home, env=self.variables, capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == code, done.stdout + done.stderr
         return done
 
     def npu(self, *arguments):
@@ -147,6 +162,17 @@ def test_its_lint_rule_runs_without_torch(user):
         ("SOFT001", "float16.py", 11)
     ]
     assert "torch" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_its_migration_rule_ports_its_own_function_and_no_other(user):
+    (user.home / "gpu").mkdir()
+    for function in ("softsign", "mystery"):
+        (user.home / "gpu" / f"{function}.py").write_text(GPU.format(function))
+    done = user.python("-m", "npu_core", "migrate", "gpu", "-o", "ported", code=1)
+    assert "mystery.py:12" in done.stdout + done.stderr
+    use = "import torch, softsign\nprint(softsign.activation(300)(torch.tensor([1.0, -3.0] * 150).npu())[-2:].tolist())"
+    (user.home / "ported" / "use.py").write_text(use)
+    assert user.npu("run", "ported/use.py").strip() == "[0.5, -0.75]"
 
 
 def test_it_imports_only_public_names():

@@ -51,6 +51,13 @@ def npu_lint_rules() -> Iterable[object]:
 
 
 @hookimpl
+def npu_migration_rules() -> Iterable[object]:
+    from npu_softsign.migration import EXTERN_SOFTSIGN
+
+    return [EXTERN_SOFTSIGN]
+
+
+@hookimpl
 def npu_commands() -> Iterable[tuple[str, Any]]:
     from npu_softsign.command import softsign
 
