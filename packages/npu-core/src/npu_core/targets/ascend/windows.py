@@ -23,6 +23,8 @@ _FACTORS = (Space.L0A, Space.L0B)
 def plainest(tile: ir.Tile) -> ir.Tile:
     """The same window. A single line has the layout in which it is contiguous, and a single element is ND."""
     kind = tile.type
+    if tile.space in (*_FACTORS, Space.L0C):
+        return replace(tile, pitch=None)  # Moves, products and drains all keep to the capacity: see npu_cube.h.
     if kind.layout not in (Layout.ND, Layout.DN):
         return tile
     if kind.layout is Layout.DN:

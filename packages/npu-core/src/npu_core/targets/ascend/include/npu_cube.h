@@ -79,20 +79,23 @@ struct Product {
 template <AccPhase Phase, class Dst, class Lhs, class Rhs>
 NPU_FUNCTION void matmul(Dst& dst, Lhs& lhs, Rhs& rhs) {
   Product<Dst, Lhs, Rhs> of(dst, lhs, rhs, lhs.GetValidCol());
-  TMATMUL<Phase>(of.result, of.left, of.right);
+  if constexpr (Phase == AccPhase::Unspecified) TMATMUL(of.result, of.left, of.right);
+  else TMATMUL<Phase>(of.result, of.left, of.right);
 }
 
 template <AccPhase Phase, class Dst, class Lhs, class Rhs>
 NPU_FUNCTION void matmul_acc(Dst& dst, Lhs& lhs, Rhs& rhs) {
   if (lhs.GetValidCol() == 0 && Phase == AccPhase::Unspecified) return;
   Product<Dst, Lhs, Rhs> of(dst, lhs, rhs, lhs.GetValidCol());
-  TMATMUL_ACC<Phase>(of.result, of.result, of.left, of.right);
+  if constexpr (Phase == AccPhase::Unspecified) TMATMUL_ACC(of.result, of.result, of.left, of.right);
+  else TMATMUL_ACC<Phase>(of.result, of.result, of.left, of.right);
 }
 
 template <AccPhase Phase, class Dst, class Lhs, class Rhs, class Bias>
 NPU_FUNCTION void matmul_bias(Dst& dst, Lhs& lhs, Rhs& rhs, Bias& bias) {
   Product<Dst, Lhs, Rhs> of(dst, lhs, rhs, lhs.GetValidCol());
-  TMATMUL_BIAS<Phase>(of.result, of.left, of.right, bias);
+  if constexpr (Phase == AccPhase::Unspecified) TMATMUL_BIAS(of.result, of.left, of.right, bias);
+  else TMATMUL_BIAS<Phase>(of.result, of.left, of.right, bias);
 }
 
 // L0C has no fill, and a product needs a depth. So this multiplies zeros, which it makes in the L1 tile `zeros`.
