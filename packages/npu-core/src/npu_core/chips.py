@@ -71,6 +71,10 @@ class Chip:
         """Whether one transfer can pack elements that are not neighbours in GM."""
         return self.arch is Arch.A5
 
+    def can_run(self, other: Chip) -> bool:
+        """Whether kernels that are built for another chip run on this one."""
+        return self.arch is other.arch and self.cube_cores >= other.cube_cores
+
     def alignment(self, space: Space) -> int:
         return 512 if space is Space.L0C else 32
 

@@ -8,18 +8,26 @@ import functools
 RUNTIME = "libascendcl.so"
 
 
+def has_runtime() -> bool:
+    return _runtime() is not None
+
+
+@functools.cache
+def _runtime() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(RUNTIME)
+    except OSError:
+        return None
+
+
 @functools.cache
 def chip_name() -> str | None:
     """The model of this machine's chips, as CANN's runtime names it. None without that runtime, or without a chip."""
-    count = ctypes.c_uint32()
-    try:
-        acl = ctypes.CDLL(RUNTIME)
-        if acl.aclrtGetDeviceCount(ctypes.byref(count)) != 0 or count.value == 0:
-            return None
-        acl.aclrtGetSocName.restype = ctypes.c_char_p
-        return (acl.aclrtGetSocName() or b"").decode(errors="replace") or None
-    except (OSError, AttributeError):
+    acl, count = _runtime(), ctypes.c_uint32()
+    if acl is None or acl.aclrtGetDeviceCount(ctypes.byref(count)) != 0 or count.value == 0:
         return None
+    acl.aclrtGetSocName.restype = ctypes.c_char_p
+    return (acl.aclrtGetSocName() or b"").decode(errors="replace") or None
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from npu_core import cache, chips, extras, plugins, settings, toolchain
 from npu_core.cache import layout
+from npu_core.cli import doctor_chip
 from npu_core.cli.tables import print_table
 from npu_core.errors import NpuError, PluginError, SettingError
 from npu_core.standins import finder, offers, switch
@@ -24,9 +25,9 @@ _TORCH_SERIES = "2.13"
 def doctor() -> None:
     """Check that this machine can build and run kernels. Exits with 1 if it cannot.
 
-    It checks the settings too. Example:
+    It checks the settings too. What only a chip needs is a note, unless the target is `ascend`. Example:
 
-    * `NPU_CXX=clang++ npu doctor`
+    * `NPU_TARGET=ascend npu doctor`
     """
     checks: dict[str, Callable[[], str]] = {
         "Python": lambda: f"{platform.python_version()} on {platform.machine()}, {sys.executable}",
@@ -40,14 +41,24 @@ def doctor() -> None:
         "Kernel cache": lambda: _writable(cache.kernel_root()),
         "Library cache": lambda: _writable(cache.library_root()),
         "Stand-ins": _standins,
+        "Module names": doctor_chip.module_names,
     }
+    for_a_chip: dict[str, Callable[[], str]] = {
+        "CANN": doctor_chip.cann,
+        "bisheng": doctor_chip.bisheng,
+        "torch_npu": lambda: doctor_chip.torch_npu(_TORCH_SERIES),
+        "NPU": doctor_chip.chip,
+    }
+    optional = {"Vendor compiler", *(() if settings.TARGET.get() == "ascend" else for_a_chip)}
+    checks |= {**for_a_chip, "Vendor compiler": doctor_chip.vendor_compiler}
     rows, healthy = [], True
     for name, check in checks.items():
         try:
             rows.append((name, Text("ok", "green"), check()))
         except NpuError as error:
-            healthy = False
-            rows.append((name, Text("error", "bold red"), f"{error.diagnostic.message}\nhint: {error.diagnostic.hint}"))
+            healthy = healthy and name in optional
+            result = Text("note", "yellow") if name in optional else Text("error", "bold red")
+            rows.append((name, result, f"{error.diagnostic.message}\nhint: {error.diagnostic.hint}"))
     print_table(("Check", "Result", "Details"), rows)
     raise typer.Exit(0 if healthy else 1)
 

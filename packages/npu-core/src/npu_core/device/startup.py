@@ -52,12 +52,15 @@ def is_real() -> bool:
     return _simulated is False or (_simulated is None and _is_torch_npu_loaded())
 
 
-def synchronize() -> None:
-    """Wait for the kernels that are queued, and raise the error of one that faulted. It brings no device up."""
+def synchronize(index: int | None = None) -> None:
+    """Wait for the kernels that are queued on a device, by default the current one, and raise the error of a fault.
+
+    It brings no device up.
+    """
     if _simulated is None:
         return
     try:
-        import_module("torch").npu.synchronize()
+        import_module("torch").npu.synchronize(index)
     except RuntimeError as failure:
         if _explain is None or (error := _explain(failure)) is None:
             raise

@@ -50,6 +50,8 @@ class Dump:
     data_file: Path
     library: Path | None
     """The library that ran, in which the fault's `pc` is an offset."""
+    debug_library: Path | None
+    """The same kernel with debug information."""
     warnings: tuple[str, ...]
     """What is missing from it, and what else a reader should know."""
     _ir: Path = field(repr=False)
@@ -181,6 +183,7 @@ def _version_1(folder: Path, manifest: Mapping[str, Any]) -> Dump:
         has_launch_args=has_launch_args,
         data_file=folder / parts["data"],
         library=None if parts.get("library") in (None, *missing) else folder / parts["library"],
+        debug_library=None if parts.get("debug_library") in (None, *missing) else folder / parts["debug_library"],
         warnings=tuple(warnings),
         _ir=folder / parts["ir"],
         _sources={file: folder / copy for file, copy in manifest["sources"].items() if copy not in missing},

@@ -23,11 +23,15 @@ KERNEL_IR = "kernel.ir"
 
 
 class Launch:
-    """A launch that is about to start. It copies the storages of `outputs`, the pointers that can be written."""
+    """A launch that is about to start. It copies the storages of `outputs`, the pointers that can be written.
+
+    On a chip it copies all: after a fault, torch_npu reads nothing back.
+    """
 
     def __init__(self, kernel: ir.Kernel, args: Sequence[Any], outputs: Collection[str]) -> None:
         import torch
 
+        from npu_core.device.startup import is_real
         from npu_core.dumps import memory
 
         self._kernel, self._args, self._outputs = kernel, tuple(args), outputs
@@ -37,7 +41,8 @@ class Launch:
             for param, value in zip(kernel.params, args, strict=False)
             if isinstance(param, ir.Pointer) and isinstance(value, torch.Tensor) and value.device.type in ("cpu", "npu")
         }
-        written = {memory.span_of(tensor): tensor for name, tensor in self._tensors.items() if name in outputs}
+        kept = self._tensors if is_real() else outputs
+        written = {memory.span_of(tensor): tensor for name, tensor in self._tensors.items() if name in kept}
         self._before = {span: memory.bytes_of(tensor).to("cpu", copy=True) for span, tensor in written.items()}
 
     @property

@@ -1,8 +1,10 @@
-"""Tells a front end that has a way round an instruction whether the device targets can write it."""
+"""Tells a front end that has choices whether the device targets can write what it would choose."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from dataclasses import replace
 
 from npu_core import ir, ops, plugins, settings
 from npu_core.chips import Chip, current_chip
@@ -17,6 +19,14 @@ def device_targets() -> tuple[str, ...]:
     """The targets other than the simulator that this process writes kernels for."""
     named = dict.fromkeys((settings.TARGET.get(), settings.COMPILE_TARGET.get()))
     return tuple(target for target in named if target is not None and target != "sim")
+
+
+def require_room(kernel: ir.Kernel, options: Options) -> None:
+    """Raise `MemoryOverflowError` if a logical kernel does not fit, or leaves a device target no room for scratch."""
+    lower(kernel, options)
+    for target in device_targets():
+        with contextlib.suppress(NoSpellingError):
+            generate(lower(kernel, other := replace(options, target=target)), other)
 
 
 def spelling_fault(op: str, dtype: ir.DType) -> str:

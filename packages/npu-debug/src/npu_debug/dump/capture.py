@@ -36,7 +36,7 @@ class Capture:
         try:
             self._launcher(*args)
             if root is not None:
-                device.synchronize()  # A dump needs the fault now.
+                device.synchronize(None if before is None else before.device)  # A dump needs the fault now.
         except NpuError as error:
             fault = error if isinstance(error, AICError) else error.__cause__
             if isinstance(fault, AICError):
@@ -89,8 +89,11 @@ def _headers(artifact: pipeline.Artifact) -> dict[str, Path]:
 
 
 def _debug_library(artifact: pipeline.Artifact) -> Path | None:
+    # On a chip, only the line table leads back to the user's lines.
+    names_lines = artifact.options.source_comments or artifact.options.target != "sim"
     try:
-        return pipeline.compile_lowered(artifact.kernel, replace(artifact.options, debug_info=True)).library
+        options = replace(artifact.options, debug_info=True, source_comments=names_lines)
+        return pipeline.compile_lowered(artifact.kernel, options).library
     except NpuError as error:
         log.warning(f"The dump will lack the library with debug information: {error.diagnostic.message}")
         return None

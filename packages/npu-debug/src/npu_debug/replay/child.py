@@ -39,6 +39,8 @@ def _plain(test: Callable[[], None]) -> Run:
     try:
         test()
     except AICError as error:
+        if error.artifact is not None and error.artifact.options.target != "sim":
+            return Run(runs.PLAIN, dumps.Fault.of(error), chip_library=str(error.artifact.library))
         if error.pc is None or error.artifact is None:
             return Run(runs.PLAIN, dumps.Fault.of(error))
         place = error.artifact.library, error.pc

@@ -10,18 +10,31 @@ if TYPE_CHECKING:
     from npu_core import dumps, ir, pipeline
 
 
-def launch(dump: dumps.Dump, args: Sequence[Any]) -> None:
-    """Run a dump's kernel on the simulator. A fault raises `AICError`, and writes no further dump."""
+def launch(dump: dumps.Dump, args: Sequence[Any], device: int | None = None) -> None:
+    """Run a dump's kernel: on a chip if it crashed on one and there is one, and otherwise on the simulator.
+
+    A fault raises `AICError`, and writes no further dump.
+    """
     from npu_core.simulator import Simulation
+    from npu_debug.replay import chip
 
-    Simulation(rebuild(dump)).run(args)
+    if not chip.replays_on_chip(dump):
+        Simulation(rebuild(dump)).run(args)
+        return
+    from npu_core import ascend
+    from npu_core.device import synchronize
+
+    launcher, index = ascend.Launcher(rebuild(dump, chip.TARGET)), dump.device if device is None else device
+    launcher.launch(*chip.to_device(args, index))
+    synchronize(index)
 
 
-def rebuild(dump: dumps.Dump) -> pipeline.Artifact:
+def rebuild(dump: dumps.Dump, target: str = "sim") -> pipeline.Artifact:
     from npu_core import pipeline
 
     kernel = dump.kernel() if dump.has_launch_args else _on_one_block(dump.kernel())
-    options = replace(dump.options, target="sim", debug_info=True)
+    names_lines = dump.options.source_comments or target != "sim"
+    options = replace(dump.options, target=target, debug_info=True, source_comments=names_lines)
     return pipeline.compile_lowered(pipeline.lower(kernel, options), options)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from npu_core import ir
 from npu_core.diagnostics import Location
 from npu_core.dumps import Dump, Fault
-from npu_debug.replay import symbols
+from npu_debug.replay import chip, symbols
 from npu_debug.replay.excerpts import describe, excerpt, point_at
 from npu_debug.replay.runs import Limits, Run
 from npu_debug.replay.verdict import judge
@@ -18,21 +18,32 @@ _CONTEXT = 4
 _OUTPUT_LINES = 200
 
 
-def reproduction_report(dump: Dump, device: int, limits: Limits, run: Run, output: str) -> str:
-    """The fault of the replay and, where it is not the same, the one in the dump."""
+def reproduction_report(
+    dump: Dump, device: int, limits: Limits, run: Run, output: str, seen: Sequence[chip.Sighting] | None
+) -> str:
+    """The fault of the replay and, where it is not the same, the one in the dump. `seen` is what a chip's plog says."""
     is_same = run.fault is not None and _is_same(run.fault, dump.fault)
+    if seen is not None and run.fault is not None:  # A chip tells only hangs from other faults.
+        is_same = run.fault.is_hang == dump.fault.is_hang
     if run.failure:
         result = "failed: the kernel could not be run"
     elif run.fault is None:
         result = "not reproduced: the kernel ran to its end"
     else:
         result = f"{'reproduced' if is_same else 'another fault'}: {run.fault.diagnostic.kind}"
-    sections = [_fields({"Result": result, **_launch(dump, device, limits.plain)}), _warnings(dump)]
+    sections = [
+        _fields({"Result": result, **_launch(dump, device, limits.plain, chip.replays_on_chip(dump))}),
+        _warnings(dump),
+    ]
     if run.failure:
         sections.append(run.failure.splitlines())
-    if run.fault is not None:
+    if run.fault is not None and not run.chip_library:
         sections += _fault(dump, run.fault, run.symbol, run.generated_line)
-    if not is_same:
+    if seen is not None:
+        said = (run.fault if run.fault and run.chip_library else dump.fault).diagnostic
+        heading = "On the chip, in this run:" if run.chip_library else "On the chip, in the crash:"
+        sections += [[heading, f"{said.kind}: {said.message}"], *_sightings(dump, seen)]
+    elif not is_same:
         symbol = symbols.symbol_at(dump.library, dump.fault.pc) if dump.library and dump.fault.pc else None
         sections += [["The fault that the dump records:"], *_fault(dump, dump.fault, symbol, "")]
     if lines := output.splitlines():
@@ -68,12 +79,12 @@ def singlecommit_report(dump: Dump, device: int, limits: Limits, plain: Run, ste
     return _joined(sections)
 
 
-def _launch(dump: Dump, device: int, limit: float) -> dict[str, str]:
+def _launch(dump: Dump, device: int, limit: float, is_on_chip: bool = False) -> dict[str, str]:
     block_dim = dump.block_dim if dump.has_launch_args else 1
     return {
         "Kernel": dump.name,
         "block_dim": "as the kernel's tiling works it out" if block_dim is None else str(block_dim),
-        "Device": f"{device} (a simulated {dump.options.chip.name})",
+        "Device": f"{device} ({'' if is_on_chip else 'a simulated '}{dump.options.chip.name})",
         "Time limit": f"{limit:g} s",
         "Dump": str(dump.folder),
     }
@@ -107,14 +118,34 @@ def _fault(dump: Dump, fault: Fault, symbol: str | None, generated_line: str) ->
         "Source line": str(place or "unknown: the kernel has no locations"),
         "Hint": said.hint,
     }
+    others = [line for other in said.related for line in point_at(dump, other.location, other.message)]
+    return [_fields(fields), *_calls(dump, place), ["Other cores:", *others] if others else []]
+
+
+def _sightings(dump: Dump, seen: Sequence[chip.Sighting]) -> Iterator[list[str]]:
+    if not seen:
+        yield [f"{chip.NO_PC}: {chip.NO_PC_ADVICE}."]
+    for sighting in seen:
+        fault, frames = sighting.fault, [f"{file}:{line}" for file, line in sighting.frames]
+        reason = sighting.unresolved or "no line of the kernel is at this address"
+        fields = {
+            "Core": fault.core,
+            "Error PC": f"{fault.pc:#x}"
+            + " (where the core stopped, perhaps past the fault)" * (not fault.is_corrected),
+            "Symbol": fault.symbol and f"{fault.symbol}+{fault.offset:#x}",
+            "Generated code": " from ".join(frames),
+            "Source line": str(sighting.location or f"unresolved: {reason}"),
+            "Hint": "" if sighting.location else chip.NO_LINE_ADVICE,
+        }
+        yield from (_fields(fields), *_calls(dump, sighting.location))
+
+
+def _calls(dump: Dump, place: Location | None) -> list[list[str]]:
     chain = list(place.chain()) if place else []
     calls = [f"  #{depth} {at}" + (f" in {at.function}" if at.function else "") for depth, at in enumerate(chain)]
-    others = [line for other in said.related for line in point_at(dump, other.location, other.message)]
     return [
-        _fields(fields),
         ["Inline call chain, innermost first:", *calls] if calls else [],
         *([f"Source around {at}:", *(excerpt(dump, at, _CONTEXT) or ["  (not in the dump)"])] for at in chain),
-        ["Other cores:", *others] if others else [],
     ]
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from npu_core import dumps, settings
 from npu_core.logs import log
-from npu_debug.replay import report, runs
+from npu_debug.replay import chip, report, runs
 from npu_debug.replay.runs import Limits, Run
 from npu_debug.replay.script import SCRIPT, script_text
 
@@ -35,12 +35,21 @@ def reproduce(dump: dumps.Dump, device: int, folder: Path, seconds: float) -> Re
         folder.mkdir(parents=True, exist_ok=True)
         for earlier in (report.REPORT, report.SINGLECOMMIT_REPORT):
             (folder / earlier).unlink(missing_ok=True)
-        (folder / SCRIPT).write_text(script_text(dump, folder, limits.plain), encoding="utf-8")
+        (folder / SCRIPT).write_text(script_text(dump, device, folder, limits.plain), encoding="utf-8")
     log.info(f"Replaying kernel `{dump.name}` from {dump.folder}, for at most {limits.plain:g} s.")
-    done, failure, output = _run_child(folder / SCRIPT, limits)
+    logs = None
+    if chip.replays_on_chip(dump):
+        with _writing_to(folder):  # A folder of its own, so that no earlier run's PC passes for this one's.
+            logs = Path(tempfile.mkdtemp(prefix="log-", dir=folder))
+    done, failure, output = _run_child(folder / SCRIPT, limits, logs)
 
     plain = done.get(runs.PLAIN) or Run(runs.PLAIN, failure=failure)
-    reports = {folder / report.REPORT: report.reproduction_report(dump, device, limits, plain, output)}
+    seen = None
+    if logs is not None and plain.chip_library:
+        seen = chip.sightings(dump, [logs], Path(plain.chip_library))
+    elif chip.is_from_chip(dump):
+        seen = chip.sightings(dump, chip.crash_logs(dump), dump.debug_library)
+    reports = {folder / report.REPORT: report.reproduction_report(dump, device, limits, plain, output, seen)}
     stepped = []
     if runs.needs_singlecommit(dump, plain):
         stepped = [done.get(name) or Run(name, failure=failure) for name in (runs.ASCENDING, runs.DESCENDING)]
@@ -52,10 +61,11 @@ def reproduce(dump: dumps.Dump, device: int, folder: Path, seconds: float) -> Re
     return Reproduction(not errors and not any(run.fault or run.failure for run in (plain, *stepped)), reports)
 
 
-def _run_child(script: Path, limits: Limits) -> tuple[dict[str, Run], str, str]:
+def _run_child(script: Path, limits: Limits, logs: Path | None) -> tuple[dict[str, Run], str, str]:
     """The runs that the child made, why it made no more, and what it printed."""
     # The child would only repeat this process's warnings about the dump.
     environment = {**os.environ, settings.LOG_LEVEL.variable: "error"}
+    environment |= {} if logs is None else {chip.LOG_VARIABLE: str(logs)}
     patience = min(limits.plain + 2 * limits.singlecommit + _BUILD_SECONDS, 10**6)
     with tempfile.TemporaryDirectory(prefix="npu-replay-") as scratch:
         results, printed = Path(scratch, "runs"), Path(scratch, "output")

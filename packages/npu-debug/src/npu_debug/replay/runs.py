@@ -40,6 +40,8 @@ class Run:
     """The sanitizer's, apart from the fault."""
     failure: str = ""
     """Why there is no outcome."""
+    chip_library: str = ""
+    """The build that faulted, if that was on a chip."""
 
     def to_line(self) -> str:
         findings = [Fault(finding).to_json() for finding in self.findings]

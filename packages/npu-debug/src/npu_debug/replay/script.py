@@ -41,7 +41,7 @@ def arguments():
 
 
 def test_single_op():
-    replay.launch(dump, arguments())
+    replay.launch(dump, arguments(), device={device})
 
 
 if __name__ == "__main__":
@@ -53,11 +53,12 @@ if __name__ == "__main__":
 '''
 
 
-def script_text(dump: dumps.Dump, folder: Path, timeout: float) -> str:
+def script_text(dump: dumps.Dump, device: int, folder: Path, timeout: float) -> str:
     """The script, for a copy that lies in `folder`."""
     defaults = {settings.THREADS.variable: str(dump.threads), settings.KERNEL_TIMEOUT.variable: repr(timeout)}
     return _TEMPLATE.format(
         environment="\n".join(f'os.environ.setdefault("{name}", "{value}")' for name, value in defaults.items()),
+        device=device,
         absolute=str(dump.manifest.resolve()),
         relative=os.path.relpath(dump.manifest.resolve(), folder.resolve()),
         arguments="\n".join(f"        {_argument(index, arg)}" for index, arg in enumerate(dump.args)),

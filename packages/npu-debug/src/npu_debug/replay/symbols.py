@@ -13,6 +13,7 @@ from pathlib import Path
 _MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian.
 _HEADER = struct.Struct("<40xQ10xHH")
 _SECTION = struct.Struct("<4xI16xQQI")
+_NAMED_SECTION, _NAMES_INDEX = struct.Struct("<I20xQQ"), struct.Struct("<62xH")
 _SYMBOL = struct.Struct("<IB3xQQ")
 _SYMBOL_TABLE, _FUNCTION = 2, 2
 
@@ -46,6 +47,24 @@ def generated_line(library: Path, pc: int) -> str:
     if places:
         return f"{Path(places[-1][0]).name}:{places[-1][1]}"
     return "unknown, because addr2line finds no line at this address"
+
+
+def address_of(library: Path, function: str) -> int | None:
+    """Where a function of a library starts."""
+    return next((start for name, start, _ in _functions(library.read_bytes()) if name == function.encode()), None)
+
+
+def section(data: bytes, name: bytes) -> bytes | None:
+    """The content of a library's section."""
+    try:
+        table, entry_size, count = _HEADER.unpack_from(data)
+        sections = [_NAMED_SECTION.unpack_from(data, table + index * entry_size) for index in range(count)]
+        names = sections[_NAMES_INDEX.unpack_from(data)[0]][1]
+    except (struct.error, IndexError, OverflowError):
+        return None
+    return next(
+        (data[at : at + size] for title, at, size in sections if data.startswith(name + b"\0", names + title)), None
+    )
 
 
 def _functions(data: bytes) -> Iterator[tuple[bytes, int, int]]:

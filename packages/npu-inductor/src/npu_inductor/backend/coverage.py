@@ -12,6 +12,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
+from npu_core import pipeline
 from npu_core.ir import DType
 from npu_inductor.backend.expansion import expansion_of
 from npu_inductor.backend.operators import instruction_for
@@ -116,7 +117,21 @@ def fallback_reason(node: Node) -> str:
         return "its fill value is not a constant"
     if name in _SCATTERS and (fault := _scatter_fault(node, outputs[0].dtype)):
         return fault
-    return _operand_fault(name, inputs, outputs) or _division_fault(name, node, outputs)
+    return _operand_fault(name, inputs, outputs) or _division_fault(name, node, outputs) or _target_fault(name, node)
+
+
+def _target_fault(name: str, node: Node) -> str:
+    """Why a device target cannot write a pointwise operator's instruction."""
+    instruction = str(node.args[0]) if name == "instruction" else None if name in _LOWERED else instruction_for(name)
+    if instruction is None or not pipeline.device_targets():
+        return ""
+    exponent = node.args[-1]
+    if name == "pow" and isinstance(exponent, int | float) and (exponent == 0.5 or exponent in range(-31, 32)):
+        return ""  # Inductor takes a root, or multiplies.
+    tensors = list(tensors_in([*node.all_input_nodes, node]))
+    is_real = any(tensor.is_floating_point() for tensor in tensors)
+    dtype = DType.F32 if is_real else DType.from_torch(max((t.dtype for t in tensors), key=lambda d: d.itemsize))
+    return "" if dtype is None else pipeline.spelling_fault(instruction, dtype)
 
 
 def _expansion_fault(graph: Graph) -> str:

@@ -16,6 +16,7 @@ from npu_inductor.backend.arithmetic import Arithmetic, Literal, Value
 _GOLDEN_STEP = 0x9E3779B97F4A7C15
 _MIXERS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _FRACTION_BITS = 24
+_SINE = tuple((-1) ** (n // 2) * math.tau**n / math.factorial(n) for n in range(11, 0, -2))
 
 
 class RandomArithmetic(Arithmetic):
@@ -27,8 +28,16 @@ class RandomArithmetic(Arithmetic):
         bits = self._draw(seed, position)
         positive = self._apply("sub", _real(1), self._fraction(bits, 64 - _FRACTION_BITS))
         radius = self._apply("sqrt", self._apply("mul", self._apply("log", positive), _real(-2)))
-        angle = self._apply("mul", self._fraction(bits, 64 - 2 * _FRACTION_BITS), _real(math.tau))
-        return self._apply("mul", radius, self._apply("cos", angle))
+        return self._apply("mul", radius, self._cosine(self._fraction(bits, 64 - 2 * _FRACTION_BITS)))
+
+    def _cosine(self, turns: Node) -> Node:
+        """Of a fraction of a turn, by the sine's series: no device target has `cos`, and a draw cannot fall back."""
+        rest = self._apply("sub", self._apply("abs", self._apply("sub", turns, _real(0.5))), _real(0.25))
+        square = self._apply("mul", rest, rest)
+        total: Value = _real(_SINE[0])
+        for coefficient in _SINE[1:]:
+            total = self._apply("fma", square, total, _real(coefficient))
+        return self._apply("mul", total, rest)
 
     def randint64(self, seed: Value, position: Value, low: Value, high: Value) -> Value:
         bits, low = self._draw(seed, position), self._node(low, DType.I64)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import functools
 import hashlib
+import importlib
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,9 +19,9 @@ from torch._inductor.codegen.common import register_backend_for_device, register
 from torch._inductor.custom_graph_pass import CustomGraphModulePass
 from torch._inductor.graph import GraphLowering
 
-from npu_core import plugins, settings
+from npu_core import pipeline, plugins, settings
 from npu_core.chips import current_chip
-from npu_core.device import is_simulated
+from npu_core.device import DeviceError, is_simulated
 from npu_inductor import statistics
 from npu_inductor.backend import dispatch
 from npu_inductor.backend.coverage import is_on_npu
@@ -43,7 +45,8 @@ class _NpuPass(CustomGraphModulePass):
 
     def uuid(self) -> str:
         """Inductor's cache key holds this, and nothing else about the backend."""
-        return f"{_source_digest()}-{plugins.fingerprint()}-{current_chip().name}-{settings.LAYOUT_CHECK.get()}"
+        choices = current_chip().name, pipeline.device_targets(), settings.LAYOUT_CHECK.get()
+        return f"{_source_digest()}-{plugins.fingerprint()}-{choices}"
 
 
 @functools.cache
@@ -54,6 +57,8 @@ def _source_digest() -> str:
 
 @functools.cache
 def register() -> None:
+    if not is_simulated():
+        _displace_torch_npus_backend()
     register_backend_for_device("npu", NpuScheduling, NpuWrapper, device_custom_pass=_NpuPass())
     register_device_op_overrides("npu", NpuOpOverrides())
     for name in ("npu", *(f"npu:{index}" for index in range(NpuInterface.device_count()))):
@@ -65,6 +70,17 @@ def register() -> None:
     if is_simulated():
         register_random_state()
     atexit.register(statistics.report)
+
+
+def _displace_torch_npus_backend() -> None:
+    """torch_npu loads its own at the first `torch.compile`, and that replaces lowerings for every device."""
+    theirs = importlib.import_module("torch_npu.utils._dynamo")
+    if theirs.is_inductor_npu_initialized() or "torch_npu._inductor" in sys.modules:
+        raise DeviceError(
+            "torch_npu has already loaded its own Inductor backend, which cannot be taken out again",
+            hint="import inductor_npu_ext before the first torch.compile, and do not import torch_npu._inductor",
+        )
+    theirs.disable_register_inductor_npu()
 
 
 def _route_lowerings() -> None:

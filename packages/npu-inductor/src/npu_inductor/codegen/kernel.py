@@ -41,7 +41,7 @@ def generate_kernel(name: str, graph: Graph, options: pipeline.Options) -> ir.Ke
         else:
             block_dim = write_reduction(frame, passes) if passes else write_pointwise(frame, pieces)
         kernel = frame.builder.finish(name, block_dim=block_dim)
-        pipeline.lower(kernel, options)
+        pipeline.require_room(kernel, options)
         return kernel
 
     for tiling in _long_rows(graph, plane, room, chip) if len(passes) > 1 else ():

@@ -58,12 +58,13 @@ extern "C" const char* npu_wrapper_launch(const NpuKernel* kernel, const NpuRunt
   launch.tiling = words.data();
   if ((*reason = runtime->current_stream(int(request->device), &launch.stream))) return "STREAM";
   if (kernel->signature->takes_sync_address && (*reason = runtime->sync_address(&launch.sync_address))) return "LAUNCH";
-  if (workspace_bytes > 0 && (*reason = runtime->allocate(workspace_bytes, launch.stream, &launch.workspace))) {
+  void* owner = nullptr;
+  if (workspace_bytes > 0 && (*reason = runtime->allocate(int(request->device), workspace_bytes, &launch.workspace, &owner))) {
     return "WORKSPACE";
   }
   if (request->is_logged) log_launch(*kernel, launch, workspace_bytes);
   *reason = runtime->enqueue(kernel, &launch, request->ticket);
   // The allocator hands it out again only for later work on the same stream.
-  if (launch.workspace) runtime->release(launch.workspace);
+  runtime->release(owner);
   return *reason ? "LAUNCH" : nullptr;
 }

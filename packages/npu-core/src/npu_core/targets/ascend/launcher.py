@@ -155,7 +155,7 @@ def _require_model(artifact: Artifact) -> None:
         present = chips.find_chip(name)
     except UnknownChipError:
         return  # The user has named the model that it is like.
-    if present.arch is not built_for.arch or present.cube_cores < built_for.cube_cores:
+    if not present.can_run(built_for):
         raise TargetError(
             f"kernel `{artifact.kernel.name}` is built for the {built_for.name}, but this machine has the {name}",
             hint=f"set {settings.SOC.variable}={name}",

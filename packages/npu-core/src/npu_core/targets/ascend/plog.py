@@ -40,10 +40,19 @@ def find_pcs(text: str) -> list[ErrorPc]:
     return list(dict.fromkeys(found or raw))
 
 
-def read_logs(folders: Iterable[Path], process: int | None = None) -> list[ErrorPc]:
-    """The faults in the newest log under these folders that has any. With `process`, only its logs count."""
+def read_logs(folders: Iterable[Path], kernel: str) -> list[ErrorPc]:
+    """The faults of a kernel, from the newest log under these folders that has any."""
     logs = []
-    for path in (path for folder in folders for path in folder.rglob(f"plog-{process or '*'}_*.log")):
+    for path in (path for folder in folders for path in folder.rglob("plog-*.log")):
         with contextlib.suppress(OSError):
             logs.append((path.stat().st_mtime_ns, path.read_text(encoding="utf-8", errors="replace")))
-    return next(filter(None, (find_pcs(text) for _, text in sorted(logs, reverse=True))), [])
+    # An entry is named after its kernel, as far as C++ allows.
+    wanted = _letters(kernel.removesuffix("_kernel"))
+    for _, text in sorted(logs, reverse=True):
+        if found := [fault for fault in find_pcs(text) if wanted in _letters(fault.symbol or text)]:
+            return found
+    return []
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "", text)

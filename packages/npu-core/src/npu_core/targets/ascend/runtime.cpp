@@ -1,15 +1,15 @@
 // All that launches need of torch_npu and of CANN: the stream, the allocator, the task queue and device exceptions.
+#include <ATen/ops/empty.h>
 #include <acl/acl_rt.h>
 #include <stdio.h>
-#include <torch_npu/csrc/core/npu/NPUCachingAllocator.h>
 #include <torch_npu/csrc/core/npu/NPUStream.h>
 #include <torch_npu/csrc/framework/OpCommand.h>
 
 #include <array>
 #include <mutex>
 #include <optional>
-#include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "npu_launch.h"
@@ -90,16 +90,16 @@ const char* sync_address(void** address) {
   return aclrtGetHardwareSyncAddr(address) == ACL_SUCCESS ? nullptr : "CANN gives no address for events between cores";
 }
 
-const char* allocate(int64_t bytes, void* stream, void** memory) {
+const char* allocate(int device, int64_t bytes, void** memory, void** owner) {
   return attempt([&] {
-    *memory = c10_npu::NPUCachingAllocator::raw_alloc_with_stream(size_t(bytes), stream);
-    if (!*memory) throw std::runtime_error("the allocator gave no memory");
+    const c10::Device where(c10::DeviceType::PrivateUse1, c10::DeviceIndex(device));
+    auto* tensor = new at::Tensor(at::empty({bytes}, at::TensorOptions(where).dtype(at::kByte)));
+    *memory = tensor->data_ptr();
+    *owner = tensor;
   });
 }
 
-void release(void* memory) {
-  attempt([&] { c10_npu::NPUCachingAllocator::raw_delete(memory); });
-}
+void release(void* owner) { delete static_cast<at::Tensor*>(owner); }
 
 const char* enqueue(const NpuKernel* kernel, const NpuLaunch* launch, int64_t ticket) {
   const std::vector<void*> pointers(launch->pointers, launch->pointers + kernel->signature->pointers);

@@ -66,7 +66,8 @@ def _build(package: Path, home: Path, folder: Path) -> None:
     flags = [*_FLAGS, f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
     flags += [f"-I{path}" for path in (*headers, *cpp_extension.include_paths())]
     flags += [flag for path in libraries for flag in (f"-L{path}", f"-Wl,-rpath,{path}")]
+    flags += ["-ltorch_npu", "-lascendcl", "-ltorch_cpu", "-lc10"]
     try:
-        find_compiler().build_library([str(_SOURCE)], _LIBRARY, [*flags, "-ltorch_npu", "-lascendcl", "-lc10"], folder)
+        find_compiler().build_library([str(_SOURCE)], _LIBRARY, flags, folder)
     except CompileError as error:
         raise WrapperCompileError(error.diagnostic.message, hint=error.diagnostic.hint) from None

@@ -39,8 +39,8 @@ struct NpuKernel {
 struct NpuRuntime {
   const char* (*current_stream)(int device, void** stream);
   const char* (*sync_address)(void** address);
-  const char* (*allocate)(int64_t bytes, void* stream, void** memory);
-  void (*release)(void* memory);
+  const char* (*allocate)(int device, int64_t bytes, void** memory, void** owner);
+  void (*release)(void* owner);
   // Copies the launch and its arrays into the task queue. `ticket` names it in the report of a device exception.
   const char* (*enqueue)(const NpuKernel* kernel, const NpuLaunch* launch, int64_t ticket);
 };

@@ -60,9 +60,16 @@ constexpr int kBlock = kBlockBytes / sizeof(T);
 template <class TileT>
 NPU_FUNCTION int64 offset_of(int64 row, int64 col) {
   constexpr int64 block = kBlock<typename TileT::DType>;
-  if constexpr (!TileT::isBoxedLayout) return row * TileT::RowStride + col * TileT::ColStride;
-  else if constexpr (TileT::isRowMajor) return (row / block * TileT::Cols + col) * block + row % block;
-  else return (col / block * TileT::Rows + row) * block + col % block;
+  if constexpr (!TileT::isBoxedLayout) {
+    return row * TileT::RowStride + col * TileT::ColStride;
+  } else {
+    // Seen as NZ or ZZ, whose lines are rows.
+    constexpr bool by_rows = TileT::isInnerRowMajor;
+    constexpr int64 lines = by_rows ? TileT::Rows : TileT::Cols, length = by_rows ? TileT::Cols : TileT::Rows;
+    const int64 line = by_rows ? row : col, along = by_rows ? col : row;
+    if constexpr (by_rows != TileT::isRowMajor) return (along / block * lines + line) * block + along % block;
+    else return (line / 16 * length + along / block * block) * 16 + line % 16 * block + along % block;
+  }
 }
 
 // A window of a row-major tile, for at most `Rows` rows, and as elements of `T`.

@@ -1,0 +1,47 @@
+"""Turns an Error PC on a chip into source lines, with CANN's own linker and symbolizer."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from npu_core import ascend
+from npu_core.errors import NpuError, TargetError
+from npu_debug.replay import symbols
+
+_DEVICE_CODE = b"__aicore_rel_binary"
+_SECONDS = 120
+
+
+def frames_at(library: Path, fault: ascend.ErrorPc) -> list[tuple[str, int]]:
+    """The file and line of each call that is inlined at the PC, innermost first. Raises why there are none."""
+    code = symbols.section(library.read_bytes(), _DEVICE_CODE)
+    if code is None:
+        raise NpuError(f"{library.name} holds no code for the cores")
+    with tempfile.TemporaryDirectory(prefix="npu-replay-") as scratch:
+        loose, linked = Path(scratch, "device.o"), Path(scratch, "device.so")
+        loose.write_bytes(code)
+        # The line table has relocations that only this linker knows.
+        _run("ld.lld", "-shared", "-Ttext=0", loose, "-o", linked)
+        start = symbols.address_of(linked, fault.symbol)
+        answer = _run("llvm-symbolizer", f"--obj={linked}", hex(fault.pc if start is None else start + fault.offset))
+    frames = [(file, int(line)) for file, line in re.findall(r"^(.+?):([1-9]\d*)(?::\d+)?$", answer, re.MULTILINE)]
+    if not frames:
+        raise NpuError(f"{library.name} has no line at this address")
+    return frames
+
+
+def _run(name: str, *arguments: str | Path) -> str:
+    cann = ascend.find_cann()
+    program = cann.find_program(name)
+    if program is None:
+        raise TargetError(f"`{name}` is neither in {cann.home} nor on PATH")
+    try:
+        command = [program, *arguments]
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_SECONDS, check=True
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        raise TargetError(f"{program} failed") from None
