@@ -23,7 +23,9 @@ def test_the_real_torch_npu_has_all_that_the_launcher_uses(machine, wheel):
     assert len(theirs) == 3
     assert theirs <= set((wheel / "exported.txt").read_text().split())
     switches = (wheel / "torch_npu/utils/_dynamo.py").read_text()
-    assert all(f"\ndef {name}()" in switches for name in ("disable_register_inductor_npu", "is_inductor_npu_initialized"))
+    assert all(
+        f"\ndef {name}()" in switches for name in ("disable_register_inductor_npu", "is_inductor_npu_initialized")
+    )
 
 
 def test_the_simulator_can_still_be_chosen_beside_a_chip(machine):
@@ -34,4 +36,6 @@ def test_the_simulator_can_still_be_chosen_beside_a_chip(machine):
 def test_without_cann_the_target_is_an_error_and_not_the_simulator(monkeypatch):
     monkeypatch.delenv("ASCEND_HOME_PATH", raising=False)
     with pytest.raises(TargetError, match="needs CANN, and ASCEND_HOME_PATH is not set"):
-        pipeline.build(ir.parse("@placed(version=1)\ndef empty():\n    sync_all()\n"), pipeline.Options(target="ascend"))
+        pipeline.build(
+            ir.parse("@placed(version=1)\ndef empty():\n    sync_all()\n"), pipeline.Options(target="ascend")
+        )

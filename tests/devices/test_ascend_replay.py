@@ -30,7 +30,9 @@ def crash(machine, tmp_path_factory):
 
 
 def replay(machine, home, out, **variables):
-    machine.python("-m", "npu_core", "replay", "-p", "wk/extra-info/data-dump/0", "-out", out, cwd=home, code=1, **variables)
+    machine.python(
+        "-m", "npu_core", "replay", "-p", "wk/extra-info/data-dump/0", "-out", out, cwd=home, code=1, **variables
+    )
     return re.sub(" +", " ", (out / "reproduction_report.txt").read_text())
 
 
@@ -51,7 +53,10 @@ def test_a_plog_without_the_pc_is_said_to_be_so_and_an_older_one_is_not_read(mac
 def test_without_a_chip_the_simulator_replays_it_beside_the_plog_of_the_crash(machine, crash, tmp_path):
     report = replay(machine, crash, tmp_path, **NO_CHIP, ASCEND_HOME_PATH=None)
     expected = ["Result: reproduced: TRAP", "a simulated Ascend910B3", "Source line: guarded.txt:4", "Error PC: 0x40"]
-    expected += ["Source line: unresolved: the target `ascend` needs CANN", "Hint: check ASCEND_HOME_PATH, and that the"]
+    expected += [
+        "Source line: unresolved: the target `ascend` needs CANN",
+        "Hint: check ASCEND_HOME_PATH, and that the",
+    ]
     assert [words for words in expected if words not in report] == [], report
 
 

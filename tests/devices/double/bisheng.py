@@ -55,7 +55,9 @@ def main(arguments):
     flags = [word for word in arguments if word.startswith(("-I", "-L", "-l", "-f", "-std", "-shared"))]
     output = arguments[arguments.index("-o") + 1]
     command = ["g++", "-xc++", "-", "-I.", "-Wall", "-Werror", "-o", output, *flags, *FAULTS.get(fault, [])]
-    return subprocess.run(command, input=host + (device_code(kernel) if "-g" in arguments else ""), text=True).returncode
+    return subprocess.run(
+        command, input=host + (device_code(kernel) if "-g" in arguments else ""), text=True
+    ).returncode
 
 
 if __name__ == "__main__":

@@ -44,7 +44,9 @@ def synchronize(device=None):
     if status == 507035:
         launches()
         work = os.environ.get("ASCEND_WORK_PATH")
-        if (logs := os.environ.get("ASCEND_PROCESS_LOG_PATH") or (work and f"{work}/log")) and "DOUBLE_SILENT" not in os.environ:
+        if (
+            logs := os.environ.get("ASCEND_PROCESS_LOG_PATH") or (work and f"{work}/log")
+        ) and "DOUBLE_SILENT" not in os.environ:
             path = Path(logs, "debug", "plog", f"plog-{os.getpid()}_20260102030405678.log")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text("".join(PLOG.format(core=core, entry=entries[-1]) for core in (5, 6)))

@@ -40,6 +40,8 @@ def prepare(script: list[str], is_module: bool, soc: str | None) -> tuple[list[s
 
 def simulate_script(script: list[str], is_module: bool = False, soc: str | None = None) -> int:
     """Run a script on the simulator, as `npu run` would. The result is its exit code, or minus a signal."""
+    if (present := settings.SOC.detect()) is not None and not settings.SOC.is_set():
+        os.environ[settings.SOC.variable] = present
     os.environ[settings.TARGET.variable] = "sim"
     return process.supervise(*prepare(script, is_module, soc))
 
