@@ -91,6 +91,17 @@ def opinfo(session: nox.Session) -> None:
 
 
 @nox.session
+def hardware(session: nox.Session) -> None:
+    """Install torch_npu, and run the examples and the instruction tests on this machine's chip."""
+    # Without CANN, an installed torch_npu would break `import torch` for every other session.
+    probe = "from npu_core.hardware import chip_name; raise SystemExit(None if chip_name() else 'No chip is here.')"
+    run(session, "python", "-c", probe)
+    run(session, "python", "-m", "pip", "install", "--quiet", "torch_npu>=2.13,<2.14")
+    run(session, "npu", "doctor", NPU_TARGET="ascend")
+    run(session, "pytest", "-q", "-m", "hardware", "tests/devices", *session.posargs, NPU_TARGET="ascend")
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Check style, formatting and the packages' import rules."""
     run(session, "ruff", "check", ".")

@@ -19,7 +19,7 @@ REQUIREMENT = "torch_npu>=2.13,<2.14"
 TOOLS = {
     "bisheng": f'exec "{sys.executable}" -IS "$(dirname "$0")/bisheng.py" "$@"',
     "ld.lld": 'exec ld "$@"',
-    "llvm-symbolizer": 'readelf --debug-dump=decodedline -W "${1#--obj=}" | awk -v at="$2" \'$3 == at {print $1 ":" $2}\'',
+    "llvm-symbolizer": 'readelf -wL -W "${1#--obj=}" | awk -v at="$2" \'$3 == at {print $1 ":" $2}\'',
 }
 
 

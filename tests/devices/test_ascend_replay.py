@@ -62,7 +62,7 @@ def test_without_a_chip_the_simulator_replays_it_beside_the_plog_of_the_crash(ma
 
 def test_the_runtimes_own_line_serves_where_the_locator_wrote_none(tmp_path):
     (tmp_path / "plog-7_1.log").write_text(
-        "there is an exception of fftsplus aicore error, core id is 20, pc start: 0x12c08e614000, current: 0x12c08e6190b4\n"
+        "exception of fftsplus aicore error, core id is 20, pc start: 0x12c08e614000, current: 0x12c08e6190b4\n"
         "Aicore kernel execute failed, fault kernel_name=gemm_kernel\n"
     )
     assert ascend.read_logs([tmp_path], "gemm") == [ascend.ErrorPc("cube core 20", 0x50B4, is_corrected=False)]
