@@ -124,6 +124,7 @@ FLOATS, INTEGERS = {"f32", "f16", "bf16"}, {"i16", "i32", "i64"}
 ONLY_THE_VENDOR_HAS = {
     **dict.fromkeys(("and", "or", "not"), FLOATS),  # On their bits. Our kernels say so with `bitcast`.
     "fma": INTEGERS,  # HIVM has none, so it is written as a product and a sum.
+    "select": {"bf16"},  # Our kernels select in f32, which loses nothing.
     **dict.fromkeys(("reduce_argmax", "reduce_argmin"), INTEGERS),  # As loops on the scalar unit.
 }
 # It calls these under a name that its own library lacks.
