@@ -13,6 +13,7 @@ BENCHMARKS = (
     "overheads",
     "pypto_kernels",
     "chip_traffic",
+    "cycle_model",
     "lint_time",
     "pypto_compile_time",
     "sanitizer_cost",

@@ -1,14 +1,15 @@
-"""Gives the buffers that a pipelined loop loads or stores a slot for each stage."""
+"""Gives the buffers that a pipelined loop loads, stores or feeds to the cube unit a slot for each stage."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from npu_core import ir
-from npu_core.chips import Chip
+from npu_core.chips import Chip, Space
 from npu_core.ir.traversal import with_blocks
 from npu_core.passes.liveness import enclosing, is_local, is_transferred, uses_by_buffer
 from npu_core.passes.outline import Step, inputs_of, outline
+from npu_core.passes.placement import Placement
 
 
 def stage_of(loop: ir.For) -> ir.Expr:
@@ -19,10 +20,21 @@ def stage_of(loop: ir.For) -> ir.Expr:
 def double_buffer(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
     steps = outline(kernel, ir.Ranges(kernel))
     slotted: dict[Step, set[ir.Buffer]] = {}
-    for buffer, uses in uses_by_buffer(steps).items():
+    used = uses_by_buffer(steps)
+    # L0A and L0B are small, and a kernel that fills them is right as it is.
+    spare = {space: chip.memory[space] for space in (Space.L0A, Space.L0B)}
+    for buffer in (buffer for buffer in used if buffer.space in spare):
+        spare[buffer.space] -= Placement(buffer, chip).bytes
+    for buffer, uses in used.items():
         loop = next((step for step in enclosing(uses[0].step) if _is_pipelined(step)), None)
-        if loop is not None and is_transferred(uses) and is_local(uses, loop):
-            slotted.setdefault(loop, set()).add(buffer)
+        if loop is None or not (is_transferred(uses) or buffer.space in spare) or not is_local(uses, loop):
+            continue
+        if buffer.space in spare and isinstance(loop.statement, ir.For):
+            more = (loop.statement.stages - 1) * Placement(buffer, chip).bytes
+            if more > spare[buffer.space]:
+                continue
+            spare[buffer.space] -= more
+        slotted.setdefault(loop, set()).add(buffer)
     names = ir.Names.beside(kernel)
 
     def rebuild(block: list[Step]) -> ir.Block:

@@ -47,8 +47,7 @@ def live_range(uses: list[Use], order: dict[Step, int]) -> tuple[int, int]:
     loops = {loop for step in steps for loop in enclosing(step) if isinstance(loop.statement, ir.For | ir.While)}
     for loop in loops:
         # Iterations that overlap in time need their buffers apart throughout.
-        overlapped = isinstance(loop.statement, ir.For) and loop.statement.stages > 1 and is_transferred(uses)
-        if overlapped or not is_local(uses, loop):
+        if _is_overlapped(uses, loop) or not is_local(uses, loop):
             steps += [loop, *flatten(loop.blocks[0])]
     positions = [order[step] for step in steps]
     return min(positions), max(positions)
@@ -56,6 +55,14 @@ def live_range(uses: list[Use], order: dict[Step, int]) -> tuple[int, int]:
 
 def is_transferred(uses: list[Use]) -> bool:
     return any(use.step.bound is not None and use.step.bound.call.op in ("load", "store") for use in uses)
+
+
+def _is_overlapped(uses: list[Use], loop: Step) -> bool:
+    if not isinstance(loop.statement, ir.For) or loop.statement.stages == 1:
+        return False
+    slot, window = loop.statement.body[0], uses[0].window
+    has_slots = isinstance(slot, ir.Assign) and isinstance(window, ir.View) and slot.target in window.offsets[:1]
+    return has_slots or is_transferred(uses)
 
 
 def _covers(write: Use, read: Use, top: Step) -> bool:
@@ -67,4 +74,37 @@ def _covers(write: Use, read: Use, top: Step) -> bool:
         return True
     inputs = inputs_of(written)
     between = top.siblings[write.step.position : top.position + 1]
-    return wanted in (written, written.transposed()) and all(inputs.isdisjoint(step.changes) for step in between)
+    is_within = wanted in (written, written.transposed()) or _is_slice(read, written, top)
+    return is_within and all(inputs.isdisjoint(step.changes) for step in between)
+
+
+def _is_slice(read: Use, whole: ir.View, top: Step) -> bool:
+    """Whether a read takes, along each axis, all of a window that starts at the origin or a piece cut to its end."""
+    part = read.window
+    if not isinstance(part, ir.View) or part.base != whole.base or set(whole.offsets) != {ir.ZERO}:
+        return False
+    sizes = {dim.axis: dim.size for dim in whole.dims if dim.step == ir.ONE}
+    if any(
+        offset != ir.ZERO and axis not in (dim.axis for dim in part.dims) for axis, offset in enumerate(part.offsets)
+    ):
+        return False
+    for dim in part.dims:
+        if dim.axis is None or dim.axis not in sizes or dim.step != ir.ONE:
+            return False
+        start, size = part.offsets[dim.axis], sizes[dim.axis]
+        if (start, dim.size) != (ir.ZERO, size) and not _is_at_most(dim.size, size - start, read.step, top):
+            return False
+    return True
+
+
+def _is_at_most(value: ir.Expr, limit: ir.Expr, step: Step, top: Step) -> bool:
+    """Whether `value` is the limit, or a minimum that includes it, as it is when `step` runs."""
+    if value == limit or (isinstance(value, ir.Apply) and value.op == "min" and limit in value.args):
+        return True
+    inputs = inputs_of((value, limit))
+    for earlier in reversed(step.siblings[: step.position] if step is not top else ()):
+        if isinstance(statement := earlier.statement, ir.Assign) and statement.target == value:
+            return isinstance(statement.value, ir.Apply) and _is_at_most(statement.value, limit, top, top)
+        if not inputs.isdisjoint(earlier.changes):
+            break
+    return False

@@ -27,7 +27,9 @@ _GIB_PER_SECOND = {
 _OTHER_GIB_PER_SECOND = 32
 _VECTOR = {"mul": (25, 2), "exp": (31, 2), "log": (31, 2), "div": (30, 4)}
 _VECTOR |= dict.fromkeys(("sqrt", "rsqrt", "recip", "rem", "pow", "sin", "cos"), _VECTOR["div"])
-_REDUCTION, _OTHER_VECTOR, _MATMUL = (46, 7), (24, 2), (6, 1)
+_OTHER_VECTOR, _MATMUL = (24, 2), (6, 1)
+_REDUCTION = 46, 2, 5
+"""A row's repeats are folded into one at 2 cycles each, and that one is reduced in 7."""
 
 
 class Work(enum.IntEnum):
@@ -45,6 +47,8 @@ class Cost(NamedTuple):
     work: Work = Work.NOTHING
     fixed: float = 1
     each: float = 0
+    per_row: float = 0
+    """Of its first operand."""
     has_unit_flag: bool = False
 
 
@@ -55,7 +59,7 @@ def cost_of(site: Site, chip: Chip) -> Cost:
     memory = list(bound.memory())
     has_unit_flag = bound.attributes.get("phase", "none") != "none"
     if site.pipe is Pipe.M:
-        return Cost(Work.BLOCKS, *_MATMUL, has_unit_flag)
+        return Cost(Work.BLOCKS, *_MATMUL, has_unit_flag=has_unit_flag)
     # An instruction of a vector function works on one register.
     if not memory or site.pipe in (Pipe.S, Pipe.ALL) or any(isinstance(a.value, ir.Register) for a in bound.arguments):
         return Cost()
@@ -65,7 +69,7 @@ def cost_of(site: Site, chip: Chip) -> Cost:
     target = next((window.space for argument, window in memory if argument.writes), Space.GM)
     source = next((window.space for argument, window in memory if not argument.writes), target)
     rate = _GIB_PER_SECOND.get((source, target), _OTHER_GIB_PER_SECOND)
-    return Cost(Work.BYTES, 0, CLOCK_MHZ[chip.arch] * 1e6 / (rate * 2**30), has_unit_flag)
+    return Cost(Work.BYTES, 0, CLOCK_MHZ[chip.arch] * 1e6 / (rate * 2**30), has_unit_flag=has_unit_flag)
 
 
 def memory_cycles(size: int, chip: Chip) -> int:

@@ -44,7 +44,7 @@ class Profiler:
         if options != artifact.options:
             artifact = pipeline.compile_lowered(artifact.kernel, options)
         self._artifact, self._simulation = artifact, simulator.Simulation(artifact)
-        self._costs = b"".join(struct.pack("=qddq", *cost_of(site, options.chip)) for site in artifact.sources.sites)
+        self._costs = b"".join(struct.pack("=qdddq", *cost_of(site, options.chip)) for site in artifact.sources.sites)
 
     def run(self, args: Sequence[Any]) -> Profile:
         library = _library()

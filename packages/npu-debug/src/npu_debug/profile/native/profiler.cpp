@@ -11,7 +11,7 @@ namespace npu::profile {
 // A `Cost` of costs.py.
 struct Cost {
   enum Kind : int64 { instruction, repeat, byte, block } kind;
-  Cycles fixed, each;
+  Cycles fixed, each, per_row;
   int64 has_unit_flag;
 };
 
@@ -40,7 +40,7 @@ class Profiler final : public Observer {
       else note_tile(window, site);
       if (cost.has_unit_flag && window.space == Space::l0c) unit_flag = &window;
     }
-    const Cycles length = cost.fixed + cost.each * work(cost.kind, operands, count);
+    const Cycles length = cost.fixed + cost.each * work(cost.kind, operands, count) + (count ? cost.per_row * operands->window->rows : 0);
     const Cycles start = timeline_->run(core, pipe, length, unit_flag);
     const int lane = timeline_->lane(core);
     SiteTotals& totals = sites_[site];
