@@ -36,4 +36,4 @@ def test_rows_that_fit_ub_cross_once_and_on_every_core(function):
 def test_a_product_overlaps_its_loads_its_moves_and_the_cube_unit(dynamic):
     a, b = torch.randint(-2, 3, (128, 4000)).half(), torch.randint(-2, 3, (4000, 128)).half()
     found = profile_of(torch.mm, a, b, dynamic=dynamic)
-    assert found.modelled_busy_cycles("MTE2") > 0.9 * found.modelled_cycles
+    assert found.modelled_cycles < found.modelled_busy_cycles("MTE2") + found.modelled_busy_cycles("M") / 2

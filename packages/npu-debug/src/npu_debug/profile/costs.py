@@ -6,12 +6,9 @@ import enum
 from typing import NamedTuple
 
 from npu_core import ir, ops
-from npu_core.chips import Arch, Chip, Pipe, Space
+from npu_core.chips import Chip, Pipe, Space
 from npu_core.pipeline import Site
-
-CLOCK_MHZ = {Arch.A3: 1850, Arch.A5: 1650}
-_GM_BYTES_PER_CYCLE = {Arch.A3: 32, Arch.A5: 31}
-"""What device memory delivers for each cube core and its two vector cores."""
+from npu_debug.profile.clock import CLOCK_MHZ
 
 _GIB_PER_SECOND = {
     (Space.GM, Space.UB): 101,
@@ -70,8 +67,3 @@ def cost_of(site: Site, chip: Chip) -> Cost:
     source = next((window.space for argument, window in memory if not argument.writes), target)
     rate = _GIB_PER_SECOND.get((source, target), _OTHER_GIB_PER_SECOND)
     return Cost(Work.BYTES, 0, CLOCK_MHZ[chip.arch] * 1e6 / (rate * 2**30), has_unit_flag=has_unit_flag)
-
-
-def memory_cycles(size: int, chip: Chip) -> int:
-    """How long device memory needs for so many bytes, however many cores ask."""
-    return round(size / (_GM_BYTES_PER_CYCLE[chip.arch] * chip.cube_cores))

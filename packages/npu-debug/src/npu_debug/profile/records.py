@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from npu_core.chips import Pipe, find_chip
-from npu_debug.profile.costs import CLOCK_MHZ, memory_cycles
+from npu_debug.profile.clock import CLOCK_MHZ, memory_cycles
 
 DEVICE_MEMORY = "GM"
 """Stands for a pipe where the bottleneck is device memory itself."""
