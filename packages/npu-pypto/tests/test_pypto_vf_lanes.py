@@ -178,7 +178,7 @@ def test_conversions_round_saturate_and_place_their_results(in_registers):
         "vf.astype(vf.bit_cast(b, pl.DT_INT16), vf.create_mask(), T, CastLayout.ONE)": torch.zeros(64),
         f"vf.astype({as_short}, every, pl.DT_UINT8)": placed(shorts.byte(), 0, 4),
         f"vf.astype({as_short}, every, pl.DT_UINT8, {on})": placed(shorts.clamp(0, 255).byte(), 0, 4),
-        f"vf.astype({as_short}, every, pl.DT_INT4, CastLayout.ONE)": placed((shorts & 15).byte(), 1, 4),
+        f"vf.astype({as_half}, every, pl.DT_INT4, CastLayout.ONE)": placed((b.half().round().long() & 15).byte(), 1, 4),
         f"vf.astype({as_half}, every, pl.DT_INT4, {on})": placed(
             (b.half().round().clamp(-8, 7).long() & 15).byte(), 0, 4
         ),

@@ -44,7 +44,7 @@ def write_threads(core: Core, step: Step, threads: ir.Threads, definitions: Mapp
     names, body = core.spell.names, threads.body
     for array in ir.find(body, ir.Array):
         raise NoSpellingError(f"threads cannot reach `{array.name}`, an array of the scalar unit")
-    builtins = {builtin: names.fresh(f"own_{builtin.name}") for builtin in ir.find(body, ir.Builtin)}
+    builtins = {builtin: names.fresh(f"own_{builtin.name}") for builtin in dict.fromkeys(ir.find(body, ir.Builtin))}
     spell = Scalars(names, {builtin.name: name for builtin, name in builtins.items()})
     region = _Region(replace(core, out=definitions, spell=spell), step)
     own = [var for var in dict.fromkeys(ir.find(body, ir.Var)) if var in step.changes]

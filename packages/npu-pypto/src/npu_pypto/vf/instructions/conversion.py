@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from npu_core.chips import Chip
-from npu_core.errors import UnsupportedError
+from npu_core.errors import NoSpellingError, UnsupportedError
 from npu_core.ir import DType
 from npu_core.ops import Bound, Option
 from npu_pypto.vf.instructions.form import DATA, FLAG, MASK, REALS, declare, result, source, value
@@ -91,6 +91,8 @@ def _convert(bound: Bound) -> str:
 
 def _spell_convert(bound: Bound) -> str:
     old, new = _types(bound)
+    if (old, new) == (DType.I16, DType.I4):
+        raise NoSpellingError("its intrinsic is not published", hint="go by way of DT_FP16")
     part, count = int(bound.attributes["part"]), parts(old, new)
     rounding = [f"ROUND_{ROUNDING[str(bound.attributes['mode'])]}"] if rounding_modes(old, new) else []
     saturation = [f"RS_{'ENABLE' if bound.attributes['saturate'] else 'DISABLE'}"] * can_saturate(old, new)
