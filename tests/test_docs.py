@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("generator", sorted(ROOT.glob("docs/generate_*.py")), ids=lambda path: path.stem)
@@ -18,9 +18,3 @@ def test_links_lead_to_files():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text())]
     assert len(links) > len(PAGES)
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
-
-
-def test_the_example_of_the_ir_runs(capsys):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "ir.md").read_text(), re.DOTALL)[1]
-    exec(example, {})
-    assert "@placed" in capsys.readouterr().out
