@@ -23,6 +23,7 @@ def matmul(
     lhs_tile: Tile,
     rhs_tile: Tile,
     bias_tile: Tile | None = None,
+    /,  # PyPTO Pro refuses keywords for these.
     *,
     phase: AccPhase | None = None,
 ) -> None:
