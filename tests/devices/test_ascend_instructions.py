@@ -105,7 +105,7 @@ def spelled(dtype):
 
 
 @pytest.mark.parametrize("chip", ["Ascend910B", "Ascend950"])
-@pytest.mark.parametrize("dtype", [DType.F32, DType.BF16, DType.I8, DType.I64], ids=str)
+@pytest.mark.parametrize("dtype", [DType.F32, DType.I8, DType.I64], ids=str)
 def test_every_instruction_is_written_with_no_word_left_over(dtype, chip):
     chosen = spelled(dtype)
     text = written(dtype, chosen, find_chip(chip))

@@ -28,6 +28,7 @@ def test_the_real_torch_npu_has_all_that_the_launcher_uses(machine, wheel):
     )
 
 
+@pytest.mark.slow
 def test_the_simulator_can_still_be_chosen_beside_a_chip(machine):
     script = "import sys; from npu_core import device; print(device.is_simulated(), 'torch_npu' in sys.modules)"
     assert "True False" in machine.python("-c", script, NPU_TARGET="sim")

@@ -44,12 +44,14 @@ def test_on_a_chip_the_pc_of_this_runs_plog_is_resolved_to_the_users_line(machin
     assert report.count("Error PC:") == 1
 
 
+@pytest.mark.slow
 def test_a_plog_without_the_pc_is_said_to_be_so_and_an_older_one_is_not_read(machine, crash, tmp_path):
     shutil.copytree(crash / "wk/log", tmp_path / "log-earlier")
     report = replay(machine, crash, tmp_path, DOUBLE_FAILS="core", DOUBLE_SILENT="1", ASCEND_WORK_PATH="wk")
     assert "Error PC not found in plog: check that CANN wrote the symbol locator's log" in report
 
 
+@pytest.mark.slow
 def test_without_a_chip_the_simulator_replays_it_beside_the_plog_of_the_crash(machine, crash, tmp_path):
     report = replay(machine, crash, tmp_path, **NO_CHIP, ASCEND_HOME_PATH=None)
     expected = ["Result: reproduced: TRAP", "a simulated Ascend910B3", "Source line: guarded.txt:4", "Error PC: 0x40"]

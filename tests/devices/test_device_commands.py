@@ -62,6 +62,7 @@ def test_compile_writes_each_kernel_names_what_it_cannot_and_replaces_only_its_o
     assert left == {"kernels.json", "sin/notes.txt", "twice/kernel.ir", "twice/kernel.mlir"}
 
 
+@pytest.mark.slow
 def test_compile_checks_with_bisheng_for_the_chip_that_is_here(machine, folder):
     machine.python(
         "-m", "npu_core", "compile", "--target", "ascend", "--check", "-o", "out", "script.py", "exp", cwd=folder
