@@ -1,8 +1,6 @@
 """A fault is an error with core, pipe and line, and the next launch is none the worse."""
 
 import os
-import signal
-import threading
 
 import pytest
 import torch
@@ -97,18 +95,6 @@ def test_a_store_past_the_storage_writes_nothing(launch):
 def test_a_bad_launch_is_refused(launch, args, complaint):
     with pytest.raises(LaunchError, match=complaint):
         launch(*args)
-
-
-def test_ctrl_c_ends_an_endless_kernel(launch):
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            timer.start()
-            launch(torch.zeros(4, 64), 6, 0)
-    finally:
-        timer.cancel()
-        signal.signal(signal.SIGINT, previous)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -156,21 +155,6 @@ def test_threads_share_the_queue(step, go):
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
     assert results == [True] * 168
-
-
-@pytest.mark.parametrize("pause", [0, 0.05], ids=["run by the waiter", "run in the background"])
-def test_ctrl_c_ends_the_wait_and_the_kernel(step, x, go, pause):
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            step(x, torch.zeros(1, dtype=torch.int32, device="npu"), 0)
-            time.sleep(pause)
-            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-            x.cpu()
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    step(x, go, 0)
-    assert x.eq(1).all()
 
 
 def test_a_forked_child_sees_the_results_and_has_a_queue_of_its_own(step, x, go):

@@ -1,7 +1,6 @@
 """A damaged kernel of any dialect builds, or gives a diagnostic at one of its lines."""
 
 import ast
-import copy
 
 import pytest
 from hypothesis import given, settings
@@ -92,40 +91,7 @@ T; T.tile; T.int64; T.int32(); T.symbolic("n"); T.serial(4); A; A[0, 0]; C[:, 1]
 lambda: 1; range(10**15); (x for x in A); T.alloc_var("float32"); T.alloc_shared((), "float32"); T.Kernel(1)
 """
 ODD = [statement.value for statement in ast.parse(ODD_VALUES).body]
-OPERATORS = [ast.Add, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.LShift, ast.BitAnd, ast.MatMult]
 REQUEST = Request(pass_configs={"tl.ascend_auto_sync": True}, mode="Developer")
-
-
-def slots(tree, kind):
-    """Each place that holds a node of one kind, as a container and a key."""
-    for parent in ast.walk(tree):
-        for name, value in ast.iter_fields(parent):
-            holder, keys = (value, range(len(value))) if isinstance(value, list) else (vars(parent), [name])
-            for key in keys:
-                if isinstance(holder[key], kind) and isinstance(getattr(holder[key], "ctx", ast.Load()), ast.Load):
-                    yield holder, key
-
-
-def mutate(function, choose):
-    expressions, statements = list(slots(function, ast.expr)), list(slots(function, ast.stmt))
-    (holder, key), (block, position) = choose(expressions), choose(statements)
-    other_holder, other_key = choose(expressions)
-    other = copy.deepcopy(other_holder[other_key])
-    match choose(["odd value", "odd value", "other value", "operator", "other name", "delete", "move"]):
-        case "odd value":
-            holder[key] = copy.deepcopy(choose(ODD))
-        case "other value":
-            holder[key] = other
-        case "operator":
-            holder[key] = ast.BinOp(holder[key], choose(OPERATORS)(), other)
-        case "other name":
-            names = [node for node in ast.walk(function) if isinstance(node, ast.Attribute)]
-            choose(names).attr = choose(names).attr
-        case "delete":
-            block[position] = ast.Pass()
-        case "move":
-            other_block, other_position = choose(statements)
-            block.insert(position, copy.deepcopy(other_block[other_position]))
 
 
 def build(dialect, function):
@@ -142,13 +108,10 @@ def test_the_undamaged_kernels_build(dialect):
 
 @pytest.mark.fuzz
 @pytest.mark.parametrize("dialect", KERNELS)
-@settings(deadline=None, derandomize=True)
+@settings(deadline=None)
 @given(random=st.randoms(use_true_random=True))
-def test_a_damaged_kernel_builds_or_gives_a_diagnostic(dialect, random):
-    function = ast.parse(SIGNATURE + KERNELS[dialect]).body[0]
-    for _ in range(random.randint(1, 3)):
-        mutate(function, random.choice)
-    text = ast.unparse(function)
+def test_a_damaged_kernel_builds_or_gives_a_diagnostic(dialect, damage, random):
+    text = damage(SIGNATURE + KERNELS[dialect], ODD, random)
     try:
         function = ast.parse(text).body[0]
     except SyntaxError:  # Python refuses the file before the reader sees it.

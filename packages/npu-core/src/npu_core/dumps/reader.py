@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from npu_core import chips, ir
-from npu_core.dumps import folders
+from npu_core.dumps import folders, schema
 from npu_core.dumps.records import FORMAT, MANIFEST, VERSION, DumpError, Fault, Scalar, Tensor, argument_from_json, seal
 from npu_core.logs import log
 from npu_core.pipeline import Options
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import torch
 
 _COPY_AGAIN = "copy the dump again from where it was written, or run the failing script again"
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -64,15 +65,21 @@ class Dump:
 
     def kernel(self) -> ir.Kernel:
         """The lowered kernel, with the user's locations."""
-        return ir.parse(self._ir.read_text(encoding="utf-8"), str(self._ir))
+        return ir.parse(self._ir.read_text(encoding="utf-8", errors="replace"), str(self._ir))
 
     def arguments(self) -> list[Any]:
         """The arguments as they were before the launch, with their strides and aliasing. Each call makes new ones."""
+        from safetensors import SafetensorError
         from safetensors.torch import load_file
 
         from npu_core.dumps import memory
 
-        tensors = iter(memory.unpack([arg for arg in self.args if isinstance(arg, Tensor)], load_file(self.data_file)))
+        try:
+            content = load_file(self.data_file)
+            tensors = iter(memory.unpack([arg for arg in self.args if isinstance(arg, Tensor)], content))
+        except (SafetensorError, OSError, RuntimeError, *_MALFORMED) as error:
+            reason = f"the tensors in {self.data_file.name} cannot be restored ({type(error).__name__}: {error})"
+            raise _damaged(self.folder, reason) from None
         return [next(tensors) if isinstance(arg, Tensor) else arg.value for arg in self.args]
 
     def tensors(self) -> list[tuple[Tensor, torch.Tensor]]:
@@ -87,7 +94,7 @@ class Dump:
         """The lines of one of the user's files, as it was then. Empty if the dump has no copy."""
         if file not in self._sources:
             return []
-        return self._sources[file].read_text(encoding="utf-8").removesuffix("\n").split("\n")
+        return self._sources[file].read_text(encoding="utf-8", errors="replace").removesuffix("\n").split("\n")
 
 
 def read(path: str | os.PathLike[str], *, kernel: str | None = None, device: int | None = None) -> Dump:
@@ -116,7 +123,7 @@ def _open(folder: Path) -> Dump:
     manifest = _manifest(folder)
     try:
         return _version_1(folder, manifest)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except _MALFORMED as error:
         raise _damaged(folder, f"{MANIFEST} is malformed ({type(error).__name__}: {error})") from None
 
 
@@ -142,6 +149,7 @@ def _manifest(folder: Path) -> dict[str, Any]:
 
 
 def _version_1(folder: Path, manifest: Mapping[str, Any]) -> Dump:
+    schema.check(manifest, schema.VERSION_1, "it")
     parts, files = manifest["parts"], manifest["files"]
     for name in (*files, *parts.values(), *manifest["sources"].values(), *manifest["headers"], manifest["host_source"]):
         if Path(name).is_absolute() or ".." in Path(name).parts:
@@ -164,6 +172,8 @@ def _version_1(folder: Path, manifest: Mapping[str, Any]) -> Dump:
             f"The kernel ran with {', '.join(manifest['edited'])} edited by hand."
             " A replay builds from the IR, without those edits."
         )
+    launch = json.loads((folder / parts["launch_args"]).read_bytes()) if has_launch_args else {"block_dim": None}
+    schema.check(launch, schema.LAUNCH_ARGUMENTS, parts["launch_args"])
     chosen = {key: manifest[key] for key in ("target", "mode", "host_source", "headers")}
     named_device = folders.device_of(folder)
     return Dump(
@@ -179,7 +189,7 @@ def _version_1(folder: Path, manifest: Mapping[str, Any]) -> Dump:
         fault=Fault.from_json(manifest["fault"]),
         args=tuple(map(argument_from_json, manifest["args"])),
         workspaces=tuple(w for w in map(argument_from_json, manifest["workspaces"]) if isinstance(w, Tensor)),
-        block_dim=json.loads((folder / parts["launch_args"]).read_bytes())["block_dim"] if has_launch_args else None,
+        block_dim=launch["block_dim"],
         has_launch_args=has_launch_args,
         data_file=folder / parts["data"],
         library=None if parts.get("library") in (None, *missing) else folder / parts["library"],

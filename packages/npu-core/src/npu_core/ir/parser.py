@@ -17,6 +17,7 @@ from npu_core.ir import statements as s
 from npu_core.ir.builder import call
 from npu_core.ir.dtypes import DType
 from npu_core.ir.printer import TEXT_VERSION
+from npu_core.limits import Limit, within_stack
 
 T = TypeVar("T")
 
@@ -41,20 +42,22 @@ _OPERATORS: dict[type[ast.AST], str] = {
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _PLACE = rf"({_STRING}):(\d+)(?::(\d+))?(?: in ({_STRING}))?"
 _COMMENT = re.compile(rf"  # at {_PLACE}(?: from {_PLACE})*$")
-_MALFORMED = (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError)
+_MALFORMED = (ValueError, TypeError, KeyError, IndexError, OverflowError)
+
+TEXT_SIZE = Limit(1 << 25, "characters in the text of a kernel", "use loops, or split the kernel")
 
 
 def parse(text: str, file: str = "<ir>") -> s.Kernel:
     """A kernel from its text. A statement without a location comment gets its own line in `file`."""
+    parser = _Parser(text, file)
     try:
-        module = ast.parse(text)
+        TEXT_SIZE.check(len(text))
+        with within_stack(None):
+            return parser.kernel(ast.parse(text))
     except SyntaxError as error:
         raise IRSyntaxError(error.msg, location=Location(file, error.lineno or 1)) from None
-    except (ValueError, RecursionError, MemoryError):
-        raise IRSyntaxError("this is not the text of a kernel", location=Location(file, 1)) from None
-    parser = _Parser(re.split(r"\r\n?|\n", text), file)
-    try:
-        return parser.kernel(module)
+    except MemoryError:  # What Python's parser raises when its own stack is full.
+        raise IRSyntaxError("this text nests too deeply", location=Location(file, 1)) from None
     except NpuError as error:
         raise error.at(Location(file, parser.line)) from None
     except _MALFORMED as error:
@@ -90,8 +93,8 @@ def _keywords(keywords: list[ast.keyword]) -> dict[str, Any]:
 
 
 class _Parser:
-    def __init__(self, lines: list[str], file: str) -> None:
-        self._lines, self._file = lines, file
+    def __init__(self, text: str, file: str) -> None:
+        self._lines, self._file = re.split(r"\r\n?|\n", text[: TEXT_SIZE.most]), file
         self._scope: dict[str, object] = dict(_BUILTINS)
         self.line = 1
 

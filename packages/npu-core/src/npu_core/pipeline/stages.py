@@ -13,6 +13,7 @@ from pathlib import Path
 from npu_core import cache, plugins
 from npu_core.errors import CompileError, LoadError, NpuError, TargetError
 from npu_core.ir import Kernel
+from npu_core.limits import within_stack
 from npu_core.logs import log
 from npu_core.pipeline import wrapper
 from npu_core.pipeline.options import Artifact, Launcher, Options, Sources
@@ -39,13 +40,15 @@ def build(kernel: Kernel, options: Options | None = None) -> CompiledKernel:
 
 def lower(kernel: Kernel, options: Options | None = None) -> Kernel:
     """The verified, placed form of a kernel."""
-    lowered: Kernel = plugins.manager().hook.npu_lower(kernel=kernel, options=options or Options())
+    with within_stack(kernel.location):
+        lowered: Kernel = plugins.manager().hook.npu_lower(kernel=kernel, options=options or Options())
     return lowered
 
 
 def generate(kernel: Kernel, options: Options) -> Sources:
     """The source files of a lowered kernel."""
-    sources: Sources | None = plugins.manager().hook.npu_codegen(kernel=kernel, options=options)
+    with within_stack(kernel.location):
+        sources: Sources | None = plugins.manager().hook.npu_codegen(kernel=kernel, options=options)
     if sources is None:
         known = ", ".join(plugins.manager().collect("npu_targets"))
         raise TargetError(f"there is no target {options.target!r}", hint=f"the installed targets are: {known}")

@@ -12,6 +12,7 @@ import torch
 
 from npu_core import ir, pipeline, plugins
 from npu_core.errors import InvalidKernelError, NpuError
+from npu_core.limits import within_stack
 from npu_pypto.runtime import build_folder
 from npu_pypto.runtime.parameters import Feed, Interface, Parameter, PointerParameter, ScalarParameter
 from npu_pypto.tracing.kernel import Program, Traced, trace
@@ -34,11 +35,12 @@ def translate(name: str, program: Program, parameters: Sequence[Parameter], args
     block_dim = ir.Var(interface.names.fresh("block_dim"))
     makers = {parameter.name: parameter.declare(interface, args[parameter.position]) for parameter in parameters}
     try:
-        traced = trace(program, makers, interface.names, block_dim)
+        with within_stack(program.source.locate(program.source.tree)):
+            traced = trace(program, makers, interface.names, block_dim)
+            read = set(ir.find(traced.body, ir.Var))
     except NpuError as error:
         plugins.manager().hook.npu_diagnostic(diagnostic=error.diagnostic)
         raise
-    read = set(ir.find(traced.body, ir.Var))
     feeds = (*interface.feeds, *(feed for feed in interface.extras if feed.parameter in read))
     kernel = ir.Kernel(
         name,

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from npu_core import ir
 from npu_core.errors import NpuError
+from npu_pypto import limits
 from npu_pypto.errors import NotConstantError, ParserSyntaxError, ParserTypeError, UndefinedVariableError
 from npu_pypto.tracing import calls
 from npu_pypto.tracing.emitter import Local
@@ -44,11 +45,16 @@ _CHOICE = Local(0, "choice")
 
 
 def evaluate(tracer: Tracer, node: ast.expr) -> Value:
+    frame = tracer.frame
+    frame.expression_depth += 1
     try:
+        limits.EXPRESSION_DEPTH.check(frame.expression_depth)
         value = _evaluate(node, tracer)
     except NpuError as error:
         error.at(tracer.locate(node))
         raise
+    finally:
+        frame.expression_depth -= 1
     if isinstance(value, ir.Const) and value.dtype in (ir.INDEX, ir.DType.BOOL):
         return value.value
     return value
@@ -133,6 +139,8 @@ def _evaluate(node: ast.expr, tracer: Tracer) -> Value:
             f"`{name}` is a run-time value, and this expression is evaluated at compile time",
             hint="comprehensions, dicts, sets and f-strings take constants only",
         )
+    if names.get("range") is range:
+        names["range"] = limits.bounded_range
     code = compile(ast.Expression(node), tracer.locate(node).file, "eval")
     value = scalars.in_python(eval, code, names)
     return elements(tracer, value) if isinstance(node, ast.GeneratorExp) else adopt(value)

@@ -8,7 +8,7 @@ from typing import Any
 
 from npu_core import ir
 from npu_core.chips import Chip
-from npu_core.errors import NpuError
+from npu_core.errors import NpuError, TooLargeError
 from npu_pypto.errors import ParserError
 from npu_pypto.tracing import cleanup
 from npu_pypto.tracing.emitter import Emitter
@@ -58,6 +58,8 @@ def trace(
             for name, make in parameters.items():
                 tracer.bind(name, make(emitter))
             execute_all(tracer, program.source.body)
+        except TooLargeError:
+            raise
         except NpuError as error:
             # It counts only if the kernel turns out to run on this kind of core.
             failures[unit] = error

@@ -15,6 +15,7 @@ from types import FunctionType
 from typing import Any
 
 from npu_core.diagnostics import Location
+from npu_pypto import limits
 from npu_pypto.errors import ParserSyntaxError
 from npu_pypto.values.base import Value
 
@@ -36,6 +37,7 @@ class Source:
                 f"the source of `{function.__name__}` cannot be found",
                 hint="define kernels and their helpers with `def`, in a file or a notebook cell",
             )
+        limits.SOURCE_CHARACTERS.check(sum(map(len, lines[found[0].lineno - 1 : found[0].end_lineno])))
         return cls(function, found[0], lines)
 
     @property

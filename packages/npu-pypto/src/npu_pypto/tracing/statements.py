@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from npu_core import ir
 from npu_core.errors import NpuError
+from npu_pypto import limits
 from npu_pypto.errors import ParserSyntaxError, ParserTypeError, SectionError
 from npu_pypto.tracing import calls, expressions
 from npu_pypto.tracing.expressions import condition, evaluate
@@ -24,7 +25,10 @@ def execute_all(tracer: Tracer, body: Sequence[ast.stmt]) -> bool:
     for node in body:
         emitter.builder.location, emitter.target = tracer.locate(node), "value"
         location = emitter.builder.location
+        tracer.statements_traced += 1
         try:
+            limits.STATEMENTS.check(tracer.statements_traced)
+            limits.BLOCK_DEPTH.check(sum(frame.nesting for frame in tracer.frames))
             if tracer.watcher and len(tracer.frames) == 1:
                 tracer.watcher(tracer, node)
             if not _execute(node, tracer):

@@ -44,6 +44,7 @@ class Frame:
     nesting: int = 0
     """How many run-time branches and loops are open."""
     returns_early: bool = False
+    expression_depth: int = 0
 
 
 Watcher: TypeAlias = Callable[["Tracer", ast.stmt], None]
@@ -62,6 +63,7 @@ class Tracer:
         self.sections: set[ir.Unit] = set()
         """The kinds of section that the walk has met, entered or not."""
         self.inside_section = False
+        self.statements_traced = 0
         self.loop_memory: dict[Hashable, tuple[State, State]] = {}
         """For each loop, its states on entry and at its head when it was last traced."""
 

@@ -10,6 +10,7 @@ from typing import Any
 from npu_core import ir
 from npu_core.errors import NpuError
 from npu_core.ir import DType
+from npu_pypto import limits
 from npu_pypto.errors import ArgumentError, DTypeError, NotConstantError, ParserTypeError
 from npu_pypto.values.base import Scalar, Value, describe, is_constant, is_scalar
 from npu_pypto.values.datatypes import require_scalars, spell
@@ -130,6 +131,7 @@ def constant(value: Value, what: str) -> int:
 
 def in_python(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Compute at compile time. What Python raises becomes an error at the user's line."""
+    limits.check_call(function, args)
     try:
         return function(*args, **kwargs)
     except NpuError:

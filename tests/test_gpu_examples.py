@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-EXAMPLES = sorted((Path(__file__).parents[4] / "examples" / "tilelang" / "gpu").glob("*.py"))
+EXAMPLES = sorted((Path(__file__).parents[1] / "examples" / "tilelang" / "gpu").glob("*.py"))
 EACH_AS_MAIN = "import runpy, sys\nfor path in sys.argv[1:]:\n    runpy.run_path(path, run_name='__main__')\n"
 
 
