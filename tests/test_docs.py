@@ -18,3 +18,21 @@ def test_links_lead_to_files():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text())]
     assert len(links) > len(PAGES)
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def kinds_in_the_source():
+    """Each constant that is given as a `kind`, or as the kind of a diagnostic, a warning or a native fault."""
+    python = r'(?:\bkind(?:: \S+)? ?= ?|\b(?:Diagnostic|warn)\(\s*)"([A-Z][A-Z_]+)"'
+    native = r'(?<!#define )(?<!extern )[(,?:]\s*"([A-Z]+(?:_[A-Z]+)+|DEADLOCK|TIMEOUT|TRAP)"'
+    patterns = {".py": python, ".h": native, ".cpp": native}
+    files = [path for path in ROOT.glob("packages/*/src/**/*") if path.suffix in patterns]
+    return {kind for path in files for kind in re.findall(patterns[path.suffix], path.read_text())}
+
+
+def test_every_kind_of_diagnostic_has_an_entry_that_the_reference_leads_to():
+    reference = ROOT / "docs" / "diagnostics.md"
+    pages = [reference, *(ROOT / "docs" / name for name in re.findall(r"\]\(([\w-]+\.md)", reference.read_text()))]
+    heads = [head for page in pages for head in re.findall(r"^(?:#+ .*|\| [^|]*)", page.read_text(), re.MULTILINE)]
+    kinds = kinds_in_the_source()
+    assert {"BAD_SETTING", "DUMP_MISSING", "PL_SHAPE", "PIPE_RACE", "BAD_LOOP", "GPU_LAUNCH"} <= kinds
+    assert sorted(kinds - set(re.findall(r"\b[A-Z_]+\b", " ".join(heads)))) == []

@@ -14,7 +14,7 @@ from npu_core.errors import AICError
 def crash(root):
     """A function that writes the dump of a real fault."""
     compiled, x = build(), torch.arange(4096.0)
-    arguments = x, operands()[1], 7
+    arguments = x, operands()[1], 64
     launch = dumps.Launch(compiled.artifact.kernel, arguments, ["x"])
     with pytest.raises(AICError) as caught:
         compiled.launch(*arguments)

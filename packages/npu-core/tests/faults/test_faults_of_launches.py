@@ -36,11 +36,12 @@ def test_ctrl_c_ends_an_endless_kernel_and_the_next_one_runs(tmp_path):
             x.cpu()
         check(1, compiled, "npu")
 
-    listen, announce = os.pipe()
     for compiled in each_queue_level():
         for pause in (0, 0.1):
+            listen, announce = os.pipe()
             child = start(hang, compiled, announce, pause)
-            os.read(listen, 1)
+            os.close(announce)
+            assert os.read(listen, 1)
             os.kill(child, signal.SIGINT)
             assert wait(child) == 0
 
@@ -81,7 +82,6 @@ def test_100_000_launches_leave_memory_and_handles_as_they_were(tmp_path):
                 torch.npu.synchronize()
 
     os.environ["NPU_THREADS"] = "1"  # On a busy machine, two threads would spend the time waiting for each other.
-    os.environ["NPU_LOG_LEVEL"] = "critical"
     for compiled in each_queue_level():
         launch(compiled, 10_000)
         memory, *handles, mappings = footprint()

@@ -73,4 +73,4 @@ def _write(profiles: Sequence[tuple[Profile, int]], folder: Path) -> None:
         try:
             (folder / name).write_text(text + "\n", encoding="utf-8")
         except OSError as error:
-            raise NpuError(f"{folder / name} cannot be written: {error.strerror}", kind="OUTPUT") from None
+            raise NpuError(f"{folder / name} cannot be written: {error.strerror}", kind="FILE") from None
