@@ -75,7 +75,9 @@ def test_help_has_examples_whose_options_exist(npu, name):
         ("lint junk", 1, "junk"),
         ("lint . --config junk", 2, "junk"),
         ("lint . --arg N", 2, "N"),
-        ("cache prune --older-than soon", 2, "soon"),
+        ("migrate junk -o junk/out", 1, "junk"),
+        ("migrate . --inputs junk", 2, "--verify"),
+        ("cache prune --older-than soon", 2, "--older-than"),
     ],
 )
 def test_a_mistake_is_one_message(npu, line, code, words):

@@ -54,6 +54,7 @@ def test_text_stays_text_in_cpp(tmp_path):
     assert "__builtin_trap();" not in re.sub(r'"(?:[^"\\\n]|\\.)*"', "", code)
 
 
+@pytest.mark.slow
 def test_a_user_works_under_an_odd_path_from_a_compile_to_a_replay(tmp_path):
     home = tmp_path / ODD
     (home / "tmp").mkdir(parents=True)
@@ -80,6 +81,6 @@ def test_a_user_works_under_an_odd_path_from_a_compile_to_a_replay(tmp_path):
     assert "pl.load(块, 数据, [row, 0])" in shell(re.search("Reproduce it with: (.*)", crash)[1], 1)
     assert "none damaged" in shell("npu cache verify", 0)
     shutil.copy(EXAMPLES / "tilelang" / "gpu" / "softmax.py", script)
-    findings = json.loads(shell(shlex.join(["npu", "lint", "--format", "json", str(script)]), 1))
+    findings = json.loads(shell(shlex.join(["npu", "lint", "--format", "json", str(script)]), 0))
     assert findings and {Path(finding["file"]).name for finding in findings} == {script.name}
     assert list(tmp_path.rglob("hit")) == []

@@ -93,7 +93,7 @@ def test_damaged_characters(text, start, length, noise):
 
 @pytest.mark.parametrize(
     "value",
-    ["n" + " + n" * 400, "n" + " + n" * 100_000, "-" * 100_000 + "n", "(" * 5000 + "n" + ")" * 5000, " " * (1 << 25)],
+    ["n" + " + n" * 900, "n" + " + n" * 100_000, "-" * 100_000 + "n", "(" * 5000 + "n" + ")" * 5000, " " * (1 << 25)],
     ids=["chain", "long chain", "signs", "brackets", "size"],
 )
 def test_text_past_the_limits_is_refused(value):

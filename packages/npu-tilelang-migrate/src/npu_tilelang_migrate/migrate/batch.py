@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from npu_core.commands import track
 from npu_core.diagnostics import Diagnostic, Location, Severity
 from npu_tilelang_migrate.migrate.port import KernelPort, port_file
 from npu_tilelang_migrate.migrate.verify import driver
@@ -122,7 +123,7 @@ def _imports(tree: ast.Module) -> Iterator[tuple[list[str], int]]:
 def run(jobs: Sequence[Job], request: Request) -> Iterator[Outcome]:
     """All ports are written before any is verified, because they may import each other."""
     outcomes = (_port(job, request) for job in jobs)
-    for outcome in list(outcomes) if request.verify else outcomes:
+    for outcome in [_port(job, request) for job in track(jobs, "Porting")] if request.verify else outcomes:
         ported = [kernel for kernel in outcome.kernels if kernel.refusal is None]
         if request.verify and ported and outcome.is_written:
             job = outcome.job

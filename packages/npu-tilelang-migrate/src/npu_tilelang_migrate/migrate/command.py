@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import enum
-import io
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -40,12 +38,16 @@ def migrate(
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that are there.")] = False,
     form: Annotated[Format, typer.Option("--format", help="Print a report, or the findings as JSON.")] = Format.TEXT,
 ) -> None:
-    """Port GPU TileLang files to the NPU. Only `--verify` runs them."""
+    """Port GPU TileLang files to the NPU. Only `--verify` runs them.
+
+    Examples:
+
+    * `npu migrate gpu/ -o npu/`
+    * `npu migrate softmax.py --verify --arg N=4096`
+    """
     from npu_tilelang_migrate.migrate import batch, report
     from npu_tilelang_migrate.static import parse_arguments
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A source line may hold what the terminal cannot show.
-        sys.stdout.reconfigure(errors="backslashreplace")
     if inputs is not None and not verify:
         raise typer.BadParameter("it is for `--verify`", param_hint="--inputs")
     if inputs is not None and inputs.suffix not in (".py", ".pt", ".safetensors"):
