@@ -36,6 +36,7 @@ from npu_tilelang_migrate.migrate.reading.site import Example, Site
 from npu_tilelang_migrate.migrate.reading.sizes import mark_sizes
 from npu_tilelang_migrate.migrate.reading.values import Fork
 from npu_tilelang_migrate.migrate.symbolic.meta import Meta, is_static
+from npu_tilelang_migrate.migrate.symbolic.polynomials import Polynomial
 from npu_tilelang_migrate.migrate.symbolic.spelling import python
 from npu_tilelang_migrate.migrate.writing import preamble
 from npu_tilelang_migrate.reader.source import Source
@@ -200,7 +201,7 @@ class _Compilation:
             program.changes.append(f"the factory picks {names} to fit UB and to share the work among the cores")
         return tiles
 
-    def _limits(self, sizes: dict[Space, footprint.Polynomial], tiles: list[tiling.Tile]) -> Iterator[str]:
+    def _limits(self, sizes: dict[Space, Polynomial], tiles: list[tiling.Tile]) -> Iterator[str]:
         """Checks for the sizes that the tiles cannot make up for."""
         for space, size in sizes.items():
             least, limit = footprint.smallest(size, tiles).expression(), _LIMITS[space]
@@ -241,7 +242,7 @@ def _check_interface(kernel: m.Kernel) -> None:
             raise Refusal(
                 f"npuir has no strided tensor such as `{param}`", hint="pass a contiguous one", location=param.location
             )
-    for buffer in m.find(kernel.params + kernel.body, m.Buffer):  # type: ignore[operator]
+    for buffer in m.find(kernel.params + kernel.body, m.Buffer):
         if buffer.dtype == "float64" or (buffer.dtype.is_float and buffer.dtype.bits < 16) or buffer.dtype.bits < 8:
             hint = "use float32, float16, bfloat16 or int8"
             raise Refusal(f"npuir has no {buffer.dtype}, the dtype of `{buffer}`", hint=hint, location=buffer.location)

@@ -67,7 +67,7 @@ def _slots(block: m.Block) -> dict[m.Buffer, m.Buffer]:
         # A small buffer is cheap, and keeps its name for itself.
         partners = (one for one in free[:position] if _is_large(one) or not _label(groups[one] + groups[buffer]))
         any(join(other, buffer) for other in partners)
-    slots = {}
+    slots: dict[m.Buffer, m.Buffer] = {}
     for members in nodes.unique(groups.values()):
         first = members[0]
         places = [member.location for member in members if member.location is not None]

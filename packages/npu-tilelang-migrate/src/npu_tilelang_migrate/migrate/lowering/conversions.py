@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from npu_core import ops
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.errors import Refusal
@@ -33,7 +35,7 @@ def converted(out: Emitter, tile: Held, dtype: m.DType, name: str = "") -> Held:
         return tile
     if variable_of(source) or variable_of(dtype):
         # Where the variable names float32, `T.vcast` would round to whole numbers. A copy converts only if it must.
-        instruction, options = "copy", {}
+        instruction, options = "copy", dict[str, Any]()
     elif (source, dtype) in _DIRECT:
         instruction, options = "vcast", {"round_mode": "trunc"} if source.is_float and dtype.is_integer else {}
     else:

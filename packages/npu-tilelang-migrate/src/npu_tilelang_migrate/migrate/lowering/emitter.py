@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -142,7 +143,7 @@ class Emitter:
             return value
         value = self.scalar(value)
         if not isinstance(value, m.Op | m.Load | m.Const):
-            return value
+            return value  # type: ignore[no-any-return]
         is_stable = not any(self.is_changing(load) for load in m.find(value, m.Load))
         if is_stable and (known := self._known(value)) is not None:
             return known
@@ -180,6 +181,13 @@ class Emitter:
             top, bottom = self.name(args[0], "index"), args[1]
             rest = m.apply("mod", m.apply("mod", top, bottom) + bottom, bottom)
             return rest if op == "mod" else m.apply("floordiv", top - rest, bottom)
+        if op in ("shl", "shr") or (op == "pow" and dtype.is_integer and m.static(args[0]) == 2):
+            power = self.name(_two_to_the(value.args[1]), "power_of_two")
+            return (
+                power
+                if op == "pow"
+                else self.scalar(m.apply("mul" if op == "shl" else "floordiv", value.args[0], power))
+            )
         if op == "abs":
             return m.apply("max", args[0], -args[0])
         if op == "cast" and m.dtype_of(args[0]) == m.BOOL:
@@ -220,6 +228,14 @@ def in_range(load: m.Load) -> list[m.Scalar]:
         for test in (m.apply("ge", index, 0), m.apply("lt", index, size))
     )
     return [test for test in tests if test is not True]
+
+
+def _two_to_the(count: m.Scalar) -> m.Scalar:
+    """npuir's scalars have no shift, so this goes by the bits of the count."""
+    bits = next((bits for bits in range(1, 5) if algebra.at_most(count, 2**bits - 1)), 5)
+    tests = (algebra.simplified(m.apply("eq", m.apply("mod", count // 2**bit, 2), 1)) for bit in range(bits))
+    first, *others = (m.apply("select", test, 2**2**bit, 1) for bit, test in enumerate(tests))
+    return math.prod(others, start=first)  # type: ignore[no-any-return]
 
 
 def _called(value: m.Scalar) -> str:

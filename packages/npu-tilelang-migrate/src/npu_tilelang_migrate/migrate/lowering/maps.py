@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
@@ -11,6 +12,7 @@ from npu_tilelang_migrate.migrate.lowering import transfers
 from npu_tilelang_migrate.migrate.lowering.conversions import wide
 from npu_tilelang_migrate.migrate.lowering.emitter import Emitter
 from npu_tilelang_migrate.migrate.lowering.emitter import in_range as edges
+from npu_tilelang_migrate.migrate.lowering.pieces import count, swept
 from npu_tilelang_migrate.migrate.lowering.spans import Bounds, Span
 from npu_tilelang_migrate.migrate.lowering.steps import Frame
 from npu_tilelang_migrate.migrate.lowering.values import Values
@@ -20,6 +22,7 @@ from npu_tilelang_migrate.migrate.passes.nodes import For, Map, Program
 from npu_tilelang_migrate.migrate.passes.products import ACCUMULATOR
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter, contains
+from npu_tilelang_migrate.migrate.symbolic.polynomials import Polynomial
 
 
 def lower(program: Program) -> Emitter:
@@ -74,9 +77,7 @@ class _Lowering:
             if nodes.mentions(lane.live, var) and all(
                 one is var or one.role is not m.Role.LOOP for one in m.find(lane.live, m.Var)
             ):
-                transfers.count(
-                    self._out, Span.live(lane), "depth" * (nodes.among(lane, depths) and var.role is m.Role.LOOP)
-                )
+                count(self._out, Span.live(lane), "depth" * (nodes.among(lane, depths) and var.role is m.Role.LOOP))
 
     def _map(self, step: Map) -> None:
         if step.op == "gemm":
@@ -105,7 +106,7 @@ class _Lowering:
             raise Refusal(
                 f"`{step.target.buffer}` is rearranged in place along three axes", hint="write to another buffer"
             )
-        counter = Counter(lane.name, m.INT32, m.Role.LOOP, extent=transfers.count(self._out, Span.live(lane)))
+        counter = Counter(lane.name, m.INT32, m.Role.LOOP, extent=count(self._out, Span.live(lane)))
         with self._out.loop(counter):
             self.block(nodes.normalised((nodes.substituted(dataclasses.replace(step, lanes=others), {lane: counter}),)))
 
@@ -136,7 +137,7 @@ class _Lowering:
             if (
                 direct is not None
                 and converts
-                and list(map(id, transfers.swept(target, frame).values())) == list(map(id, direct.frame))
+                and list(map(id, swept(target, frame).values())) == list(map(id, direct.frame))
             ):
                 transfers.put(out, direct, target, mask, is_atomic)
                 return
@@ -147,19 +148,21 @@ class _Lowering:
                 tile.buffer.name, tile.buffer.location = name, whole.buffer.location
             out.step("copy", transfers.oriented(out, tile, whole.frame).buffer, whole.buffer)
             return
-        if tile.buffer is placed.buffer:
-            return
+        if tile.buffer is placed.buffer:  # A part of a buffer moves within it. No later pass takes this copy out.
+            tile, source = out.temporary("moved", tile.dtype, tile.frame), tile
+            out.step("", tile.buffer)
+            out.step("copy", source.buffer, tile.buffer, whole=False)
         transfers.put(out, tile, target, mask, is_atomic, singly or (is_atomic and not nodes.is_global(target)))
 
     def _is_own(self, target: m.Load, frame: Frame) -> bool:
         """Whether no other block writes the window of a store, so that it may be read and written back."""
-        if len(transfers.swept(target, frame)) < len(frame.lanes):
+        if len(swept(target, frame)) < len(frame.lanes):
             return False
         starts = [algebra.polynomial(nodes.rewrite(index, _written_out)) for index in target.starts]
 
-        def separates(block: Counter, index: algebra.Polynomial) -> bool:
+        def separates(block: Counter, index: Polynomial) -> bool:
             step, rest = index.split(block)
-            moving = algebra.Polynomial(term for term in rest if contains(term[1], m.Var) or contains(term[1], m.Load))
+            moving = Polynomial(term for term in rest if contains(term[1], m.Var) or contains(term[1], m.Load))
             others = any(counter.role is m.Role.BLOCK for counter in m.find(moving.atoms, Counter))
             return not others and algebra.is_natural(moving) and algebra.is_natural(step - moving - 1)
 
@@ -181,13 +184,12 @@ class _Lowering:
         for span in bounds.spans:
             left = tile.frame.only([lane for lane in tile.frame.lanes if lane is not span.lane])
             result = out.temporary("partial" if step.clear is not True else step.target.buffer.name, dtype, left)
-            options = {"dim": int(span.lane is tile.frame.col) - out.is_flat}
+            options: dict[str, Any] = {"dim": int(span.lane is tile.frame.col) - out.is_flat}
             if span.high is not span.lane.extent:
                 ends = [
-                    transfers.count(out, span) if lane is span.lane else 1 if lane is None else lane.extent
-                    for lane in tile.frame
+                    count(out, span) if lane is span.lane else 1 if lane is None else lane.extent for lane in tile.frame
                 ]
-                options["size"] = ends[out.is_flat :]  # type: ignore[assignment]
+                options["size"] = ends[out.is_flat :]
             out.step(f"reduce_{op}", tile.buffer, result.buffer, **options)
             tile = result
         total: m.Scalar = tile
@@ -201,25 +203,28 @@ class _Lowering:
         out, dtype = self._out, wide(step.target.dtype)
         value = m.Op("select", (_all(list(step.mask)), step.value, 0), dtype) if step.mask else step.value
         tile = Values(out, frame).stored(value, dtype, (), frame)
-        axis = int(step.lanes[-1] is frame.col) - out.is_flat
-        for name in ("flip", "cumsum", "flip") if step.reverse else ("cumsum",):
-            result = out.temporary("", dtype, frame)
-            out.step(name, tile.buffer, result.buffer, axis, out=1)
-            tile = result
-        self._store(Map(step.target, tile, step.lanes, step.mask), frame)
+        along = step.lanes[-1]
+        axis, sums = int(along is frame.col) - out.is_flat, out.temporary("sums", dtype, frame)
+        out.step("cumsum", tile.buffer, sums.buffer, axis, out=1)
+        value = sums
+        if step.reverse:  # npuir scans only forwards.
+            total = out.temporary("total", dtype, frame.only([lane for lane in frame.lanes if lane is not along]))
+            out.step("reduce_sum", tile.buffer, total.buffer, dim=axis)
+            value = total - sums + tile
+        self._store(Map(step.target, value, step.lanes, step.mask), frame)
 
     def _gemm(self, step: Map) -> None:
         out, (i, j, k) = self._out, step.lanes
         assert isinstance(step.value, m.Op)
-        operands, options = [], dict[str, object]()
+        operands, options = [], dict[str, Any]()
         for load, frame, keyword in zip(step.value.args, (Frame(i, k), Frame(k, j)), "ab", strict=True):
             assert isinstance(load, m.Load)
             wide(load.dtype)
-            if next(iter(transfers.swept(load, frame).values())) is frame.col:
+            if next(iter(swept(load, frame).values())) is frame.col:
                 frame, options[f"{keyword}_transpose"] = frame.turned(), True
             operands.append(transfers.fetch(out, load, frame, ()).buffer)
         if any(lane.live is not None for lane in step.lanes):
-            options = {"size": [transfers.count(out, Span.live(lane)) for lane in (i, k, j)], **options}
+            options = {"size": [count(out, Span.live(lane)) for lane in (i, k, j)], **options}
         product = out.placed(step.target).buffer
         out.step("gemm", *operands, product, whole=step.clear is True, initC=out.scalar(step.clear), **options)
 

@@ -145,6 +145,11 @@ class Values:
         if op == "pow" and number(args[1]) in (2, 3, 4):
             square = operands[0] * operands[0]
             return {2: square, 3: square * operands[0], 4: square * square}[int(number(args[1]) or 0)]
+        divisor = m.static(args[-1]) or 0
+        if op in ("floordiv", "mod") and dtype.is_integer and divisor.bit_count() == 1 and divisor > 0:
+            return ir.apply(
+                *(("and", operands[0], divisor - 1) if op == "mod" else ("shr", operands[0], divisor.bit_length() - 1))
+            )
         if op in ("floordiv", "mod") and dtype.is_integer and all(algebra.at_most(0, arg) for arg in args):
             op = "truncdiv" if op == "floordiv" else "rem"
         return functions.applied(op, *operands)

@@ -68,7 +68,7 @@ class Region:
         return result
 
     def _held(self, operand: Any) -> Held:
-        buffer = (operand.source if isinstance(operand, ir.Broadcast) else operand).base
+        buffer = getattr(operand, "source", operand).base
         if buffer.name not in self._leaves:
             frame = Frame(
                 *(
@@ -83,14 +83,14 @@ class Region:
     def _number(self, value: Any) -> m.Scalar:
         dtype = _model_dtype(value.dtype)
         if isinstance(value, ir.Const):
-            return value.value  # type: ignore[no-any-return]
+            return value.value
         if isinstance(value, ir.Var):
             leaf = self._leaves[value.name]
             return (
                 leaf.args[0]
                 if isinstance(leaf, m.Op) and leaf.op == "cast" and m.dtype_of(leaf.args[0]) == dtype
                 else leaf
-            )  # type: ignore[no-any-return]
+            )
         args = [self._number(arg) for arg in value.args]
         if value.op == "cast":
             return m.cast(args[0], dtype)
@@ -114,7 +114,7 @@ class Region:
         elif op == "move":
             out.step("copy", sources[0], target.buffer)
         elif op == "cast":
-            mode = dict(call.attributes).get("mode")
+            mode: Any = dict(call.attributes).get("mode")
             out.step("vcast", sources[0], target.buffer, **({"round_mode": mode} if mode else {}))
         elif op in ROUNDINGS:
             out.step("vcast", sources[0], target.buffer, in_place=True, round_mode=ROUNDINGS[op])

@@ -151,9 +151,10 @@ def _over(step: Map, lanes: tuple[Counter, ...], mask: tuple[m.Scalar, ...]) -> 
     used = nodes.lanes_in(step)
     own = [lane for lane in lanes if nodes.among(lane, used) and not nodes.among(lane, step.lanes)]
     step = dataclasses.replace(step, lanes=(*own, *filter(nodes.is_lane, step.lanes)))
-    if step.op == "atomic" and not nodes.is_global(step.target) and all(map(nodes.is_lane, step.target.starts)):
+    is_atomic = step.op == "atomic"
+    if is_atomic and not nodes.is_global(step.target) and all(map(nodes.is_lane, step.target.starts)):
         step = dataclasses.replace(step, op="sum")
-    if (step.op in ("", "cumsum") or step.clear is True) and any(not nodes.mentions(step.target, lane) for lane in own):
+    if not is_atomic and any(not nodes.mentions(step.target, lane) for lane in own):
         raise Refusal(
             f"several threads may write one element of `{step.target.buffer}` here, and the last one wins",
             hint="reduce their values, or let one thread write, as under `if tx == 0`",

@@ -77,7 +77,7 @@ class Elements:
             flat: Any = 0
             for size, index in zip(buffer.shape, starts, strict=True):
                 flat = flat * size + index
-            reversed_starts = []
+            reversed_starts: list[m.Scalar] = []
             for size in reversed(base.shape[1:]):
                 flat, reversed_starts = flat // size, [*reversed_starts, flat % size]
             buffer, starts = base, (flat, *reversed(reversed_starts))
@@ -139,7 +139,7 @@ class Elements:
             case m.If(condition, body, otherwise):
                 test = self.scalar(condition)
                 arms = self._block(body), self._block(otherwise)
-                if nodes.read_in(test) & nodes.written_in(arms) and len(nodes.maps(arms)) > 1:
+                if nodes.read_in(test) & nodes.written_in(arms) and (len(nodes.maps(arms)) > 1 or contains(arms, For)):
                     test = self._held("taken", algebra.truth(test))
                 self.emit(m.If(algebra.truth(test), *arms))  # type: ignore[arg-type]
             case m.Loop():
@@ -235,28 +235,19 @@ def _is_worth_inlining(var: m.Var, value: m.Scalar, uses: Sequence[m.Statement])
 
 
 def _widest(first: m.Scalar, last: m.Scalar) -> tuple[m.Scalar, m.Scalar]:
-    """Bounds that are the same for all lanes, and span those of each."""
-    ends = [
-        {lane: end for lane in nodes.lanes_in(bound) for end in [lane.extent - 1 if top else 0]}
-        for top, bound in enumerate((first, last))
-    ]
-    low, high = (simplified(nodes.substituted(bound, end)) for bound, end in zip((first, last), ends, strict=True))
-    if not (algebra.at_most(low, first) and algebra.at_most(last, high)):
-        raise Refusal(
-            "the count of this loop differs between threads", hint="loop to a common bound, with an `if` inside"
-        )
-    return low, high
+    """Bounds that span those of each lane. If they can, they are the same for all blocks too."""
+    for roles in ((m.Role.THREAD, m.Role.BLOCK), (m.Role.THREAD,)):
+        starts, stops = ([one for one in m.find(bound, Counter) if one.role in roles] for bound in (first, last))
+        low = simplified(nodes.substituted(first, dict.fromkeys(starts, 0)))
+        high = simplified(nodes.substituted(last, {one: one.extent - 1 for one in stops}))
+        if algebra.at_most(low, first) and algebra.at_most(last, high) and (not stops or len(roles) == 1):
+            return low, high
+    raise Refusal("the count of this loop differs between threads", hint="loop to a common bound, with an `if` inside")
 
 
 def _branched(step: Map) -> m.Block:
     for choice in m.find(step.value, m.Op):
         if choice.op in algebra.SELECTS and is_python(choice.args[0]) and not is_python(choice):
-            arms = [
-                nodes.rewrite(
-                    step,
-                    lambda node, arm=arm, choice=choice: m.cast(arm, choice.dtype) if m.same(node, choice) else node,
-                )  # type: ignore[misc]
-                for arm in choice.args[1:]
-            ]
+            arms = [nodes.replaced(step, choice, m.cast(arm, choice.dtype)) for arm in choice.args[1:]]
             return (m.If(choice.args[0], *map(_branched, arms), location=step.location),)  # type: ignore[arg-type]
     return (step,)

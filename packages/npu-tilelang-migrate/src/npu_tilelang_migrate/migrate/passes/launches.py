@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.errors import Refusal
@@ -47,7 +48,7 @@ def _placed(grid: list[Counter], body: m.Block, number: m.Scalar) -> m.Block:
     """The first axis runs fastest."""
     lets = []
     for position, block in enumerate(grid):
-        index = number if not position else number // _product([inner.extent for inner in grid[:position]])
+        index: Any = number if not position else number // _product([inner.extent for inner in grid[:position]])
         index = index if block is grid[-1] else index % block.extent
         uses = sum(var is block for var in m.find(body, m.Var))
         if uses and (index is CORE or (uses == 1 and block.name.endswith("_tile"))):

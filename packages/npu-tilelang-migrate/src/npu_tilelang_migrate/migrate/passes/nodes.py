@@ -148,6 +148,11 @@ def substituted(tree: N, values: Mapping[Any, Any]) -> N:
     return rewrite(tree, lambda node: by_identity.get(id(node), node))
 
 
+def replaced(tree: N, old: m.Scalar, new: m.Scalar) -> N:
+    """With `new` wherever something is written like `old`."""
+    return rewrite(tree, lambda node: new if m.same(node, old) else node)
+
+
 def each_statement(block: m.Block, change: Callable[[m.Statement], m.Statement | m.Block]) -> m.Block:
     """Replace each statement by one or several, inner ones first."""
     made: list[m.Statement] = []

@@ -41,7 +41,7 @@ class Reshaper:
         steps = nodes.maps(program.body)
         pairs = {(id(a), id(b)): (a, b) for step in steps for a, b in itertools.permutations(step.lanes, 2)}
         for outer, inner in pairs.values():
-            holders = [*(step.lanes for step in steps), *(step.joined for step in steps)]
+            holders: list[Any] = [*(step.lanes for step in steps), *(step.joined for step in steps)]
             holders += [load.starts for load in nodes.accesses(program.body) if not nodes.is_global(load)]
             if any(nodes.among(outer, one) != nodes.among(inner, one) for one in holders):
                 continue

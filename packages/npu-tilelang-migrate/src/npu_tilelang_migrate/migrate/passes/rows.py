@@ -112,7 +112,7 @@ def _shared_loads(block: m.Block) -> m.Block:
                 shape = tuple(lane.extent for lane in lanes)
                 kept = m.Load(m.Buffer(f"{load.buffer.name.lower()}_row", shape, load.dtype, "shared"), tuple(lanes))
                 position = block.index(first)
-                rest = nodes.rewrite(block[position:], lambda node, a=load, b=kept: b if m.same(node, a) else node)  # type: ignore[misc]
+                rest = nodes.replaced(block[position:], load, kept)
                 return _shared_loads((*block[:position], Map(kept, load, tuple(lanes), location=first.location), *rest))
     return block
 
@@ -124,9 +124,9 @@ def _without_copies(block: m.Block) -> m.Block:
     for step in block:
         changed = nodes.written_in(step)
         still = [copy for copy in copies if changed.isdisjoint([copy.target.buffer, *nodes.read_in(copy)])]
-        for copy in copies if isinstance(step, Map) else ():
-            value = nodes.rewrite(step.value, lambda node, copy=copy: copy.value if m.same(node, copy.target) else node)  # type: ignore[attr-defined, misc]
-            step = dataclasses.replace(step, value=value) if step.op != "gemm" else step  # type: ignore[attr-defined, call-arg]
+        if isinstance(step, Map) and step.op != "gemm":
+            for copy in copies:
+                step = dataclasses.replace(step, value=nodes.replaced(step.value, copy.target, copy.value))
         copies = still
         if isinstance(step, Map) and step.overwrites and not step.op and isinstance(step.value, m.Load):
             source, target = step.value, step.target

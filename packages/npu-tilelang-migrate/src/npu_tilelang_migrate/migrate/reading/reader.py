@@ -83,7 +83,7 @@ class SymbolicReader(StaticValues):
         match node:
             case ast.AugAssign(target, op, value):
                 self._assign(target, self.binary(op, self.value(target), self.value(value)))
-            case ast.Expr(ast.Call(function) as call) if self.value(function) is structure.hint:
+            case ast.Expr(ast.Call(function) as call) if self._is_hint(function):
                 self._hint(call)
             case ast.Expr(ast.Call(function) as call) if isinstance(self.value(function), m.Expr):
                 raise _unknown_call(ast.unparse(function))
@@ -92,6 +92,10 @@ class SymbolicReader(StaticValues):
                     self.assume(python(holds))
             case _:
                 super()._statement(node)
+
+    def _is_hint(self, function: ast.expr) -> bool:
+        """Its arguments need not be read. Those of `T.evaluate` are there for what they do."""
+        return self.value(function) is structure.hint and self._evaluate(function) != Name("evaluate")
 
     def _hint(self, call: ast.Call) -> None:
         for key in (key for given in call.args if isinstance(given, ast.Dict) for key in given.keys):
@@ -170,7 +174,7 @@ class SymbolicReader(StaticValues):
             return m.apply("if_then_else", condition, *values)
         if not all(map(m.is_scalar, values)) or not m.dtype_of(*values).is_float:
             return values[not self.decide(condition)]
-        element = m.Load(m.Buffer(name, (1,), m.dtype_of(*values), "var"), (0,))
+        element = m.Load(m.Buffer(name, (1,), m.dtype_of(*values), "let"), (0,))
         for arm, value in zip(arms, values, strict=True):
             arm.append(m.Store(element, value, location=self.location))
         return element

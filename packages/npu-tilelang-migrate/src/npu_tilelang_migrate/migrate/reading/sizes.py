@@ -12,7 +12,9 @@ def mark_sizes(kernel: m.Kernel) -> None:
     for param in m.find(kernel.params, m.Buffer):
         _mark(param.shape, 1)
     _block(kernel.body, 1)
-    indices = [part.starts for kind in (m.Load, m.Region) for part in m.find(kernel.body, kind)]
+    indices = [load.starts for load in m.find(kernel.body, m.Load)] + [
+        part.starts for part in m.find(kernel.body, m.Region)
+    ]
     named = [let.value for let in m.find(kernel.body, m.Let) if is_index(let.value) and not contains(let.value, m.Load)]
     seen = {id(var) for var in m.find(indices, m.Var)}
     for let in reversed(list(m.find(kernel.body, m.Let))):

@@ -141,6 +141,9 @@ class StaticValues(Guarded, KernelReader):
     def _by_text(self, node: ast.expr) -> Meta | None:
         """A compile-time expression as text for the kernel's scope. None for one that needs no text, or has none."""
         texts, metas = {}, list[Meta]()
+        for call in (part for part in ast.walk(node) if isinstance(part, ast.Call)):
+            if self._is_language(call.func) or isinstance(self.place(call.func), Macro | Function | m.DType):
+                return None
         for name in {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}:
             try:
                 value = self._look_up(name)
@@ -154,7 +157,7 @@ class StaticValues(Guarded, KernelReader):
                 metas += [self.meta(python(value))] if _is_some_float(value) else []
             elif not is_function or not (outer is value or (isinstance(value, External) and str(outer) == str(value))):
                 return None
-        calls_out = any(isinstance(part, ast.Call) and isinstance(self.place(part.func), External) for part in [node])
+        calls_out = isinstance(node, ast.Call) and isinstance(self.place(node.func), External)
         if not metas and not calls_out:
             return None
         written = _Spelled(texts, self).visit(copy.deepcopy(node))

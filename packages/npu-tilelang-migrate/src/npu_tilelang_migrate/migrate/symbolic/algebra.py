@@ -42,7 +42,7 @@ def polynomial(value: m.Scalar) -> Polynomial:
         case "cast" if not is_static(value) or all(meta.is_sure for meta in m.find(value, Meta)):
             return first
         case "shl" if count is not None and count >= 0:
-            return first * 2**count
+            return first * (1 << count)
         case "shr" if count is not None and count >= 0:
             return _division("floordiv", first, Polynomial.of(2**count))
         case "and" if count is not None and count >= 0 and count & (count + 1) == 0:

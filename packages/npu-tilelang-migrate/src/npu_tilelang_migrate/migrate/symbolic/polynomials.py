@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from npu_tilelang_migrate import model as m
 
@@ -106,7 +106,7 @@ class Polynomial:
         total: m.Scalar | None = None
         for factor, atoms in sorted(self, key=lambda term: (term[0] < 0, not term[1])):
             parts = [*atoms, *([abs(factor)] if abs(factor) != 1 or not atoms else [])]
-            term = functools.reduce(functools.partial(m.apply, "mul"), parts)
+            term: Any = functools.reduce(functools.partial(m.apply, "mul"), parts)
             if total is None:
                 total = term if factor > 0 else m.apply("neg", term)
             else:

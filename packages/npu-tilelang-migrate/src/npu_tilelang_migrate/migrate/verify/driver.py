@@ -23,7 +23,7 @@ _SECONDS = 1800
 @functools.cache
 def has_gpu() -> bool:
     """Whether a CUDA GPU and the real TileLang work here."""
-    if next(importlib.metadata.distributions(name="tilelang"), None) is None:
+    if not list(importlib.metadata.distributions(name="tilelang")):
         return False
     return subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, check=False).returncode == 0
 

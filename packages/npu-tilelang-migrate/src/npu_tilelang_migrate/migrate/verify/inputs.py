@@ -74,7 +74,7 @@ def fitted(
     trial = signature_of(file, kernel.location.line, {**given, **marks})
     names = [param.name for param in trial.parameters]
     by_name = dict(tensors) if isinstance(tensors, Mapping) else dict(zip(names, tensors, strict=False))
-    marked, sizes = {size: name for name, size in trial.sizes.items() if name not in given}, {}
+    marked, sizes = {size: name for name, size in trial.sizes.items() if name not in given}, dict[str, int]()
     for param in (param for param in trial.tensors if param.name in by_name):
         sizes |= {
             marked[size]: actual

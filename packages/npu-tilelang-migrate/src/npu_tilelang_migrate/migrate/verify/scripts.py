@@ -71,7 +71,14 @@ def define(module: types.ModuleType, path: Path) -> dict[str, str]:
 
 def describe(error: BaseException) -> str:
     diagnostic = getattr(error, "diagnostic", None)
-    return diagnostic.message if diagnostic else f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    findings = [finding.message for finding in getattr(error, "findings", ())]
+    return (
+        findings[0]
+        if findings
+        else diagnostic.message
+        if diagnostic
+        else f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    )
 
 
 def mapped(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:

@@ -79,15 +79,19 @@ def _signature(file: SourceFile, build: Build, given: Mapping[str, Any], free: S
         return sizes.setdefault(name, given[name] if type(given.get(name)) is int else free[len(sizes) % len(free)])
 
     if site.eager is None:
-        calls = [
-            {name: build.arguments.get(name, m.Unknown(name)) for name in _parameters(one)} for one in build.factories
-        ]
+        # An outer factory may have returned by the time that an inner one is called.
+        outer = {name: site.examples[0].value(name) for one in build.factories for name in _parameters(one)}
+        values = outer | {name: given[name] for name in outer if name in given} | dict(build.arguments)
+        calls = [{name: values[name] for name in _parameters(one)} for one in build.factories]
     else:
         calls = [{name: build.arguments[name] for name in site.eager.settings}]
         known = {key: site.examples[0].value(name) for name, key in site.eager.constants.items()}
         sizes |= {key: value for key, value in known.items() if type(value) is int and key not in given}
         build = Build(build.source, build.factories, calls[0], True, {key: chosen(key) for key in known}, build.options)
     unknown = [name for call in calls for name, value in call.items() if not _is_plain(value)]
+    defaults = {name: site.examples[0].value(text) for name, text in _defaults(build).items() if name in unknown}
+    if defaults and all(map(_is_plain, defaults.values())) and defaults.keys().isdisjoint(given):
+        return signature_of(file, build.source.node.lineno, {**given, **defaults}, free)
     if unknown:
         raise Missing(f"the file gives no value for {', '.join(unknown)}")
     sizes |= {name: value for call in calls for name, value in call.items() if type(value) is int}
@@ -113,6 +117,13 @@ def _signature(file: SourceFile, build: Build, given: Mapping[str, Any], free: S
 
 def _parameters(factory: ast.FunctionDef) -> list[str]:
     return [argument.arg for argument in (*factory.args.args, *factory.args.kwonlyargs)]
+
+
+def _defaults(build: Build) -> dict[str, str]:
+    """They stand in where the file passes what cannot be worked out."""
+    functions = (*build.factories, build.source.node)
+    pairs = (pair for one in functions for pair in zip(one.args.args[::-1], one.args.defaults[::-1], strict=False))
+    return {argument.arg: ast.unparse(value) for argument, value in pairs}
 
 
 def _is_plain(value: object) -> bool:

@@ -94,6 +94,7 @@ def language_edits(file: SourceFile, untouched: Iterable[str]) -> Iterator[Edit]
     spelling, calls = Spelling(nodes), {node.func: node for node in nodes if isinstance(node, ast.Call)}
     functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
     decorators = {decorator for function in functions for decorator in function.decorator_list}
+    annotations = {node.annotation for node in nodes if isinstance(node, ast.arg)}
     skipped = {
         decorator for function in functions if function.name in {*untouched} for decorator in function.decorator_list
     }
@@ -101,7 +102,7 @@ def language_edits(file: SourceFile, untouched: Iterable[str]) -> Iterator[Edit]
         name, call = spelling.name(node), calls.get(node)
         if spelling.path(node) in _COMPILERS and (call or node in decorators) and (call or node) not in skipped:
             yield from _target_edits(file, node, call)
-        elif _DTYPE.fullmatch(name) and call is None:
+        elif _DTYPE.fullmatch(name) and call is None and node not in annotations:
             yield Edit.replace(node, f'"{m.DType(name)}"')
         elif name == "dtype" and call is None:
             yield Edit.replace(node, "str")

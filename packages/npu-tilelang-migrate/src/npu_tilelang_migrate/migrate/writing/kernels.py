@@ -20,7 +20,7 @@ from npu_tilelang_migrate.static import SourceFile
 
 
 def first_line(node: ast.FunctionDef) -> int:
-    return min(part.lineno for part in (node, *node.decorator_list))
+    return min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
 
 
 def source_of(file: SourceFile, node: ast.AST) -> str:

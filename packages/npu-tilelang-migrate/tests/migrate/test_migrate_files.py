@@ -1,0 +1,192 @@
+"""What a port keeps of its file, what is refused, and what the command writes where."""
+
+import ast
+import json
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import pytest
+import torch
+
+from npu_core import plugins
+from npu_core.hookspecs import hookimpl
+from npu_tilelang_migrate.extending import MigrationRule
+from npu_tilelang_migrate.lint.engine import lint_text
+from npu_tilelang_migrate.migrate import batch
+from npu_tilelang_migrate.migrate.port import port_file
+from npu_tilelang_migrate.static import SourceFile
+
+EXAMPLES = Path(__file__).parents[4] / "examples" / "tilelang"
+NAMES = sorted(path.name for path in (EXAMPLES / "gpu").glob("*.py"))
+KERNEL = """\
+import tilelang
+import tilelang.language as T
+
+
+@tilelang.jit(out_idx=[1])
+def double(n, block=64):
+    @T.prim_func
+    def main(X: T.Tensor((n,), T.float32), Y: T.Tensor((n,), T.float32)):
+        with T.Kernel(T.ceildiv(n, block), threads=64) as bx:
+            for i in T.Parallel(block):
+                # 乘以二
+                结果 = X[bx * block + i] * 2
+                Y[bx * block + i] = 结果  # Stored at once.
+
+    return main
+"""
+
+
+def with_value(value):
+    return KERNEL.replace("X[bx * block + i] * 2", value)
+
+
+def migrate(*args, cwd):
+    command = [sys.executable, "-m", "npu_core", "migrate", *map(str, args)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_example_is_current_and_passes_lint_and_its_run_test(name, load, capsys):
+    text = port_file(SourceFile.open(EXAMPLES / "gpu" / name)).text
+    assert text == (EXAMPLES / "npu" / name).read_text(), "run `npu migrate --force examples/tilelang/gpu`"
+    assert [found.render() for found in lint_text(text) if found.kind != "NPU108" and found.severity != "note"] == []
+    load(text).run_test()
+    assert capsys.readouterr().out.splitlines()[-1] == "✅ Validation Passed!"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_example_cut_down_to_its_kernel_gets_the_same_port(name, port):
+    whole = (EXAMPLES / "gpu" / name).read_text()
+    alone, ported = port(whole[: whole.index("\n\ndef run(")]).text, (EXAMPLES / "npu" / name).read_text()
+    assert alone[: alone.index("\n\ndef run_test(")] == ported[: ported.index("\n\ndef run(")]
+
+
+def test_run_test_fails_loudly(load, capsys):
+    text = (EXAMPLES / "npu" / "swiglu.py").read_text().replace("T.vsigmoid", "T.vabs")
+    with pytest.raises(SystemExit, match="1"):
+        load(text).run_test()
+    assert capsys.readouterr().out.splitlines()[-1] == "❌ Validation Failed."
+
+
+def test_comments_are_kept_in_order(port):
+    lines = [line.strip() for line in port(KERNEL).text.splitlines()]
+    first = lines.index("# 乘以二")
+    assert lines[first + 1 : first + 3] == ["# Stored at once.", "T.copy(X[start], staging, size=[count])"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"\xef\xbb\xbf" + KERNEL.encode(),
+        KERNEL.replace("\n", "\r\n").encode(),
+        KERNEL.replace("    ", "\t").encode(),
+        ("# coding: gbk\n" + KERNEL).encode("gbk"),
+    ],
+    ids=["bom", "crlf", "tabs", "gbk"],
+)
+def test_the_form_of_a_file_does_not_matter(data, port, tmp_path):
+    (path := tmp_path / "a kernel.py").write_bytes(data)
+    assert port_file(SourceFile.open(path)).text == port(KERNEL).text
+
+
+def test_other_aliases_are_kept(port, load):
+    text = KERNEL.replace("import tilelang\n", "from tilelang import jit\n").replace("@tilelang.jit", "@jit")
+    ported = port(text.replace(" as T\n", " as L\n").replace("T.", "L.")).text
+    assert "L.vmul(" in ported
+    assert load(ported).double(70)(torch.ones(70).npu()).tolist() == [2] * 70
+
+
+def test_bfloat16_becomes_float16_only_when_asked(port):
+    text = KERNEL.replace("T.float32", "T.bfloat16") + "\nx = x.bfloat16().to('cuda:0').cuda()\n"
+    kept, changed = port(text), port(text, to_float16=True)
+    assert ('"bfloat16")' in kept.text, kept.notes) == (True, [])
+    assert "x.half().to('npu:0').npu()" in changed.text
+    assert '"bfloat16")' not in changed.text
+    assert [(note.kind, note.location.line) for note in changed.notes] == [("NARROWED_RANGE", 8)]
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        (with_value("T.shfl_xor(X[i], 1)"), 12, "warp intrinsic"),
+        (with_value("helpers.fancy(X[i])").replace("\n\n\n", "\nimport helpers\n\n"), 12, "`helpers.fancy`"),
+        (with_value("T.reinterpret(X[i], 'int32')"), 13, "bits"),
+        (KERNEL.replace("Y[bx * block + i] =", "Y[bx] ="), 13, "several threads"),
+        (KERNEL.replace("Y[bx * block + i] = 结果", "T.atomic_max(Y[0], 结果)"), 13, "only atomic"),
+        (KERNEL.replace("for i in T.Parallel(block)", "while bx").replace(" + i]", "]"), 10, "`while`"),
+        (KERNEL.replace("T.float32), Y", "T.float8_e4m3fn), Y"), 8, "float8"),
+    ],
+    ids=["intrinsic", "unknown call", "bitcast", "race", "atomic", "while", "fp8"],
+)
+def test_a_refusal_names_the_construct_and_its_line(text, line, words, port):
+    ported = port(text)
+    (refusal,) = (kernel.refusal for kernel in ported.kernels)
+    assert (ported.text, refusal.kind, refusal.location.line) == (None, "NOT_PORTED", line)
+    assert words in refusal.message
+    assert refusal.hint
+
+
+def test_a_refused_kernel_cannot_be_run_by_mistake(port, load):
+    bad = with_value("T.shfl_xor(X[i], 1)").partition("\n\n\n")[2].replace("double", "shuffle")
+    module = load(port(f"{KERNEL}\n\n{bad}").text)
+    assert module.double(70)(torch.ones(70).npu()).tolist() == [2] * 70
+    with pytest.raises(NotImplementedError, match="warp intrinsic"):
+        module.shuffle(70)
+
+
+def test_a_plugin_adds_a_rule(port, load):
+    def softsign(T, dtype, name, x):
+        return x / (1 + T.abs(x)) if name == "softsign" else NotImplemented
+
+    plugin = types.ModuleType("softsign_rules")
+    plugin.npu_migration_rules = hookimpl(lambda: [MigrationRule("call_extern", softsign)])
+    text = with_value('T.call_extern("float32", "softsign", X[bx * block + i])')
+    assert port(text).text is None
+    plugins.manager().register(plugin)
+    try:
+        ported, other = port(text), port(text.replace("softsign", "other"))
+    finally:
+        plugins.manager().unregister(plugin)
+    assert other.text is None
+    assert load(ported.text).double(70)(torch.ones(70).npu()).tolist() == [0.5] * 70
+
+
+def test_a_macro_from_a_sibling_is_followed_and_the_sibling_comes_along(tmp_path):
+    (tmp_path / "steps.py").write_text("import tilelang.language as T\n\n\ndef twice(x):\n    return T.abs(x) * 2\n")
+    source = tmp_path / "kernel.py"
+    source.write_text(with_value("twice(X[bx * block + i])").replace("\n\n\n", "\nfrom steps import twice\n\n"))
+    outcomes = list(batch.run(batch.plan([source], None), batch.Request()))
+    assert [outcome.job.target for outcome in outcomes] == [
+        tmp_path / "npu" / "kernel.py",
+        tmp_path / "npu" / "steps.py",
+    ]
+    assert "T.vabs(" in outcomes[0].job.target.read_text()
+
+
+def test_the_command_keeps_folders_goes_on_after_faults_and_overwrites_nothing(tmp_path):
+    (folder := tmp_path / "gpu" / "my ops").mkdir(parents=True)
+    (folder / "good.py").write_text(KERNEL + "open('ran', 'w')\n")
+    (folder / "bad.py").write_text(with_value("T.shfl_xor(X[i], 1)"))
+    (folder / "broken.py").write_text("def f(:\n")
+    done = migrate("gpu", cwd=tmp_path)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (
+        1,
+        "1 of 2 kernels ported, 1 refused. The ports are in npu.",
+    )
+    assert [path.name for path in tmp_path.glob("npu/**/*.py")] == ["good.py"]
+    assert not (tmp_path / "ran").exists()
+
+    (target := tmp_path / "npu" / "my ops" / "good.py").write_text("# mine\n")
+    found = json.loads(migrate("gpu", "--format", "json", cwd=tmp_path).stdout)
+    assert [(one["kind"], one["line"]) for one in found] == [
+        ("NOT_PORTED", 12),
+        ("SYNTAX_ERROR", 1),
+        ("NOT_WRITTEN", 1),
+    ]
+    assert target.read_text() == "# mine\n"
+    assert migrate(folder / "good.py", "--force", cwd=tmp_path).returncode == 0
+    assert "npu_" not in " ".join(ast.unparse(node) for node in ast.parse(target.read_text()).body[:5])
+    assert migrate(folder, "-o", folder, "--force", cwd=tmp_path).returncode == 2
