@@ -22,7 +22,7 @@ def test_links_lead_to_files():
 
 def kinds_in_the_source():
     """Each constant that is given as a `kind`, or as the kind of a diagnostic, a warning or a native fault."""
-    python = r'(?:\bkind(?:: \S+)? ?= ?|\b(?:Diagnostic|warn)\(\s*)"([A-Z][A-Z_]+)"'
+    python = r'(?:\bkind(?:: \S+)? ?= ?|\b(?:Diagnostic|warn)\(\s*)"([A-Z][A-Z_]+)"(?! if )'
     native = r'(?<!#define )(?<!extern )[(,?:]\s*"([A-Z]+(?:_[A-Z]+)+|DEADLOCK|TIMEOUT|TRAP)"'
     patterns = {".py": python, ".h": native, ".cpp": native}
     files = [path for path in ROOT.glob("packages/*/src/**/*") if path.suffix in patterns]

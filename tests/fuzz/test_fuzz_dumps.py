@@ -16,6 +16,7 @@ from npu_debug.dump.summary import summarise
 
 STORED = Path(__file__).parents[2] / "packages/npu-core/tests/dumps/version_1"
 MANIFEST = json.loads((STORED / "dump.json").read_text())
+FILES = [name for name in MANIFEST["files"] if (STORED / name).exists()]
 ODD = [None, True, 0, -1, 3, 2**40, 10**30, 2.5, float("inf"), "", "x", "../x", "a\0", "\ud800", [], [-1], [[]], {}]
 
 
@@ -63,7 +64,7 @@ def test_the_undamaged_dump_opens(show):
 
 @pytest.mark.fuzz
 @settings(deadline=None)
-@given(name=st.sampled_from(["dump.json", *MANIFEST["files"]]), random=st.randoms(use_true_random=True))
+@given(name=st.sampled_from(["dump.json", *FILES]), random=st.randoms(use_true_random=True))
 def test_a_flipped_bit_or_a_cut_is_refused_or_changes_nothing(show, name, random):
     outcome = show({name: damaged_bytes(name, random)})
     assert isinstance(outcome, dumps.DumpError) or outcome == show({})
@@ -71,7 +72,7 @@ def test_a_flipped_bit_or_a_cut_is_refused_or_changes_nothing(show, name, random
 
 @pytest.mark.fuzz
 @settings(deadline=None)
-@given(name=st.sampled_from(list(MANIFEST["files"])), random=st.randoms(use_true_random=True))
+@given(name=st.sampled_from(FILES), random=st.randoms(use_true_random=True))
 def test_a_damaged_file_under_a_forged_hash(show, name, random):
     content = damaged_bytes(name, random)
     facts = {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import pypto_pro.language as pl
-from npu_core import ir, pipeline
+from npu_core import extras, ir, pipeline
+from npu_core.errors import MissingExtraError
 
 DTYPES = {
     torch.float32: pl.DT_FP32,
@@ -19,6 +20,17 @@ DTYPES = {
         for bits in (8, 16, 32, 64)
     },
 }
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Some tests go on to the sanitizer, which this package does not depend on."""
+    try:
+        return (yield)
+    except MissingExtraError:
+        if extras.is_installed("debug"):
+            raise
+        pytest.skip("needs npu-debug")
 
 
 @pytest.fixture(autouse=True)
@@ -151,7 +163,7 @@ def in_registers(define, ir_of, for_ascend):
         shapes = {"shape": list(data.shape), "results": [len(cases), width], "dtype": f"DT_{DTYPES[data.dtype].name}"}
         body = define(_CASES.format(cases="".join(texts), calls=calls, **shapes), f"cases_{next(numbers)}.py")["body"]
         found = []
-        for kernel in (pl.jit(body, sanitizer=True), pl.jit(body)):
+        for kernel in (pl.jit(body, sanitizer=extras.is_installed("debug")), pl.jit(body)):
             found.append(torch.full((len(cases), 512), 0x5A, dtype=torch.uint8).view(data.dtype).npu())
             kernel(data.npu(), found[-1])
         step, fast = (result.cpu().view(torch.uint8) for result in found)

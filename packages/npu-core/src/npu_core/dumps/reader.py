@@ -157,8 +157,12 @@ def _version_1(folder: Path, manifest: Mapping[str, Any]) -> Dump:
     needed = (parts["ir"], parts["data"])
     missing = [name for name, facts in files.items() if not _is_whole(folder, name, facts, name in needed)]
 
+    present = files.keys() - missing
+    if not present.issuperset(needed):
+        raise ValueError("it does not list the kernel and its data among the files")
+
     warnings = []
-    has_launch_args = parts["launch_args"] not in missing
+    has_launch_args = parts["launch_args"] in present
     if not has_launch_args:
         warnings.append(
             f"{parts['launch_args']} is missing, so a replay uses block_dim 1."
@@ -192,11 +196,11 @@ def _version_1(folder: Path, manifest: Mapping[str, Any]) -> Dump:
         block_dim=launch["block_dim"],
         has_launch_args=has_launch_args,
         data_file=folder / parts["data"],
-        library=None if parts.get("library") in (None, *missing) else folder / parts["library"],
+        library=folder / parts["library"] if parts.get("library") in present else None,
         debug_library=None if parts.get("debug_library") in (None, *missing) else folder / parts["debug_library"],
         warnings=tuple(warnings),
         _ir=folder / parts["ir"],
-        _sources={file: folder / copy for file, copy in manifest["sources"].items() if copy not in missing},
+        _sources={file: folder / copy for file, copy in manifest["sources"].items() if copy in present},
     )
 
 

@@ -159,7 +159,9 @@ class Simulation:
 
     def _error(self, report: str) -> NpuError:
         kernel, sites = self.artifact.kernel, self.artifact.sources.sites
-        rows = [line.split("\t", 4) for line in report.split("\n") if line.count("\t") >= 4]
+        # Only a deadlock has several rows, and the message of any other fault may be the user's, of several lines.
+        lines = report.removesuffix("\n").split("\n", -1 if report.startswith("DEADLOCK") else 0)
+        rows = [line.split("\t", 4) for line in lines]
         kind, core, index, pc, message = rows[0]
         site = sites[int(index)] if int(index) >= 0 else None
         location = (site and site.location) or kernel.location
