@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._compile import _disable_dynamo
 from torch.utils import _pytree as pytree
 
-_operators = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
+_operators = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call, unused-ignore]
 # Two ranks may both start with one of these, so waiting for it at once would never end.
 _POINT_TO_POINT = ("send", "recv_", "recv_any_source_")
 
@@ -28,11 +29,11 @@ def register_hccl() -> None:
                 _operators.impl(name, functools.partial(_run_on_host, name), "PrivateUse1")
 
 
-def _create(store: dist.Store, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroupGloo:
+def _create(store: Any, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroupGloo:
     return dist.ProcessGroupGloo(store, rank, size, timeout)
 
 
-@torch._disable_dynamo
+@_disable_dynamo
 def _run_on_host(name: str, *args: Any, **kwargs: Any) -> Any:
     originals: dict[int, torch.Tensor] = {}
 
@@ -58,7 +59,7 @@ def _run_on_host(name: str, *args: Any, **kwargs: Any) -> Any:
     outputs = pytree.tree_map_only(torch.Tensor, lambda twin: originals[twin._cdata], tensors[0])
     done: torch.futures.Future[Any] = torch.futures.Future()
     done.set_result(pytree.tree_leaves(outputs))
-    return outputs, torch._C._distributed_c10d._create_work_from_future(done).boxed()
+    return outputs, torch._C._distributed_c10d._create_work_from_future(done).boxed()  # type: ignore[attr-defined]
 
 
 def _serve_the_cpu_too(group: dist.ProcessGroup) -> None:

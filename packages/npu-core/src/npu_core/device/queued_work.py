@@ -9,7 +9,7 @@ import torch
 
 from npu_core.device.library import load_library
 
-_operators = torch.library.Library("npu_device", "FRAGMENT")  # type: ignore[no-untyped-call]
+_operators = torch.library.Library("npu_device", "FRAGMENT")  # type: ignore[no-untyped-call, unused-ignore]
 
 
 def attach_queue(wait: Callable[[], None]) -> ctypes.c_int:
@@ -17,7 +17,7 @@ def attach_queue(wait: Callable[[], None]) -> ctypes.c_int:
 
     The call goes through an operator, so that an error of `wait` reaches the user as it was raised.
     """
-    _operators.define("wait() -> ()")  # type: ignore[no-untyped-call]
+    _operators.define("wait() -> ()")  # type: ignore[no-untyped-call, unused-ignore]
     _operators.impl("wait", wait, "CPU")
     locate = load_library().npu_device_queue_flag
     locate.restype = ctypes.c_void_p

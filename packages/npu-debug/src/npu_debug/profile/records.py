@@ -83,7 +83,8 @@ class Profile:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Profile:
         kinds = {"bursts": Burst, "cores": Core, "tiles": Tile, "steps": Step}
-        return cls(**fields | {name: [kind(**one) for one in fields[name]] for name, kind in kinds.items()})
+        parts: dict[str, Any] = {name: [kind(**one) for one in fields[name]] for name, kind in kinds.items()}
+        return cls(**fields | parts)
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(dataclasses.replace(self, events=[])) | {"events": self.events}
