@@ -27,31 +27,53 @@ def is_written_for_ascend(kernel, chip):
     return "AutofuseLaunch" in pipeline.generate(pipeline.lower(kernel, options), options).files[options.host_source]
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_every_kernel_of_a_workload_is_accepted(name, dtype, monkeypatch):
+@pytest.fixture
+def compile_for(monkeypatch):
+    """Gives the kernels that torch.compile writes for a target, unbuilt, and the operators that fell back."""
     import inductor_npu_ext  # noqa: F401
     import npu_inductor
     from npu_inductor import runtime
 
-    kernels = []
+    def compile_for(target, function, *args):
+        kernels = []
 
-    def keep_unbuilt(namespace):
-        found = {name: value for name, value in namespace.items() if isinstance(value, runtime.Kernel)}
-        kernels.extend(ir.parse(kernel.text) for kernel in found.values())
-        namespace.update(dict.fromkeys(found, lambda *args: None))
+        def keep_unbuilt(namespace):
+            found = {name: value for name, value in namespace.items() if isinstance(value, runtime.Kernel)}
+            kernels.extend(ir.parse(kernel.text) for kernel in found.values())
+            namespace.update(dict.fromkeys(found, lambda *args: None))
 
-    monkeypatch.setattr(runtime, "load_kernels", keep_unbuilt)
-    monkeypatch.setenv("NPU_SOC", CHIP.name)
-    monkeypatch.setenv("NPU_COMPILE_TARGET", "npuir")
+        monkeypatch.setattr(runtime, "load_kernels", keep_unbuilt)
+        monkeypatch.setenv("NPU_SOC", CHIP.name)
+        monkeypatch.setenv("NPU_COMPILE_TARGET", target)
+        torch.compiler.reset()
+        with npu_inductor.recording() as statistics:
+            torch.compile(function)(*args)
+        assert kernels
+        return kernels, {operator.name: operator.reason for operator in statistics.fallbacks}
+
+    return compile_for
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_every_kernel_of_a_workload_is_accepted(name, dtype, compile_for):
     function, shapes = WORKLOADS[name]
-    torch.compiler.reset()
-    with npu_inductor.recording() as statistics:
-        torch.compile(function)(*(torch.empty(shape, dtype=dtype, device="npu") for shape in shapes))
-    assert kernels
-    assert not statistics.fallbacks
+    kernels, fallbacks = compile_for("npuir", function, *(torch.empty(s, dtype=dtype, device="npu") for s in shapes))
+    assert fallbacks == {}
     assert [str(verdict) for kernel in kernels if (verdict := npuir.check(kernel, OPTIONS)).status != "accepted"] == []
     assert all(is_written_for_ascend(kernel, CHIP) for kernel in kernels)
+
+
+@pytest.mark.parametrize(("target", "missing"), [("ascend", {"tan": "sin"}), ("npuir", {"tan": "sin", "pow": "pow"})])
+def test_inductor_falls_back_for_what_a_target_cannot_write(target, missing, compile_for):
+    x = torch.ones(64, 64, device="npu")
+    kernels, fallbacks = compile_for(target, lambda x: (x.tan() + x**1.7) @ torch.randn_like(x), x)
+    refused = {name.split(".")[1]: reason for name, reason in fallbacks.items() if "cannot write" in reason}
+    assert refused == {
+        name: f"the target `{target}` cannot write `{op}` of f32 for the {CHIP.name}" for name, op in missing.items()
+    }
+    options = replace(OPTIONS, target=target)
+    assert all(pipeline.generate(pipeline.lower(kernel, options), options).files for kernel in kernels)
 
 
 def test_every_kernel_of_the_tilelang_examples_for_the_npu_is_accepted(tmp_path):
