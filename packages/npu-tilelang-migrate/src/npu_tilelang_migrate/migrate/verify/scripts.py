@@ -126,5 +126,6 @@ def play(entry: Any, calls: Sequence[Call], device: str, **options: Any) -> list
                 entry = importlib.import_module("tilelang").compile(entry, **kwargs, **options)
             else:
                 entry = (getattr(entry, method) if method else entry)(*args, **kwargs)
-    outputs = [*(entry if isinstance(entry, list | tuple) else [entry]), *args, *kwargs.values()]
+    # A kernel without results gives None or, in some releases of TileLang, an empty list.
+    outputs = [*((entry or [None]) if isinstance(entry, list | tuple) else [entry]), *args, *kwargs.values()]
     return [output.detach().cpu() if isinstance(output, torch.Tensor) else None for output in outputs]

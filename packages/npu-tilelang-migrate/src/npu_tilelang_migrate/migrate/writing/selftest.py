@@ -56,7 +56,7 @@ for case in torch.load(saved)["cases"]:
             got = {{package}}.compile(got, **kwargs, target="npuir")
         else:
             got = (getattr(got, method) if method else got)(*args, **kwargs)
-    outputs = [*(got if isinstance(got, (list, tuple)) else [got]), *args, *kwargs.values()]
+    outputs = [*((got or [None]) if isinstance(got, (list, tuple)) else [got]), *args, *kwargs.values()]
     for position, (expected, written, scale) in case["expected"].items():
         results.append((outputs[position].cpu()[written], expected[written], scale))"""
 
