@@ -131,6 +131,12 @@ def test_any_number_of_tasks_gives_the_serial_result_with_no_finding(changes, de
     assert "SYNC_" not in capfd.readouterr().err
 
 
+def test_a_tile_that_both_kinds_of_core_write_does_not_overlap_itself(define, capfd):
+    in_place = "    pl.add(product, product, 0.0)\n    pl.cast(halves, product)"
+    check(define(edited({"    pl.cast(halves, product)": in_place}))["kernel"], counts=(3,))
+    assert "TILE_OVERLAP" not in capfd.readouterr().err
+
+
 def test_the_listing_shows_the_schedule_and_runs_as_it_stands(define, work_path, monkeypatch):
     (work_path / "sizes.py").write_text("SIZE = 32\n")
     monkeypatch.setattr(sys, "path", [*sys.path, str(work_path)])

@@ -29,7 +29,8 @@ def make_tile(emitter: Emitter, tile_type: TileType, *, addr: int, size: int | N
     reserved = 1 if size is None else scalars.constant(size, "`size`")
     if reserved < 1:
         raise AddressError(f"a tile cannot have a size of {reserved} bytes", hint="leave `size` out")
-    return _place(emitter, emitter.name(emitter.target), tile_type, scalars.constant(addr, "`addr`"), ())
+    address = scalars.constant(addr, "`addr`")
+    return _place(emitter, emitter.tile_name(_lowered(emitter, tile_type), address), tile_type, address, ())
 
 
 @intrinsic
@@ -73,7 +74,7 @@ def make_tile_group(
                     hint=f"each takes {size} bytes",
                 )
             )
-    name = emitter.name(emitter.target)
+    name = emitter.tile_name(kind, *addresses)
     tiles = tuple(_place(emitter, name, type, *slot) for slot in zip(addresses, mutexes, strict=True))
     events = (_event_ids(ids, what) for ids, what in ((fwd_ids, "`fwd_ids`"), (bwd_ids, "`bwd_ids`")))
     return TileGroup(tiles, emitter.cell(f"{name}_cursor", len(tiles) - 1), *events)

@@ -57,8 +57,11 @@ class Region:
 class Emitter:
     """What the lowering of a `pl.*` name works with."""
 
-    def __init__(self, builder: ir.Builder, chip: Chip, unit: ir.Unit, auto_mutex: bool) -> None:
+    def __init__(
+        self, builder: ir.Builder, chip: Chip, unit: ir.Unit, auto_mutex: bool, tile_names: dict[Hashable, str]
+    ) -> None:
         self.builder = builder
+        self._tile_names = tile_names
         self.chip = chip
         self.unit = unit
         self.auto_mutex = auto_mutex
@@ -96,6 +99,13 @@ class Emitter:
         if key not in self._names:
             self._names[key] = self.builder.names.fresh(wanted)
         return self._names[key]
+
+    def tile_name(self, *placement: Hashable) -> str:
+        """The name of the tile that this statement places. Both kinds of core use it, so tools see one tile."""
+        key = self.target, self.builder.location, placement
+        if key not in self._tile_names:
+            self._tile_names[key] = self.builder.names.fresh(self.target)
+        return self._tile_names[key]
 
     def var(self, name: str, dtype: ir.DType = ir.INDEX) -> ir.Var:
         var = ir.Var(self.name(name), dtype)

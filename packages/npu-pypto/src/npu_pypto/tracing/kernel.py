@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,8 +49,9 @@ def trace(
     tracers: dict[ir.Unit, Tracer] = {}
     failures: dict[ir.Unit, NpuError] = {}
     sections: set[ir.Unit] = set()
+    tile_names: dict[Hashable, str] = {}
     for unit in (ir.Unit.VECTOR, ir.Unit.CUBE):
-        emitter = Emitter(ir.Builder(names), program.chip, unit, program.auto_mutex)
+        emitter = Emitter(ir.Builder(names), program.chip, unit, program.auto_mutex, tile_names)
         tracers[unit] = tracer = Tracer(
             emitter, Frame(program.source, program.outer_names), program.constants, program.watcher
         )
