@@ -109,8 +109,7 @@ IN_VECTOR = [
     ("PL_TILING_DATA", "tiling.cols", "rows"),
     ("PL_TILING_DATA", "tiling.rows = 1", "only reads"),
     ("PL_DTYPE", "pl.sort32(a, b, a)", "indices"),
-    ("PL_UNSUPPORTED", "pl.simt.launch(forever, threads=1)", "pl.simt.launch"),
-    ("PL_UNSUPPORTED", "pl.vector_function(forever)(a)", "vector functions"),
+    ("PL_UNSUPPORTED", "pl.parse(a)", "separate IR programs"),
     ("PL_UNSUPPORTED", "pl.make_tensor(x, [8], dtype=pl.DT_HF4)", "DT_HF4"),
 ]
 IN_CUBE = [
