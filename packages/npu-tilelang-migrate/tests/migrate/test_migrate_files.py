@@ -4,6 +4,7 @@ import ast
 import json
 import subprocess
 import sys
+import textwrap
 import types
 from pathlib import Path
 
@@ -69,6 +70,22 @@ def test_run_test_fails_loudly(load, capsys):
     with pytest.raises(SystemExit, match="1"):
         load(text).run_test()
     assert capsys.readouterr().out.splitlines()[-1] == "❌ Validation Failed."
+
+
+def test_run_test_finds_the_reference_of_the_files_own_test(port, load, capsys):
+    own_test = "def torch_double(x):\n    return x * 2\n\n\ndef test(x):\n    assert double(70)(x) == torch_double(x)\n"
+    ported = port(f"{KERNEL}\n\n{own_test}")
+    assert not ported.needs_saved_results
+    assert "double(70)(x.contiguous())" in ported.text
+    load(ported.text).run_test()
+    assert capsys.readouterr().out.splitlines() == ["Max difference: 0.0", "✅ Validation Passed!"]
+
+
+def test_a_kernel_that_the_given_arguments_lead_past_is_ported_too(port):
+    factory, _, kernel = KERNEL.removesuffix("\n    return main\n").partition("block=64):\n")
+    arm = textwrap.indent(kernel, "    ")
+    text = f"{factory}block=64, exact=True):\n    if exact:\n{arm}    else:\n{arm}    return main\n"
+    assert [kernel.refusal for kernel in port(text, arguments={"exact": True}).kernels] == [None, None]
 
 
 def test_comments_are_kept_in_order(port):

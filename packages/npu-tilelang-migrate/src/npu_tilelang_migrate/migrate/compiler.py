@@ -42,6 +42,7 @@ from npu_tilelang_migrate.migrate.writing import preamble
 from npu_tilelang_migrate.reader.source import Source
 
 _MAX_CONDITIONS = 5
+_ASSUMED = python("the port for the NPU needs this")
 _BUDGETS = {Space.UB: "UB_BUDGET", Space.L0C: f"{CHIP.memory[Space.L0C] // KIB} * 1024"}
 _LIMITS = {Space.UB: UB_LIMIT - 1, Space.L1: CHIP.memory[Space.L1], Space.L0C: CHIP.memory[Space.L0C]}
 
@@ -164,13 +165,13 @@ class _Compilation:
             share = "" if len(found) == 1 else f" // {len(found)}"
             sizes = footprint.footprints(body)
             lines = list(footprint.sizing(tiles, sizes, program.grid, _BUDGETS | {Space.UB: f"UB_BUDGET{share}"}))
-            preparation += [*(f"assert {python(test)}" for test in program.assumptions), *lines]
+            preparation += [*(f"assert {python(test)}, {_ASSUMED}" for test in program.assumptions), *lines]
             preparation += self._limits(sizes, tiles)
             uses.append((sizes[Space.UB], lines))
             program.notes += [_slow(name, place) for place, name in out.slow.items()]
             programs.append(program)
         grid, whole = launches.side_by_side([program.grid for program in programs], bodies)
-        checks = [f"assert {text}" for text in self._reader.assumptions]
+        checks = [f"assert {text}, {_ASSUMED}" for text in self._reader.assumptions]
         return Variant(
             kernel,
             list(dict.fromkeys([*checks, *preparation])),

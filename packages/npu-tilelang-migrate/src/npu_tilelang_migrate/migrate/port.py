@@ -20,7 +20,7 @@ from npu_tilelang_migrate.migrate.symbolic.meta import Meta
 from npu_tilelang_migrate.migrate.verify.signatures import Missing, signature_of
 from npu_tilelang_migrate.migrate.writing import host, kernels, preamble, selftest
 from npu_tilelang_migrate.migrate.writing.eager import eager_edit
-from npu_tilelang_migrate.static import Build, SourceFile, load
+from npu_tilelang_migrate.static import Build, Module, SourceFile, load
 from npu_tilelang_migrate.static.host import launches
 
 _HANGS = ("NPU401", "NPU402")
@@ -73,7 +73,7 @@ def port_file(source: SourceFile, arguments: Mapping[str, Any] | None = None, to
 class _Porter:
     def __init__(self, file: SourceFile, arguments: Mapping[str, Any]) -> None:
         self._file, self._arguments = file, arguments
-        self._module = load(file, arguments)
+        self._module = _discover(file, arguments)
         self._imports = ["import os", "import torch"]
         self._language, self._package = (
             self._alias(*pair) for pair in (("tilelang.language", "T"), ("tilelang", "tilelang"))
@@ -203,6 +203,17 @@ class _Porter:
                 self._refuse(port, builds, Refusal(message, hint=finding.hint, location=port.location))
                 refused = True
         return refused
+
+
+def _discover(file: SourceFile, arguments: Mapping[str, Any]) -> Module:
+    """With the kernels too that `--arg` leads past."""
+    module = load(file, arguments)
+    if not arguments or not module.unreached:
+        return module
+    more = [build for build in load(file).builds if build.source.node in module.unreached]
+    builds = sorted((*module.builds, *more), key=lambda build: build.source.node.lineno)
+    unreached = (node for node in module.unreached if all(build.source.node is not node for build in more))
+    return replace(module, builds=tuple(builds), unreached=tuple(unreached))
 
 
 def _launchers(tree: ast.Module) -> Iterator[ast.FunctionDef]:

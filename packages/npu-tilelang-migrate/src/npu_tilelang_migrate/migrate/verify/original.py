@@ -60,6 +60,8 @@ def record(plan: Plan, on_gpu: bool, own_test: bool = True) -> Recording:
                     )
             except Missing as error:
                 runner.obstacle = runner.obstacle or str(error)
+            if "not defined" in runner.obstacle and "" in failures:
+                runner.obstacle += f" (an earlier statement of the file failed: {failures['']})"
             recording.obstacles[kernel.location.line] = runner.obstacle
     return recording
 
