@@ -15,7 +15,8 @@ def test_a_generated_page_is_current(generator):
 
 
 def test_links_lead_to_files():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text())]
+    prose = {page: re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL) for page in PAGES}
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", prose[page])]
     assert len(links) > len(PAGES)
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
