@@ -145,6 +145,53 @@ def test_instructions_match_torch_on_the_device(dtype):
     assert wrong == []
 
 
+WINDOWS = """\
+@placed(version=1)
+def windows(x: pointer(f32), y: pointer(f32), n: i64):
+    X = tensor(x, f32, [40, 200], [200, 1])
+    Y = tensor(y, f32, [{count}, 40, 200], [8000, 200, 1])
+    a = tile(ub, f32, [40, 200], ND)
+    b = tile(ub, f32, [40, 200], ND)
+    turned = tile(ub, f32, [200, 40], DN)
+"""
+AWKWARD = [
+    ("add(b.at(32000, 9, 30, row=2, col=n), a.at(0), 1.0)", lambda x, y: y[2:11, 3:33].copy_(x[:9, :30] + 1)),
+    ("sqrt(b.at(32000, 9, 30, col=1), a.at(0, row=1, col=n))", lambda x, y: y[:9, 1:31].copy_(x[1:10, 3:33].sqrt())),
+    ("div(b.at(32000), 2.0, b.at(32000))", lambda x, y: y.copy_(2 / x)),
+    ("fma(b.at(32000), b.at(32000), 2.0, a.at(0))", lambda x, y: y.copy_(3 * x)),
+    ("neg(turned.at(32000, 70, 9), turned.at(0))", lambda x, y: y[:9, :70].neg_()),
+    ("sub(b.at(32000), a.at(0), a.at(0, col=8).along(1))", lambda x, y: y.copy_(x - x[:, 8:9])),
+    ("transpose(b.at(32000, 33, 37), a.at(0))", lambda x, y: y[:33, :37].copy_(x[:37, :33].T)),
+    (
+        "fillpad(b.at(32000, 20, 50), a.at(0, 7, 11, row=1), 9.0)",
+        lambda x, y: y[:20, :50].fill_(9)[:7, :11].copy_(x[1:8, :11]),
+    ),
+    ("reduce_sum(b.at(32000, 40, 1, col=8), a.at(0), axis=1)", lambda x, y: y[:, 8].copy_(x.sum(1))),
+    (
+        "reduce_max(b.at(32000, 1, 30), a.at(0, 40, 30, col=n), axis=0)",
+        lambda x, y: y[0, :30].copy_(x[:, 3:33].amax(0)),
+    ),
+    ("load(b.at(32000, 5, 11), X[9, 9].window(5, 11))", lambda x, y: y[:5, :11].copy_(x[9:14, 9:20])),
+    ("setval(b.at(32000, 1, 1, row=n, col=n), 7.0)", lambda x, y: y[3, 3].fill_(7)),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.hardware
+def test_awkward_windows_match_torch_on_the_device():
+    device.ensure_device()
+    lines = ["load(a.at(0), X)"]
+    for index, (statement, _) in enumerate(AWKWARD):
+        lines += ["load(b.at(32000), X)", statement, f"store(Y[{index}, 0, 0].window(40, 200), b.at(32000))"]
+    text = WINDOWS.format(count=len(AWKWARD)) + "".join(f"    {line}\n    barrier(pipe='ALL')\n" for line in lines)
+    x = torch.randint(1, 99, (40, 200), generator=torch.Generator().manual_seed(0)).float()
+    results = torch.empty(len(AWKWARD), 40, 200, device="npu")
+    pipeline.build(ir.parse(text)).launch(x.npu(), results, 3)
+    for (statement, change), result in zip(AWKWARD, results.cpu(), strict=True):
+        change(x, expected := x.clone())
+        torch.testing.assert_close(result, expected, msg=statement)
+
+
 def runs_on_a_chip(example):
     return "gpu" not in example.parts and "plugin" not in example.parts and example.stem != "exception_dump"
 
