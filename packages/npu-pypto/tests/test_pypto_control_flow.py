@@ -270,6 +270,53 @@ def test_each_kernel_of_a_loop_keeps_the_values_it_was_defined_with():
     assert out.item() == 3
 
 
+def test_a_helper_sees_the_globals_that_its_kernel_sees(define):
+    kernels = define("""
+        def inner(): return SIZE
+        def outer(): return inner()
+
+        kernels = []
+        for SIZE in (3, 4):
+            @pl.jit()
+            def kernel(out: pl.Tensor[[1], pl.DT_INT32]):
+                out[0] = outer()
+            kernels.append(kernel)
+    """)["kernels"]
+    kernels[0](out := torch.empty(1, dtype=torch.int32, device="npu"))
+    assert out.item() == 3
+
+
+def test_a_pointer_or_tensor_that_was_left_out_is_false():
+    @pl.jit()
+    def kernel(out: pl.Tensor[[2], pl.DT_INT32], bias: pl.Ptr[pl.DT_INT32], mask: pl.Tensor[[2], pl.DT_INT32]):
+        out[0], out[1] = 1 if bias else 0, not mask
+
+    out = torch.empty(2, dtype=torch.int32, device="npu")
+    kernel(out, None, None)
+    assert out.tolist() == [0, 1]
+    kernel(out, out, out)
+    assert out.tolist() == [1, 0]
+
+
+def test_a_loop_over_an_empty_tail_may_start_at_the_end_of_its_tensor():
+    def add_to(total, x, at):
+        total[0] += x[at]
+
+    @pl.jit()
+    def kernel(x: pl.Tensor[[pl.STATIC], pl.DT_INT32], total: pl.Tensor[[1], pl.DT_INT32]):
+        whole = x.shape[0] // 2 * 2
+        total[0] = 0
+        for _ in pl.range(x.shape[0] - whole):
+            add_to(total, x, whole)
+        for at in pl.range(whole):
+            add_to(total, x, at)
+
+    total = torch.empty(1, dtype=torch.int32, device="npu")
+    for size in (4, 5):
+        kernel(torch.arange(size, dtype=torch.int32).npu(), total)
+        assert total.item() == sum(range(size))
+
+
 def test_a_range_may_end_at_a_quotient():
     @pl.jit()
     def kernel(turns: pl.Tensor[[1], pl.DT_INT32], end: pl.DT_INT32, step: pl.DT_INT32):

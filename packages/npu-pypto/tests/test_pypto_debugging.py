@@ -65,7 +65,7 @@ def test_a_failed_assert_logs_and_goes_on(define, counts, capfd):
         @pl.jit()
         def kernel(out: pl.Tensor[[16], pl.DT_INT32], offset: pl.DT_INT32, total_length: pl.DT_INT32):
             pl.pto_assert(offset < total_length, "offset=%d, total=%d", offset, total_length, loc=True)
-            pl.pto_assert(offset % 2 == 0)
+            pl.pto_assert(loc=False, condition=offset % 2 == 0)
             pl.pto_assert(offset > 0, "never shown")
             out[0] = 42
     """)

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 
-import pypto_pro.language as pl
 from npu_core.errors import NpuError
 from npu_pypto import errors
 
@@ -70,6 +69,8 @@ IN_VECTOR = [
     ("PL_SHAPE", "pl.load(a, pl.make_tensor(x, [256]), [0])", "one valid row"),
     ("PL_SHAPE", "pl.set_validshape(a, [17, 16])", "17"),
     ("PL_SHAPE", "pl.dump_data(x, offsets=[0], shapes=[4])", "2 axes"),
+    ("PL_SHAPE", "pl.dump_data(x, offsets=[0, 12], shapes=[2, 8])", "4 past the end of axis 1"),
+    ("PL_NOT_CONSTANT", "print(n)", "pl.printf"),
     ("PL_DTYPE", "pl.add(a, b, single)", "DT_FP32"),
     ("PL_DTYPE", "pl.load(single, x, [0, 0])", "DT_FP16"),
     ("PL_DTYPE", "pl.shl(a, a, b)", "no `shl` on DT_FP16"),
@@ -167,9 +168,27 @@ def test_an_error_in_a_helper_shows_the_place_and_the_call(define, tmp_path):
     ]
 
 
-def test_an_instruction_outside_a_kernel_says_so():
-    with pytest.raises(NpuError, match="only inside a kernel"):
-        pl.get_block_idx()
+@pytest.mark.parametrize(
+    ("code", "statement", "words"),
+    [
+        ("PL_SYNTAX", "pl.get_block_idx()", "only inside a kernel"),
+        ("PL_SHAPE", "pl.TileType([8], pl.DT_FP32)", "2D"),
+        ("PL_SIGNATURE", "pl.Tensor[[16]]", "a shape and a dtype"),
+        ("PL_SIGNATURE", "pl.jit('a5')", "takes a function"),
+        ("PL_SIGNATURE", "pl.jit(name=3)", "`name`"),
+        ("PL_SIGNATURE", "pl.vector_function(3)", "takes a function"),
+        ("PL_SIGNATURE", "pl.simt.function(max_threads=0)", "max_threads"),
+        ("PL_SIGNATURE", "def k(x: pl.Ptr, n: pl.DT_INT32): pass\npl.jit(k)(None, 1)", "needs an annotation"),
+        ("PL_PIPELINE", "pl.pipeline.PipelineConfig(preload=-1)", "preload"),
+        ("PL_TILING_KEY", "TilingKeyField(bits=1, values=2)", "list them"),
+    ],
+)
+def test_a_mistake_outside_a_kernel(code, statement, words, define, source_line):
+    with pytest.raises(NpuError, match=words) as caught:
+        define(f"from pypto_pro.runtime.tilingkey import TilingKeyField\n{statement}")
+    found = caught.value.diagnostic
+    assert (found.kind, source_line(found.location)) == (code, statement.splitlines()[0])
+    assert "npu_pypto/" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_the_guide_explains_every_code():

@@ -176,6 +176,38 @@ def test_arguments_that_do_not_fit_are_refused_at_the_launch(launch, words, sour
     assert not x.any()
 
 
+def test_values_that_the_kernel_would_misread_are_warned_of_once(capfd):
+    @pl.jit()
+    def kernel(x: pl.Ptr[pl.DT_UINT8], count: pl.DT_INT32, factor: pl.DT_FP32):
+        pl.make_tensor(x, [2], dtype=pl.DT_FP16)[0] = count
+        tile = pl.make_tile(pl.TileType([1, 8], pl.DT_INT32), addr=0)
+        pl.expands(tile, 10)
+        pl.mul(tile, tile, int(factor))
+        pl.mul(tile, tile, factor)
+
+    for dtype in (torch.float16, torch.uint8):
+        kernel(torch.zeros(4, dtype=dtype, device="npu"), -1, 0.5)
+    (warning,) = (line for line in capfd.readouterr().err.splitlines() if "WARNING" in line)
+    assert "this float loses its fraction" in warning
+    for _ in range(2):
+        kernel(torch.zeros(4, dtype=torch.bfloat16, device="npu"), 3_000_000_000, 0.5)
+    count, x = capfd.readouterr().err.splitlines()
+    assert "`count`, 3000000000 is outside DT_INT32, so the kernel sees its bits as -1294967296" in count
+    assert "`x`, the tensor holds torch.bfloat16, but the kernel takes its bits for DT_FP16" in x
+
+
+def test_tiling_data_may_use_names_that_cpp_has_taken():
+    names = ["NULL", "wchar_t", "static_cast", "INT_MAX", "行"]
+    Sizes = make_dataclass("切分", [(name, int) for name in names])
+
+    @pl.jit()
+    def kernel(out: pl.Tensor[[1], pl.DT_INT64], sizes: Sizes):
+        out[0] = sizes.NULL + sizes.行
+
+    kernel(out := torch.empty(1, dtype=torch.int64, device="npu"), Sizes(1, 2, 4, 8, 16))
+    assert out.item() == 17
+
+
 def test_a_launch_takes_a_stream_or_block_dim_alone():
     x = torch.zeros(2, 2, device="npu")
     corner[torch.npu.Stream(), get_platform_info().vector_core_num // 64](x, 3)

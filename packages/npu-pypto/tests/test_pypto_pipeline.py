@@ -143,6 +143,7 @@ def test_the_listing_shows_the_schedule_and_runs_as_it_stands(define, work_path,
     check(define(edited({"N, Space = 32": "from sizes import SIZE\nN, Space = SIZE"}))["kernel"], [5])
     (listing,) = work_path.glob("PYPTO_PRO/build/kernel__a5/tk_none/pipeline_generated.py")
     text = listing.read_text()
+    assert (listing.parents[1] / listing.name).read_text() == text
     assert "runs behind: first 0, second 1, third 2, fourth 3." in text
     assert "# Wait until products is filled." in text
     assert "PipelineConfig" not in text
@@ -164,6 +165,13 @@ def test_a_tile_that_stages_of_different_tasks_share_is_warned_of(define, capfd)
     changes = {FOURTH: f"{FOURTH}\n                pl.add(halves, halves, 1.0)"}
     check(define(edited(changes))["kernel"], [0])
     assert "this reads `halves`" in capfd.readouterr().err
+
+
+def test_a_group_that_crosses_cores_without_events_is_warned_of(define, capfd):
+    check(define(KERNEL)["kernel"], [0])
+    assert "fwd_ids" not in capfd.readouterr().err
+    check(define(edited({", fwd_ids=[8, 9], bwd_ids=[10, 11]": ""}))["kernel"], [0])
+    assert "`results` goes from `third` to `fourth`" in capfd.readouterr().err
 
 
 MISTAKES = {

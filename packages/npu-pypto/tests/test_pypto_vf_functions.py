@@ -237,6 +237,9 @@ def test_ascend_gets_registers_sixteen_bit_loops_and_plain_pointers(for_ascend):
 
 MISTAKES = {
     "vf.add(a, 1.0, m)": (errors.ArgumentError, "must be a register"),
+    "if vf.gt(a, 0.0, m): pass": (errors.ParserTypeError, "a mask cannot be a condition"),
+    "vf.reduce_sum(a, m, datablock=n)": (errors.NotConstantError, "`datablock`"),
+    "vf.plus(a, a, m)": (errors.UndefinedVariableError, "`vf` has no attribute `plus`"),
     "vf.add(a, a, a)": (errors.ArgumentError, "must be a mask"),
     "vf.add(a, vf.bit_cast(a, pl.DT_INT32), m)": (errors.DTypeError, "must be a register of DT_FP32"),
     "vf.exp(vf.bit_cast(a, pl.DT_INT32), m)": (errors.DTypeError, "has no `vf_exp` on DT_INT32"),

@@ -80,7 +80,7 @@ def dump_data(
         )
     if not isinstance(flag, str | None):
         raise ArgumentError(f"`flag` must be text, not {describe(flag)}", hint="pass a string")
-    window = _window(data, offsets, shapes)
+    window = _window(emitter, data, offsets, shapes)
     label = "" if flag is None else f"=== [flag] {flag} ===\n".replace("%", "%%")
     if isinstance(data, Tile):
         _dump_tile(emitter, data, window, workspace, label, _flag(loc))
@@ -117,7 +117,7 @@ def _print(
     emitter.builder.body.append(call)
 
 
-def _window(data: Tile | Tensor, offsets: Value, shapes: Value) -> tuple[Sizes, Sizes] | None:
+def _window(emitter: Emitter, data: Tile | Tensor, offsets: Value, shapes: Value) -> tuple[Sizes, Sizes] | None:
     if offsets is None and shapes is None:
         return None
     if offsets is None or shapes is None:
@@ -132,6 +132,10 @@ def _window(data: Tile | Tensor, offsets: Value, shapes: Value) -> tuple[Sizes, 
         check_offset(start, limit, axis, data.name)
         if isinstance(size, ir.Const) and size.value < 1:
             raise ShapeError(f"a window cannot have a size of {size.value}", hint="sizes are positive")
+        # A tile's window is cut to its valid shape. That of a tensor would show the next row as part of this one.
+        if isinstance(data, Tensor) and (excess := ir.static(start + size - limit) or 0) > 0:
+            message = f"the window ends {excess} past the end of axis {axis} of `{data.name}`"
+            emitter.conflict(ShapeError(message, hint="make it smaller, or start it earlier"))
     return starts, sizes
 
 

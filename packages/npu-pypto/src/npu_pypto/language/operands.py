@@ -50,10 +50,17 @@ def require_same_dtype(first: Tile, *others: Tile) -> None:
             )
 
 
+def element(emitter: Emitter, value: Value, dtype: ir.DType) -> ir.Expr:
+    """A scalar that an instruction applies to elements of `dtype`."""
+    if isinstance(value, ir.Expr) and value.dtype.is_float and dtype.is_integer:
+        emitter.warn(f"this float loses its fraction, because the tile holds {spell(dtype)}. If it should, use int().")
+    return scalars.convert(value, dtype)
+
+
 def source(emitter: Emitter, out: Tile, value: Value, what: str, dtype: ir.DType) -> ir.Tile | ir.Expr:
     """A source of an elementwise instruction: a tile that has `out`'s shape, or a scalar."""
     if is_scalar(value):
-        return scalars.convert(value, dtype)
+        return element(emitter, value, dtype)
     tile = as_tile(value, what, Space.UB)
     if tile.dtype is not dtype:
         require_same_dtype(out, tile)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from npu_pypto.errors import PipelineError
+from npu_pypto.reporting import entry_point
 
 __all__ = ["PipelineConfig", "stage"]
 
@@ -24,6 +25,7 @@ class PipelineConfig:
     preload: int = 2
     sync_only: bool = False
 
+    @entry_point
     def __post_init__(self) -> None:
         if type(self.preload) is not int or not 0 <= self.preload <= _MOST_PRELOAD:
             raise PipelineError(f"`preload` cannot be {self.preload!r}", hint=f"use 0 to {_MOST_PRELOAD}")

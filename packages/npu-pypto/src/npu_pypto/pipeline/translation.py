@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import importlib
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from types import ModuleType
@@ -14,13 +15,13 @@ from npu_core.chips import Pipe
 from npu_core.logs import log
 from npu_pypto.errors import PipelineError
 from npu_pypto.pipeline import handovers, listing
-from npu_pypto.pipeline.buffers import Access, accesses_in, buffers_of, outrun_reads
+from npu_pypto.pipeline.buffers import Access, Buffer, accesses_in, buffers_of, outrun_reads
 from npu_pypto.pipeline.names import PipelineConfig
 from npu_pypto.pipeline.rewrite import BEAT, PREFIX, Rewriter, parsed, rewritten
-from npu_pypto.pipeline.survey import Survey
+from npu_pypto.pipeline.survey import Nest, Survey
 from npu_pypto.runtime.specialisation import Translation
 from npu_pypto.tracing.kernel import Program
-from npu_pypto.tracing.source import assigned_names
+from npu_pypto.tracing.source import Source, assigned_names
 
 _LANGUAGE = "pypto_pro.language"
 _FLAG_IDS = range(8)
@@ -45,7 +46,10 @@ def translate_pipelined(
         accesses = accesses_in(serial, nest)
         _warn_of_outrun_reads(accesses)
         taken = _ids_in_use(serial, ranges, "set_cross_core")
-        planned = handovers.plan(survey, nest, buffers_of(nest, accesses, ranges), taken)
+        buffers = buffers_of(nest, accesses, ranges)
+        planned = handovers.plan(survey, nest, buffers, taken)
+        if not taken:
+            _warn_of_missing_ids(source, nest, buffers, planned)
         replacements |= Rewriter(survey, nest, planned, pl, spare_flag).replacements()
     tree = rewritten(source.tree, replacements)
     assert isinstance(tree, ast.FunctionDef)
@@ -80,6 +84,17 @@ def _spare_flag(kernel: ir.Kernel, ranges: ir.Ranges, first: Pipe, then: Pipe) -
             location=kernel.location,
         )
     return max(spare)
+
+
+def _warn_of_missing_ids(source: Source, nest: Nest, buffers: list[Buffer], planned: list[handovers.Handover]) -> None:
+    for buffer in buffers:
+        for first, then in itertools.pairwise(stage for stage in nest.stages if stage in buffer.pipes):
+            if first.unit is not then.unit and not any(one.setter is first and one.lag == 0 for one in planned):
+                place = source.locate(then.section)
+                log.warning(
+                    f"{place.file}:{place.line}: `{buffer.name}` goes from `{first.name}` to `{then.name}`, but no"
+                    " event says when it is filled. Give the group `fwd_ids` and `bwd_ids`."
+                )
 
 
 def _warn_of_outrun_reads(accesses: list[Access]) -> None:

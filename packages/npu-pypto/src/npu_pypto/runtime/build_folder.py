@@ -12,6 +12,8 @@ from npu_core.logs import log
 from npu_core.pipeline import Artifact
 from npu_core.settings import WORK_PATH
 
+_DTYPE_FOLDER = re.compile(r"dt_[0-9a-f]+")
+
 
 def folder_for(kernel: str, arch: str, static_shapes: object, dtypes: object, packed_key: int | None) -> Path:
     """`build/<kernel>__<arch>[__shape_<hash>]/[dt_<hash>/]tk_<packed>`. What is None has no part in the name."""
@@ -26,7 +28,10 @@ def folder_for(kernel: str, arch: str, static_shapes: object, dtypes: object, pa
 
 
 def publish(artifact: Artifact, folder: Path, listings: Mapping[str, str]) -> None:
-    """Make `folder` hold `listings`, the sources and the library of `artifact`, and those of no other build."""
+    """Make `folder` hold `listings`, the sources and the library of `artifact`, and those of no other build.
+
+    The kernel's base folder gets the listings too.
+    """
     import filelock
 
     library = artifact.library.read_bytes()
@@ -37,9 +42,10 @@ def publish(artifact: Artifact, folder: Path, listings: Mapping[str, str]) -> No
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / ".lock"):
             for name, content in files.items():
-                draft = folder / f".{name}.{os.getpid()}"
-                draft.write_bytes(content)
-                draft.replace(folder / name)
+                _replace(folder / name, content)
+            base = folder.parents[1] if _DTYPE_FOLDER.fullmatch(folder.parent.name) else folder.parent
+            for name in listings:
+                _replace(base / name, files[name])
             for old in (*folder.glob("call_kernel_*.so"), *folder.glob("*_tiling.h")):
                 if old.name not in files:
                     old.unlink()
@@ -48,6 +54,12 @@ def publish(artifact: Artifact, folder: Path, listings: Mapping[str, str]) -> No
             f"The kernel's files stay in {artifact.folder}, because {folder} cannot be written: {error.strerror}."
             f" Set {WORK_PATH.variable} to a folder that can."
         )
+
+
+def _replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_bytes(content)
+    draft.replace(path)
 
 
 def _digest(content: bytes) -> str:

@@ -18,15 +18,15 @@ from npu_core.extras import missing
 from npu_pypto.errors import LaunchArgumentError, SignatureError
 from npu_pypto.pipeline.names import PipelineConfig
 from npu_pypto.pipeline.translation import translate_pipelined
+from npu_pypto.reporting import entry_point
 from npu_pypto.runtime import build_folder
 from npu_pypto.runtime.brackets import Brackets, Variant
 from npu_pypto.runtime.parameters import Parameter
-from npu_pypto.runtime.reporting import entry_point
 from npu_pypto.runtime.signature import is_kernel, parse_parameters
 from npu_pypto.runtime.specialisation import Build, Translation, translate
 from npu_pypto.runtime.tiling_key import TilingKeySchema
 from npu_pypto.tracing.kernel import Program
-from npu_pypto.tracing.source import Source, remember_source, visible_names
+from npu_pypto.tracing.source import Source, free_names, globals_in_reach, remember_source, visible_names
 
 _FAMILIES = {"a2": "Ascend910B", "a3": "Ascend910_93", "a5": "Ascend950"}
 
@@ -67,6 +67,10 @@ def jit(
         raise SignatureError(f"there is no arch {arch!r}", hint=f"use one of {', '.join(_FAMILIES)}, or leave it out")
     if pipeline is not None and not isinstance(pipeline, PipelineConfig):
         raise SignatureError(f"`pipeline` cannot be {pipeline!r}", hint="give a pl.pipeline.PipelineConfig")
+    if not isinstance(name, str | None):
+        raise SignatureError(f"`name` cannot be {name!r}", hint="give a string, or leave it out")
+    if target is not None and not callable(target):
+        raise SignatureError(f"pl.jit takes a function, not {target!r}", hint='name its options, as in arch="a5"')
     schema = None if tiling_key is None else TilingKeySchema(tiling_key)
     chosen = None if arch is None or arch.lower() == "auto" else arch.lower()
     options = JitOptions(chosen, auto_mutex, name, pipeline, schema, datatype, sanitizer)
@@ -92,7 +96,8 @@ class Kernel:
         remember_source(function)
         # A kernel sees names as they were when it was defined, so a loop can define several from one text.
         visible = visible_names(function)
-        self._captured = {name: visible[name] for name in _free_names(function.__code__) if name in visible}
+        self._captured = {name: visible[name] for name in free_names(function.__code__) if name in visible}
+        self._captured_globals = globals_in_reach(function)
         texts = " ".join(kind for kind in function.__annotations__.values() if isinstance(kind, str))
         self._enclosing = {name: enclosing[name] for name in re.findall(r"\w+", texts) if name in enclosing}
         self._parameters: dict[Variant, tuple[Parameter, ...]] = {}
@@ -161,17 +166,12 @@ class Kernel:
         # All targets and modes build from one translation, so they cannot disagree about what the kernel means.
         if (key := (variant, statics, chip)) not in translations:
             names = {**visible_names(self._function), **self._captured}
-            program = Program(source, names, dict(variant.constants), chip, options.auto_mutex)
+            program = Program(source, names, dict(variant.constants), chip, options.auto_mutex, self._captured_globals)
             run = functools.partial(translate, self._name, parameters=parameters, args=args)
             translations[key] = (
                 translate_pipelined(program, options.pipeline, run) if options.pipeline else run(program)
             )
         return Build(translations[key], parameters, core.Options(chip, extras=extras))
-
-
-def _free_names(code: Any) -> set[str]:
-    inner = (_free_names(constant) for constant in code.co_consts if inspect.iscode(constant))
-    return {*code.co_names, *code.co_freevars}.union(*inner)
 
 
 def _require_sanitizer() -> None:

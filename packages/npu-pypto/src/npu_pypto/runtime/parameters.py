@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import numbers
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +26,7 @@ from npu_pypto.values.tensors import Pointer, Tensor
 Maker = Callable[[Emitter], Value]
 
 _FRACTAL_NZ = 29
+_PLAIN_FLOATS = {dtype.to_torch(): dtype for dtype in (ir.DType.F16, ir.DType.BF16, ir.DType.F32)}
 _CARRIERS = {
     ir.DType.U16: (torch.uint16, torch.int16),
     ir.DType.U32: (torch.uint32, torch.int32),
@@ -70,6 +71,10 @@ class Parameter:
         """Refuse an argument that no build can be made for. Return what of it is compiled in, or None."""
         return None
 
+    def doubt(self, value: Any, taken_for: Collection[ir.DType]) -> str:
+        """Why an argument that the chip would take too is probably a mistake, if it is."""
+        return ""
+
     def declare(self, interface: Interface, value: Any) -> Maker:
         raise NotImplementedError
 
@@ -94,6 +99,11 @@ class ScalarParameter(Parameter):
             found = "a tensor" if isinstance(value, torch.Tensor) else repr(value)
             raise self.mismatch(f"be a value of {spell(dtype)}", found, "pass a Python number that the type holds")
 
+    def doubt(self, value: Any, taken_for: Collection[ir.DType]) -> str:
+        if not self.dtype.is_integer or (seen := self.dtype.wrap(int(value))) == value:
+            return ""
+        return f"{value} is outside {spell(self.dtype)}, so the kernel sees its bits as {seen}"
+
     def declare(self, interface: Interface, value: Any) -> Maker:
         var = ir.Var(interface.names.fresh(self.name), self.dtype)
         take = float if self.dtype.is_float else bool if self.dtype.is_bool else lambda n: self.dtype.wrap(int(n))
@@ -114,6 +124,12 @@ class PointerParameter(Parameter):
         """Refuse a tensor that does not lie where and how the built kernel expects it."""
         if tensor.device.type != "npu":
             raise self.mismatch("be on an npu device", tensor.device, "move it there with .npu()")
+
+    def doubt(self, value: Any, taken_for: Collection[ir.DType]) -> str:
+        given = None if value is None else _PLAIN_FLOATS.get(value.dtype)
+        if not given or not taken_for or given in taken_for or not set(taken_for) <= set(_PLAIN_FLOATS.values()):
+            return ""
+        return f"the tensor holds {value.dtype}, but the kernel takes its bits for {spell(*sorted(taken_for, key=str))}"
 
     def declare(self, interface: Interface, value: Any) -> Maker:
         pointer = self._pointer(interface)
@@ -160,6 +176,9 @@ class TensorParameter(PointerParameter):
         return lambda emitter: dataclasses.replace(
             Tensor.over(emitter, self.name, pointer, shape), layout=self.layout, declared=frozenset({self.position})
         )
+
+    def doubt(self, value: Any, taken_for: Collection[ir.DType]) -> str:
+        return ""  # It has the declared dtype, so a kernel that takes it for another means to.
 
     def check_memory(self, tensor: torch.Tensor, by_declared_shape: bool) -> None:
         super().check_memory(tensor, by_declared_shape)

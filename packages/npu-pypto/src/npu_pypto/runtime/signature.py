@@ -55,7 +55,7 @@ def _parse(name: str, position: int, location: Location, annotation: object) -> 
                 )
             sizes = _sizes(name, shape[:-1] if open_ended else shape)
             return TensorParameter(name, position, location, to_ir(dtype), sizes, open_ended, layout or TensorLayout.ND)
-        case type() if dataclasses.is_dataclass(annotation):
+        case type() if dataclasses.is_dataclass(annotation) and annotation not in (annotated.Ptr, annotated.Tensor):
             return TilingParameter(name, position, location, layout_of(annotation))
     raise SignatureError(
         f"the parameter `{name}` needs an annotation" + ("" if annotation is None else f" other than {annotation!r}"),

@@ -13,8 +13,9 @@ import torch
 from npu_core import ir, pipeline, plugins
 from npu_core.errors import InvalidKernelError, NpuError
 from npu_core.limits import within_stack
+from npu_core.logs import log
 from npu_pypto.runtime import build_folder
-from npu_pypto.runtime.parameters import Feed, Interface, Parameter, PointerParameter, ScalarParameter
+from npu_pypto.runtime.parameters import Feed, Interface, Parameter, PointerParameter, ScalarParameter, TensorParameter
 from npu_pypto.tracing.kernel import Program, Traced, trace
 
 
@@ -63,6 +64,14 @@ class Build:
         self._pointers = [parameter for parameter in parameters if isinstance(parameter, PointerParameter)]
         self._scalars = [parameter for parameter in parameters if isinstance(parameter, ScalarParameter)]
         self._dense = translation.traced.dense
+        accesses = translation.traced.accesses
+        self._undoubted = {
+            parameter: {dtype for position, dtype in accesses if position == parameter.position}
+            for parameter in (*self._scalars, *self._pointers)
+            if not isinstance(parameter, TensorParameter)
+        }
+        for warning in translation.traced.warnings:
+            log.warning(warning)
         build_folder.publish(self._compiled.artifact, Path(options.extras["build_folder"]), translation.listings)
 
     def launch(self, args: Sequence[Any], block_dim: int) -> None:
@@ -71,10 +80,17 @@ class Build:
         for parameter in self._pointers:
             if (tensor := args[parameter.position]) is not None:
                 parameter.check_memory(tensor, parameter.position in self._dense)
+        self._warn_once(args)
         values = [feed.take(args[feed.position]) for feed in self._feeds]
         self._compiled.launch(
             *(_in_gm(value, args) if isinstance(value, bytearray) else value for value in values), block_dim
         )
+
+    def _warn_once(self, args: Sequence[Any]) -> None:
+        for parameter, taken_for in tuple(self._undoubted.items()):
+            if doubt := parameter.doubt(args[parameter.position], taken_for):
+                self._undoubted.pop(parameter, None)
+                log.warning(f"{parameter.location.file}:{parameter.location.line}: for `{parameter.name}`, {doubt}.")
 
 
 def _compile(translation: Translation, options: pipeline.Options) -> pipeline.CompiledKernel:

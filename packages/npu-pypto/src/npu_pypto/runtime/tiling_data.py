@@ -176,9 +176,13 @@ def _refuse_repeats(declaration: type) -> None:
 
 def _in_cpp(name: str) -> str:
     """Python allows names that C++ has taken."""
-    return f"{name}_" if name in _CPP_WORDS else name
+    return f"{name}_" if name in _CPP_WORDS or _TAKEN_FORMS.fullmatch(name) else name
 
 
+_TAKEN_FORMS = re.compile(
+    r"\w+_(cast|t)|co_(await|return|yield)|static_assert|thread_local|NULL|EOF|NAN|INFINITY|errno|NPU_\w+|M_(PI|E)"
+    r"|(U?(INT|LONG|LLONG|CHAR)\w*|SIZE|FLT|DBL)_(MAX|MIN)"
+)
 _CPP_WORDS = frozenset(
     """alignas alignof and_eq asm auto bitand bitor bool case catch char compl concept const consteval constexpr
     constinit decltype default delete do double enum explicit export extern false float friend goto inline int

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Mapping
 
 from npu_pypto.errors import TilingKeyError
+from npu_pypto.reporting import entry_point
 
 _KEY_BITS = 64
 
@@ -13,7 +14,10 @@ _KEY_BITS = 64
 class TilingKeyField:
     """A field of a TilingKey class. It takes one of `values`, whose position there is packed into `bits` bits."""
 
+    @entry_point
     def __init__(self, *, bits: int, values: Iterable[int]) -> None:
+        if not isinstance(values, Iterable):
+            raise TilingKeyError(f"a field cannot have the values {values!r}", hint="list them, as in [0, 1]")
         self.bits = bits
         self.values = tuple(values)
 

@@ -20,6 +20,7 @@ from npu_pypto.errors import (
     ParserTypeError,
     SignatureError,
 )
+from npu_pypto.reporting import entry_point
 from npu_pypto.tracing.emitter import Emitter, Local, Region
 from npu_pypto.tracing.regions import trace_region
 from npu_pypto.tracing.source import remember_source
@@ -77,6 +78,7 @@ def _launch_of(emitter: Emitter) -> _Launch:
     return emitter.region
 
 
+@entry_point
 def function(fn: Callable[..., Any] | None = None, *, max_threads: int | None = None) -> Any:
     """Marks scalar code for threads: with `max_threads` for `pl.simt.launch`, and without for other such functions.
 
@@ -87,6 +89,7 @@ def function(fn: Callable[..., Any] | None = None, *, max_threads: int | None = 
     if max_threads is not None and (type(max_threads) is not int or not 1 <= max_threads <= _MAX_THREADS):
         raise SignatureError(f"`max_threads` cannot be {max_threads!r}", hint=f"use a number in [1, {_MAX_THREADS}]")
 
+    @entry_point
     def decorate(defined: Callable[..., Any]) -> Callable[..., Any]:
         if not isinstance(defined, FunctionType):
             raise SignatureError(

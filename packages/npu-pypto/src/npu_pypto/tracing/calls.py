@@ -14,7 +14,7 @@ from npu_core import ir
 from npu_pypto.errors import ArgumentError, NotConstantError, ParserSyntaxError, ParserTypeError
 from npu_pypto.tracing.emitter import Local
 from npu_pypto.tracing.joins import Join
-from npu_pypto.tracing.source import Source, adopt, visible_names
+from npu_pypto.tracing.source import Source, adopt
 from npu_pypto.tracing.tracer import Frame, Tracer
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Bundle, Value, describe, is_constant
@@ -58,7 +58,9 @@ def _apply(tracer: Tracer, node: ast.Call, callee: Value, args: tuple[Value, ...
         return _apply(tracer, node, callee.__func__, (callee.__self__, *args), kwargs)
     if isinstance(lowering := getattr(callee, "lowering", None), Lowering):
         _bind(lowering.signature, node, args, kwargs)
-        tracer.emitter.argument_nodes = (*node.args, *(keyword.value for keyword in node.keywords))
+        places = {name: at for at, name in enumerate(lowering.signature.parameters)}
+        in_order = sorted(node.keywords, key=lambda keyword: places.get(keyword.arg or "", len(places)))
+        tracer.emitter.argument_nodes = (*node.args, *(keyword.value for keyword in in_order))
         tracer.emitter.replaced = tracer.replaced_by(node)
         result = lowering.function(tracer.emitter, *args, **kwargs)
         if isinstance(result, Inlined):
@@ -76,7 +78,9 @@ def _apply(tracer: Tracer, node: ast.Call, callee: Value, args: tuple[Value, ...
     if callee not in _AT_RUN_TIME or kwargs:
         raise NotConstantError(
             f"`{ast.unparse(node.func)}` is computed at compile time, and cannot take run-time values",
-            hint="on run-time scalars, use operators, min, max, abs, int, float and bool",
+            hint="a kernel prints with pl.printf and pl.dump_data"
+            if callee is print
+            else "on run-time scalars, use operators, min, max, abs, int, float and bool",
         )
     _bind(inspect.signature(_AT_RUN_TIME[callee]), node, args, kwargs)
     return _AT_RUN_TIME[callee](*args)
@@ -133,7 +137,7 @@ def _inline(
     bound.apply_defaults()
     emitter, builder = tracer.emitter, tracer.emitter.builder
     returned, target = emitter.var("returned", ir.DType.BOOL), emitter.target
-    frame = Frame(Source.of(function), visible_names(function), builder.location, target, returned=returned)
+    frame = Frame(Source.of(function), tracer.names_of(function), builder.location, target, returned=returned)
     tracer.frames.append(frame)
     for name, value in bound.arguments.items():
         tracer.bind(name, adopt(value))

@@ -79,6 +79,9 @@ class Emitter:
         """GM that the launch has to provide, in bytes for each block."""
         self.dense: set[int] = set()
         """The positions of the parameters that are accessed by their declared shape."""
+        self.accesses: set[tuple[int, ir.DType]] = set()
+        """The position of each parameter that is accessed, with each type that it is taken for."""
+        self.warnings: list[str] = []
         self.conflicts: list[ParserError] = []
         """Faults that are certain, but that a sanitized run is left to report."""
         self.held: dict[ir.Expr, list[ir.Statement]] = {}
@@ -141,6 +144,11 @@ class Emitter:
     def conflict(self, error: ParserError) -> None:
         """Refuse the kernel once it is traced, unless it is to be sanitized."""
         self.conflicts.append(error.at(self.builder.location))
+
+    def warn(self, message: str) -> None:
+        """Have the build warn of the present line, once."""
+        place = self.builder.location
+        self.warnings.append(f"{place.file}:{place.line}: {message}" if place else message)
 
     def edge(self) -> Edge:
         """Mark the present point as a way into a join."""

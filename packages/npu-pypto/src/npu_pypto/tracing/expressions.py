@@ -94,7 +94,7 @@ def arithmetic(tracer: Tracer, op: ast.AST, left: Value, right: Value) -> Value:
     return scalars.binary(name, left, right)
 
 
-def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
+def attribute(tracer: Tracer, owner: Value, name: str, written: ast.expr) -> Value:
     if isinstance(owner, Bundle):
         return owner.attribute(tracer.emitter, name)
     if isinstance(owner, ir.Expr):
@@ -104,7 +104,7 @@ def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
     except AttributeError:
         close = difflib.get_close_matches(name, dir(owner), n=1)
         raise UndefinedVariableError(
-            f"`{getattr(owner, '__name__', type(owner).__name__)}` has no attribute `{name}`",
+            f"`{ast.unparse(written)}` has no attribute `{name}`",
             hint=f"is it `{close[0]}`?" if close else "check the spelling",
         ) from None
 
@@ -168,7 +168,7 @@ def _slice(node: ast.Slice, tracer: Tracer) -> Value:
 
 @_evaluate.register
 def _attribute(node: ast.Attribute, tracer: Tracer) -> Value:
-    return attribute(tracer, evaluate(tracer, node.value), node.attr)
+    return attribute(tracer, evaluate(tracer, node.value), node.attr, node.value)
 
 
 @_evaluate.register

@@ -27,6 +27,8 @@ class Program:
     constants: Mapping[str, Value]
     chip: Chip
     auto_mutex: bool
+    kept_globals: dict[str, Any]
+    """Those of the kernel's module, as they were when it was defined."""
     watcher: Watcher | None = None
 
 
@@ -37,6 +39,9 @@ class Traced:
     conflicts: tuple[ParserError, ...]
     dense: frozenset[int]
     """The positions of the parameters that are accessed by their declared shape."""
+    accesses: frozenset[tuple[int, ir.DType]]
+    """The position of each parameter that is accessed, with each type that it is taken for."""
+    warnings: tuple[str, ...]
 
 
 def trace(
@@ -53,7 +58,11 @@ def trace(
     for unit in (ir.Unit.VECTOR, ir.Unit.CUBE):
         emitter = Emitter(ir.Builder(names), program.chip, unit, program.auto_mutex, tile_names)
         tracers[unit] = tracer = Tracer(
-            emitter, Frame(program.source, program.outer_names), program.constants, program.watcher
+            emitter,
+            Frame(program.source, program.outer_names),
+            program.constants,
+            program.kept_globals,
+            program.watcher,
         )
         try:
             for name, make in parameters.items():
@@ -79,6 +88,8 @@ def trace(
         tuple(ir.Workspace(pointer, block_dim * size) for pointer, size in scratch.items()),
         tuple(conflict for emitter in emitters for conflict in emitter.conflicts),
         frozenset(position for emitter in emitters for position in emitter.dense),
+        frozenset(access for emitter in emitters for access in emitter.accesses),
+        tuple({warning: None for emitter in emitters for warning in emitter.warnings}),
     )
 
 

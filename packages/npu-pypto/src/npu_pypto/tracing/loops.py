@@ -33,7 +33,7 @@ def trace_loop(
 
     frame.nesting += 1
     while True:
-        names_used, conflicts = emitter.names_used.copy(), len(emitter.conflicts)
+        names_used, conflicts, warnings = emitter.names_used.copy(), len(emitter.conflicts), len(emitter.warnings)
         frame.loops.append(loop := Loop(node))
         with emitter.block(head) as body:
             if turn():
@@ -44,7 +44,7 @@ def trace_loop(
         if merged.keys() == head.keys() and all(same(value, head[slot]) for slot, value in merged.items()):
             break
         head, emitter.names_used = merged, names_used
-        del frame.returns[earlier_returns:], emitter.conflicts[conflicts:]
+        del frame.returns[earlier_returns:], emitter.conflicts[conflicts:], emitter.warnings[warnings:]
     frame.nesting -= 1
 
     tracer.loop_memory[site] = entry, head

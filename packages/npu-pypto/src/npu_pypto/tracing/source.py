@@ -11,7 +11,7 @@ import numbers
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from npu_core.diagnostics import Location
@@ -72,13 +72,30 @@ def remember_source(function: FunctionType) -> None:
     linecache.getlines(function.__code__.co_filename, function.__globals__)
 
 
-def visible_names(function: FunctionType) -> Mapping[str, Any]:
-    """What a function's free names mean now."""
+def visible_names(function: FunctionType, kept_globals: dict[str, Any] | None = None) -> Mapping[str, Any]:
+    """What a function's free names mean now, but for the globals that were kept from an earlier time."""
     enclosing = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # Not assigned yet.
             enclosing[name] = cell.cell_contents
-    return ChainMap(enclosing, function.__globals__, vars(builtins))
+    return ChainMap(enclosing, kept_globals or {}, function.__globals__, vars(builtins))
+
+
+def free_names(code: CodeType) -> set[str]:
+    inner = (free_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return {*code.co_names, *code.co_freevars}.union(*inner)
+
+
+def globals_in_reach(kernel: FunctionType) -> dict[str, Any]:
+    """What the globals hold now that a kernel reads, or that its helpers in the same module do."""
+    module, functions, names = kernel.__globals__, [kernel], set()
+    for function in functions:
+        visible, read = visible_names(function), free_names(function.__code__)
+        names |= read
+        for value in map(visible.get, read):
+            if isinstance(value, FunctionType) and value.__globals__ is module and value not in functions:
+                functions.append(value)
+    return {name: module[name] for name in names if name in module}
 
 
 def adopt(value: object) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 from collections.abc import Sequence
 
@@ -171,9 +172,10 @@ def _for(node: ast.For, tracer: Tracer) -> bool:
         tracer.bind(name, counter)
         return execute_all(tracer, node.body)
 
-    trace_loop(
-        tracer, node, turn, lambda body: ir.For(counter, span.start, span.stop, span.step, body, location=location)
-    )
+    with tracer.never_run() if span.is_empty else contextlib.nullcontext():
+        trace_loop(
+            tracer, node, turn, lambda body: ir.For(counter, span.start, span.stop, span.step, body, location=location)
+        )
     return True
 
 

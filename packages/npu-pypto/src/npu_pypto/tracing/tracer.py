@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any, TypeAlias
 
 from npu_core import ir
 from npu_core.diagnostics import Location
-from npu_pypto.errors import MergeError, UndefinedVariableError
+from npu_pypto.errors import MergeError, OffsetError, ShapeError, UndefinedVariableError
 from npu_pypto.tracing.emitter import Edge, Emitter, Local, State
 from npu_pypto.tracing.joins import Conflict, Join
-from npu_pypto.tracing.source import Source, adopt, assigned_names
+from npu_pypto.tracing.source import Source, adopt, assigned_names, visible_names
 from npu_pypto.values.base import Value
 
 
@@ -53,9 +55,15 @@ Watcher: TypeAlias = Callable[["Tracer", ast.stmt], None]
 
 class Tracer:
     def __init__(
-        self, emitter: Emitter, frame: Frame, constants: Mapping[str, Value], watcher: Watcher | None = None
+        self,
+        emitter: Emitter,
+        frame: Frame,
+        constants: Mapping[str, Value],
+        kept_globals: dict[str, Any],
+        watcher: Watcher | None = None,
     ) -> None:
         self.watcher = watcher
+        self._kept_globals = kept_globals
         self.emitter = emitter
         self.frames = [frame]
         self.constants = constants
@@ -73,6 +81,11 @@ class Tracer:
 
     def locate(self, node: ast.stmt | ast.expr) -> Location:
         return self.frame.source.locate(node, self.frame.caller)
+
+    def names_of(self, helper: FunctionType) -> Mapping[str, Any]:
+        """A helper's outer names. In the kernel's module, the two must agree on what a global holds."""
+        is_neighbour = helper.__globals__ is self.frames[0].source.function.__globals__
+        return visible_names(helper, self._kept_globals if is_neighbour else None)
 
     def slot(self, name: str) -> Local:
         return Local(len(self.frames), name)
@@ -117,6 +130,21 @@ class Tracer:
         emitter.builder.body.append(ir.If(condition, blocks[0], blocks[1], location=emitter.builder.location))
         emitter.state = Join(emitter).merge(edges) if edges else before
         return bool(edges)
+
+    @contextlib.contextmanager
+    def never_run(self) -> Iterator[None]:
+        """Trace a loop that has no turns, such as one over a tail that is empty. Its windows need not fit."""
+        emitter, frame = self.emitter, self.frame
+        before = emitter.state, frame.nesting, self.inside_section
+        lists: list[list[Any]] = [self.frames, frame.loops, frame.returns]
+        lengths, conflicts = [len(each) for each in lists], len(emitter.conflicts)
+        try:
+            yield
+        except (OffsetError, ShapeError):
+            emitter.state, frame.nesting, self.inside_section = before
+            for each, length in zip(lists, lengths, strict=True):
+                del each[length:]
+        del emitter.conflicts[conflicts:]
 
     def _settled(self, name: str, value: Value) -> Value:
         if type(value) is tuple:

@@ -66,6 +66,10 @@ class Bundle:
             f"`+` does not work on {self.describe()}", hint="compute on tiles with instructions such as pl.add"
         )
 
+    def truth(self) -> Scalar:
+        """What it is as a condition."""
+        return True
+
     def is_none(self, emitter: Emitter) -> Scalar:
         return False
 

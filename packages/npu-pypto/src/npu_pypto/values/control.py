@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from npu_core import ir
 from npu_pypto.errors import ArgumentError, ParserSyntaxError, UnsupportedFeatureError
+from npu_pypto.reporting import entry_point
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Bundle, Value, is_scalar
 
@@ -43,6 +44,12 @@ class Range(Bundle):
         if bounds[2] == ir.ZERO:
             raise ArgumentError("the step of a range cannot be 0", hint="use a positive or a negative step")
         return cls(*bounds)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the compiler knows that it is."""
+        start, stop, step = map(ir.static, (self.start, self.stop, self.step))
+        return start is not None and stop is not None and step is not None and not range(start, stop, step)
 
     def contains(self, value: ir.Expr) -> ir.Expr:
         rising = ir.apply("and", ir.apply("ge", value, self.start), ir.apply("lt", value, self.stop))
@@ -79,6 +86,7 @@ class Inlined:
 def intrinsic(function: Callable[Concatenate[Emitter, P], R]) -> Callable[P, R]:
     """Declare a `pl.*` function by its lowering. Users see it without the first parameter, the emitter."""
 
+    @entry_point
     @functools.wraps(function)
     def declared(*args: P.args, **kwargs: P.kwargs) -> R:
         raise ParserSyntaxError(

@@ -8,6 +8,7 @@ from types import EllipsisType
 from typing import Any
 
 from npu_pypto.errors import SignatureError
+from npu_pypto.reporting import entry_point
 from npu_pypto.values.datatypes import DataType
 from npu_pypto.values.enums import Choice, TensorLayout
 
@@ -30,6 +31,8 @@ class Tensor:
     dtype: DataType
     layout: TensorLayout | None = None
 
+    @classmethod
+    @entry_point
     def __class_getitem__(cls, parameters: Any) -> Tensor:
         if not isinstance(parameters, tuple) or len(parameters) not in (2, 3):
             raise SignatureError("pl.Tensor takes a shape and a dtype", hint="write pl.Tensor[[64, 64], pl.DT_FP16]")

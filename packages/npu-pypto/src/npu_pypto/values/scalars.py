@@ -12,7 +12,7 @@ from npu_core.errors import NpuError
 from npu_core.ir import DType
 from npu_pypto import limits
 from npu_pypto.errors import ArgumentError, DTypeError, NotConstantError, ParserTypeError
-from npu_pypto.values.base import Scalar, Value, describe, is_constant, is_scalar
+from npu_pypto.values.base import Bundle, Scalar, Value, describe, is_constant, is_scalar
 from npu_pypto.values.datatypes import require_scalars, spell
 
 _IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
@@ -95,6 +95,8 @@ def truth_of(value: Value) -> ir.Expr:
     """A value as a condition. It is a constant if the compiler can tell."""
     if isinstance(value, ir.Expr):
         return value if value.dtype.is_bool else ir.apply("ne", value, 0)
+    if isinstance(value, Bundle):
+        return ir.as_expr(value.truth())
     return ir.as_expr(bool(value) if isinstance(value, tuple) or not is_constant(value) else in_python(bool, value))
 
 

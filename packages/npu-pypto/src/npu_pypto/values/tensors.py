@@ -51,6 +51,9 @@ class Pointer(Bundle):
     def is_none(self, emitter: Emitter) -> Scalar:
         return ir.apply("eq", self.start, 0)
 
+    def truth(self) -> Scalar:
+        return ir.apply("ne", self.start, 0)
+
 
 @dataclass(frozen=True)
 class Tensor(Bundle):
@@ -97,6 +100,9 @@ class Tensor(Bundle):
     def is_none(self, emitter: Emitter) -> Scalar:
         return self.pointer.is_none(emitter)
 
+    def truth(self) -> Scalar:
+        return self.pointer.truth()
+
     def item(self, emitter: Emitter, index: Value) -> Value:
         return self.get(emitter, self.coordinates(index if isinstance(index, tuple) else (index,)))
 
@@ -131,6 +137,7 @@ class Tensor(Bundle):
         pointer = self.pointer
         emitter.dense |= self.declared
         for position, parameter in sorted(pointer.candidates, key=lambda candidate: candidate[0]):
+            emitter.accesses.add((position, self.dtype))
             taken = ir.apply("eq", pointer.parameter, position) if len(pointer.candidates) > 1 else ir.as_expr(True)
             with emitter.when(taken):
                 yield ir.Tensor(parameter, self.dtype, self.shape, self.strides, pointer.offset)

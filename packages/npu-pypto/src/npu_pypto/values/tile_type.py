@@ -10,6 +10,7 @@ from typing import ClassVar
 from npu_core import ir
 from npu_core.chips import Arch, Chip, Space
 from npu_pypto.errors import ArgumentError, LayoutError, ShapeError, SpaceError
+from npu_pypto.reporting import entry_point
 from npu_pypto.values import scalars
 from npu_pypto.values.base import describe
 from npu_pypto.values.control import Lowering
@@ -50,6 +51,7 @@ class TileType:
 
     lowering: ClassVar[Lowering]
 
+    @entry_point
     def __post_init__(self) -> None:
         shape = _pair(self.shape, "scale tile" if self.target_memory is MemorySpace.Scaling else "tile")
         valid = _pair(self.valid_shape or (-1, -1), "valid window")

@@ -9,6 +9,7 @@ from npu_core.ir import DType
 from npu_pypto.errors import DTypeError, ParserSyntaxError
 from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.tracing.issue import issue, require_unit
+from npu_pypto.values import scalars
 from npu_pypto.values.base import Scalar, Value
 from npu_pypto.values.control import described, intrinsic
 from npu_pypto.values.datatypes import DataType, to_ir
@@ -38,7 +39,8 @@ def _reduction(name: str, doc: str, op: str) -> Callable[..., Register]:
         emitter: Emitter, src: Register, preg: Register, datablock: bool = False, merge_mode: MergeMode | None = None
     ) -> Register:
         require_zeroing(merge_mode)
-        source, group = register(src, "src"), ir.BLOCK_BYTES if datablock else REGISTER_BYTES
+        by_blocks = scalars.constant(datablock or False, "`datablock`")
+        source, group = register(src, "src"), ir.BLOCK_BYTES if by_blocks else REGISTER_BYTES
         return compute(emitter, f"reduce_{op}", source, source, mask(preg), group=group)
 
     blocks = "With `datablock`, each 32-byte block is reduced alone, into the lowest eight lanes."

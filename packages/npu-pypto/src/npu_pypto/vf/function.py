@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from npu_core import ir
 from npu_pypto.errors import ParserSyntaxError, ParserTypeError, SignatureError
+from npu_pypto.reporting import entry_point
 from npu_pypto.tracing import cleanup
 from npu_pypto.tracing.emitter import Emitter, Pending, Region
 from npu_pypto.tracing.regions import trace_region
@@ -73,6 +74,7 @@ def region_of(emitter: Emitter) -> VectorRegion:
     return emitter.region
 
 
+@entry_point
 def vector_function(function: F) -> F:
     """Marks a function that works on registers with `vf.*`, a name that it need not import. Only the 950 has them.
 

@@ -7,6 +7,7 @@ so branches and loops merge registers as they do scalars. `function.py` turns wh
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import NoReturn
 
 from npu_core import ir
 from npu_core.chips import Space
@@ -47,6 +48,9 @@ class Register(Bundle):
 
     def plus(self, emitter: Emitter, other: Value) -> Value:
         raise ParserTypeError(f"`+` does not work on {self.describe()}", hint="use vf.add or vf.adds")
+
+    def truth(self) -> NoReturn:
+        raise ParserTypeError(f"{self.describe()} cannot be a condition", hint="choose lane by lane with vf.select")
 
     def is_alias_of(self, other: Register) -> bool:
         return self.is_mask == other.is_mask and self.homes == other.homes and (len(self.homes) == 1 or self == other)

@@ -61,7 +61,7 @@ def generate(kernel: ir.Kernel, options: Options) -> Sources:
     out.add("#include <npu/kernel.h>")
     if any(isinstance(step.statement, ir.VectorFunction) for step in flatten(steps)):
         out.add(f"#define NPU_OBSERVED {int(options.mode == 'step')}", "#include <npu/registers.h>")
-    out.add(*(f"#include {cpp.string(name)}" for name in headers), "")
+    out.add(*(f'#include "{name}"' for name in headers), "")
     out.add("namespace {", "", "using npu::int64;", "")
     with out.braces("struct Arguments", ";"):
         out.add(*(f"{cpp.scalar_type(var.dtype)} {spell(var)};" for var in constants))

@@ -25,6 +25,10 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
         except NpuError as error:
             caller = sys._getframe(1)
+            if function.__name__ == "__post_init__" and caller.f_back:
+                caller = caller.f_back
+            if str(caller.f_globals.get("__name__")).startswith(f"{__package__}."):
+                raise  # A kernel is being traced, and the tracer knows the user's line.
             _, _, column, _ = next(islice(caller.f_code.co_positions(), caller.f_lasti // 2, None))
             error.at(Location(caller.f_code.co_filename, caller.f_lineno, column, caller.f_code.co_name))
             if settings.LOG_LEVEL.get() != "debug":
