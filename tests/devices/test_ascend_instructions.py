@@ -17,6 +17,7 @@ ROWS, COLS = 19, 75
 DTYPES = [DType.F32, DType.F16, DType.BF16, DType.I8, DType.U8, DType.I16, DType.I32, DType.I64]
 REDUCTIONS = {"sum": "sum", "prod": "prod", "max": "amax", "min": "amin"}
 WITHOUT_SPELLING = {"sin", "cos"}
+FAULTY = ("exception_dump", "race")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -193,14 +194,15 @@ def test_awkward_windows_match_torch_on_the_device():
 
 
 def runs_on_a_chip(example):
-    return "gpu" not in example.parts and "plugin" not in example.parts and example.stem != "exception_dump"
+    """Two examples show faults on purpose."""
+    return {"gpu", "plugin"}.isdisjoint(example.relative_to(EXAMPLES).parts) and example.stem not in FAULTY
 
 
 @pytest.mark.slow
 @pytest.mark.hardware
 @pytest.mark.parametrize("example", sorted(filter(runs_on_a_chip, EXAMPLES.rglob("*.py"))), ids=lambda path: path.stem)
 def test_an_example_runs_on_the_device(example, tmp_path):
-    if "pypto" in example.parts and current_chip().arch != "a5":
+    if example.parent.name == "pypto" and current_chip().arch != "a5":
         pytest.skip("the examples of PyPTO Pro are written for the Ascend950")
     done = subprocess.run([sys.executable, "-m", "npu_core", "run", example], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()

@@ -78,7 +78,7 @@ def test_inductor_falls_back_for_what_a_target_cannot_write(target, missing, com
 
 def test_every_kernel_of_the_tilelang_examples_for_the_npu_is_accepted(tmp_path):
     paths = sorted((ROOT / "examples/tilelang").rglob("*.py"))
-    examples = [str(path) for path in paths if "gpu" not in path.parts and path.stem != "exception_dump"]
+    examples = [str(path) for path in paths if path.parent.name != "gpu" and path.stem != "exception_dump"]
     (tmp_path / "all.py").write_text(f"import runpy\nfor path in {examples}: runpy.run_path(path, run_name='__main__')")
     command = ["compile", "--target", "npuir", "--soc", CHIP.name, "--check", "-o", "out", "all.py"]
     done = subprocess.run([sys.executable, "-m", "npu_core", *command], cwd=tmp_path, capture_output=True, text=True)
