@@ -134,7 +134,7 @@ def test_bfloat16_becomes_float16_only_when_asked(port):
         (KERNEL.replace("Y[bx * block + i] =", "Y[bx] ="), 13, "several threads"),
         (KERNEL.replace("Y[bx * block + i] = 结果", "T.atomic_max(Y[0], 结果)"), 13, "only atomic"),
         (KERNEL.replace("for i in T.Parallel(block)", "while bx").replace(" + i]", "]"), 10, "`while`"),
-        (KERNEL.replace("T.float32), Y", "T.float8_e4m3fn), Y"), 8, "float8"),
+        (KERNEL.replace("T.float32), Y", "T.float8_e4m3fn), Y"), 8, "npuir has no float8_e4m3fn"),
     ],
     ids=["intrinsic", "unknown call", "bitcast", "race", "atomic", "while", "fp8"],
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ from npu_tilelang_migrate.migrate.writing import preamble
 from npu_tilelang_migrate.reader.source import Source
 
 _MAX_CONDITIONS = 5
+_NARROW_FLOAT = re.compile(r"float[468]_e\w+")
 _ASSUMED = python("the port for the NPU needs this")
 _BUDGETS = {Space.UB: "UB_BUDGET", Space.L0C: f"{CHIP.memory[Space.L0C] // KIB} * 1024"}
 _LIMITS = {Space.UB: UB_LIMIT - 1, Space.L1: CHIP.memory[Space.L1], Space.L0C: CHIP.memory[Space.L0C]}
@@ -103,8 +105,7 @@ def _explore(site: Site, decided: Mapping[str, bool], forks: bool) -> Ported:
     except Fork as fork:
         text = fork.condition
     except NpuError as error:
-        found = error.at(site.location).diagnostic
-        refusal = Refusal(found.message, hint=found.hint, location=found.location, related=found.related)
+        refusal = _as_refusal(error.at(site.location).diagnostic)
         if not decided or any(
             all(one.holds(text) is holds for text, holds in decided.items()) for one in site.examples
         ):
@@ -115,6 +116,17 @@ def _explore(site: Site, decided: Mapping[str, bool], forks: bool) -> Ported:
             "the kernel takes too many forms at compile time", hint="split it into simpler ones", location=site.location
         )
     return Choice(text, *(_explore(site, {**decided, text: holds}, forks) for holds in (True, False)))
+
+
+def _as_refusal(found: Diagnostic) -> Refusal:
+    """The reader does not know the narrow floats by name, and not all of its errors say what to do."""
+    message, hint = (
+        found.message,
+        found.hint or "write it otherwise; if it depends on an argument, give that with --arg",
+    )
+    if narrow := _NARROW_FLOAT.search(message):
+        message, hint = f"npuir has no {narrow[0]}", "use float32, float16, bfloat16 or int8"
+    return Refusal(message, hint=hint, location=found.location, related=found.related)
 
 
 def _best(site: Site, decided: Mapping[str, bool], forks: bool) -> Variant:
