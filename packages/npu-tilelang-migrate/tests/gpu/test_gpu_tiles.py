@@ -47,6 +47,21 @@ def test_reads_past_any_edge_are_zero_and_writes_are_dropped():
         same((*results, y), wide[1:, rows, cols], safe + wide[0, 8, cols], written[8:14, 8:13])
 
 
+def test_ties_round_to_even_unless_asked_otherwise():
+    @tilelang.jit
+    def whole(X):
+        X: T.Tensor((5,), T.float32)
+        even, away = T.empty((5,), T.float32), T.empty((5,), T.float32)
+        with T.Kernel(1):
+            for i in T.Parallel(5):
+                even[i] = T.round(X[i])
+                away[i] = T.round(X[i], "ties-away-from-zero")
+        return even, away
+
+    results = whole(torch.tensor([0.5, 1.5, 2.5, -2.5, 2.6]).npu())
+    same(results, torch.tensor([0.0, 2, 2, -2, 3]), torch.tensor([1.0, 2, 3, -3, 3]))
+
+
 def test_scalars_follow_the_gpu():
     @tilelang.jit
     def scalars(X, N):

@@ -44,6 +44,17 @@ NAMES.update({f"ieee_{name}": functools.partial(_ieee, op) for name, op in _ROUN
 NAMES.update(ieee_frsqrt=scalars.NAMES["rsqrt"], __ldg=m.scalar)
 
 
+@NAMES.function("round")
+def rounded(x: Any, rounding_mode: str | None = "ties-to-even") -> Any:
+    if rounding_mode == "ties-away-from-zero":
+        return scalars.round_half_away(x)
+    if rounding_mode not in ("ties-to-even", None):
+        hint = 'give "ties-to-even" or "ties-away-from-zero"'
+        raise TileLangError(f"`T.round` has no rounding mode {rounding_mode!r}", hint=hint, kind="BAD_ARGUMENTS")
+    value = m.scalar(x)
+    return m.apply("round", value) if m.dtype_of(value).is_float else value
+
+
 def following(first: m.Load, count: int) -> list[m.Load]:
     """`count` neighbouring elements, which the GPU takes by the address of the first."""
     *outer, last = first.starts
