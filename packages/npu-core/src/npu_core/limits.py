@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
+import os
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,7 +13,10 @@ from typing import ClassVar
 from npu_core.diagnostics import Location
 from npu_core.errors import NpuError, TooLargeError
 
-__all__ = ["Limit", "within_stack"]
+__all__ = ["Limit", "parse_python", "within_stack"]
+
+_parsing = threading.RLock()
+os.register_at_fork(before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release)
 
 
 @dataclass(frozen=True)
@@ -39,3 +45,9 @@ def within_stack(location: Location | None) -> Iterator[None]:
             hint="assign parts of long expressions to variables, and flatten the loops and branches",
             location=location,
         ) from None
+
+
+def parse_python(text: str) -> ast.Module:
+    """`ast.parse`, for one thread at a time. Python 3.11 has one depth counter for all, and fails when two meet."""
+    with _parsing:
+        return ast.parse(text)

@@ -1,5 +1,8 @@
+import gc
 import math
 import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -121,3 +124,22 @@ def test_text_of_another_version_is_refused():
 def test_operands_of_two_dtypes_do_not_mix():
     with pytest.raises(InvalidKernelError, match="mixes f16 and f32"):
         ir.Var("a", DType.F16) * ir.Var("b", DType.F32)
+
+
+def test_threads_can_parse_at_once_while_the_collector_runs_python():
+    text = "@placed(version=1)\ndef meet():\n" + "    sync_all()\n" * 300
+
+    def give_way(*_):
+        time.sleep(1e-4)
+
+    gc.callbacks.append(give_way)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            kernels = list(pool.map(lambda depth: called_at(depth, ir.parse, text), range(16)))
+    finally:
+        gc.callbacks.remove(give_way)
+    assert [len(kernel.body) for kernel in kernels] == [300] * 16
+
+
+def called_at(depth, function, *args):
+    return called_at(depth - 1, function, *args) if depth else function(*args)

@@ -17,7 +17,7 @@ from npu_core.ir import statements as s
 from npu_core.ir.builder import call
 from npu_core.ir.dtypes import DType
 from npu_core.ir.printer import TEXT_VERSION
-from npu_core.limits import Limit, within_stack
+from npu_core.limits import Limit, parse_python, within_stack
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ def parse(text: str, file: str = "<ir>") -> s.Kernel:
     try:
         TEXT_SIZE.check(len(text))
         with within_stack(None):
-            return parser.kernel(ast.parse(text))
+            return parser.kernel(parse_python(text))
     except SyntaxError as error:
         raise IRSyntaxError(error.msg, location=Location(file, error.lineno or 1)) from None
     except MemoryError:  # What Python's parser raises when its own stack is full.

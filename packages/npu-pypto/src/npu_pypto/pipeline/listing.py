@@ -8,6 +8,7 @@ import re
 import textwrap
 from pathlib import Path
 
+from npu_core.limits import parse_python
 from npu_pypto.pipeline.rewrite import COMMENT
 from npu_pypto.tracing.source import Source
 
@@ -26,7 +27,7 @@ def listing(source: Source, kernel: ast.FunctionDef, imports: list[str]) -> str:
     lines = list(source.lines)
     lines[first - 1 : kernel.end_lineno] = [textwrap.indent("\n".join([*imports, text, ""]), indent)]
     file = Path(source.function.__code__.co_filename).absolute()
-    if (line := _first_import_of_neighbour(ast.parse("".join(source.lines)), file.parent)) is not None:
+    if (line := _first_import_of_neighbour(parse_python("".join(source.lines)), file.parent)) is not None:
         lines.insert(min(line, first) - 1, f"import sys\nsys.path.append({str(file.parent)!r})\n")
     return _HEAD.format(file.name) + "".join(lines)
 

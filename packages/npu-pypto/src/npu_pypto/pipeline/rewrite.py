@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from npu_core import ir
 from npu_core.chips import Pipe
+from npu_core.limits import parse_python
 from npu_pypto.pipeline.carrying import Carried
 from npu_pypto.pipeline.handovers import Handover
 from npu_pypto.pipeline.survey import Nest, Stage, Survey
@@ -43,7 +44,7 @@ def rewritten(tree: ast.AST, replacements: Replacements) -> ast.AST:
 
 
 def parsed(at: ast.stmt, *lines: str) -> list[ast.stmt]:
-    module = ast.parse("\n".join(repr(line) if line.startswith(COMMENT) else line for line in lines))
+    module = parse_python("\n".join(repr(line) if line.startswith(COMMENT) else line for line in lines))
     for node in ast.walk(module):
         ast.copy_location(node, at)
     return module.body

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from npu_core import ir
+from npu_core.limits import parse_python
 from npu_pypto.errors import TilingDataError
 from npu_pypto.tracing.emitter import Edge, Emitter
 from npu_pypto.values import scalars
@@ -166,7 +167,7 @@ def _parse(owner: str, field: dataclasses.Field[Any]) -> Field:
 def _refuse_repeats(declaration: type) -> None:
     """Python keeps the last of two fields with one name, so only the source shows them."""
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(declaration)))
+        tree = parse_python(textwrap.dedent(inspect.getsource(declaration)))
     except (OSError, TypeError, SyntaxError):
         return
     names = [ast.unparse(node.target) for node in ast.iter_child_nodes(tree.body[0]) if isinstance(node, ast.AnnAssign)]

@@ -15,6 +15,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from npu_core.diagnostics import Location
+from npu_core.limits import parse_python
 from npu_pypto import limits
 from npu_pypto.errors import ParserSyntaxError
 from npu_pypto.values.base import Value
@@ -57,7 +58,7 @@ def _definitions(lines: tuple[str, ...]) -> dict[tuple[str, int], list[ast.Funct
     """The functions of a file, by the name and the first line that their code objects have."""
     found: dict[tuple[str, int], list[ast.FunctionDef | ast.Lambda]] = {}
     with contextlib.suppress(SyntaxError):
-        for node in ast.walk(ast.parse("".join(lines))):
+        for node in ast.walk(parse_python("".join(lines))):
             if isinstance(node, ast.FunctionDef):
                 first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
                 found.setdefault((node.name, first), []).append(node)

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from npu_core.diagnostics import Location
+from npu_core.limits import parse_python
 from npu_tilelang_migrate import limits
 from npu_tilelang_migrate.errors import TileLangError, TooLargeError
 from npu_tilelang_migrate.language.names import reader
@@ -138,5 +139,5 @@ def _enclosing(function: Callable[..., Any]) -> Iterator[dict[str, Any]]:
 
 @functools.lru_cache(maxsize=16)
 def _functions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
-    found = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef))
+    found = (node for node in ast.walk(parse_python(text)) if isinstance(node, ast.FunctionDef))
     return {(node.name, min([node.lineno, *(part.lineno for part in node.decorator_list)])): node for node in found}
