@@ -50,20 +50,22 @@ def moved(value, device):
     return elements.as_strided(value.shape, value.stride(), value.storage_offset())
 
 
-def call(function, op, sample, device, convert=lambda tensor: tensor):
+def call(function, op, sample, device, convert=lambda value: value):
     """The results and, since an operator may change them, the arguments; all on the CPU."""
     args, kwargs = tree_map(lambda value: moved(value, device), ([sample.input, *sample.args], sample.kwargs))
     if (position := HOST_ARGUMENTS.get(op.name)) is not None:
         args[position] = sample.args[position - 1]
-    args, kwargs = tree_map_only(torch.Tensor, convert, (args, kwargs))
+    args, kwargs = tree_map_only((torch.Tensor, torch.dtype), convert, (args, kwargs))
     torch.manual_seed(0)
     results = tree_leaves(function(*args, **kwargs))
     results += [value for value in tree_leaves((args, kwargs)) if isinstance(value, torch.Tensor)]
     return tree_map_only(torch.Tensor, torch.Tensor.cpu, results)
 
 
-def widened(tensor):
-    return tensor.double() if tensor.is_floating_point() else tensor
+def widened(value):
+    if isinstance(value, torch.dtype):
+        return torch.float64 if value.is_floating_point else value
+    return value.double() if value.is_floating_point() else value
 
 
 def compare(op, sample, found, expected):

@@ -142,6 +142,19 @@ def test_training_gives_the_cpus_gradients():
     assert not statistics.fallbacks
 
 
+def test_a_half_precision_layer_norm_has_eagers_statistics_and_gradient():
+    def normalise(x):
+        result, mean, scale = torch.native_layer_norm(x, (16,), None, None, 1e-5)
+        return result[:, 0].float().sum(), mean.detach(), scale.detach()
+
+    x = torch.randn(4, 16).half().requires_grad_()
+    on_npu = x.detach().npu().requires_grad_()
+    (loss, *found), (expected_loss, *expected) = torch.compile(normalise)(on_npu), normalise(x)
+    torch.autograd.backward([loss, expected_loss])
+    torch.testing.assert_close([statistic.cpu() for statistic in found], expected)
+    torch.testing.assert_close(on_npu.grad.cpu(), x.grad, rtol=2e-3, atol=1e-3)
+
+
 def test_checkpointed_dropout_uses_one_mask_in_both_directions():
     def function(x):
         return torch.utils.checkpoint.checkpoint(lambda x: F.dropout(x, 0.5) * x, x, use_reentrant=False)

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 from torch._inductor import decomposition
+from torch._ops import OpOverload
 
 from npu_core.device import is_simulated
 from npu_inductor.backend.index_checks import CHECKED_INDEX
@@ -19,17 +20,24 @@ Decomposition: TypeAlias = Callable[..., Any]
 
 aten = torch.ops.aten
 
+_NORMALISATIONS = (
+    aten._batch_norm_with_update.default,
+    aten._batch_norm_with_update_functional.default,
+    aten._native_batch_norm_legit.default,
+    aten._native_batch_norm_legit.no_stats,
+    aten._native_batch_norm_legit_functional.default,
+    aten.native_batch_norm.default,
+    aten.native_layer_norm.default,
+)
+
 
 def register_decompositions() -> None:
     table: dict[Any, Decomposition] = decomposition.decompositions
     for operator in (aten.index_select.default, aten.index_add.default, aten.index_copy.default):
         table[operator] = _refusing_negative_indices(table[operator])
     if is_simulated():
-        for name in ("native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_functional"):
-            operator = getattr(aten, name).default
-            table[operator] = _with_the_cpus_statistics(table[operator])
-        operator = aten._native_batch_norm_legit.no_stats
-        table[operator] = _with_the_cpus_statistics(table[operator])
+        for operator in _NORMALISATIONS:
+            table[operator] = _with_the_cpus_statistics(operator, table[operator])
     decomposition.fast_random_decomps.cache_clear()
 
 
@@ -44,14 +52,18 @@ def _refusing_negative_indices(decompose: Decomposition) -> Decomposition:
     return checking
 
 
-def _with_the_cpus_statistics(decompose: Decomposition) -> Decomposition:
-    """The simulated device's batch norm saves statistics as the CPU's does: none unless it is training."""
+def _with_the_cpus_statistics(operator: OpOverload, decompose: Decomposition) -> Decomposition:
+    """The simulated device saves statistics as the CPU does: in the parameters' dtype, and only when training."""
+    names = [argument.name for argument in operator._schema.arguments[1:]]
 
     def normalising(x: Tensor, *args: Any) -> Any:
-        result, mean, scale, *running = decompose(x, *args)
-        *_, is_training, _momentum, _eps = args
-        if x.device.type == "npu" and not is_training:
-            mean, scale = x.new_empty(0), x.new_empty(0)
-        return result, mean, scale, *running
+        results = decompose(x, *args)
+        if x.device.type != "npu":
+            return results
+        result, mean, scale, *others = results
+        dtype = next((arg.dtype for arg in args if isinstance(arg, Tensor)), x.dtype)
+        if dict(zip(names, args, strict=True)).get("training", True):
+            return result, mean.to(dtype), scale.to(dtype), *others
+        return result, x.new_empty(0, dtype=dtype), x.new_empty(0, dtype=dtype), *others
 
     return normalising
