@@ -20,6 +20,7 @@ ALONE = EXAMPLE.read_text().partition("\n\ndef run(")[0]
 @pytest.fixture
 def verify(tmp_path, load, monkeypatch):
     """Both sides in this process. `spoil` changes the port first."""
+    monkeypatch.chdir(tmp_path)  # The sanitizer writes its report there.
 
     def run(arguments, inputs=None, spoil=("", "")):
         (source := tmp_path / "sums.py").write_text(ALONE)
