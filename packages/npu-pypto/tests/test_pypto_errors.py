@@ -191,6 +191,17 @@ def test_a_mistake_outside_a_kernel(code, statement, words, define, source_line)
     assert "npu_pypto/" not in "".join(traceback.format_exception(caught.value))
 
 
+def test_a_tile_whose_rows_no_chip_can_hold_is_warned_of(define, capfd):
+    define("""
+        @pl.jit()
+        def kernel():
+            fine = pl.make_tile(pl.TileType([8, 8], pl.DT_FP32, valid_shape=[8, 3]), addr=0)
+            narrow = pl.make_tile_group(type=pl.TileType([8, 3], pl.DT_FP32), addrs=256, mutex_ids=[0, 1])
+    """)["kernel"]()
+    (warning,) = (line for line in capfd.readouterr().err.splitlines() if "WARNING" in line)
+    assert "kernels.py:6: the rows of `narrow` have 12 bytes" in warning
+
+
 def test_the_guide_explains_every_code():
     guide = (Path(__file__).parents[3] / "docs" / "pypto.md").read_text()
     codes = {getattr(errors, name).kind for name in errors.__all__} - {errors.ParserError.kind}

@@ -174,6 +174,14 @@ def test_a_group_that_crosses_cores_without_events_is_warned_of(define, capfd):
     assert "`results` goes from `third` to `fourth`" in capfd.readouterr().err
 
 
+def test_a_valid_shape_that_a_late_stage_would_miss_is_warned_of(define, capfd):
+    first, setting = "            info.at, info", "pl.set_validshape(results, [16 - at, N])"
+    check(define(edited({FOURTH: FOURTH.replace("fourth(", f"{setting}; fourth(")}))["kernel"], [0])
+    assert "valid shape" not in capfd.readouterr().err
+    check(define(edited({first: f"            {setting}\n{first}"}))["kernel"], [0])
+    assert "the valid shape that a later task gives `results`" in capfd.readouterr().err
+
+
 MISTAKES = {
     "calls no stage": {"@pl.pipeline.stage": ""},
     "run-time condition": {"    fourth(results, y, at)\n": "    if at: fourth(results, y, at)\n"},

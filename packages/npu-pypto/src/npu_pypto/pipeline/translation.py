@@ -48,6 +48,7 @@ def translate_pipelined(
         taken = _ids_in_use(serial, ranges, "set_cross_core")
         buffers = buffers_of(nest, accesses, ranges)
         planned = handovers.plan(survey, nest, buffers, taken)
+        _warn_of_outrun_shapes(source, nest, buffers)
         if not taken:
             _warn_of_missing_ids(source, nest, buffers, planned)
         replacements |= Rewriter(survey, nest, planned, pl, spare_flag).replacements()
@@ -95,6 +96,21 @@ def _warn_of_missing_ids(source: Source, nest: Nest, buffers: list[Buffer], plan
                     f"{place.file}:{place.line}: `{buffer.name}` goes from `{first.name}` to `{then.name}`, but no"
                     " event says when it is filled. Give the group `fwd_ids` and `bwd_ids`."
                 )
+
+
+def _warn_of_outrun_shapes(source: Source, nest: Nest, buffers: list[Buffer]) -> None:
+    """A group has one valid shape, so what the loop sets for a new task reaches the stages of older ones too."""
+    in_stages = {node for stage in nest.stages for node in ast.walk(stage.section)}
+    late = {buffer.name: stage for buffer in buffers for stage in buffer.pipes if stage.delay}
+    for node in ast.walk(nest.outermost):
+        match node:
+            case ast.Call(ast.Attribute(attr="set_validshape"), [group, shape]) if node not in in_stages:
+                reads = {part.id for part in ast.walk(shape) if isinstance(part, ast.Name)}
+                if (stage := late.get(name := ast.unparse(group))) and reads & assigned_names(nest.outermost):
+                    log.warning(
+                        f"{source.locate(node).file}:{node.lineno}: `{stage.name}` runs late, so it will see the valid"
+                        f" shape that a later task gives `{name}`. Set it inside the stage."
+                    )
 
 
 def _warn_of_outrun_reads(accesses: list[Access]) -> None:
