@@ -191,6 +191,12 @@ def test_racing_writes_are_a_warning_only_if_all_blocks_must_write_the_same(kern
     assert min(finding.severity for finding in findings) == worst
 
 
+def test_blocks_that_all_write_the_first_part_of_an_output_have_forgotten_their_index(kernel):
+    [finding] = kernel(REPEATED.format(more="")).check(torch.ones(8), torch.zeros(16)).findings
+    assert (finding.kind, finding.severity) == ("CORE_RACE", "error")
+    assert "none writes the rest of `y`" in finding.message
+
+
 def test_a_block_that_starts_after_another_has_ended_is_not_ordered_after_it(cores, monkeypatch):
     monkeypatch.setenv("NPU_THREADS", "1")
     assert cores(0, 200, step=0) == [("CORE_RACE", "store", "store")]

@@ -66,13 +66,24 @@ class Checker:
                     self._simulation.run(args, observer.address, order)
             except AICError as fault:
                 error = fault
-            in_order = sorted(
-                observer.observations(), key=lambda seen: (seen.site, seen.kind, seen.other_site, seen.severity)
-            )
+            graded = (self._graded(seen, observer, args) for seen in observer.observations())
+            in_order = sorted(graded, key=lambda seen: (seen.site, seen.kind, seen.other_site, seen.severity))
             findings = fold(map(self._finding, in_order))
             if self._kernel.level is not ir.Level.REFERENCE:  # Such a kernel tells an observer nothing.
                 self._remember_writers(observer, args)
         return Outcome((*findings, *([self._fault(error)] if error else ())), error)
+
+    def _graded(self, seen: Observation, observer: Observer, args: Sequence[Any]) -> Observation:
+        """Blocks that repeat each other only waste time, unless they leave out the parts that were meant for them."""
+        if (seen.kind, seen.severity) != ("CORE_RACE", Severity.WARNING):
+            return seen
+        for position, pointer in self.outputs.items():
+            if (tensor := args[position]) is not None:
+                ranges = observer.written_ranges(pointer, span_in_bytes(tensor))
+                if 0 < (ranges[:, 1] - ranges[:, 0]).sum() < min(tensor.nbytes, span_in_bytes(tensor)):
+                    message = f"{seen.message}, and none writes the rest of `{self._kernel.params[position].name}`"
+                    return seen._replace(severity=Severity.ERROR, message=message)
+        return seen
 
     def _finding(self, seen: Observation) -> Finding:
         other = self._location(seen.other_site) if seen.other_site >= 0 else None

@@ -41,7 +41,7 @@ class Touch {
     const Place place{second.core, second.site, first.site};
     if (repeats(earlier)) {
       return findings_.warning("CORE_RACE", place, [&] {
-        return Words{text("%s of %s writes %s, and so does %s. The result is safe only because all blocks do the same work",
+        return Words{text("%s of %s writes %s, and so does %s: all blocks do the same work",
                           act(second, false).c_str(), findings_.label(second.core).c_str(), what().c_str(),
                           findings_.label(first.core).c_str()),
                      act(first, false) + " of " + findings_.label(first.core) + " writes it here",
