@@ -31,7 +31,7 @@ def snapshot_saved_inputs(graph: Graph) -> None:
             return _clone(graph, _moved_before(node, copies[0]))
 
     for copy in copies:
-        destination, source = copy.args[:2]
+        destination, source = cast(tuple[Node, Node], copy.args[:2])
         others = overwritten - {get_node_storage(destination)}
         if _holds_old_values(source, others) or _is_anothers_result(source, destination):
             copy.update_arg(1, snapshot(source))
