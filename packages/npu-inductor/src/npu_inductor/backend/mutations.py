@@ -37,7 +37,8 @@ def snapshot_saved_inputs(graph: Graph) -> None:
             copy.update_arg(1, snapshot(source))
 
     output = graph.output_node()
-    if isinstance(results := output.args[0], tuple | list):
+    results: Any = output.args[0]
+    if isinstance(results, tuple | list):
         visible = output.meta.get("user_visible_output_idxs", ())
         saved = (at not in visible and _holds_old_values(result, overwritten) for at, result in enumerate(results))
         output.update_arg(0, tuple(snapshot(r) if is_saved else r for r, is_saved in zip(results, saved, strict=True)))
