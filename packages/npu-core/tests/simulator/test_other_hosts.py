@@ -48,8 +48,9 @@ def write_sources(folder):
     for name, text in pipeline.generate(kernel, pipeline.Options(mode="fast")).files.items():
         (folder / name).write_text(text)
     runtime = sorted((simulator.INCLUDE_DIR.parent / "runtime").glob("*.cpp"))
+    (folder / "runtime.cpp").write_text("".join(f'#include "{file}"\n' for file in runtime))  # As one unit.
     flags = ["-std=c++17", "-O2", "-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing", "-Wno-psabi", "-fopenmp"]
-    return kernel, [*flags, f"-I{simulator.INCLUDE_DIR}", folder / "call_kernel.cpp", *runtime]
+    return kernel, [*flags, f"-I{simulator.INCLUDE_DIR}", folder / "call_kernel.cpp", folder / "runtime.cpp"]
 
 
 @on_x86
@@ -67,7 +68,7 @@ def test_an_arm_host_gives_the_same_bits(tmp_path):
     kernel, arguments = write_sources(tmp_path)
     program = tmp_path / "program"
     main = Path(__file__).with_name("file_launcher.cpp")
-    subprocess.run([CROSS_COMPILER, "-static", main, *arguments, "-o", program], check=True, capture_output=True)
+    subprocess.run([CROSS_COMPILER, "-static", main, *arguments, "-o", program], check=True)
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(BLOCKS, 3, ROWS, COLS, generator=generator)
     x[:, :2] *= 10.0 ** torch.randint(-8, 12, (BLOCKS, 2, ROWS, COLS), generator=generator)
