@@ -119,6 +119,13 @@ def test_random_numbers_have_their_distributions():
     assert wide.min() >= -(2**62) and wide.max() > 2**62
 
 
+def test_rand_stays_below_one_in_narrow_floats():
+    def draw():
+        return [torch.rand(40000, dtype=dtype, device="npu") for dtype in (torch.float16, torch.bfloat16)]
+
+    assert [result.max().item() for result in torch.compile(draw)()] == [1 - 2**-11, 1 - 2**-8]
+
+
 def test_fallback_random_gives_eagers_numbers():
     x = torch.ones(100, device="npu")
     torch.manual_seed(2)

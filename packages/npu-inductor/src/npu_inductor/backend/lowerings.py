@@ -8,8 +8,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import sympy
 import torch
-from torch._inductor import ir, lowering
-from torch._inductor.virtualized import ops
+from torch._inductor import inductor_prims, ir, lowering
+from torch._inductor.virtualized import V, ops
 from torch._ops import OpOverload
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, canonicalize_dims, get_computation_dtype
 from torch.utils._sympy.functions import Max
@@ -58,6 +58,16 @@ def _divide(a: Value, b: Value, rounding_mode: str | None = None) -> Value:
     if isinstance(b, int | float) and abs(math.frexp(b)[0]) == 0.5 and 2.0**-64 < abs(b) < 2.0**64:
         return _pointwise(ops.mul, a, 1 / b)
     return _pointwise(ops.truediv, a, b)
+
+
+@lowers(prims.convert_element_type.default)
+def _convert(x: Value, dtype: torch.dtype) -> Value:
+    """Inductor draws `rand` in float32 whatever its dtype, and rounding must not take it to 1."""
+    source = V.graph.current_node.args[0]
+    is_draw = isinstance(source, torch.fx.Node) and source.target is inductor_prims.random and source.args[2] == "rand"
+    if not is_draw or dtype not in (torch.float16, torch.bfloat16):
+        return None
+    return lowering.to_dtype(_pointwise(ops.minimum, x, 1 - torch.finfo(dtype).eps / 2), dtype)
 
 
 def _axes(x: Value, dim: Axes) -> list[int]:
