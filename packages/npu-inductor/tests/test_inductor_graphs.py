@@ -191,6 +191,18 @@ def test_a_graph_may_pass_through_the_npu_between_cpu_operators():
     assert len(statistics.kernels) == 1
 
 
+def test_a_lazily_negated_input_keeps_its_sign(capfd):
+    z = torch.tensor([1 + 2j, 3 - 4j]).npu()
+    compiled = torch.compile(lambda x: x * 2)
+    assert [compiled(x).tolist() for x in (z.imag, z.conj().imag)] == [[4, -8], [-4, 8]]
+    assert "resolve_neg" in capfd.readouterr().err
+
+
+def test_the_cpp_wrapper_is_refused_by_name():
+    with pytest.raises(RuntimeError, match="leave the option `cpp_wrapper`"):
+        torch.compile(lambda x: x + 1, options={"cpp_wrapper": True})(torch.ones(2).npu())
+
+
 CPU_SCRIPT = """
 import torch
 from torch._inductor.utils import get_code

@@ -22,6 +22,8 @@ from torch._inductor.graph import GraphLowering
 from npu_core import pipeline, plugins, settings
 from npu_core.chips import current_chip
 from npu_core.device import DeviceError, is_simulated
+from npu_core.errors import UnsupportedError
+from npu_core.logs import log
 from npu_inductor import statistics
 from npu_inductor.backend import dispatch
 from npu_inductor.backend.coverage import is_on_npu
@@ -103,6 +105,13 @@ def _configure_npu_graphs() -> None:
 
     @functools.wraps(stock)
     def compile_fx(model_: torch.fx.GraphModule, example_inputs_: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        if torch._inductor.config.cpp_wrapper and _uses_npu(model_, example_inputs_):
+            hint = "leave the option `cpp_wrapper` and TORCHINDUCTOR_CPP_WRAPPER off"
+            raise UnsupportedError("npu graphs have no C++ wrapper, and so no AOTInductor", hint=hint)
+        if any(isinstance(x, torch.Tensor) and x.device.type == "npu" and x.is_neg() for x in example_inputs_):
+            # Inductor would read its memory as it lies, with the wrong sign.
+            log.warning("A graph runs eagerly, because an input is lazily negated. Call `resolve_neg()` on it first.")
+            return model_.forward
         # The precision check needs the FX graph, which Inductor's cache does not keep.
         wanted = _NPU_CONFIG | ({"fx_graph_cache": False} if settings.CHECK_PRECISION.get() else {})
         is_missing = any(getattr(torch._inductor.config, name) != value for name, value in wanted.items())
