@@ -58,3 +58,10 @@ def test_a_training_step_that_is_right_passes(dtype, capfd):
     torch.compile(loss, dynamic=dtype is torch.float32)(x, weight, total).backward()
     counts = re.findall(r"Precision check: (\d+) of (\d+) kernels", capfd.readouterr().err)
     assert len(counts) == 2 and all(2 * int(compared) > int(total) for compared, total in counts)
+
+
+def test_what_depends_on_a_floats_bits_is_left_out(capfd):
+    x = torch.randn(50)
+    result = torch.compile(lambda x: (x * 2).view(torch.int32) + 1)(x.npu())
+    assert torch.equal(result.cpu(), (x * 2).view(torch.int32) + 1)
+    assert "kernels were compared" in capfd.readouterr().err

@@ -71,7 +71,8 @@ class EagerGraph:
 
 
 def _is_repeatable(target: Any) -> bool:
-    if isinstance(target, torch._ops.HigherOrderOperator):
+    # A float's bits differ in float64, and after any rounding.
+    if isinstance(target, torch._ops.HigherOrderOperator) or target is torch.ops.aten.view.dtype:
         return False
     if not isinstance(target, OpOverload):
         return True
