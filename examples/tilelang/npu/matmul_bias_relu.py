@@ -83,7 +83,7 @@ def run_test():
     for args in inputs():
         got = run(*(arg.to("npu") if torch.is_tensor(arg) else arg for arg in args))
         results.append((got, reference(*args)))
-    worst, passed = 0.0, True
+    worst, passed = 0.0, bool(results)
     for got, expected in results:
         pairs = zip(got, expected, strict=True) if isinstance(got, (list, tuple)) else [(got, expected)]
         for ours, theirs in pairs:

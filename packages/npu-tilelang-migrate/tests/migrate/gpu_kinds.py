@@ -299,3 +299,28 @@ def causal_attention(S, D, block=64):
                 Out[bx * block + i, j] = acc[i, j] / total[i]
 
     return main
+
+
+@tilelang.jit(out_idx=[2])
+def add_layer_norm(M, N, keep=True, bm=2):
+    @T.prim_func
+    def main(X: T.Tensor((M, N), "float16"), Res: T.Tensor((M, N), "float16"), Y: T.Tensor((M, N), "float16")):
+        with T.Kernel(T.ceildiv(M, bm), threads=128) as bx:
+            h = T.alloc_fragment((bm, N), "float32")
+            q = T.alloc_fragment((bm, N), "float32")
+            s = T.alloc_fragment((bm,), "float32")
+            v = T.alloc_fragment((bm,), "float32")
+            T.copy(X[bx * bm, 0], h)
+            for i, j in T.Parallel(bm, N):
+                h[i, j] += Res[bx * bm + i, j]
+            if keep:
+                T.copy(h, Res[bx * bm, 0])
+            T.reduce_sum(h, s, dim=1)
+            for i, j in T.Parallel(bm, N):
+                q[i, j] = (h[i, j] - s[i] / N) * (h[i, j] - s[i] / N)
+            T.reduce_sum(q, v, dim=1)
+            for i, j in T.Parallel(bm, N):
+                h[i, j] = (h[i, j] - s[i] / N) * T.rsqrt(v[i] / N + 1e-5)
+            T.copy(h, Y[bx * bm, 0])
+
+    return main

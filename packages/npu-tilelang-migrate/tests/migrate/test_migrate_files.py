@@ -2,6 +2,7 @@
 
 import ast
 import json
+import runpy
 import subprocess
 import sys
 import textwrap
@@ -81,11 +82,52 @@ def test_run_test_finds_the_reference_of_the_files_own_test(port, load, capsys):
     assert capsys.readouterr().out.splitlines() == ["Max difference: 0.0", "✅ Validation Passed!"]
 
 
+def test_run_test_runs_although_the_files_own_test_exits(port, tmp_path, load, capsys):
+    own_test = "def torch_double(x):\n    return x * 2\n\n\ndef test(x):\n    assert double(70)(x) == torch_double(x)\n"
+    text = port(f'{KERNEL}\n\n{own_test}\n\nif __name__ == "__main__":\n    raise SystemExit(\n        3\n    )\n').text
+    (path := tmp_path / "port.py").write_text(text, encoding="utf-8")
+    with pytest.raises(SystemExit, match="3"):
+        runpy.run_path(str(path), run_name="__main__")
+    assert capsys.readouterr().out.splitlines()[-1] == "✅ Validation Passed!"
+
+
+def test_run_test_fails_if_it_compares_nothing(load):
+    text = (EXAMPLES / "npu" / "swiglu.py").read_text().replace("[(256, 512), (100, 200), (1, 24)]", "[]")
+    with pytest.raises(SystemExit, match="1"):
+        load(text).run_test()
+
+
+def test_only_torchs_cuda_becomes_npu(port):
+    lines = {
+        "from torch.cuda import synchronize": "from torch.npu import synchronize",
+        "from torch import cuda, nn": "from torch import npu as cuda, nn",
+        "import torch.cuda as device": "import torch.npu as device",
+        "x = x.cuda() if args.cuda else th.cuda.empty_cache()": "x = x.npu() if args.cuda else th.npu.empty_cache()",
+    }
+    assert port("\n".join(lines)).text.splitlines() == list(lines.values())
+
+
 def test_a_kernel_that_the_given_arguments_lead_past_is_ported_too(port):
     factory, _, kernel = KERNEL.removesuffix("\n    return main\n").partition("block=64):\n")
     arm = textwrap.indent(kernel, "    ")
     text = f"{factory}block=64, exact=True):\n    if exact:\n{arm}    else:\n{arm}    return main\n"
     assert [kernel.refusal for kernel in port(text, arguments={"exact": True}).kernels] == [None, None]
+
+
+def test_a_row_that_must_fit_ub_whole_is_reported_unless_its_size_is_known(port):
+    launch = """with T.Kernel(1):
+            row = T.alloc_shared((n,), T.float32)
+            T.copy(X, row)
+            T.cumsum(row)
+            T.copy(row, Y)
+
+    return main
+"""
+    text = KERNEL[: KERNEL.index("with T.Kernel")] + launch
+    (note,) = port(text).kernels[0].notes
+    assert (note.kind, "cannot cut `n`" in note.message) == ("NEEDS_A_PERSON", True)
+    assert port(text, arguments={"n": 100}).kernels[0].notes == []
+    assert port(text, arguments={"n": 100_000}).text is None
 
 
 def test_comments_are_kept_in_order(port):

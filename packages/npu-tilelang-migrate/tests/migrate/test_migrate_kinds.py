@@ -30,7 +30,8 @@ def close(got, expected, tolerance=1e-4):
 
 def test_all_are_ported_and_only_gathers_are_slow(ported):
     assert [kernel.refusal.render() for kernel in ported.kernels if kernel.refusal] == []
-    assert {kernel.name for kernel in ported.kernels if kernel.notes} == {"histogram"}
+    notes = {(kernel.name, "one by one" in note.message) for kernel in ported.kernels for note in kernel.notes}
+    assert notes == {("histogram", True), ("causal_attention", False), ("suffix_sums", False)}
     assert [found.render() for found in lint_text(ported.text) if found.severity == "error"] == []
 
 
@@ -129,3 +130,10 @@ def test_flash_attention(kinds):
     q, k, v = torch.randn(3, 150, 32).half()
     expected = F.scaled_dot_product_attention(q.float()[None], k.float()[None], v.float()[None], is_causal=True)[0]
     close(kinds.causal_attention(150, 32)(q.npu(), k.npu(), v.npu()), expected, 3e-3)
+
+
+def test_a_long_row_goes_in_chunks_although_its_source_is_overwritten(kinds):
+    x, residual = torch.randn(2, 3, 20001).half()
+    total = x.float() + residual
+    close(kinds.add_layer_norm(3, 20001)(x.npu(), kept := residual.npu()), F.layer_norm(total, (20001,)), 2e-3)
+    assert torch.equal(kept.cpu(), total.half())

@@ -11,7 +11,7 @@ import torch
 from npu_core import npuir
 from npu_tilelang_migrate.migrate import batch
 from npu_tilelang_migrate.migrate.verify import original, ported
-from npu_tilelang_migrate.migrate.verify.plan import Plan
+from npu_tilelang_migrate.migrate.verify.plan import Case, Plan
 
 EXAMPLE = Path(__file__).parents[4] / "examples" / "tilelang" / "gpu" / "column_sum_atomic.py"
 ALONE = EXAMPLE.read_text().partition("\n\ndef run(")[0]
@@ -60,6 +60,13 @@ def test_a_wrong_port_fails(verify, spoil, words):
     verdict = verify({"M": 128, "N": 64}, spoil=spoil)
     assert (verdict.status, verdict.findings[0].kind) == ("FAILED", "PORT_DIFFERS")
     assert words in verdict.findings[0].message
+
+
+def test_a_result_that_equals_an_input_is_saved_too(tmp_path):
+    row = torch.arange(64.0)
+    copy = Case("copy", [("", [row], {})], "", [row.clone(), row.clone()])
+    ported._save(Plan(EXAMPLE, tmp_path / "copy.py", []), [copy])
+    assert list(torch.load(tmp_path / "copy.expected.pt")["cases"][0]["expected"]) == [0]
 
 
 def test_given_inputs_bring_their_sizes(verify, tmp_path):

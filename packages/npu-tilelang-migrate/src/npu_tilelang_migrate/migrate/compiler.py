@@ -179,6 +179,7 @@ class _Compilation:
             lines = list(footprint.sizing(tiles, sizes, program.grid, _BUDGETS | {Space.UB: f"UB_BUDGET{share}"}))
             preparation += [*(f"assert {python(test)}, {_ASSUMED}" for test in program.assumptions), *lines]
             preparation += self._limits(sizes, tiles)
+            program.notes += self._whole_rows(footprint.smallest(sizes[Space.UB], tiles).expression())
             uses.append((sizes[Space.UB], lines))
             program.notes += [_slow(name, place) for place, name in out.slow.items()]
             programs.append(program)
@@ -235,6 +236,15 @@ class _Compilation:
                 )
                 message = python(f"the tiles do not fit {space.name}: make {' or '.join(names)} smaller")
                 yield f"assert {total} {bound}, {message}"
+
+    def _whole_rows(self, least: m.Scalar) -> Iterator[Diagnostic]:
+        """Where the file gives no sizes, nothing has shown that the rows which could not be cut will fit."""
+        names = sorted({root for meta in m.find(least, Meta) for root in meta.roots} & self._lengths)
+        if names and not self._reader.seen(python(least)):
+            message = f"the port cannot cut {' or '.join(f'`{name}`' for name in names)} into tiles, and asserts that"
+            message += f" {python(least)} bytes are under {kilobytes(UB_LIMIT)}"
+            hint = "check your largest sizes with --arg NAME=VALUE"
+            yield Diagnostic("NEEDS_A_PERSON", message, Severity.WARNING, hint, self._reader.site.location)
 
     def _ub_use(self, size: m.Scalar, lines: list[str]) -> str:
         found = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
@@ -41,18 +42,36 @@ def chunked(block: m.Block, lane: Counter, tile: m.Scalar) -> m.Block | None:
         return None
     length = lane.extent
     chunk = Counter("chunk", m.INT32, m.Role.LOOP, extent=m.apply("ceildiv", length, tile))
-    try:
-        body = _Passes(lane, chunk).of(block)
-    except _Inseparable:
+    for stores_late in (False, True):
+        with contextlib.suppress(_Inseparable):
+            body = _Passes(lane, chunk, stores_late).of(_storing_late(block) if stores_late else block)
+            break
+    else:
         return None
     axes.resize(body, lane, tile)
     lane.live = length - chunk * tile
     return nodes.normalised(axes.renumbered(body, lane, chunk * tile + lane))
 
 
+def _storing_late(block: m.Block) -> m.Block:
+    """With each store to a tensor as late as it can be, so that a later pass still finds what the tensor held."""
+    steps = list(block)
+    for at in reversed(range(len(steps))):
+        written, read = nodes.written_in(steps[at]), nodes.read_in(steps[at])
+        if not written or not all(map(nodes.is_global, written)):
+            continue
+        end = at + 1
+        while end < len(steps) and not (
+            nodes.written_in(steps[end]) & (written | read) or nodes.read_in(steps[end]) & written
+        ):
+            end += 1
+        steps.insert(end - 1, steps.pop(at))
+    return tuple(steps)
+
+
 class _Passes:
-    def __init__(self, lane: Counter, chunk: Counter) -> None:
-        self._lane, self._chunk = lane, chunk
+    def __init__(self, lane: Counter, chunk: Counter, stores_late: bool) -> None:
+        self._lane, self._chunk, self._stores_late = lane, chunk, stores_late
 
     def _is_wide(self, step: m.Statement) -> bool:
         return any(nodes.among(self._lane, inner.lanes) for inner in nodes.maps(step))
@@ -98,7 +117,11 @@ class _Passes:
                 made.append(_Item(item.path, dataclasses.replace(step, body=self.of(step.body))))
             elif self._is_wide(step):
                 if touched & self._totals(waiting) or self._totals(step) & nodes.read_in(waiting):
+                    later: list[_Item] = []
+                    while self._stores_late and pending and self._can_wait(pending[-1].step, step):
+                        later.insert(0, pending.pop())
                     flush()
+                    pending.extend(later)
                 pending.append(item)
             else:
                 if touched & nodes.written_in(waiting) or nodes.written_in(step) & nodes.read_in(waiting):
@@ -106,6 +129,11 @@ class _Passes:
                 made.append(item)
         flush()
         return _nested(made)
+
+    def _can_wait(self, store: m.Statement, following: m.Statement) -> bool:
+        """Whether the last statement of a pass only fills tensors, and may as well begin the next."""
+        fills_tensors = all(map(nodes.is_global, nodes.written_in(store))) and not self._totals(store)
+        return fills_tensors and not self._totals(following) & nodes.read_in(store)
 
     def _carried(self, block: m.Block) -> set[m.Buffer]:
         """The rows that a block may read before it has written them."""

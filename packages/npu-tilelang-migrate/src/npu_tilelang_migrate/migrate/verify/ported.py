@@ -194,12 +194,10 @@ def _save(plan: Plan, cases: list[Case]) -> None:
     for case in cases:
         least = min(sizes[id(other)] for other in cases if other.entry == case.entry)
         if sizes[id(case)] <= max(least, _MOST_SAVED):
-            given = scripts.tensors_in(case.calls)
-            changed = {
-                n: out
-                for n, out in enumerate(case.outputs)
-                if out is not None and not any(_is_same(out, one) for one in given)
-            }
+            _, args, kwargs = case.calls[-1]
+            given = [*args, *kwargs.values()]
+            before = [None] * (len(case.outputs) - len(given)) + given
+            changed = {n: out for n, out in enumerate(case.outputs) if out is not None and not _is_same(out, before[n])}
             expected = {
                 n: (
                     out,
@@ -212,5 +210,5 @@ def _save(plan: Plan, cases: list[Case]) -> None:
     torch.save({"version": SAVED_VERSION, "cases": saved}, plan.port.with_name(plan.port.stem + SAVED_SUFFIX))
 
 
-def _is_same(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return a.dtype == b.dtype and torch.equal(a, b)
+def _is_same(a: torch.Tensor, b: object) -> bool:
+    return isinstance(b, torch.Tensor) and a.dtype == b.dtype and torch.equal(a, b)

@@ -72,20 +72,33 @@ def as_float16(file: SourceFile) -> SourceFile:
 
 
 def device_edits(file: SourceFile) -> Iterator[Edit]:
-    for node in ast.walk(file.tree):
+    nodes = list(ast.walk(file.tree))
+    # A `cuda` that is neither called nor has attributes is the user's own, such as the flag `args.cuda`.
+    used = {node.func for node in nodes if isinstance(node, ast.Call)}
+    used |= {node.value for node in nodes if isinstance(node, ast.Attribute)}
+    for node in nodes:
         match node:
             case ast.Constant(str(text)) if _DEVICE.fullmatch(text):
-                old = source_of(file, node)
-                at = old.find("cuda")
-                if node.lineno == node.end_lineno and at >= 0:
-                    column = node.col_offset + len(old[:at].encode())
-                    yield Edit((node.lineno, column), (node.lineno, column + len("cuda")), "npu")
+                yield from _first_cuda(file, node)
+            case ast.ImportFrom("torch.cuda") | ast.alias("torch.cuda"):
+                yield from _first_cuda(file, node)
+            case ast.ImportFrom("torch", names):
+                for alias in (alias for alias in names if alias.name == "cuda"):
+                    yield from _first_cuda(file, alias, "npu" if alias.asname else "npu as cuda")
             case ast.Attribute(owner, "cuda") if not ast.unparse(owner).endswith(
                 ("backends", "version", "tilelang", "tools")
             ):
-                yield from renamed(node, "npu")
+                if node in used or ast.unparse(owner).endswith(("torch", "Tensor")):
+                    yield from renamed(node, "npu")
             case ast.Attribute(_, "is_cuda"):
                 yield from renamed(node, "is_npu")
+
+
+def _first_cuda(file: SourceFile, node: ast.expr | ast.stmt | ast.alias, new: str = "npu") -> Iterator[Edit]:
+    before, found, _ = source_of(file, node).partition("cuda")
+    if found and "\n" not in before:
+        column = node.col_offset + len(before.encode())
+        yield Edit((node.lineno, column), (node.lineno, column + len(found)), new)
 
 
 def language_edits(file: SourceFile, untouched: Iterable[str]) -> Iterator[Edit]:

@@ -16,6 +16,7 @@ from npu_tilelang_migrate.static import SourceFile
 SAVED_SUFFIX = ".expected.pt"
 SAVED_VERSION = 1
 _REFERENCE = re.compile(r"(^|_)(ref|reference|torch|pytorch|golden)(_|$)")
+_EXITS = re.compile(r"raise\b|(\w+\.)?(exit|quit)\(|[\w.]*(testing|unittest)\.main\(")
 
 _TEMPLATE = '''\
 def {name}():
@@ -23,7 +24,7 @@ def {name}():
     tolerances = {{torch.float32: 1e-3, torch.float16: 4e-3, torch.bfloat16: 3e-2}}
     results = []
 {collect}
-    worst, passed = 0.0, True
+    worst, passed = 0.0, bool(results)
     for got, expected{scale} in results:
         pairs = zip(got, expected, strict=True) if isinstance(got, (list, tuple)) else [(got, expected)]
         for ours, theirs in pairs:
@@ -124,6 +125,11 @@ def _placed(file: SourceFile, name: str, text: str) -> Iterator[Edit]:
                 first -= 1
             if statement.body[0].lineno > statement.lineno:
                 yield Edit((first, 0), (first, 0), f"{text}\n\n")
-                yield Edit((last + 1, 0), (last + 1, 0), f"{' ' * statement.body[0].col_offset}{name}()\n")
+                final, indent = statement.body[-1], " " * statement.body[0].col_offset
+                call = f"{indent}{name}()\n"
+                if _EXITS.match(ast.unparse(final)) and final.col_offset == len(indent):
+                    yield Edit((final.lineno, 0), (final.lineno, 0), f"{indent}try:\n{indent}")
+                    call = f"{indent}finally:\n{indent}{call}"
+                yield Edit((last + 1, 0), (last + 1, 0), call)
                 return
     yield Edit(end, end, f'\n\n{text}\n\nif __name__ == "__main__":\n    {name}()\n')
