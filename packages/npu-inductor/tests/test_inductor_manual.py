@@ -134,7 +134,8 @@ def test_3_1_the_logs_follow_a_kernel_from_its_loops_to_its_launch(debug_run, ca
     expected = [
         r"\[RANK0\] \[DEBUG\] Generating kernel for fused:",
         r"Codegen \[1/1\] op0: SchedulerNode",
-        r"Road for 1024\*p0 \+ p1 .* is dense",
+        r"Road for 1024\*p0 \+ p1 .* is dense$",
+        r"Road for p1 .* broadcast over the rows$",
         rf"Sync compile for .*{name}",
         r"g\+\+ -shared ",
         rf"^\[WRAPPER\] Launch args for {name}:\n\[WRAPPER\] block_dim: \d+\n\[WRAPPER\] stream: 0x",

@@ -65,7 +65,10 @@ def choose_plane(graph: Graph, accesses: list[Node]) -> Plane:
     log.debug(f"Finally transposed order is ({order}) with score {_cost(plane, accesses):.2f}")
     for access in accesses:
         index = f"an indirect index + {access.index}" if access.address else access.index
-        log.debug(f"Road for {index} under ({order}) is {plane.road(access).name.lower()}")
+        road, row = plane.road(access), plane.row
+        is_repeated = road is not Road.BROADCAST and row is not None and not access.depends_on(row)
+        rows = ", and broadcast over the rows" if is_repeated else ""
+        log.debug(f"Road for {index} under ({order}) is {road.name.lower()}{rows}")
     return plane
 
 
