@@ -324,3 +324,24 @@ def add_layer_norm(M, N, keep=True, bm=2):
             T.copy(h, Y[bx * bm, 0])
 
     return main
+
+
+@tilelang.jit(out_idx=[2])
+def wide_integers(n):
+    @T.prim_func
+    def main(A: T.Tensor((n,), "int32"), B: T.Tensor((n,), "int64"), Y: T.Tensor((10, n), "int64")):
+        with T.Kernel(T.ceildiv(n, 128), threads=128) as bx:
+            for i in T.Parallel(128):
+                at = bx * 128 + i
+                Y[0, at] = T.cast(A[at], "int64") * A[at] + 1
+                Y[1, at] = A[at] * T.int64(4096) + A[at]
+                Y[2, at] = T.cast(B[at], "int32") + 1
+                Y[3, at] = (B[at] + A[at]) * A[at] - B[at] * A[at]
+                Y[4, at] = T.cast(at, "int64") * 1103515245 + 12345
+                Y[5, at] = T.cast(at, "int64") * at * at * at
+                Y[6, at] = (A[at] << 28) >> 28
+                Y[7, at] = T.cast(T.cast(at, "int64") * 1103515245, "int32") >> 8
+                Y[8, at] = (at * 1103515245 + 12345) >> 16
+                Y[9, at] = T.if_then_else(A[at] > -A[at], 1, 0)
+
+    return main

@@ -137,3 +137,12 @@ def test_a_long_row_goes_in_chunks_although_its_source_is_overwritten(kinds):
     total = x.float() + residual
     close(kinds.add_layer_norm(3, 20001)(x.npu(), kept := residual.npu()), F.layer_norm(total, (20001,)), 2e-3)
     assert torch.equal(kept.cpu(), total.half())
+
+
+def test_integers_are_worked_out_in_the_width_that_they_are_cast_to(kinds):
+    a, b, at = torch.randint(1 - 2**31, 2**31, (300,)), torch.randint(2**33, (300,)), torch.arange(300)
+    hashed = at * 1103515245
+    wide = [a * a + 1, a * 4097, b.int() + 1, a * a, hashed + 12345, at**4]
+    wrapped = [(a.int() << 28) >> 28, hashed.int() >> 8, (hashed + 12345).int() >> 16, a > 0]
+    got = kinds.wide_integers(300)(a.int().npu(), b.npu()).cpu()
+    assert [row for row, expected in enumerate(wide + wrapped) if not torch.equal(got[row], expected.long())] == []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, contains, is_static
@@ -14,6 +14,8 @@ SELECTS = ("select", "if_then_else")
 OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 _INDICES = (m.INT32, m.INT64)
 _MAX_DEPTH = 14
+_LONGEST_STRIDE = 1 << 20
+_HASH_FACTOR = 1 << 28
 
 
 def is_index(value: object) -> bool:
@@ -28,21 +30,23 @@ def polynomial(value: m.Scalar) -> Polynomial:
         return polynomial(value.definition)  # type: ignore[arg-type]
     if not isinstance(value, m.Op) or not all(map(is_index, (value, *value.args))):
         return Polynomial.of(_parts_simplified(value))
-    parts = [polynomial(arg) for arg in value.args]
+    parts = [_in_width(polynomial(arg), value.dtype, _is_data) for arg in value.args]
     first, count = parts[0], parts[-1].constant
     match value.op:
+        case "mul" | "shl" | "cast" if _may_wrap(value, parts):
+            return Polynomial.of(_parts_simplified(value))
         case "add":
             return first + parts[1]
         case "sub":
             return first - parts[1]
         case "mul":
-            return first * parts[1]
+            return _product(first, parts[1], value.dtype)
         case "neg":
             return -first
         case "cast" if not is_static(value) or all(meta.is_sure for meta in m.find(value, Meta)):
             return first
         case "shl" if count is not None and count >= 0:
-            return first * (1 << count)
+            return _product(first, Polynomial.of(1 << count), value.dtype)
         case "shr" if count is not None and count >= 0:
             return _division("floordiv", first, Polynomial.of(2**count))
         case "and" if count is not None and count >= 0 and count & (count + 1) == 0:
@@ -56,6 +60,49 @@ def polynomial(value: m.Scalar) -> Polynomial:
                 if is_natural(b - a):
                     return a if value.op == "min" else b
     return Polynomial.of(m.Op(value.op, tuple(part.expression() for part in parts), value.dtype))
+
+
+def _in_width(value: Polynomial, dtype: m.DType, matters: Callable[[m.Expr], bool]) -> Polynomial:
+    """A normal form has no casts between int32 and int64, but for the atoms whose width matters."""
+    made = Polynomial()
+    for factor, atoms in value:
+        term = Polynomial.of(factor)
+        for atom in atoms:
+            term *= Polynomial.of(m.cast(atom, dtype) if atom.dtype != dtype and matters(atom) else atom)
+        made += term
+    return made
+
+
+def _is_data(value: m.Expr) -> bool:
+    """Whether it comes from a tensor or an argument of the launch, and so may be as large as its dtype allows."""
+    return contains(value, m.Load) or any(
+        var.role is m.Role.PARAMETER or (var.value is not None and _is_data(var.value)) for var in m.find(value, m.Var)
+    )
+
+
+def _may_wrap(value: m.Op, parts: list[Polynomial]) -> bool:
+    """Whether it is written to lose its high bits, as in a hash or `(x << 28) >> 28`. A polynomial would keep them."""
+    if is_static(value):
+        return False
+    if value.op == "shl":
+        return _is_data(value)
+    if value.op == "cast":
+        return any(
+            isinstance(atom, m.Op) and atom.op == "cast" and atom.dtype != value.dtype for atom in parts[0].atoms
+        )
+    return value.dtype == m.INT32 and any(abs(factor) > _HASH_FACTOR for factor, _ in parts[0] * parts[1])
+
+
+def _product(a: Polynomial, b: Polynomial, dtype: m.DType) -> Polynomial:
+    """In int64, the square of a counter or a multiple such as a hash takes is no place in a tensor, and stays wide."""
+    found = a * b
+    if dtype == m.INT64 and any(
+        abs(factor) > _LONGEST_STRIDE or sum(isinstance(atom, Counter) for atom in atoms) > 1
+        for factor, atoms in found
+        if atoms
+    ):
+        return _in_width(found, dtype, lambda atom: not is_static(atom))
+    return found
 
 
 def _is_transparent(definition: object) -> bool:
@@ -103,7 +150,11 @@ def simplified(value: m.Scalar) -> m.Scalar:
     if isinstance(value, m.Load):
         return _parts_simplified(value)
     if value.op in m.COMPARISONS and all(map(is_index, value.args)):
-        return compared(value.op, polynomial(value.args[0]) - polynomial(value.args[1]))
+        left, right = map(polynomial, value.args)
+        difference = left - right
+        if any(_is_data(atom) and all(side.split(atom)[0] != 0 for side in (left, right)) for atom in difference.atoms):
+            return _parts_simplified(value)  # `x > -x` is not `2 * x > 0`, which overflows.
+        return compared(value.op, difference)
     if value.op in SELECTS and not isinstance(test := simplified(value.args[0]), m.Expr):
         chosen = simplified(value.args[1 if test else 2])
         return chosen if m.dtype_of(chosen) == value.dtype else m.cast(chosen, value.dtype)
