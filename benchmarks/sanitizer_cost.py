@@ -58,6 +58,7 @@ def times(program):
                 start = time.perf_counter()
                 for launch in launches:
                     launch()
+                torch.npu.synchronize()
             seconds.append(time.perf_counter() - start)
     return map(min, samples)
 

@@ -17,8 +17,10 @@ class Trail {
   int core;
   Pipe pipe;
 
-  void add(const Footprint& footprint, const Stamp& stamp) {
+  // A register's bytes are one short range, and too many to be worth keeping whole.
+  void add(const Footprint& footprint, const Stamp& stamp, bool is_register) {
     latest_ = stamp.time;
+    if (is_register) return archive({stamp, 0, footprint});
     for (Entry& entry : recent_) {
       if (entry.footprint == footprint && (entry.stamp.use == Use::read) == (stamp.use == Use::read)) {
         entry.stamp = stamp, entry.serial = ++serial_;
@@ -71,9 +73,11 @@ class Trail {
     for (auto& map : archives_) {
       if (!map) map = std::make_unique<RangeMap<Stamp>>(size_);
     }
-    latest_archived_ = entry.stamp.time;
+    latest_archived_ = std::max(latest_archived_, entry.stamp.time);
     entry.footprint.for_each_run([&](int64 begin, int64 end) {
-      archives_[entry.stamp.use != Use::read]->update(begin, end, [&](const Stamp&, int64) { return entry.stamp; });
+      archives_[entry.stamp.use != Use::read]->update(begin, end, [&](const Stamp& old, int64) {
+        return old.time > entry.stamp.time ? old : entry.stamp;
+      });
     });
   }
 
@@ -87,14 +91,14 @@ class ChipRaces {
  public:
   explicit ChipRaces(int64 size) : size_(size) {}
 
-  void access(Touch& touch, const Footprint& footprint) {
+  void access(Touch& touch, const Footprint& footprint, bool is_register = false) {
     Trail* own = nullptr;
     for (Trail& trail : trails_) {
       if (trail.core == touch.stamp.core && trail.pipe == touch.stamp.pipe) own = &trail;
       else trail.check(touch, footprint);
     }
     if (!own) own = &trails_.emplace_back(touch.stamp.core, touch.stamp.pipe, size_);
-    own->add(footprint, touch.stamp);
+    own->add(footprint, touch.stamp, is_register);
   }
 
  private:

@@ -113,6 +113,7 @@ class LaunchState {
       return set_scalar(own, site, kDefined);
     }
     own.pipes.issue(pipe);
+    if (count == 0) return set_scalar(own, site, scalar_tag(own, site));
     if (count == 1) own.strands.by_thread({findings, core.index, site}, *operands);
     const Phases::Step phase{own.pipes, findings, site, pipe, traits_[site].phase};
     if (phase.phase != Phase::absent) own.phases.before(phase, operands, count);
@@ -165,7 +166,7 @@ class LaunchState {
     if (plan_.check_overlaps && reads) one.chip->overlaps.read({findings, core.index, site}, tile, one.footprint);
     if (plan_.check_overlaps && !reads) one.chip->overlaps.write({findings, core.index, site}, tile, one.footprint, true);
     Touch touch(own.pipes, findings, own.pipes.stamp(pipe, site, run.use), tile);
-    one.chip->races.access(touch, one.footprint);
+    one.chip->races.access(touch, one.footprint, true);
     if (reads) own.strands.load({findings, core.index, site}, tile.name, one.footprint.begin, one.footprint.end);
     else own.strands.store(site, one.footprint.begin, one.footprint.end);
     definedness_.exchange({core.index, site, own.operands, kDefined}, run);

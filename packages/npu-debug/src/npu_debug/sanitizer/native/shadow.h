@@ -152,7 +152,7 @@ class Shadow {
     for (Fact& fact : facts_) {
       if (footprint.covers(fact.footprint) && (tag >= 0 || !fact.pending)) continue;
       if (fact.tag != tag && fact.footprint.is_near(footprint)) apply(fact);
-      else facts_[kept++] = fact;
+      else if (Fact& place = facts_[kept++]; &place != &fact) place = fact;
     }
     facts_.erase(facts_.begin() + kept, facts_.end());
   }
