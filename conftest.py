@@ -21,6 +21,8 @@ def pytest_configure(config):
     config.add_cleanup(scratch.cleanup)
     environment = pytest.MonkeyPatch()
     config.add_cleanup(environment.undo)
+    # Hundreds of child processes would each compile the packages' Python again.
+    environment.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     environment.setenv("TORCHINDUCTOR_NPU_EXT_CACHE_DIR", f"{scratch.name}/kernels")
     environment.setenv("TORCHINDUCTOR_CACHE_DIR", f"{scratch.name}/inductor")
     # A test that wants a fault expects it from the launch. Those of the task queue and of Inductor undo this.

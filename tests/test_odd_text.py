@@ -45,7 +45,9 @@ def test_text_stays_text_in_cpp(tmp_path):
     assert ir.parse(ir.to_text(kernel)).body == kernel.body
     with pytest.raises(AICError) as caught:
         pipeline.build(kernel, pipeline.Options(debug_info=True)).launch(torch.zeros(1))
-    assert caught.value.diagnostic.message.endswith(text) and caught.value.diagnostic.location.file == text
+    diagnostic = caught.value.diagnostic
+    assert diagnostic.message.endswith(" ".join(text.split())), "a trap's message is kept, on one line"
+    assert diagnostic.location.file == text
     options = pipeline.Options(target="ascend")
     device_source = pipeline.generate(pipeline.lower(kernel, options), options).files["kernel.cpp"]
     without_includes = re.sub(r"(?m)^#include .*", "", device_source)

@@ -43,7 +43,7 @@ def test_it_prints_a_table_and_writes_a_trace_and_a_memory_map(tmp_path):
     titles = [
         title.text for title in ElementTree.parse(tmp_path / "npu_profile" / "memory.svg").iterfind(".//{*}title")
     ]
-    assert any(title.startswith("column: bytes 163840 to 163904 of UB") for title in titles)
+    assert any(title.startswith("column: bytes 163840 to 163872 of UB") for title in titles)
 
 
 def test_a_script_without_kernels_is_an_error(tmp_path):

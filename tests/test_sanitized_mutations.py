@@ -18,7 +18,7 @@ import torch
 import inductor_npu_ext  # noqa: F401
 from npu_core import ir, ops, pipeline, plugins, simulator
 from npu_core.hookspecs import hookimpl
-from npu_debug import sanitizer
+from npu_debug.sanitizer.checker import Checker
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PARTNERS = {"mutex_lock": "mutex_unlock", "set_flag": "wait_flag", "set_cross_core": "wait_cross_core"}
@@ -151,7 +151,13 @@ def example(path):
 PROGRAMS = {"add_sum": add_sum} | {path.stem: example(path) for path in sorted(EXAMPLES.glob("pypto/*.py"))}
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+# The oracle does not see what a vector function touches, so there the sanitizer may find more than it does.
+WITH_VECTOR_FUNCTIONS = {"flash_attention"}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in WITH_VECTOR_FUNCTIONS)) for name in PROGRAMS]
+)
 def test_exactly_the_removals_that_matter_are_reported(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with plugins.registered(recorder := Recorder()):
@@ -159,15 +165,15 @@ def test_exactly_the_removals_that_matter_are_reported(name, tmp_path, monkeypat
     kernel, syncs = switchable(recorder.artifact.kernel)
     artifact = pipeline.compile_lowered(kernel, replace(recorder.artifact.options, mode="step"))
     oracle = Oracle(artifact, (*recorder.args, -1, -1), tmp_path / "trace")
+    checker = Checker(artifact)
 
     def is_reported(removed):
-        return any(
-            found.severity == "error" for found in sanitizer.check(artifact, (*recorder.args, *removed)).findings
-        )
+        return any(found.severity == "error" for found in checker.run((*recorder.args, *removed)).findings)
 
     assert not oracle.is_broken(()) and not is_reported((-1, -1))
     matters = {removed: oracle.is_broken(removed) for removed in removals(syncs)}
     print(f"{sum(matters.values())} of {len(matters)} removals matter")
     assert any(broken for (first, second), broken in matters.items() if first != second)
-    wrong = [removed for removed, broken in matters.items() if is_reported(removed) != broken]
+    judged = {removed: broken for removed, broken in matters.items() if broken or name not in WITH_VECTOR_FUNCTIONS}
+    wrong = [removed for removed, broken in judged.items() if is_reported(removed) != broken]
     assert not wrong, [(syncs[first].op, str(syncs[first].location), first == second) for first, second in wrong]

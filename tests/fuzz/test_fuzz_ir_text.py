@@ -1,6 +1,8 @@
 """Damaged IR text gives a kernel that builds, or a diagnostic at one of its lines."""
 
 import ast
+import functools
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -96,6 +98,9 @@ def test_damaged_characters(text, start, length, noise):
     ["n" + " + n" * 900, "n" + " + n" * 100_000, "-" * 100_000 + "n", "(" * 5000 + "n" + ")" * 5000, " " * (1 << 25)],
     ids=["chain", "long chain", "signs", "brackets", "size"],
 )
-def test_text_past_the_limits_is_refused(value):
+def test_text_past_the_limits_is_refused(value, request):
+    # Inductor raises Python's limit for the whole process, and with it the depth that can be taken.
+    request.addfinalizer(functools.partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+    sys.setrecursionlimit(1000)
     with pytest.raises(NpuError, match=r"too deeply|too many nested|passes the limit"):
         pipeline.lower(ir.parse(TEXTS["placed"].replace("n % 4", value)))

@@ -104,7 +104,10 @@ def test_after_enable_a_broken_torch_npu_does_not_break_torch(enabled):
 
 
 def test_a_toolkit_plugin_installed_after_enable_is_found(enabled):
-    enabled.install_plugin("later", LATER_PLUGIN)
+    # As if npu-pypto, where it is installed, had been missing too.
+    for switch in enabled.home.glob("venv/lib/*/site-packages/*.pth"):
+        switch.write_text(switch.read_text().replace("'pypto'", "'unrelated'"))
+    enabled.install_plugin("the_latest", LATER_PLUGIN)
     assert enabled.python("-c", "import pypto; print(pypto.WHO)").stdout == "stand-in\n"
 
 

@@ -25,7 +25,7 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
         except NpuError as error:
             caller = sys._getframe(1)
-            if function.__name__ == "__post_init__" and caller.f_back:
+            if getattr(function, "__name__", "") == "__post_init__" and caller.f_back:
                 caller = caller.f_back
             if str(caller.f_globals.get("__name__")).startswith(f"{__package__}."):
                 raise  # A kernel is being traced, and the tracer knows the user's line.
