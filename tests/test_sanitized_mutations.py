@@ -78,6 +78,7 @@ class Oracle:
             at: number for number, at in enumerate(at for at, site in enumerate(sites) if is_sync(site.statement))
         }
         lines = map(json.loads, path.read_text().splitlines())
+        lines = ((core, at, details) for core, at, details in lines if details or at in numbers)
         self.trace = [(core, ops.bind(sites[at].statement), numbers.get(at), details) for core, at, details in lines]
         self.conflicts, touched = defaultdict(int), defaultdict(list)
         for line, (_, _, number, operands) in enumerate(self.trace):
