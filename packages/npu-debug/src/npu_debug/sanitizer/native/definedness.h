@@ -81,18 +81,11 @@ class Definedness {
   void exchange(const Step& step, const Run& run) {
     static_assert(kUnwritten == kFresh);
     const Located& one = step.operands[0];
-    if (run.use == Use::read) {
-      const Tags tags = tags_of(step, &one);
-      const int64 inside = one.footprint.cols;
-      std::copy(tags.values.begin(), tags.values.end(), run.marks);
-      if (inside < run.count) std::fill(run.marks + inside, run.marks + run.count, origin(step.site, one, true));
-    } else if (std::equal(run.marks + 1, run.marks + run.count, run.marks)) {
-      one.shadow()->fill(one.footprint, run.marks[0]);
-    } else {
-      Tags tags(1, run.count);
-      std::copy_n(run.marks, run.count, tags.values.begin());
-      one.shadow()->write(one.footprint, tags);
-    }
+    if (run.use != Use::read) return one.shadow()->write_bytes(one.footprint, run.marks);
+    const int64 inside = one.footprint.cols;
+    one.shadow()->read_bytes(one.footprint, run.marks);
+    if (std::memchr(run.marks, kFresh, inside)) std::replace(run.marks, run.marks + inside, kFresh, origin(step.site, one));
+    if (inside < run.count) std::fill(run.marks + inside, run.marks + run.count, origin(step.site, one, true));
   }
 
  private:

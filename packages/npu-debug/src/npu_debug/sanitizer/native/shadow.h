@@ -66,6 +66,18 @@ class Shadow {
     for_each_element(footprint, [&](int64 i, int64 position) { set(position, footprint.bits, tags.values[i]); });
   }
 
+  // These two are for one short run of bytes, which is not worth a fact.
+  void read_bytes(const Footprint& run, Tag* to) {
+    settle(run);
+    std::memcpy(to, &tags_[run.begin], run.cols);
+    if (bits_) std::for_each(to, to + run.cols, [](Tag& tag) { tag &= kLastTag; });
+  }
+  void write_bytes(const Footprint& run, const Tag* from) {
+    forget(run, -1);
+    prepare(run.begin, run.end);
+    std::memcpy(&tags_[run.begin], from, run.cols);
+  }
+
   // For single elements, after `open` on a footprint that holds them. `position` is in bits.
   void open(const Footprint& footprint) {
     settle(footprint);
