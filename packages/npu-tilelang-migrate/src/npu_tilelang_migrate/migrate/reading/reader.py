@@ -64,7 +64,17 @@ class SymbolicReader(StaticValues):
                     hint="assign it to a variable before the `T.prim_func`",
                     location=getattr(holder, "location", None) or self.site.location,
                 )
+        self._note_angles(kernel)
         return kernel
+
+    def _note_angles(self, kernel: m.Kernel) -> None:
+        for statement in m.find(kernel.body, m.Statement):
+            value = getattr(statement, "value", ())
+            if any(part.op in ("sin", "cos", "tan") for part in m.find((value,), m.Op)):
+                message = "the port's sine and cosine lose accuracy for angles beyond about 10,000"
+                hint = "if the angles can be larger, bring them into one turn on the host"
+                self.notes.append(Diagnostic("NEEDS_A_PERSON", message, Severity.WARNING, hint, statement.location))
+                return
 
     def place(self, node: ast.expr | None) -> Any:
         found = self._evaluate(node)
