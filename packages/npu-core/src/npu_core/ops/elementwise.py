@@ -86,6 +86,12 @@ _BITS = on(INTEGERS | {DType.MASK})
 _SHIFTS = on(WIDE_INTEGERS | {DType.I16, DType.U16, DType.U32}, INTEGERS)
 _REAL = on(HALF_AND_SINGLE)
 
+
+def _to_whole(name: str, doc: str, mode: str) -> Instruction:
+    code = f"npu::to_whole<npu::Round::{mode}>($a)"
+    return unary(name, doc, code, on(F32), npuir=hivm.to_whole(mode), ascend=pto.to_whole(mode.upper()))
+
+
 INSTRUCTIONS = (
     binary(
         "add",
@@ -246,38 +252,10 @@ INSTRUCTIONS = (
     ),
     unary("sin", "The sine.", "npu::sin($a)", on(F32)),
     unary("cos", "The cosine.", "npu::cos($a)", on(F32)),
-    unary(
-        "floor",
-        "Round down to a whole number.",
-        "npu::to_whole<npu::Round::floor>($a)",
-        on(F32),
-        npuir=hivm.to_whole("floor"),
-        ascend=pto.to_whole("FLOOR"),
-    ),
-    unary(
-        "ceil",
-        "Round up to a whole number.",
-        "npu::to_whole<npu::Round::ceil>($a)",
-        on(F32),
-        npuir=hivm.to_whole("ceil"),
-        ascend=pto.to_whole("CEIL"),
-    ),
-    unary(
-        "trunc",
-        "Round towards zero to a whole number.",
-        "npu::to_whole<npu::Round::trunc>($a)",
-        on(F32),
-        npuir=hivm.to_whole("trunc"),
-        ascend=pto.to_whole("TRUNC"),
-    ),
-    unary(
-        "round",
-        "Round to the nearest whole number, ties to even.",
-        "npu::to_whole<npu::Round::rint>($a)",
-        on(F32),
-        npuir=hivm.to_whole("rint"),
-        ascend=pto.to_whole("RINT"),
-    ),
+    _to_whole("floor", "Round down to a whole number.", "floor"),
+    _to_whole("ceil", "Round up to a whole number.", "ceil"),
+    _to_whole("trunc", "Round towards zero to a whole number.", "trunc"),
+    _to_whole("round", "Round to the nearest whole number, ties to even.", "rint"),
     Instruction(
         "fma",
         "`a * b + c`, with no rounding of the product.",

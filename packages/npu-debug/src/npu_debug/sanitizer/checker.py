@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from npu_core import ir, ops, pipeline
-from npu_core.chips import Space
 from npu_core.diagnostics import Location, Related, Severity
 from npu_core.errors import AICError
 from npu_core.simulator import Order, Simulation
@@ -50,8 +49,7 @@ class Checker:
         self._blocks_repeat = blocks_repeat_each_other(kernel)
         self._flows = scalar_flows(kernel, self._sites)
         self._steps = tuple(Step(kernel.name, site.op, site.location) for site in self._sites)
-        windows = (pair for call in ir.calls(kernel.body) for pair in ops.bind(call).memory())
-        written = {window.name for argument, window in windows if argument.writes and window.space is Space.GM}
+        written = ops.written_pointers(kernel)
         pointers = self._pointers = [at for at, param in enumerate(kernel.params) if isinstance(param, ir.Pointer)]
         self.outputs = {at: number for number, at in enumerate(pointers) if kernel.params[at].name in written}
         """For each argument that the kernel can write, by its position, its number among the pointers."""

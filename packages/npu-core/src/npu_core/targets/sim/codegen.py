@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from npu_core import ir
+from npu_core import ir, ops
 from npu_core.chips import Space
 from npu_core.passes.outline import Step, flatten, outline
 from npu_core.pipeline import Options, Sources, wrapper
@@ -87,9 +87,7 @@ def _describe(
 ) -> None:
     """Write the `npu::Program` through which the runtime knows the kernel."""
     uses = [use for step in flatten(steps) for use in step.uses]
-    written = {use.window.name for use in uses if use.argument.writes and use.window.space is Space.GM}
-    stores = (step for step in ir.walk(kernel.body) if isinstance(step, ir.Store | ir.Atomic))
-    written |= {store.base.name for store in stores if isinstance(store.base, ir.Tensor)}
+    written = ops.written_pointers(kernel)
     pointers = [f"{{{cpp.string(p.name)}, {cpp.literal(p.name in written)}}}" for p in spell.pointers]
     out.add(f"constexpr npu::PointerSpec pointers[] = {{{', '.join(pointers) or '{}'}}};")
     observable = options.mode == "step" and bool(body.sites)
