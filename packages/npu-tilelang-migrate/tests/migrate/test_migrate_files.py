@@ -17,6 +17,7 @@ from npu_core.hookspecs import hookimpl
 from npu_tilelang_migrate.extending import MigrationRule
 from npu_tilelang_migrate.lint.engine import lint_text
 from npu_tilelang_migrate.migrate import batch
+from npu_tilelang_migrate.migrate.jobs import find_jobs
 from npu_tilelang_migrate.migrate.port import port_file
 from npu_tilelang_migrate.static import SourceFile
 
@@ -217,7 +218,7 @@ def test_a_macro_from_a_sibling_is_followed_and_the_sibling_comes_along(tmp_path
     (tmp_path / "steps.py").write_text("import tilelang.language as T\n\n\ndef twice(x):\n    return T.abs(x) * 2\n")
     source = tmp_path / "kernel.py"
     source.write_text(with_value("twice(X[bx * block + i])").replace("\n\n\n", "\nfrom steps import twice\n\n"))
-    outcomes = list(batch.run(batch.plan([source], None), batch.Request()))
+    outcomes = list(batch.run(find_jobs([source], None), batch.Request()))
     assert [outcome.job.target for outcome in outcomes] == [
         tmp_path / "npu" / "kernel.py",
         tmp_path / "npu" / "steps.py",

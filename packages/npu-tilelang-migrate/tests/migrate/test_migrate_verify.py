@@ -1,5 +1,6 @@
 """`--verify` finds inputs, and tells a right port from a wrong one."""
 
+import io
 import runpy
 import subprocess
 import sys
@@ -10,8 +11,10 @@ import torch
 
 from npu_core import npuir
 from npu_tilelang_migrate.migrate import batch
+from npu_tilelang_migrate.migrate.jobs import find_jobs
 from npu_tilelang_migrate.migrate.verify import original, ported
 from npu_tilelang_migrate.migrate.verify.plan import Case, Plan
+from npu_tilelang_migrate.migrate.verify.saved import saved_results
 
 EXAMPLE = Path(__file__).parents[4] / "examples" / "tilelang" / "gpu" / "column_sum_atomic.py"
 ALONE = EXAMPLE.read_text().partition("\n\ndef run(")[0]
@@ -24,7 +27,7 @@ def verify(tmp_path, load, monkeypatch):
 
     def run(arguments, inputs=None, spoil=("", "")):
         (source := tmp_path / "sums.py").write_text(ALONE)
-        (outcome,) = batch.run(batch.plan([source], None), batch.Request(arguments, force=True))
+        (outcome,) = batch.run(find_jobs([source], None), batch.Request(arguments, force=True))
         target = outcome.job.target
         assert spoil[0] in target.read_text()
         target.write_text(target.read_text().replace(*spoil))
@@ -62,11 +65,10 @@ def test_a_wrong_port_fails(verify, spoil, words):
     assert words in verdict.findings[0].message
 
 
-def test_a_result_that_equals_an_input_is_saved_too(tmp_path):
+def test_a_result_that_equals_an_input_is_saved_too():
     row = torch.arange(64.0)
     copy = Case("copy", [("", [row], {})], "", [row.clone(), row.clone()])
-    ported._save(Plan(EXAMPLE, tmp_path / "copy.py", []), [copy])
-    assert list(torch.load(tmp_path / "copy.expected.pt")["cases"][0]["expected"]) == [0]
+    assert list(torch.load(io.BytesIO(saved_results([copy])))["cases"][0]["expected"]) == [0]
 
 
 def test_given_inputs_bring_their_sizes(verify, tmp_path):

@@ -46,6 +46,7 @@ def migrate(
     * `npu migrate softmax.py --verify --arg N=4096`
     """
     from npu_tilelang_migrate.migrate import batch, report
+    from npu_tilelang_migrate.migrate.jobs import find_jobs
     from npu_tilelang_migrate.static import parse_arguments
 
     if inputs is not None and not verify:
@@ -54,7 +55,7 @@ def migrate(
         raise typer.BadParameter("name a .py, .pt or .safetensors file", param_hint="--inputs")
     try:
         request = batch.Request(parse_arguments(arg or ()), bf16 is Bfloat16.FLOAT16, force, verify, inputs)
-        jobs = batch.plan(paths, output)
+        jobs = find_jobs(paths, output)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
     outcomes = []

@@ -1,19 +1,15 @@
-"""Takes one kernel through the stages, once for each variant that its compile-time conditions make it need."""
+"""Takes one variant of a kernel through the stages, and works out what its factory must check and choose."""
 
 from __future__ import annotations
 
-import ast
 import functools
 import itertools
-import re
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from npu_core.chips import KIB, Space
-from npu_core.diagnostics import Diagnostic, Severity
-from npu_core.errors import NpuError
+from npu_core.diagnostics import Diagnostic, Location, Severity
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.lint.analysis.memory import UB_LIMIT, kilobytes
 from npu_tilelang_migrate.migrate.errors import Refusal, TooLarge
@@ -32,18 +28,16 @@ from npu_tilelang_migrate.migrate.passes import (
 )
 from npu_tilelang_migrate.migrate.passes.nodes import Program
 from npu_tilelang_migrate.migrate.passes.reshape import Reshaper
+from npu_tilelang_migrate.migrate.reading.interface import check_buffers, lengths_of
 from npu_tilelang_migrate.migrate.reading.reader import SymbolicReader
 from npu_tilelang_migrate.migrate.reading.site import Example, Site
 from npu_tilelang_migrate.migrate.reading.sizes import mark_sizes
-from npu_tilelang_migrate.migrate.reading.values import Fork
-from npu_tilelang_migrate.migrate.symbolic.meta import Meta, is_static
+from npu_tilelang_migrate.migrate.symbolic.meta import Meta, is_static, roots_of
 from npu_tilelang_migrate.migrate.symbolic.polynomials import Polynomial
-from npu_tilelang_migrate.migrate.symbolic.spelling import python
+from npu_tilelang_migrate.migrate.symbolic.spelling import fresh_name, python
 from npu_tilelang_migrate.migrate.writing import preamble
 from npu_tilelang_migrate.reader.source import Source
 
-_MAX_CONDITIONS = 5
-_NARROW_FLOAT = re.compile(r"float[468]_e\w+")
 _ASSUMED = python("the port for the NPU needs this")
 _BUDGETS = {Space.UB: "UB_BUDGET", Space.L0C: f"{CHIP.memory[Space.L0C] // KIB} * 1024"}
 _LIMITS = {Space.UB: UB_LIMIT - 1, Space.L1: CHIP.memory[Space.L1], Space.L0C: CHIP.memory[Space.L0C]}
@@ -64,73 +58,9 @@ class Variant:
     inlined: list[Source]
 
 
-@dataclass(frozen=True, eq=False)
-class Choice:
-    condition: str
-    taken: Ported
-    otherwise: Ported
-
-
-Ported: TypeAlias = Variant | Choice | Refusal
-"""A refusal stands only for a variant that the file does not use."""
-
-
-def variants(ported: Ported) -> Iterator[Variant | Refusal]:
-    if isinstance(ported, Choice):
-        yield from variants(ported.taken)
-        yield from variants(ported.otherwise)
-    else:
-        yield ported
-
-
-def compile_kernel(site: Site) -> Ported:
-    """Raises `Refusal`. Each way to port is tried where the one before, which gives better code, has failed."""
+def compile_variant(site: Site, decided: Mapping[str, bool], forks: bool) -> Variant:
+    """Tries the ways that give the best code first. If all fail, raises why the first did."""
     first: Refusal | None = None
-    for forks in (False, True):
-        try:
-            ported = _explore(site, {}, forks)
-        except Refusal as refusal:
-            first = first or refusal
-            continue
-        if any(isinstance(variant, Variant) for variant in variants(ported)):
-            return ported
-        first = first or next(variant for variant in variants(ported) if isinstance(variant, Refusal))
-    assert first is not None
-    raise first
-
-
-def _explore(site: Site, decided: Mapping[str, bool], forks: bool) -> Ported:
-    try:
-        return _best(site, decided, forks)
-    except Fork as fork:
-        text = fork.condition
-    except NpuError as error:
-        refusal = _as_refusal(error.at(site.location).diagnostic)
-        if not decided or any(
-            all(one.holds(text) is holds for text, holds in decided.items()) for one in site.examples
-        ):
-            raise refusal from None
-        return refusal
-    if len(decided) >= _MAX_CONDITIONS:
-        raise Refusal(
-            "the kernel takes too many forms at compile time", hint="split it into simpler ones", location=site.location
-        )
-    return Choice(text, *(_explore(site, {**decided, text: holds}, forks) for holds in (True, False)))
-
-
-def _as_refusal(found: Diagnostic) -> Refusal:
-    """The reader does not know the narrow floats by name, and not all of its errors say what to do."""
-    message, hint = (
-        found.message,
-        found.hint or "write it otherwise; if it depends on an argument, give that with --arg",
-    )
-    if narrow := _NARROW_FLOAT.search(message):
-        message, hint = f"npuir has no {narrow[0]}", "use float32, float16, bfloat16 or int8"
-    return Refusal(message, hint=hint, location=found.location, related=found.related)
-
-
-def _best(site: Site, decided: Mapping[str, bool], forks: bool) -> Variant:
-    first: NpuError | None = None
     for serial_too, all_long in itertools.product((True, False), (False, True)):
         if all_long and not isinstance(first, TooLarge):
             continue
@@ -149,28 +79,27 @@ class _Compilation:
 
     def __init__(self, reader: SymbolicReader, kernel: m.Kernel, all_long: bool) -> None:
         self._reader, self._kernel, self._all_long = reader, kernel, all_long
-        shapes = [param.shape for param in m.find(kernel.params, m.Buffer)]
-        self._lengths = {root for meta in m.find(shapes, Meta) for root in meta.roots}
-        self._fresh = _namer(reader.site.file.tree)
+        self._lengths = lengths_of(kernel)
+        taken = {getattr(node, field, "") for node in reader.site.file.nodes for field in ("id", "arg")}
+        self._fresh = functools.partial(fresh_name, taken=taken)
 
     def _may_hold(self, condition: m.Scalar) -> bool:
         return all(example.holds(python(condition)) is not False for example in self._reader.examples)
 
     def _is_long(self, extent: m.Scalar) -> bool:
-        roots = {root for meta in m.find(extent, Meta) for root in meta.roots}
-        return self._all_long or not is_static(extent) or not roots.isdisjoint(self._lengths)
+        return self._all_long or not is_static(extent) or not roots_of(extent).isdisjoint(self._lengths)
 
     def run(self, serial_too: bool) -> Variant:
         kernel = self._kernel
-        _check_interface(kernel)
+        check_buffers(kernel)
         mark_sizes(kernel)
         found = [statement for statement in kernel.body if isinstance(statement, m.Launch)]
         if not found or not all(isinstance(statement, m.Launch | m.Let) for statement in kernel.body):
             raise Refusal("all work must stand inside `with T.Kernel(...)`", hint="pass scratch memory as a tensor")
         launches.check_independent(found)
-        bodies, preparation, uses, programs = [], list[str](), [], []
+        bodies, programs, preparation, sizing, ub_size = [], [], list[str](), list[str](), Polynomial()
         for launch in found:
-            program = elements.Elements(launch, elements.written_by(launch), calls.translate).run(kernel.body)
+            program = elements.Elements(launch, calls.translate).run(kernel.body)
             tiles = self._transform(program, serial_too)
             out = maps.lower(program)
             bodies.append(body := buffers.finished(out.body))
@@ -180,7 +109,7 @@ class _Compilation:
             preparation += [*(f"assert {python(test)}, {_ASSUMED}" for test in program.assumptions), *lines]
             preparation += self._limits(sizes, tiles)
             program.notes += self._whole_rows(footprint.smallest(sizes[Space.UB], tiles).expression())
-            uses.append((sizes[Space.UB], lines))
+            sizing, ub_size = sizing + lines, ub_size + sizes[Space.UB]
             program.notes += [_slow(name, place) for place, name in out.slow.items()]
             programs.append(program)
         grid, whole = launches.side_by_side([program.grid for program in programs], bodies)
@@ -190,10 +119,7 @@ class _Compilation:
             list(dict.fromkeys([*checks, *preparation])),
             grid,
             whole,
-            self._ub_use(
-                functools.reduce(lambda a, b: a + b, (size for size, _ in uses)).expression(),
-                [line for _, lines in uses for line in lines],
-            ),
+            self._ub_use(ub_size.expression(), sizing),
             [change for program in programs for change in program.changes],
             [*self._reader.notes, *(note for program in programs for note in program.notes)],
             self._reader.inlined,
@@ -239,7 +165,7 @@ class _Compilation:
 
     def _whole_rows(self, least: m.Scalar) -> Iterator[Diagnostic]:
         """Where the file gives no sizes, nothing has shown that the rows which could not be cut will fit."""
-        names = sorted({root for meta in m.find(least, Meta) for root in meta.roots} & self._lengths)
+        names = sorted(roots_of(least) & self._lengths)
         if names and not self._reader.seen(python(least)):
             message = f"the port cannot cut {' or '.join(f'`{name}`' for name in names)} into tiles, and asserts that"
             message += f" {python(least)} bytes are under {kilobytes(UB_LIMIT)}"
@@ -259,35 +185,11 @@ class _Compilation:
         return f"{python(size)} bytes"
 
 
-def _check_interface(kernel: m.Kernel) -> None:
-    for param in m.find(kernel.params, m.Buffer):
-        if param.strides is not None:
-            raise Refusal(
-                f"npuir has no strided tensor such as `{param}`", hint="pass a contiguous one", location=param.location
-            )
-    for buffer in m.find(kernel.params + kernel.body, m.Buffer):
-        if buffer.dtype == "float64" or (buffer.dtype.is_float and buffer.dtype.bits < 16) or buffer.dtype.bits < 8:
-            hint = "use float32, float16, bfloat16 or int8"
-            raise Refusal(f"npuir has no {buffer.dtype}, the dtype of `{buffer}`", hint=hint, location=buffer.location)
-
-
-def _slow(name: str, place: object) -> Diagnostic:
+def _slow(name: str, place: Location | None) -> Diagnostic:
     return Diagnostic(
         "NEEDS_A_PERSON",
         f"the port moves the elements of `{name}` one by one here, which is right but slow",
         Severity.WARNING,
         "index the last axis with a loop variable plus an offset, or gather on the host",
-        place,  # type: ignore[arg-type]
+        place,
     )
-
-
-def _namer(tree: ast.Module) -> Callable[[str], str]:
-    """Makes names for the factory that the file does not use."""
-    taken = {getattr(node, "id", None) or getattr(node, "arg", None) for node in ast.walk(tree)}
-
-    def fresh(stem: str) -> str:
-        name = next(name for n in itertools.count(1) if (name := stem if n == 1 else f"{stem}{n}") not in taken)
-        taken.add(name)
-        return name
-
-    return fresh

@@ -13,3 +13,7 @@ class Refusal(NpuError):
 
 class TooLarge(Refusal):
     """The smallest tiles that the passes found do not fit the chip."""
+
+
+class ValueNotGiven(Refusal):
+    """The port depends on an argument's value, and neither the file nor `--arg` gives it."""

@@ -9,17 +9,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from npu_core.diagnostics import Diagnostic, Location, Severity
-from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.lint.edits import Edit
 from npu_tilelang_migrate.lint.engine import lint_text
 from npu_tilelang_migrate.lint.spelling import Spelling
-from npu_tilelang_migrate.migrate.compiler import Variant, compile_kernel, variants
-from npu_tilelang_migrate.migrate.errors import Refusal
+from npu_tilelang_migrate.migrate.errors import Refusal, ValueNotGiven
+from npu_tilelang_migrate.migrate.reading.interface import lengths_of
+from npu_tilelang_migrate.migrate.reading.signatures import Missing, signature_of
 from npu_tilelang_migrate.migrate.reading.site import Site, gpu_kernels, title
-from npu_tilelang_migrate.migrate.symbolic.meta import Meta
-from npu_tilelang_migrate.migrate.verify.signatures import Missing, signature_of
+from npu_tilelang_migrate.migrate.variants import Ported, compile_kernel, refusals, variants
 from npu_tilelang_migrate.migrate.writing import host, kernels, preamble, selftest
 from npu_tilelang_migrate.migrate.writing.eager import eager_edit
+from npu_tilelang_migrate.migrate.writing.text import applied, plain, without_coding
 from npu_tilelang_migrate.static import Build, Module, SourceFile, load
 from npu_tilelang_migrate.static.host import launches
 
@@ -57,7 +57,7 @@ class FilePort:
 
 def port_file(source: SourceFile, arguments: Mapping[str, Any] | None = None, to_float16: bool = False) -> FilePort:
     """`arguments` are those of `--arg`. Nothing of the file runs."""
-    file, notes = host.plain(source), []
+    file, notes = plain(source), []
     if to_float16 and (changed := host.as_float16(file)).text != file.text:
         line = next(n for n, (old, new) in enumerate(zip(file.lines, changed.lines, strict=True), 1) if old != new)
         message = "bfloat16 became float16, which ends at 65504 and loses what is below 6e-8"
@@ -81,11 +81,10 @@ class _Porter:
 
     def _alias(self, module: str, usual: str) -> str:
         """What the file calls a module. If nothing, the port imports it."""
-        nodes = list(ast.walk(self._file.tree))
         spelling = Spelling(self._file.tree.body)
         names = (
             ast.unparse(node)
-            for node in nodes
+            for node in self._file.nodes
             if isinstance(node, ast.Name | ast.Attribute) and spelling.path(node) == module
         )
         found = min(names, key=len, default=usual if spelling.path(ast.Name(usual)) == module else None)
@@ -101,7 +100,7 @@ class _Porter:
             KernelPort(node.name, Location(file.name, node.lineno), _unreached(file, node)) for node in module.unreached
         ]
         if not ports and not lost:
-            return FilePort(host.without_coding(host.applied(file, host.device_edits(file)).text), [])
+            return FilePort(without_coding(applied(file, host.device_edits(file)).text), [])
         while any(port.refusal is None for port in ports):
             text, needs_saved = self._assemble(ports, lost)
             if not self._refuse_by_lint(text, ports, groups):
@@ -114,7 +113,7 @@ class _Porter:
             self._check_names()
             site = Site.of(self._file, builds, self._arguments)
             ported = compile_kernel(site)
-            made = [variant for variant in variants(ported) if isinstance(variant, Variant)]
+            made = variants(ported)
             if site.eager is None:
                 port.edits = [
                     *kernels.factory_edits(site, ported, self._language),
@@ -125,22 +124,20 @@ class _Porter:
         except Refusal as refusal:
             self._refuse(port, builds, refusal.at(port.location))
             return port
-        shapes = [param.shape for param in m.find(made[0].original.params, m.Buffer)]
-        port.lengths = sorted({root for meta in m.find(shapes, Meta) for root in meta.roots})
+        port.lengths = sorted(lengths_of(made[0].original))
         port.definitions, port.ub_use = len(made), " or ".join(dict.fromkeys(variant.ub_use for variant in made))
         port.changes = list(dict.fromkeys(change for variant in made for change in variant.changes))
-        port.changes += ["the eager style became a factory behind a function of the same name"] * (
-            site.eager is not None
-        )
+        if site.eager is not None:
+            port.changes.append("the eager style became a factory behind a function of the same name")
         port.notes = list(dict.fromkeys(note for variant in made for note in variant.notes))
-        port.notes += _limits(ported, port.location)
+        port.notes += _cases_left_out(ported, port.location)
         if site.eager is None and all(build.options is None for build in builds):
             message = f'this file does not compile `{port.name}`, so its callers must pass target="npuir"'
             port.notes.append(Diagnostic("NEEDS_A_PERSON", message, Severity.WARNING, "", port.location))
         return port
 
     def _check_names(self) -> None:
-        for node in ast.walk(self._file.tree):
+        for node in self._file.nodes:
             name = getattr(node, "id", None) or getattr(node, "arg", None) or getattr(node, "name", None)
             if name in preamble.NAMES:
                 raise Refusal(
@@ -153,21 +150,19 @@ class _Porter:
 
     def _assemble(self, ports: list[KernelPort], lost: list[KernelPort]) -> tuple[str, bool]:
         edits = [edit for port in ports for edit in port.edits]
-        text = host.applied(self._file, edits)
+        text = applied(self._file, edits)
         others = {title(build) for build in self._module.builds if build.dialect != "gpu"}
-        kept = others | {port.name for port in ports if port.refusal} - {
-            port.name for port in ports if not port.refusal
-        }
-        text = host.applied(text, host.language_edits(text, kept))
-        text = host.applied(text, host.device_edits(text))
+        refused = {port.name for port in ports} - {port.name for port in ports if port.refusal is None}
+        text = applied(text, host.language_edits(text, others | refused))
+        text = applied(text, host.device_edits(text))
         signatures = []
         for port in ports if len(ports) == 1 else ():
             with contextlib.suppress(Missing):
                 signatures.append(signature_of(self._file, port.location.line, self._arguments))
         test, needs_saved = selftest.selftest_edits(text, signatures, self._package)
-        text = host.applied(text, test)
+        text = applied(text, test)
         definitions = preamble.text_for("".join(edit.text for edit in edits))
-        done = host.without_coding(host.applied(text, host.import_edits(text, self._imports, definitions)).text)
+        done = without_coding(applied(text, preamble.import_edits(text, self._imports, definitions)).text)
         self._locate(done, ports)
         return done, needs_saved
 
@@ -224,10 +219,10 @@ def _launchers(tree: ast.Module) -> Iterator[ast.FunctionDef]:
                 yield node
 
 
-def _limits(ported: Any, location: Location) -> Iterator[Diagnostic]:
-    for refusal in (variant for variant in variants(ported) if isinstance(variant, Refusal)):
+def _cases_left_out(ported: Ported, location: Location) -> Iterator[Diagnostic]:
+    for refusal in refusals(ported):
         found = refusal.diagnostic
-        if "depends on the value of" not in found.message:
+        if not isinstance(refusal, ValueNotGiven):
             message = f"the port asserts that a case is not used, because there {found.message}"
             yield Diagnostic("NEEDS_A_PERSON", message, Severity.WARNING, found.hint, found.location or location)
 

@@ -16,13 +16,9 @@ Observer = Callable[[m.Statement, set[m.Buffer]], None]
 
 
 def result_of(statement: m.Statement) -> m.Buffer | None:
-    return (
-        statement.result
-        if isinstance(statement, Step)
-        else statement.target.buffer
-        if isinstance(statement, m.Store)
-        else None
-    )
+    if isinstance(statement, Step):
+        return statement.result
+    return statement.target.buffer if isinstance(statement, m.Store) else None
 
 
 def sources_of(statement: m.Statement) -> set[m.Buffer]:

@@ -8,16 +8,13 @@ from collections.abc import Iterator, Sequence
 from npu_core.chips import Space
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.lowering.buffers import allocations
-from npu_tilelang_migrate.migrate.lowering.steps import Step
+from npu_tilelang_migrate.migrate.lowering.steps import ALIGNMENT, Step
 from npu_tilelang_migrate.migrate.passes import nodes
 from npu_tilelang_migrate.migrate.passes.tiling import Tile
 from npu_tilelang_migrate.migrate.symbolic.algebra import polynomial
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter, is_static, variable_of
 from npu_tilelang_migrate.migrate.symbolic.polynomials import Polynomial
 from npu_tilelang_migrate.migrate.symbolic.spelling import python
-
-_LINE = 32
-"""The chip pads the rows of a buffer to this many bytes."""
 
 
 def footprints(block: m.Block) -> dict[Space, Polynomial]:
@@ -31,7 +28,9 @@ def footprints(block: m.Block) -> dict[Space, Polynomial]:
     for buffer in allocations(block):
         width = 4 if variable_of(buffer.dtype) else buffer.dtype.bytes
         *outer, last = map(polynomial, buffer.shape)
-        row = last * width if last.constant is None else Polynomial.of(-(-last.constant * width // _LINE) * _LINE)
+        row = (
+            last * width if last.constant is None else Polynomial.of(-(-last.constant * width // ALIGNMENT) * ALIGNMENT)
+        )
         spaces = [Space.L0C] if buffer.scope == "fragment" else [Space.L1] * (buffer in operands)
         for space in spaces + [Space.UB] * (not spaces or (buffer in operands and buffer in in_ub)):
             totals[space] += math.prod(outer, start=row)

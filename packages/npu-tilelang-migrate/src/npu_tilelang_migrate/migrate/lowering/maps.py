@@ -10,8 +10,7 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.lowering import transfers
 from npu_tilelang_migrate.migrate.lowering.conversions import wide
-from npu_tilelang_migrate.migrate.lowering.emitter import Emitter
-from npu_tilelang_migrate.migrate.lowering.emitter import in_range as edges
+from npu_tilelang_migrate.migrate.lowering.emitter import Emitter, in_range
 from npu_tilelang_migrate.migrate.lowering.pieces import count, swept
 from npu_tilelang_migrate.migrate.lowering.spans import Bounds, Span
 from npu_tilelang_migrate.migrate.lowering.steps import Frame
@@ -123,7 +122,7 @@ class _Lowering:
         awkward += [test for test in mask if whole is not None and _starts_late(frame, test)]
         singly = bool(awkward) and not is_atomic and nodes.is_global(target) and not self._is_own(target, frame)
         mask = [test for test in mask if not nodes.among(test, awkward)]
-        needed = [*mask, *edges(target)]
+        needed = [*mask, *in_range(target)]
         if singly:
             taken = values.stored(m.cast(_all(awkward), m.FLOAT32), m.FLOAT32, needed, frame, "taken")
             mask.append(m.apply("ne", taken.element, 0.0))

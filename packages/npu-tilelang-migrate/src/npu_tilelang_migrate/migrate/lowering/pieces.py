@@ -11,13 +11,11 @@ from typing import Any
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.lowering.emitter import Emitter
 from npu_tilelang_migrate.migrate.lowering.spans import Bounds, Span
-from npu_tilelang_migrate.migrate.lowering.steps import Frame, Held
+from npu_tilelang_migrate.migrate.lowering.steps import ALIGNMENT, Frame, Held
 from npu_tilelang_migrate.migrate.passes import nodes
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.algebra import polynomial, simplified
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter
-
-_LINE = 32
 
 
 def swept(load: m.Load, frame: Frame) -> dict[int, Counter]:
@@ -91,10 +89,10 @@ def _crooked(tile: Held, load: m.Load, along: dict[int, Counter], tests: Sequenc
     found = []
     for side in sides:
         start = simplified(nodes.substituted(side.starts[-1], lows))
-        rest = polynomial(start).divided(polynomial(_LINE // side.dtype.bytes))[1]
+        rest = polynomial(start).divided(polynomial(ALIGNMENT // side.dtype.bytes))[1]
         is_plain = not nodes.lanes_in(start) and nodes.lanes_in(side.starts[-1])
         if rest != 0:
-            found.append(m.apply("ne", m.apply("mod", start, _LINE // side.dtype.bytes), 0) if is_plain else True)
+            found.append(m.apply("ne", m.apply("mod", start, ALIGNMENT // side.dtype.bytes), 0) if is_plain else True)
     return found
 
 

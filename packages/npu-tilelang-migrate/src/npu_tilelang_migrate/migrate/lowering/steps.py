@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter
 
-MEMORY = (m.Buffer, m.Load, m.Region)
+ALIGNMENT = 32
+"""In bytes. The chip pads the rows of a buffer to it, and a copy starts at a multiple of it."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -187,7 +187,7 @@ class Values:
 
 def _is_exact(value: float) -> bool:
     """Whether every float dtype holds it."""
-    return abs(value) == float("inf") or (abs(value) <= 256 and float(value * 2).is_integer() and abs(value) < 128)
+    return abs(value) == float("inf") or (abs(value) < 128 and float(value * 2).is_integer())
 
 
 def _is_scalar(value: m.Scalar) -> bool:

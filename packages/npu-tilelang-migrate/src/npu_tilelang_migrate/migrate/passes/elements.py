@@ -8,11 +8,11 @@ from typing import Any
 
 from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.gpu import divergence
 from npu_tilelang_migrate.gpu.structure import THREAD_AXES, ThreadIndex, thread_extents
 from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.passes import nodes
 from npu_tilelang_migrate.migrate.passes.nodes import For, Map, Program
+from npu_tilelang_migrate.migrate.reading.interface import written_by
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.algebra import simplified
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter, contains, is_python, is_static
@@ -23,8 +23,8 @@ Translate = Callable[["Elements", m.Call], None]
 class Elements:
     """`translate` writes a call of an instruction."""
 
-    def __init__(self, launch: m.Launch, written: set[m.Buffer], translate: Translate) -> None:
-        self._launch, self._translate, self._written = launch, translate, written
+    def __init__(self, launch: m.Launch, translate: Translate) -> None:
+        self._launch, self._translate, self._written = launch, translate, written_by(launch)
         self._values: dict[m.Var, m.Scalar] = {}
         self._buffers: dict[m.Buffer, m.Buffer] = {}
         self._threads = [nodes.lane(f"t{'xyz'[axis]}", size) for axis, size in enumerate(thread_extents(launch))]
@@ -216,11 +216,6 @@ class Elements:
             self.emit(For(counter, body, 1 if m.static(stages) in (0, 1) else 2))
         else:
             self._body += body
-
-
-def written_by(statements: object) -> set[m.Buffer]:
-    """The buffers that statements of the model write."""
-    return {buffer for statement in m.find(statements, m.Statement) for buffer in divergence.written_by(statement)}
 
 
 def _is_fixed(extent: m.Scalar) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.passes import nodes
-from npu_tilelang_migrate.migrate.passes.elements import written_by
+from npu_tilelang_migrate.migrate.reading.interface import written_by
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter
 
 CORE = m.Var("cid", m.INT32, m.Role.BLOCK)

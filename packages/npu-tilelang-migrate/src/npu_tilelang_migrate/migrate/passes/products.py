@@ -10,7 +10,7 @@ from npu_tilelang_migrate.migrate.passes import nodes
 from npu_tilelang_migrate.migrate.passes.nodes import For, Map, Program
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.algebra import polynomial
-from npu_tilelang_migrate.migrate.symbolic.meta import Counter, number
+from npu_tilelang_migrate.migrate.symbolic.meta import Counter, number, variable_of
 
 ACCUMULATOR = "accumulator"
 
@@ -112,7 +112,7 @@ def _stored_at_once(block: m.Block, whole: m.Block) -> m.Block | None:
         if isinstance(first, Map) and isinstance(second, Map) and isinstance(first.value, m.Load):
             passes_on = first.overwrites and not first.op and m.same(first.target, second.value)
             is_product = first.value.buffer.scope == ACCUMULATOR and not nodes.is_global(first.target)
-            is_exact = first.target.dtype in (first.value.dtype, second.target.dtype) or "__" in first.target.dtype
+            is_exact = first.target.dtype in (first.value.dtype, second.target.dtype) or variable_of(first.target.dtype)
             if (
                 passes_on
                 and is_product

@@ -19,6 +19,7 @@ from npu_tilelang_migrate.static.values import Variables
 
 _STEPS = 20_000
 _TENSORS = ("Tensor", "Buffer", "StridedTensor")
+_SCALARS = ("int", "uint", "float", "bfloat")
 
 
 def callee(node: ast.AST | None) -> str:
@@ -58,10 +59,13 @@ class Eager:
         parameters = [known.get(name, ast.arg(name, ast.Name("int"))) for name in (*self.constants, *self.settings)]
         self.factory = _function(node, node.name, parameters, [*self.host, self.kernel])
 
+    @property
+    def results(self) -> list[str]:
+        """The text of each thing that is returned."""
+        return [ast.unparse(part) for part in getattr(self.returned, "elts", [self.returned] if self.returned else [])]
+
     def _declare(self, name: str, annotation: ast.expr | None) -> bool:
-        is_scalar = isinstance(annotation, ast.Attribute) and annotation.attr.rstrip("0123456789") in (
-            *("int", "uint", "float", "bfloat"),
-        )
+        is_scalar = isinstance(annotation, ast.Attribute) and annotation.attr.rstrip("0123456789") in _SCALARS
         if annotation is not None and (callee(annotation) in _TENSORS or is_scalar):
             self.inputs[name] = annotation
         return name in self.inputs
@@ -89,10 +93,7 @@ class Eager:
                     hint="declare tensors, `T.const` and `T.empty` at the top of the function, and launch there",
                     location=self.file.location(part),
                 )
-        returned = getattr(self.returned, "elts", [self.returned] if self.returned else [])
-        if not launches or self.node.args.vararg or self.node.args.kwarg or any(
-            ast.unparse(part) not in tensors for part in returned
-        ):  # fmt: skip
+        if not launches or self.node.args.vararg or self.node.args.kwarg or not tensors.keys() >= {*self.results}:
             raise Refusal(
                 f"`{self.node.name}` must take named arguments, launch once and return only its tensors",
                 hint="write it as a factory with a `T.prim_func`",
@@ -106,7 +107,8 @@ class Eager:
         host = Host(self.file, given)
         host.budget = Budget(_STEPS)
         scope = ChainMap(own, build.source.environment)  # type: ignore[arg-type]
-        for _ in range(2):  # A shape may be a variable, which must be worked out to find the constants in it.
+        # Twice: a shape may be a variable, which must be worked out to find the constants in it.
+        for is_last in (False, True):
             with host.inside(self.file, scope.new_child(Variables())), contextlib.suppress(Left, Exhausted):
                 host.run(self.host)
                 found = host.scope
@@ -116,7 +118,7 @@ class Eager:
                         for size, actual in zip(getattr(declared, "shape", ()), tensor.shape, strict=False):
                             if isinstance(size, m.Unknown) and size.name in self.constants:
                                 own[size.name] = actual if type(actual) is int else size
-                scope = scope if _ == 0 else found
+                scope = found if is_last else scope
         return scope
 
 

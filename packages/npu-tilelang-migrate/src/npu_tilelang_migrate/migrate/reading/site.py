@@ -80,3 +80,10 @@ def gpu_kernels(module: Module) -> Iterator[tuple[Build, ...]]:
 def title(build: Build) -> str:
     """What a report calls a kernel: the function that users call."""
     return (*build.factories, build.source.node)[0].name
+
+
+def defaults_of(function: ast.FunctionDef) -> dict[str, ast.expr]:
+    given = function.args
+    positional = zip([*given.posonlyargs, *given.args][::-1], given.defaults[::-1], strict=False)
+    pairs = (*positional, *zip(given.kwonlyargs, given.kw_defaults, strict=True))
+    return {argument.arg: value for argument, value in pairs if value is not None}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.gpu.structure import thread_extents
 from npu_tilelang_migrate.migrate.symbolic.algebra import DIVISIONS, is_index
@@ -35,16 +37,14 @@ def _block(block: m.Block, least: int) -> None:
                 _mark((*grid, *thread_extents(statement)), least)
             case m.Loop(kind, axes):
                 _mark([axis.stop for axis in axes if m.static(axis.start) == 0], least if kind == "Parallel" else 0)
-        own = [value for name, value in vars(statement).items() if name not in ("body", "otherwise")]
-        for division in m.find(own, m.Op):
+        for division in m.find(m.head(statement), m.Op):
             if division.op in DIVISIONS and is_index(division) and not is_static(division.args[0]):
                 _mark(division.args[1:], least)
         inner = (*getattr(statement, "body", ()), *getattr(statement, "otherwise", ()))
         _block(inner, 0 if isinstance(statement, m.If) else least)
 
 
-def _mark(sizes: object, least: int) -> None:
-    assert isinstance(sizes, tuple | list)
+def _mark(sizes: Sequence[m.Scalar | None], least: int) -> None:
     for size in sizes:
         if isinstance(size, Meta):
             size.is_sure, size.least = True, max(size.least or 0, least)

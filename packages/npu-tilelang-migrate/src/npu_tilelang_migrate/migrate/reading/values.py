@@ -12,7 +12,7 @@ from typing import Any
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.language.names import Name
-from npu_tilelang_migrate.migrate.errors import Refusal
+from npu_tilelang_migrate.migrate.errors import ValueNotGiven
 from npu_tilelang_migrate.migrate.reading.names import Names
 from npu_tilelang_migrate.migrate.reading.site import Site
 from npu_tilelang_migrate.migrate.symbolic.algebra import is_index
@@ -74,7 +74,7 @@ class StaticValues(Guarded, KernelReader):
         for seen in self.seen(python(value)):
             if self.decide(Meta(f"{python.atom(value)} == {seen if isinstance(seen, TorchDType) else python(seen)}")):
                 return seen
-        raise Refusal(
+        raise ValueNotGiven(
             f"the port depends on the value of `{python(value)}`, which the file does not give",
             hint="give it with `--arg NAME=VALUE`",
         )

@@ -123,12 +123,8 @@ def _division(op: str, top: Polynomial, bottom: Polynomial) -> Polynomial:
         return rest if op == "mod" else whole
     if not is_natural(rest):
         whole, rest = Polynomial(), top
-    atom = polynomial_atom(op, rest, bottom)
+    atom = Polynomial.of(m.apply(op, rest.expression(), bottom.expression()))
     return atom if op == "mod" else whole + atom
-
-
-def polynomial_atom(op: str, *parts: Polynomial) -> Polynomial:
-    return Polynomial.of(m.apply(op, *(part.expression() for part in parts)))
 
 
 def _is_rounded_up(top: Polynomial, bottom: Polynomial) -> bool:

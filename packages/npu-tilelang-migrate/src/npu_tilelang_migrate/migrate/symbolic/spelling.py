@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import json
 import math
 from collections.abc import Iterable
@@ -48,10 +49,10 @@ class Speller:
         match value:
             case Meta():
                 return value.text, _OF_SYNTAX.get(type(ast.parse(value.text, mode="eval").body), _ATOM)
+            case m.DType() if variable := variable_of(value):
+                return variable, _ATOM
             case str():
-                return (isinstance(value, m.DType) and variable_of(value)) or json.dumps(
-                    value, ensure_ascii=False
-                ), _ATOM
+                return json.dumps(value, ensure_ascii=False), _ATOM
             case list():
                 return f"[{self.all(value)}]", _ATOM
             case tuple():
@@ -114,3 +115,10 @@ class Speller:
 
 
 python = Speller()
+
+
+def fresh_name(stem: str, taken: set[str]) -> str:
+    """`stem`, with a number if that is taken. The name is added to `taken`."""
+    name = next(name for n in itertools.count(1) if (name := stem if n == 1 else f"{stem}{n}") not in taken)
+    taken.add(name)
+    return name

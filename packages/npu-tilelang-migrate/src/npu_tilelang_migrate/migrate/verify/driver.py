@@ -11,7 +11,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from npu_core.diagnostics import Diagnostic
 from npu_tilelang_migrate.migrate.verify.plan import Plan, Verdict
 
 _WORKER = f"{__package__}.worker"
@@ -37,7 +36,7 @@ def verify(plan: Plan) -> dict[int, Verdict]:
         for side, command in (("original", original), ("port", [*_RUN, "-m", _WORKER, "port"])):
             if (failure := _failure([sys.executable, *command, scratch], side == "port")) is not None:
                 return {
-                    kernel.location.line: _unverified(f"the run of the {side} {failure}", kernel.location)
+                    kernel.location.line: Verdict.unverified(f"the run of the {side} {failure}", kernel.location)
                     for kernel in plan.kernels
                 }
         verdicts: dict[int, Verdict] = pickle.loads((folder / "verdicts").read_bytes())
@@ -55,7 +54,3 @@ def _failure(command: list[str], sanitize: bool) -> str | None:
         return f"took more than {_SECONDS} s"
     last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     return f"ended with exit code {done.returncode}: {last}" if done.returncode else None
-
-
-def _unverified(reason: str, place: object) -> Verdict:
-    return Verdict("UNVERIFIED", ["UNVERIFIED"], [Diagnostic("UNVERIFIED", reason, location=place)])  # type: ignore[arg-type]

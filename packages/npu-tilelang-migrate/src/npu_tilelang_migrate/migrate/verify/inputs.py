@@ -13,8 +13,8 @@ import torch
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.port import KernelPort
+from npu_tilelang_migrate.migrate.reading.signatures import Missing, Parameter, Signature, signature_of
 from npu_tilelang_migrate.migrate.verify.plan import COMPILE, Call
-from npu_tilelang_migrate.migrate.verify.signatures import Missing, Parameter, Signature, signature_of
 from npu_tilelang_migrate.static import SourceFile
 from npu_tilelang_migrate.static.values import TorchDType
 

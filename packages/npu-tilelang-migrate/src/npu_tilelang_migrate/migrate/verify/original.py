@@ -13,17 +13,17 @@ from typing import Any
 import torch
 
 from npu_tilelang_migrate.migrate.port import KernelPort
+from npu_tilelang_migrate.migrate.reading.signatures import Missing, Signature
 from npu_tilelang_migrate.migrate.verify import inputs, scripts
 from npu_tilelang_migrate.migrate.verify.plan import Call, Case, Plan, Recording
 from npu_tilelang_migrate.migrate.verify.recorder import Recorder
-from npu_tilelang_migrate.migrate.verify.signatures import Missing, Signature
 from npu_tilelang_migrate.static import SourceFile
 
 
-def record(plan: Plan, on_gpu: bool, own_test: bool = True) -> Recording:
+def record(plan: Plan, on_gpu: bool) -> Recording:
     if on_gpu:
         version = importlib.import_module("tilelang").__version__
-        recording = Recording(f"the original on an {torch.cuda.get_device_name()} with TileLang {version}")
+        recording = Recording(f"the original on an {torch.cuda.get_device_name()} with TileLang {version}", True)
     else:
         recording = Recording("the original on the simulator")
     device, file = "cuda" if on_gpu else "npu", SourceFile.open(plan.source)
@@ -39,7 +39,7 @@ def record(plan: Plan, on_gpu: bool, own_test: bool = True) -> Recording:
     torch.manual_seed(0)
     if plan.inputs is not None:
         recorder.run(plan.source, functools.partial(_through_run, supplied, device))
-    elif own_test:
+    else:
         recorder.run(plan.source)
     with scripts.as_script(plan.source) as module:
         failures = scripts.define(module, plan.source)
@@ -69,7 +69,7 @@ def record(plan: Plan, on_gpu: bool, own_test: bool = True) -> Recording:
 def _through_run(supplied: Sequence[inputs.Tensors], device: str, module: types.ModuleType) -> None:
     """A file's `run` knows best how to get from tensors to a launch."""
     for tensors in supplied if callable(getattr(module, "run", None)) else ():
-        moved = scripts.mapped(tensors, lambda tensor: tensor.to(device))
+        moved = scripts.map_tensors(tensors, lambda tensor: tensor.to(device))
         with contextlib.suppress(Exception):
             module.run(**moved) if isinstance(moved, Mapping) else module.run(*moved)
 

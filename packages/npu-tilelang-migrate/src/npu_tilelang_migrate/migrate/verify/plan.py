@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from npu_core.diagnostics import Diagnostic
+from npu_core.diagnostics import Diagnostic, Location
 from npu_tilelang_migrate.migrate.port import KernelPort
 
 COMPILE = "tilelang.compile"
@@ -45,6 +45,7 @@ class Recording:
     """What the run of the original gave."""
 
     reference: str
+    is_from_gpu: bool = False
     cases: list[Case] = field(default_factory=list)
     obstacles: dict[int, str] = field(default_factory=dict)
     """Why the kernel at a line could not be called."""
@@ -56,3 +57,7 @@ class Verdict:
     lines: list[str] = field(default_factory=list)
     """For the report."""
     findings: list[Diagnostic] = field(default_factory=list)
+
+    @classmethod
+    def unverified(cls, reason: str, location: Location, hint: str = "") -> Verdict:
+        return cls("UNVERIFIED", ["UNVERIFIED"], [Diagnostic("UNVERIFIED", reason, hint=hint, location=location)])

@@ -87,29 +87,24 @@ class Recorder:
 
     def launch(self, entry: str, calls: list[Call]) -> None:
         if sum(tensor.numel() for tensor in scripts.tensors_in(calls)) > MAX_ELEMENTS:
-            self.seen[entry] = scripts.mapped(calls, lambda tensor: tensor.to("meta"))
+            self.seen[entry] = scripts.map_tensors(calls, lambda tensor: tensor.to("meta"))
             raise _Enough
         own = [case for case in self.cases if case.entry == entry]
-        if len(own) < _CASES_EACH and _outline(_plain(calls)) not in (_outline(case.calls) for case in own):
-            self.seen[entry] = copied = _plain(
-                scripts.mapped(calls, lambda tensor: tensor.detach().to("cpu", copy=True))
-            )
+        calls = scripts.map_leaves(calls, _plain)
+        if len(own) < _CASES_EACH and _outline(calls) not in (_outline(case.calls) for case in own):
+            self.seen[entry] = copied = scripts.map_tensors(calls, lambda tensor: tensor.to("cpu", copy=True))
             self.cases.append(Case(entry, copied, self._origin))
 
 
 def _plain(value: Any) -> Any:
     """In types that another process can load. The GPU's dtypes become their names."""
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_plain, value))
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, torch.Tensor):
         return value.data
     return value if type(value) in (int, float, bool, type(None), torch.dtype) else "".join(str(value))
 
 
 def _outline(calls: Sequence[Call]) -> str:
-    return repr(scripts.mapped(calls, lambda tensor: (tensor.shape, tensor.dtype)))
+    return repr(scripts.map_tensors(calls, lambda tensor: (tensor.shape, tensor.dtype)))
 
 
 class _Watched:

@@ -70,28 +70,30 @@ def define(module: types.ModuleType, path: Path) -> dict[str, str]:
 
 
 def describe(error: BaseException) -> str:
-    diagnostic = getattr(error, "diagnostic", None)
-    findings = [finding.message for finding in getattr(error, "findings", ())]
-    return (
-        findings[0]
-        if findings
-        else diagnostic.message
-        if diagnostic
-        else f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-    )
+    if findings := getattr(error, "findings", ()):
+        return str(findings[0].message)
+    if diagnostic := getattr(error, "diagnostic", None):
+        return str(diagnostic.message)
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
 
 
-def mapped(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """With `change` applied to all that is inside lists, tuples and dictionaries."""
     if isinstance(value, list | tuple):
-        return type(value)(mapped(item, change) for item in value) if type(value) in (list, tuple) else value
+        return (list if isinstance(value, list) else tuple)(map_leaves(item, change) for item in value)
     if isinstance(value, dict):
-        return {key: mapped(item, change) for key, item in value.items()}
-    return change(value) if isinstance(value, torch.Tensor) else value
+        return {key: map_leaves(item, change) for key, item in value.items()}
+    return change(value)
+
+
+def map_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    return map_leaves(value, lambda leaf: change(leaf) if isinstance(leaf, torch.Tensor) else leaf)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
     found: list[torch.Tensor] = []
-    mapped(value, found.append)
+    map_tensors(value, found.append)
     return found
 
 
@@ -121,7 +123,7 @@ def play(entry: Any, calls: Sequence[Call], device: str, **options: Any) -> list
     kwargs: Any = {}
     with _marking_new_tensors():
         for method, *given in calls:
-            args, kwargs = mapped(given, lambda tensor: tensor.to(device, copy=True))
+            args, kwargs = map_tensors(given, lambda tensor: tensor.to(device, copy=True))
             if method == COMPILE:
                 entry = importlib.import_module("tilelang").compile(entry, **kwargs, **options)
             else:

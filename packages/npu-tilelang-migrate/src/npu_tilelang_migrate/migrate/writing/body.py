@@ -15,14 +15,9 @@ from npu_tilelang_migrate.migrate.lowering.steps import Step
 from npu_tilelang_migrate.migrate.passes import nodes
 from npu_tilelang_migrate.migrate.passes.launches import CORE
 from npu_tilelang_migrate.migrate.symbolic.meta import Meta, is_python, variable_of
-from npu_tilelang_migrate.migrate.symbolic.spelling import Speller
+from npu_tilelang_migrate.migrate.symbolic.spelling import Speller, fresh_name
 from npu_tilelang_migrate.migrate.writing.comments import Comments
-
-INDENT = "    "
-
-
-def indented(lines: Iterator[str] | list[str], levels: int = 1) -> list[str]:
-    return [line and INDENT * levels + line for line in lines]
+from npu_tilelang_migrate.migrate.writing.text import indented
 
 
 def body_lines(variant: Variant, language: str, comments: Comments) -> list[str]:
@@ -46,9 +41,7 @@ class _Writer:
 
     def _fresh(self, stem: str) -> str:
         stem = stem if stem.isidentifier() and not keyword.iskeyword(stem) and stem != "_" else "index"
-        name = next(name for n in itertools.count(1) if (name := stem if n == 1 else f"{stem}{n}") not in self._taken)
-        self._taken.add(name)
-        return name
+        return fresh_name(stem, self._taken)
 
     def _bind(self, var: m.Var) -> str:
         self._names[id(var)] = m.Var(self._fresh(var.name), var.dtype)

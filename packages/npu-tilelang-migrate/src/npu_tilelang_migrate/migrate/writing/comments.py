@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import io
 import re
 import tokenize
@@ -19,18 +18,6 @@ def comments_of(file: SourceFile) -> dict[int, str]:
     tokens = tokenize.generate_tokens(io.StringIO(file.text).readline)
     found = (token for token in tokens if token.type == tokenize.COMMENT and not _PRAGMA.fullmatch(token.string))
     return {token.start[0]: token.string.rstrip() for token in found}
-
-
-def last_line(file: SourceFile, node: ast.FunctionDef) -> int:
-    """That of a function, with the comments that trail its last statement."""
-    last = node.end_lineno or node.lineno
-    while (
-        last < len(file.lines)
-        and file.lines[last].startswith(" " * (node.col_offset + 1))
-        and file.lines[last].lstrip().startswith("#")
-    ):
-        last += 1
-    return last
 
 
 class Comments:

@@ -9,40 +9,47 @@ from typing import Any
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.lint.edits import Edit
-from npu_tilelang_migrate.migrate.compiler import Ported, Variant, variants
 from npu_tilelang_migrate.migrate.errors import Refusal
-from npu_tilelang_migrate.migrate.passes.elements import written_by
 from npu_tilelang_migrate.migrate.reading.eager import Eager, callee
-from npu_tilelang_migrate.migrate.reading.site import Site
+from npu_tilelang_migrate.migrate.reading.interface import written_by
+from npu_tilelang_migrate.migrate.reading.site import Site, defaults_of
 from npu_tilelang_migrate.migrate.symbolic.algebra import polynomial
 from npu_tilelang_migrate.migrate.symbolic.meta import Meta, contains
 from npu_tilelang_migrate.migrate.symbolic.spelling import python
+from npu_tilelang_migrate.migrate.variants import Ported, variants
 from npu_tilelang_migrate.migrate.writing import kernels
-from npu_tilelang_migrate.migrate.writing.body import body_lines, indented
-from npu_tilelang_migrate.migrate.writing.comments import Comments, comments_of, last_line
+from npu_tilelang_migrate.migrate.writing.body import body_lines
+from npu_tilelang_migrate.migrate.writing.comments import Comments, comments_of
+from npu_tilelang_migrate.migrate.writing.text import (
+    first_line,
+    header_end,
+    indented,
+    last_line,
+    lines_between,
+    replacing,
+    source_of,
+)
 
 
 def eager_edit(site: Site, ported: Ported, language: str, package: str) -> Edit:
     """`language` and `package` are the file's names for `tilelang.language` and `tilelang`."""
     file, node, eager = site.file, site.node, site.eager
     assert eager is not None
-    kernel = next(variant for variant in variants(ported) if isinstance(variant, Variant)).original
+    kernel = variants(ported)[0].original
     factory, defaults = f"_build_{node.name.lstrip('_')}", _defaults(site)
-    end, start = kernels.header_end(file, node), eager.kernel.body[0].lineno
+    end, start = header_end(file, node), eager.kernel.body[0].lineno
     while file.lines[start - 2].lstrip().startswith("#"):
         start -= 1
     declared = [
-        f"{name}: {_annotation(site, annotation)}," for name, annotation in (eager.inputs | eager.outputs).items()
+        f"{name}: {ast.unparse(annotation)},".replace("'", '"')
+        for name, annotation in (eager.inputs | eager.outputs).items()
     ]
     header = [f"@{language}.prim_func", "def main(", *indented(declared), "):"]
     ranges = [range(start, last_line(file, node) + 1)]
     definitions = kernels.definitions(
         ported, lambda one: header + indented(body_lines(one, language, Comments(file, ranges)))
     )
-    returned = [
-        ast.unparse(part) for part in getattr(eager.returned, "elts", [eager.returned] if eager.returned else [])
-    ]
-    made = sorted(eager.outputs, key=lambda name: (*returned, name).index(name))
+    made = sorted(eager.outputs, key=lambda name: (*eager.results, name).index(name))
     positions = [[*eager.inputs, *eager.outputs].index(name) for name in made]
     options = f"out_idx={positions}, " * bool(positions) + 'target="npuir"'
     parameters = [*eager.constants, *eager.settings]
@@ -53,15 +60,11 @@ def eager_edit(site: Site, ported: Ported, language: str, package: str) -> Edit:
         *indented([*_host_lines(site, eager, range(end + 1, start)), *definitions, "", "return main"]),
         *("", ""),
         *_public_header(site, defaults, end),
-        *indented([*_sizes(eager, kernel, site), *_call(eager, kernel, factory, parameters, made, returned)]),
+        *indented([*_sizes(eager, kernel, site), *_call(eager, kernel, factory, parameters, made)]),
         *("", ""),
         f"{node.name}.compile = {factory}",
     ]
-    return kernels.replacing(file, node, lines)
-
-
-def _annotation(site: Site, annotation: ast.expr) -> str:
-    return ast.unparse(annotation).replace("'", '"')
+    return replacing(file, node, lines)
 
 
 def _tuned(site: Site) -> dict[str, Any]:
@@ -84,18 +87,13 @@ def _tuned(site: Site) -> dict[str, Any]:
 
 
 def _defaults(site: Site) -> dict[str, str]:
-    arguments = site.node.args
-    pairs = [*zip([*arguments.posonlyargs, *arguments.args][::-1], arguments.defaults[::-1], strict=False)]
-    pairs += [
-        (argument, value) for argument, value in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True) if value
-    ]
-    own = {argument.arg: kernels.source_of(site.file, value) for argument, value in pairs}
+    own = {name: source_of(site.file, value) for name, value in defaults_of(site.node).items()}
     return {name: python(value) for name, value in _tuned(site).items()} | own
 
 
 def _public_header(site: Site, defaults: dict[str, str], end: int) -> list[str]:
     node = site.node
-    lines = kernels.lines_between(site.file, node.lineno, end)
+    lines = lines_between(site.file, node.lineno, end)
     if not _tuned(site):
         return lines
     arguments = copy.deepcopy(node.args)
@@ -111,7 +109,7 @@ def _public_header(site: Site, defaults: dict[str, str], end: int) -> list[str]:
 
 def _host_lines(site: Site, eager: Eager, lines: range) -> list[str]:
     """The statements before the launch that the factory keeps, and all comments there."""
-    kept = {line for part in eager.host for line in range(_first(part), (part.end_lineno or 0) + 1)}
+    kept = {line for part in eager.host for line in range(first_line(part), (part.end_lineno or 0) + 1)}
     comments, indent = comments_of(site.file), site.node.body[0].col_offset
     made: list[str] = []
     for line in lines:
@@ -121,10 +119,6 @@ def _host_lines(site: Site, eager: Eager, lines: range) -> list[str]:
         elif line in comments or (not text and made and made[-1]):
             made.append(comments.get(line, ""))
     return made
-
-
-def _first(statement: ast.stmt) -> int:
-    return kernels.first_line(statement) if isinstance(statement, ast.FunctionDef) else statement.lineno
 
 
 def _sizes(eager: Eager, kernel: m.Kernel, site: Site) -> Iterator[str]:
@@ -151,14 +145,12 @@ def _sizes(eager: Eager, kernel: m.Kernel, site: Site) -> Iterator[str]:
         )
 
 
-def _call(
-    eager: Eager, kernel: m.Kernel, factory: str, parameters: list[str], made: list[str], returned: list[str]
-) -> Iterator[str]:
+def _call(eager: Eager, kernel: m.Kernel, factory: str, parameters: list[str], made: list[str]) -> Iterator[str]:
     written = {buffer.name for buffer in written_by(kernel.body)}
     is_read = {param.name: isinstance(param, m.Buffer) and param.name not in written for param in kernel.params}
     yield f"kernel = {factory}({', '.join(f'{name}={name}' for name in parameters)})"
     call = f"kernel({', '.join(f'{name}.contiguous()' if is_read[name] else name for name in eager.inputs)})"
-    if not isinstance(eager.returned, ast.Tuple | ast.List) and made == returned:
+    if not isinstance(eager.returned, ast.Tuple | ast.List) and made == eager.results:
         yield f"return {call}" if made else call
         return
     yield f"{', '.join(made)} = {call}" if made else call

@@ -3,60 +3,21 @@
 from __future__ import annotations
 
 import ast
-import io
-import itertools
 import re
-import sys
-import tokenize
 from collections.abc import Iterable, Iterator
 
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.lint.edits import Edit, end_of, renamed, start_of
+from npu_tilelang_migrate.lint.edits import Edit, end_of, renamed
 from npu_tilelang_migrate.lint.spelling import Spelling
 from npu_tilelang_migrate.migrate.writing.comments import comments_of
-from npu_tilelang_migrate.migrate.writing.kernels import source_of
+from npu_tilelang_migrate.migrate.writing.text import applied, source_of
 from npu_tilelang_migrate.static import SourceFile
 
-_CODING = re.compile(r"[ \t\f]*#.*?coding[:=][ \t]*[-\w.]+.*\n")
 _DEVICE = re.compile(r"cuda(:\d*)?")
 _DTYPE = re.compile(r"bool|half|double|long|short|(u?int|b?float)\d*(_e\w+)?")
 _COMPILERS = ("tilelang.jit", "tilelang.jit.jit", "tilelang.compile", "tilelang.JITKernel")
 _GPU_OPTIONS = ("target", "target_host", "pass_configs", "compile_flags", "execution_backend")
 _RENAMED = {"dynamic": "symbolic", "Buffer": "Tensor"}
-
-
-def applied(file: SourceFile, edits: Iterable[Edit]) -> SourceFile:
-    """An edit inside another is left out."""
-    starts = [0, *itertools.accumulate(len(line.encode()) for line in file.lines)]
-    data, pieces, done = file.text.encode(), [], 0
-    for edit in sorted(
-        dict.fromkeys(edits), key=lambda edit: (edit.start, edit.start != edit.end, [-at for at in edit.end])
-    ):
-        first, last = (starts[line - 1] + offset for line, offset in (edit.start, edit.end))
-        if first >= done:
-            pieces += [data[done:first], edit.text.encode()]
-            done = last
-    return SourceFile.of_text(b"".join([*pieces, data[done:]]).decode(), "<port>")
-
-
-def plain(file: SourceFile) -> SourceFile:
-    """With LF, and spaces for the tabs that indent. Lines keep their numbers."""
-    text = re.sub(r"\r\n?", "\n", file.text)
-    text += "\n" * (not text.endswith("\n"))
-    tokens = list(tokenize.generate_tokens(io.StringIO(text).readline))
-    in_strings = {line for token in tokens for line in range(token.start[0] + 1, token.end[0] + 1)}
-    lines = re.findall(r".*\n", text)
-    for number, line in enumerate(lines, 1):
-        if number not in in_strings:
-            rest = line.lstrip(" \t")
-            lines[number - 1] = line[: len(line) - len(rest)].expandtabs(4) + rest
-    return SourceFile.of_text("".join(lines), file.name)
-
-
-def without_coding(text: str) -> str:
-    """A port is in UTF-8."""
-    lines = text.splitlines(keepends=True)
-    return "".join(line for number, line in enumerate(lines) if number > 1 or not _CODING.fullmatch(line))
 
 
 def as_float16(file: SourceFile) -> SourceFile:
@@ -149,31 +110,3 @@ def _target_edits(file: SourceFile, function: ast.expr, call: ast.Call | None) -
         indent = re.match(" *", file.lines[call.lineno - 1])[0]  # type: ignore[index]
         options = "".join(f"\n{indent}    {line}" for line in (*inside, f"{options},")) + f"\n{indent}"
     yield Edit(end_of(function), end_of(call), f"({options})")
-
-
-def imports_end(file: SourceFile) -> int:
-    """The last line of the imports that a file starts with, or of its docstring."""
-    last = 0
-    for position, statement in enumerate(file.tree.body):
-        is_docstring = position == 0 and ast.get_docstring(file.tree) is not None
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            break
-        if isinstance(statement, ast.Import | ast.ImportFrom) or is_docstring:
-            last = statement.end_lineno or last
-    return last
-
-
-def import_edits(file: SourceFile, wanted: Iterable[str], after: str) -> Iterator[Edit]:
-    """Adds the imports that the file lacks, and `after` below them all."""
-    imports = [statement for statement in file.tree.body if isinstance(statement, ast.Import | ast.ImportFrom)]
-    end = imports_end(file)
-    imports = [statement for statement in imports if statement.lineno <= end]
-    present = {f"import {ast.unparse(alias)}" for one in imports if isinstance(one, ast.Import) for alias in one.names}
-    missing = [line for line in wanted if line not in present]
-    first = next((one for one in imports if getattr(one, "module", "") != "__future__"), None)
-    standard = "".join(f"{line}\n" for line in missing if line in ("import os", "import sys"))
-    if standard and first is not None:
-        is_standard = ast.unparse(first).split()[1].partition(".")[0] in sys.stdlib_module_names
-        yield Edit(start_of(first), start_of(first), standard + "\n" * (not is_standard))
-    others = "".join(f"{line}\n" for line in missing if first is None or f"{line}\n" not in standard)
-    yield Edit((end + 1, 0), (end + 1, 0), others + after)

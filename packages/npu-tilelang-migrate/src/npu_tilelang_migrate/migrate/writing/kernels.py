@@ -3,50 +3,27 @@
 from __future__ import annotations
 
 import ast
-import textwrap
 from collections.abc import Callable, Iterator
 
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.lint.edits import Edit, end_of, start_of, text_between
-from npu_tilelang_migrate.migrate.compiler import Choice, Ported, Variant, variants
+from npu_tilelang_migrate.lint.edits import Edit
+from npu_tilelang_migrate.migrate.compiler import Variant
 from npu_tilelang_migrate.migrate.errors import Refusal
-from npu_tilelang_migrate.migrate.passes.elements import written_by
+from npu_tilelang_migrate.migrate.reading.interface import passed_parameters, written_by
 from npu_tilelang_migrate.migrate.reading.site import Site
 from npu_tilelang_migrate.migrate.symbolic.spelling import python
-from npu_tilelang_migrate.migrate.writing.body import body_lines, indented
-from npu_tilelang_migrate.migrate.writing.comments import Comments, last_line
-from npu_tilelang_migrate.migrate.writing.wrapping import wrapped
+from npu_tilelang_migrate.migrate.variants import Choice, Ported, variants
+from npu_tilelang_migrate.migrate.writing.body import body_lines
+from npu_tilelang_migrate.migrate.writing.comments import Comments
+from npu_tilelang_migrate.migrate.writing.text import (
+    first_line,
+    header_end,
+    indented,
+    last_line,
+    lines_between,
+    replacing,
+)
 from npu_tilelang_migrate.static import SourceFile
-
-
-def first_line(node: ast.FunctionDef) -> int:
-    return min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-
-
-def source_of(file: SourceFile, node: ast.AST) -> str:
-    return text_between(file, start_of(node), end_of(node))
-
-
-def lines_between(file: SourceFile, first: int, last: int) -> list[str]:
-    """Without their common indent."""
-    return textwrap.dedent("".join(file.lines[first - 1 : last])).splitlines()
-
-
-def header_end(file: SourceFile, node: ast.FunctionDef) -> int:
-    """The last line of a function's signature, or of its docstring."""
-    if ast.get_docstring(node) is not None:
-        return node.body[0].end_lineno or node.lineno
-    line = first_line(node.body[0]) if isinstance(node.body[0], ast.FunctionDef) else node.body[0].lineno
-    while not file.lines[line - 2].strip() or file.lines[line - 2].lstrip().startswith("#"):
-        line -= 1
-    return line - 1
-
-
-def replacing(file: SourceFile, node: ast.FunctionDef, lines: list[str]) -> Edit:
-    own = {line.strip() for line in file.lines}
-    placed = (line and " " * node.col_offset + line for line in lines)
-    text = "".join(f"{part}\n" for line in placed for part in ([line] if line.strip() in own else wrapped(line)))
-    return Edit((first_line(node), 0), (last_line(file, node) + 1, 0), text)
 
 
 def definitions(ported: Ported, define: Callable[[Variant], list[str]]) -> list[str]:
@@ -55,7 +32,7 @@ def definitions(ported: Ported, define: Callable[[Variant], list[str]]) -> list[
         return [*ported.preparation, *[""] * bool(ported.preparation), *define(ported)]
     assert isinstance(ported, Choice)
     arms = ported.taken, ported.otherwise
-    usable = [any(isinstance(variant, Variant) for variant in variants(arm)) for arm in arms]
+    usable = [bool(variants(arm)) for arm in arms]
     if all(usable):
         taken, otherwise = (indented(definitions(arm, define)) for arm in arms)
         return [f"if {ported.condition}:", *taken, "", "else:", *otherwise]
@@ -64,11 +41,9 @@ def definitions(ported: Ported, define: Callable[[Variant], list[str]]) -> list[
     return [check, *definitions(arms[usable[1]], define)]
 
 
-def own_macros(site: Site, ported: Ported) -> list[ast.FunctionDef]:
+def _own_macros(site: Site, ported: Ported) -> list[ast.FunctionDef]:
     """The macros in a kernel's factories that it has taken in, and that nothing else uses."""
-    inlined = {
-        source.node for variant in variants(ported) if isinstance(variant, Variant) for source in variant.inlined
-    }
+    inlined = {source.node for variant in variants(ported) for source in variant.inlined}
     nested = [part for factory in site.builds[0].factories[:1] for part in ast.walk(factory) if part in inlined]
     macros = [part for part in nested if isinstance(part, ast.FunctionDef) and part.decorator_list]
     gone = {inner for node in (site.node, *macros) for inner in ast.walk(node)}
@@ -83,7 +58,7 @@ def own_macros(site: Site, ported: Ported) -> list[ast.FunctionDef]:
 
 
 def factory_edits(site: Site, ported: Ported, language: str) -> Iterator[Edit]:
-    file, node, macros = site.file, site.node, own_macros(site, ported)
+    file, node, macros = site.file, site.node, _own_macros(site, ported)
     end = header_end(file, node)
     header = lines_between(file, first_line(node), end)
     ranges = [
@@ -113,9 +88,7 @@ def contiguous_edits(site: Site, kernel: m.Kernel) -> Iterator[Edit]:
     """A tensor that the kernel writes is left alone, since the result would go to the copy."""
     written = written_by(kernel.body)
     for build in site.builds:
-        made = (build.options or {}).get("out_idx")
-        positions = [made] if isinstance(made, int) else made if isinstance(made, list | tuple) else []
-        given = [param for at, param in enumerate(kernel.params) if not {at, at - len(kernel.params)} & {*positions}]
+        given = passed_parameters(kernel, build)
         for use in (use for use in build.uses if use.location.file == site.file.name):
             if len(use.node.args) == len(given) and not any(isinstance(arg, ast.Starred) for arg in use.node.args):
                 for param, arg in zip(given, use.node.args, strict=True):

@@ -1,13 +1,18 @@
-"""What a port defines for its factories. The ports hold the text of these, and import nothing of ours."""
+"""What a port imports, and defines for its factories. It holds the text of these, and imports nothing of ours."""
 
 from __future__ import annotations
 
+import ast
 import inspect
 import re
+import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from npu_tilelang_migrate.lint.analysis.memory import UB_ADVICE
+from npu_tilelang_migrate.lint.edits import Edit, start_of
 from npu_tilelang_migrate.migrate.lowering.vectoriser import CHIP
+from npu_tilelang_migrate.static import SourceFile
 
 
 def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
@@ -36,3 +41,31 @@ def text_for(kernels: str) -> str:
         f"\n{inspect.getsource(fit_tile)}" * ("fit_tile" in used),
     ]
     return "".join(f"\n{part}" for part in parts if part)
+
+
+def _imports_end(file: SourceFile) -> int:
+    """The last line of the imports that a file starts with, or of its docstring."""
+    last = 0
+    for position, statement in enumerate(file.tree.body):
+        is_docstring = position == 0 and ast.get_docstring(file.tree) is not None
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            break
+        if isinstance(statement, ast.Import | ast.ImportFrom) or is_docstring:
+            last = statement.end_lineno or last
+    return last
+
+
+def import_edits(file: SourceFile, wanted: Iterable[str], after: str) -> Iterator[Edit]:
+    """Adds the imports that the file lacks, and `after` below them all."""
+    imports = [statement for statement in file.tree.body if isinstance(statement, ast.Import | ast.ImportFrom)]
+    end = _imports_end(file)
+    imports = [statement for statement in imports if statement.lineno <= end]
+    present = {f"import {ast.unparse(alias)}" for one in imports if isinstance(one, ast.Import) for alias in one.names}
+    missing = [line for line in wanted if line not in present]
+    first = next((one for one in imports if getattr(one, "module", "") != "__future__"), None)
+    standard = "".join(f"{line}\n" for line in missing if line in ("import os", "import sys"))
+    if standard and first is not None:
+        is_standard = ast.unparse(first).split()[1].partition(".")[0] in sys.stdlib_module_names
+        yield Edit(start_of(first), start_of(first), standard + "\n" * (not is_standard))
+    others = "".join(f"{line}\n" for line in missing if first is None or f"{line}\n" not in standard)
+    yield Edit((end + 1, 0), (end + 1, 0), others + after)

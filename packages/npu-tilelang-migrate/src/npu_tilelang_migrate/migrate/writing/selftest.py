@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.lint.edits import Edit
+from npu_tilelang_migrate.migrate.reading.signatures import Signature
 from npu_tilelang_migrate.migrate.symbolic.spelling import python
-from npu_tilelang_migrate.migrate.verify.signatures import Signature
-from npu_tilelang_migrate.migrate.writing.body import indented
+from npu_tilelang_migrate.migrate.writing.text import indented
 from npu_tilelang_migrate.static import SourceFile
 
 SAVED_SUFFIX = ".expected.pt"
@@ -43,6 +43,7 @@ torch.manual_seed(0)
 for args in inputs():
     got = run(*(arg.to("npu") if torch.is_tensor(arg) else arg for arg in args))
     results.append((got, reference(*args)))"""
+_SAVED_SUBJECT = "the saved results of the original"
 _SAVED = f"""\
 saved = os.path.splitext(__file__)[0] + "{SAVED_SUFFIX}"
 if not os.path.exists(saved):
@@ -72,14 +73,14 @@ def selftest_edits(file: SourceFile, signatures: Sequence[Signature], package: s
     elif len(signatures) == 1 and (found := _by_signature(signatures[0], file, functions)):
         subject, collect = found
     else:
-        subject, collect = "the saved results of the original", _SAVED.replace("{package}", package)
+        subject, collect = _SAVED_SUBJECT, _SAVED.replace("{package}", package)
         fields = {
             "scale": ", (dtype, size)",
             "tolerance": "tolerances.get(dtype, 0.0)",
             "limits": "tolerance, tolerance * size",
         }
     text = _TEMPLATE.format(name=name, subject=subject, collect="\n".join(indented(collect.splitlines())), **fields)
-    return list(_placed(file, name, text)), "saved" in subject
+    return list(_placed(file, name, text)), subject == _SAVED_SUBJECT
 
 
 def _by_signature(

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.migrate.passes.elements import written_by
-from npu_tilelang_migrate.migrate.reading.site import Site, gpu_kernels, title
+from npu_tilelang_migrate.migrate.reading.interface import out_idx_of, passed_parameters, written_by
+from npu_tilelang_migrate.migrate.reading.site import Site, defaults_of, gpu_kernels, title
 from npu_tilelang_migrate.static import Build, SourceFile, load
 from npu_tilelang_migrate.static.values import TorchDType
 
@@ -89,7 +88,13 @@ def _signature(file: SourceFile, build: Build, given: Mapping[str, Any], free: S
         sizes |= {key: value for key, value in known.items() if type(value) is int and key not in given}
         build = Build(build.source, build.factories, calls[0], True, {key: chosen(key) for key in known}, build.options)
     unknown = [name for call in calls for name, value in call.items() if not _is_plain(value)]
-    defaults = {name: site.examples[0].value(text) for name, text in _defaults(build).items() if name in unknown}
+    # Defaults stand in where the file passes what cannot be worked out.
+    defaults = {
+        name: site.examples[0].value(ast.unparse(value))
+        for function in (*build.factories, build.source.node)
+        for name, value in defaults_of(function).items()
+        if name in unknown
+    }
     if defaults and all(map(_is_plain, defaults.values())) and defaults.keys().isdisjoint(given):
         return signature_of(file, build.source.node.lineno, {**given, **defaults}, free)
     if unknown:
@@ -99,13 +104,11 @@ def _signature(file: SourceFile, build: Build, given: Mapping[str, Any], free: S
         kernel = build.read(on_error=lambda *_: None)
     except NpuError as error:
         raise Missing(error.diagnostic.message) from None
-    made = (build.options or {}).get("out_idx")
-    out_idx = [made] if isinstance(made, int) else list(made) if isinstance(made, list | tuple) else []
-    written, parameters = written_by(kernel.body), list[Parameter | m.Var]()
-    for position, param in enumerate(kernel.params):
+    out_idx, written, parameters = out_idx_of(build), written_by(kernel.body), list[Parameter | m.Var]()
+    for param in passed_parameters(kernel, build):
         if isinstance(param, m.Var):
             parameters.append(param)
-        elif not {position, position - len(kernel.params)} & {*out_idx}:
+        else:
             shape = tuple(_size(size, chosen) for size in param.shape)
             parameters.append(Parameter(param.name, shape, param.dtype, param in written))
     is_jitted = any(
@@ -119,25 +122,18 @@ def _parameters(factory: ast.FunctionDef) -> list[str]:
     return [argument.arg for argument in (*factory.args.args, *factory.args.kwonlyargs)]
 
 
-def _defaults(build: Build) -> dict[str, str]:
-    """They stand in where the file passes what cannot be worked out."""
-    functions = (*build.factories, build.source.node)
-    pairs = (pair for one in functions for pair in zip(one.args.args[::-1], one.args.defaults[::-1], strict=False))
-    return {argument.arg: ast.unparse(value) for argument, value in pairs}
-
-
 def _is_plain(value: object) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_plain, value))
     return isinstance(value, int | float | str | TorchDType | None)
 
 
-def _size(size: Any, chosen: Any) -> int:
+def _size(size: m.Scalar, chosen: Callable[[str], int]) -> int:
     if isinstance(size, m.Op):
         args = [_size(arg, chosen) for arg in size.args]
         return args[0] if size.op == "cast" else int(m.apply(size.op, *args))
     if isinstance(size, m.Var):
-        return _size(size.value, chosen) if size.value is not None else int(chosen(size.name))
-    with contextlib.suppress(TypeError):
-        return int(m.static(size))  # type: ignore[arg-type]
-    raise Missing(f"the file gives no value for {size}")
+        return _size(size.value, chosen) if size.value is not None else chosen(size.name)
+    if (known := m.static(size)) is None:
+        raise Missing(f"the file gives no value for {size}")
+    return known
