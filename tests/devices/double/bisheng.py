@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 FAULTS = {
@@ -54,10 +55,10 @@ def main(arguments):
     host = re.sub(r"(\w+)<<<(.*)>>>\(", r'Launch{"\1", \2}(\1,', host).replace(",);", ");")
     flags = [word for word in arguments if word.startswith(("-I", "-L", "-l", "-f", "-std", "-shared"))]
     output = arguments[arguments.index("-o") + 1]
-    command = ["g++", "-xc++", "-", "-I.", "-Wall", "-Werror", "-o", output, *flags, *FAULTS.get(fault, [])]
-    return subprocess.run(
-        command, input=host + (device_code(kernel) if "-g" in arguments else ""), text=True
-    ).returncode
+    with tempfile.TemporaryDirectory() as scratch:
+        source = Path(scratch, "host.cpp")
+        source.write_text(host + (device_code(kernel) if "-g" in arguments else ""))
+        return subprocess.call(["g++", source, "-I.", "-Wall", "-Werror", "-o", output, *flags, *FAULTS.get(fault, [])])
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ SCRATCH_BYTES = 8192
 """The size of `$tmp`."""
 TRANSPOSED = "t_"
 """Before a port's name, it stands for the window with rows and columns swapped."""
+BY_COLUMNS = (Layout.DN, Layout.ZN, Layout.NN)
+"""The layouts whose lines are columns."""
 
 
 def in_turn(*steps: str) -> str:
@@ -48,7 +50,7 @@ def _factor(value: Expr) -> int:
 
 def is_aligned(tile: Tile) -> bool:
     """Whether each line of a window surely starts on a block."""
-    along_lines = tile.row if tile.type.layout in (Layout.DN, Layout.ZN, Layout.NN) else tile.col
+    along_lines = tile.row if tile.type.layout in BY_COLUMNS else tile.col
     return is_multiple(along_lines, BLOCK_BYTES * 8 // tile.dtype.bits)
 
 
@@ -60,7 +62,7 @@ def if_aligned(bound: Bound, words: list[str], vector: str, scalar: str) -> str:
 
 def by_rows(bound: Bound, port: str) -> str:
     """The prefix under which a tile is ND, NZ or ZZ."""
-    return TRANSPOSED if tile_at(bound, port).type.layout in (Layout.DN, Layout.ZN, Layout.NN) else ""
+    return TRANSPOSED if tile_at(bound, port).type.layout in BY_COLUMNS else ""
 
 
 def is_whole(tile: Tile) -> bool:

@@ -156,11 +156,11 @@ def setval(bound: Bound, chip: Chip) -> str | None:
     return "npu::set($dst, 0, 0, $scalar_value)"
 
 
-def gather(bound: Bound, chip: Chip) -> str | None:
+def gather(bound: Bound, chip: Chip) -> str:
     return _indexed(bound, "dst", "npu::gather(${}dst, $src")
 
 
-def scatter(bound: Bound, chip: Chip) -> str | None:
+def scatter(bound: Bound, chip: Chip) -> str:
     return _indexed(bound, "src", f"npu::scatter<{_atomic(bound)}>($dst, ${{}}src, $block")
 
 

@@ -69,7 +69,8 @@ def compile_wrapper(folder: Path) -> Path:
 
 def compile_kernel(sources: Sources, options: Options, folder: Path) -> None:
     cann = find_cann()
-    compiler, _ = cann.bisheng(), cann.pto_include()
+    compiler = cann.bisheng()
+    cann.pto_include()  # It says what to install, where the compiler would only miss a header.
     recorded = sources.files[options.host_source].partition("\n")[0].removeprefix("//")
     arguments = [word.replace(_HOME, str(cann.home)) for word in shlex.split(recorded)[1:]]
     command = [str(compiler), *arguments, f"-I{INCLUDE_DIR}"]

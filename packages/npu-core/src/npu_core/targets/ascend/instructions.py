@@ -70,27 +70,30 @@ def _write(core: Core, step: Step, bound: ops.Bound, code: str) -> None:
 
 def _by_rows(bound: ops.Bound) -> ops.Bound:
     """The same call with plain windows, and transposed all over if that makes its leading tile ND or NZ."""
-    turns = False
-    arguments = [replace(argument, value=_changed(argument.value, turns)) for argument in bound.arguments]
-    meaning = bound.instruction.meaning
-    counts = isinstance(meaning, ops.Lanes) and "axis" not in bound.attributes and _names_places(meaning, bound)
-    if isinstance(meaning, ops.Lanes | ops.Fold | ops.Copy) and not counts:
-        lead = next((a.window for a in arguments if a.port.name == bound.instruction.domain), None)
-        is_turned = isinstance(lead, ir.Tile) and lead.type.layout in (Layout.DN, Layout.ZN)
-        turns = is_turned and lead is not None and lead.space in (Space.UB, Space.L1)
-    if not turns:
-        return replace(bound, arguments=tuple(arguments))
+    plain = _with_plain_windows(bound, turns=False)
+    lead = ir.window_of(plain.get(bound.instruction.domain))
+    is_turned = isinstance(lead, ir.Tile) and lead.type.layout in (Layout.DN, Layout.ZN)
+    if lead is None or not (is_turned and lead.space in (Space.UB, Space.L1) and _can_turn(bound)):
+        return plain
     axis = {"axis": 1 - int(bound.attributes["axis"])} if "axis" in bound.attributes else {}
-    arguments = [replace(argument, value=_changed(argument.value, turns)) for argument in arguments]
-    return replace(bound, arguments=tuple(arguments), attributes={**bound.attributes, **axis})
+    return replace(_with_plain_windows(plain, turns=True), attributes={**bound.attributes, **axis})
 
 
-def _names_places(meaning: ops.Lanes, bound: ops.Bound) -> bool:
-    code = meaning.code if isinstance(meaning.code, str) else meaning.code(bound)
-    return not {"row", "col"}.isdisjoint(Template(code).get_identifiers())
+def _can_turn(bound: ops.Bound) -> bool:
+    """An instruction that uses an element's row or column can, if it has an `axis` to turn too."""
+    meaning = bound.instruction.meaning
+    if isinstance(meaning, ops.Lanes) and "axis" not in bound.attributes:
+        code = meaning.code if isinstance(meaning.code, str) else meaning.code(bound)
+        return {"row", "col"}.isdisjoint(Template(code).get_identifiers())
+    return isinstance(meaning, ops.Lanes | ops.Fold | ops.Copy)
 
 
-def _changed(value: ir.Operand, turns: bool) -> ir.Operand:
+def _with_plain_windows(bound: ops.Bound, turns: bool) -> ops.Bound:
+    arguments = (replace(argument, value=_plain(argument.value, turns)) for argument in bound.arguments)
+    return replace(bound, arguments=tuple(arguments))
+
+
+def _plain(value: ir.Operand, turns: bool) -> ir.Operand:
     if isinstance(value, ir.Expr | ir.Register):
         return value
     window = value.source if isinstance(value, ir.Broadcast) else value

@@ -82,9 +82,10 @@ class _Region:
             self.registers.setdefault(core.spell.register(register), _register_type(register))
         self.pointers: dict[ir.Expr, str] = {}
         """The name of a pointer for each address in UB that stays the same."""
-        for tile in (use.window for inner in flatten(step.blocks[0]) for use in inner.uses):
-            is_fixed = isinstance(tile, ir.Tile) and self._changing().isdisjoint(inputs_of(tile.address))
-            if isinstance(tile, ir.Tile) and is_fixed and tile.address not in self.pointers:
+        changing = ir.assigned((step.statement,))
+        windows = (use.window for inner in flatten(step.blocks[0]) for use in inner.uses)
+        for tile in (window for window in windows if isinstance(window, ir.Tile)):
+            if tile.address not in self.pointers and changing.isdisjoint(inputs_of(tile.address)):
                 self.pointers[tile.address] = core.spell.names.fresh(f"{tile.name}_bytes")
 
     def write_with(self, own: list[ir.Var]) -> None:
@@ -94,9 +95,6 @@ class _Region:
         self._write(self._step.blocks[0])
         for var in own:
             del spell.used[var]
-
-    def _changing(self) -> set[ir.Var]:
-        return ir.assigned((self._step.statement,))
 
     def _write(self, steps: list[Step]) -> None:
         core = self._core

@@ -12,11 +12,10 @@ from npu_core.chips import Space
 from npu_core.errors import NoSpellingError
 from npu_core.ir import DType, Layout
 from npu_core.ir.memory import FRACTAL_ROWS
-from npu_core.ops.pto.tiles import is_multiple
+from npu_core.ops.pto.tiles import BY_COLUMNS, is_multiple
 from npu_core.targets.ascend.scalars import Scalars, element_type
 
 _UNSIGNED = {8: DType.U8, 16: DType.U16, 32: DType.U32, 64: DType.U64}
-_BY_COLUMNS = (Layout.DN, Layout.ZN, Layout.NN)
 _FACTORS = (Space.L0A, Space.L0B)
 
 
@@ -111,7 +110,7 @@ def _view(view: ir.View, spell: Scalars) -> str:
 
 
 def _tile(tile: ir.Tile, spell: Scalars) -> tuple[str, list[ir.Expr]]:
-    turned = tile.type.layout in _BY_COLUMNS
+    turned = tile.type.layout in BY_COLUMNS
     upright = tile.transposed() if turned else tile
     capacity, shape, address, conditions = _upright(upright)
     step = -1 if turned else 1

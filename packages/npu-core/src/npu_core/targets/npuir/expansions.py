@@ -11,6 +11,7 @@ from npu_core import ir, ops
 from npu_core.chips import Chip, Space
 from npu_core.errors import NoSpellingError
 from npu_core.ir import DType
+from npu_core.ops.hivm import BY_ELEMENT
 from npu_core.ops.sync import EVENT_IDS
 from npu_core.targets.npuir import TARGET
 from npu_core.targets.npuir.views import capacity, is_turned, shifted, view_of
@@ -28,7 +29,7 @@ class _Expander:
         self._unit = next(iter(units)) if len(units := ir.units(kernel)) == 1 else None
         """The kind of core that runs the current statement. None for both."""
         self._routines: dict[str, Callable[[ops.Bound], None]] = {
-            "@elements": self._elements,
+            BY_ELEMENT: self._elements,
             "@gather": self._gather,
             "@scatter": self._scatter,
             "@fillpad": self._fillpad,

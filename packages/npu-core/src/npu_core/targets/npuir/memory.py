@@ -110,9 +110,9 @@ class Memory:
         return self._out.pure(text, type, f"{view.name}_view")
 
     def _of_buffer(self, view: ir.View, buffer: ir.Buffer) -> Value:
-        if any(dim.step != ir.ONE and dim.size != ir.ONE for dim in view.dims) or len({*spanned(view)} - {None}) < sum(
-            axis is not None for axis in spanned(view)
-        ):
+        rows, cols = spanned(view)
+        is_diagonal = rows is not None and rows == cols
+        if is_diagonal or any(ir.ONE not in (dim.step, dim.size) for dim in view.dims):
             raise NoSpellingError(
                 f"this view of `{buffer.name}` skips elements, which a tile cannot",
                 hint="take whole runs of the buffer's last axis",

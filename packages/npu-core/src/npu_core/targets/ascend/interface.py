@@ -1,0 +1,43 @@
+"""What the host passes to a kernel's entry, on which both generated files must agree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from npu_core import ir, ops
+from npu_core.chips import Arch, Chip
+from npu_core.targets import cpp
+
+KERNEL_SOURCE = "kernel.cpp"
+_MOST_BLOCKS = 65535
+
+
+@dataclass(frozen=True)
+class Interface:
+    """How the host calls a kernel's entry."""
+
+    entry: str
+    pointers: tuple[ir.Pointer, ...]
+    constants: tuple[ir.Var, ...]
+    """The scalar parameters, and then what the tiling works out."""
+    takes_sync_address: bool
+    most_blocks: int
+
+
+def interface_of(kernel: ir.Kernel, calls: list[ops.Bound], chip: Chip, names: cpp.Identifiers) -> Interface:
+    units = ir.units(kernel)
+    events = [bound for bound in calls if bound.instruction.ordering is ops.Ordering.CORES]
+    takes_sync_address = bool(events) and chip.arch is Arch.A3
+    # Blocks that wait for each other must all be on the chip at once.
+    meet = any(bound.attributes.get("mode", "inter_block") == "inter_block" for bound in events)
+    resident = chip.cube_cores if ir.Unit.CUBE in units else chip.vector_cores
+    suffix = "mix_aiv" if takes_sync_address and ir.Unit.CUBE not in units else "kernel"
+    scalars = [param for param in kernel.params if isinstance(param, ir.Var)]
+    read = set(ir.find(kernel.body, ir.Var))
+    return Interface(
+        names.fresh(f"{kernel.name.removesuffix('_kernel')}_{suffix}"),
+        tuple(param for param in kernel.params if isinstance(param, ir.Pointer)),
+        tuple(dict.fromkeys((*scalars, *(step.target for step in kernel.tiling if step.target in read)))),
+        takes_sync_address,
+        resident if meet else _MOST_BLOCKS,
+    )
