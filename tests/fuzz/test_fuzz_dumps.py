@@ -90,4 +90,5 @@ def test_an_odd_value_under_a_forged_seal(show, random):
         del holder[key]
     else:
         holder[key] = random.choice(ODD)
-    assert str(show({"dump.json": sealed(manifest)}))
+    outcome = show({"dump.json": sealed(manifest)})
+    assert isinstance(outcome, NpuError) or "Before the launch:" in outcome

@@ -1,6 +1,8 @@
 """`compare` on tensors."""
 
+import dataclasses
 import math
+import types
 
 import numpy as np
 import pytest
@@ -99,6 +101,31 @@ def test_shapes_never_broadcast_and_missing_tensors_count():
         "`c` is only in the actual result",
         "`d` is only in the expected result",
     )
+
+
+def test_a_dataclass_is_looked_into_and_what_cannot_be_is_named(capsys):
+    result, x = dataclasses.make_dataclass("Result", ["logits"]), torch.ones(3)
+    differences = compare([x, result(x), "note", None], [x, result(x + 1)]).tensors
+    assert [(difference.name, difference.bad) for difference in differences] == [("0", 0), ("1.logits", 3)]
+    assert capsys.readouterr().err == ""
+    compare({"x": x, "cache": types.SimpleNamespace(keys=x)}, {"x": x})
+    assert "`cache` is not compared: a SimpleNamespace" in capsys.readouterr().err
+
+
+def test_a_large_integer_is_not_rounded_to_meet_a_float():
+    assert only(np.int64(2**60 + 1), 2.0**60, rtol=0, atol=0).bad == 1
+    assert only(2.0**60, np.uint64(2**60), rtol=0, atol=0).bad == 0
+
+
+def test_any_error_is_infinite_beside_an_expected_zero():
+    assert only(1.0, 0.0).first_bad.relative_error == math.inf
+
+
+def test_a_tensor_whose_storage_was_freed_is_refused():
+    x = torch.ones(8)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(CompareError, match="storage was freed"):
+        compare(x, torch.ones(8))
 
 
 def test_unusual_tensors_compare():

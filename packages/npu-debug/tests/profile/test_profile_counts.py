@@ -2,12 +2,13 @@
 
 import functools
 
+import numpy as np
 import pytest
 import torch
 
 from npu_core import ir, pipeline
 from npu_core.chips import find_chip
-from npu_debug.profile import profile
+from npu_debug.profile import profile, spool
 
 # Each block doubles `rows` rows of 1,024 bytes, and reads the first row of x again for each if `again` is set.
 DOUBLE = """\
@@ -119,3 +120,23 @@ def test_a_core_that_waits_for_another_starts_when_that_is_done():
     product = 6 + 4 * 8 * 2
     cycles = [profile(built(PRODUCT), (meets,)).modelled_cycles for meets in range(3)]
     assert cycles == [product, product + ADD, product + ADD]
+
+
+def launch_under_npu_profile(folder, monkeypatch):
+    monkeypatch.setenv("NPU_PROFILE_DIR", str(folder))
+    return pipeline.build(ir.parse(DOUBLE, "kernel.ir"), built(DOUBLE).options).launch
+
+
+def test_launches_are_told_apart_by_their_integers_of_any_type(tmp_path, monkeypatch):
+    launch, x = launch_under_npu_profile(tmp_path, monkeypatch), torch.ones(4, 256)
+    for rows in (np.int64(1), np.int64(2), 2, torch.tensor(2), torch.tensor(3)):
+        launch(x, x.clone(), 1, rows, 256, 0, 1)
+    assert {found.gm_bytes_read: launches for found, launches in spool.collect(tmp_path)} == {1024: 1, 2048: 3, 3072: 1}
+
+
+def test_a_process_that_outlives_npu_profile_goes_on_launching(tmp_path, monkeypatch, capsys):
+    launch, x = launch_under_npu_profile(tmp_path / "gone", monkeypatch), torch.ones(1, 256)
+    for _ in range(2):
+        launch(x, x, 1, 1, 256, 0, 1)
+    assert (x == 4).all()
+    assert capsys.readouterr().err.count("The profile will lack launches") == 1

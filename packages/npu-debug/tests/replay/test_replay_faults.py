@@ -9,6 +9,7 @@ import torch
 from npu_core import dumps, ir, pipeline
 from npu_core.errors import AICError
 from npu_debug.replay import symbols
+from npu_debug.replay.script import write_script
 
 # It spoils the index that it reads, so only the tensors from before the launch bring the fault back.
 LOOKUP = """
@@ -79,6 +80,18 @@ def test_a_child_that_dies_is_reported_and_its_script_still_works_after_a_move(d
     with pytest.raises(SystemExit, match=r"10 \| +setval\(T\[at\]"):
         runpy.run_path(str(moved / "aicore_error_debug/test_single_op.py"), run_name="__main__")
     assert not (desk.home / "again").exists()
+
+
+def test_a_script_that_the_user_changed_is_kept_and_any_other_is_replaced(desk, error, capsys):
+    dump, script = dumps.read(desk.device), desk.home / "test_single_op.py"
+    for device in (0, 1):
+        write_script(dump, device, desk.home, 5)
+    assert list(desk.home.glob("*.py")) == [script]
+    for blocks in (1, 2):
+        script.write_text(mine := script.read_text().replace("3,  # blocks", f"{blocks},  # blocks"))
+        write_script(dump, 0, desk.home, 5)
+        assert (desk.home / f"edited_single_op_{blocks}.py").read_text() == mine != script.read_text()
+        assert f"edited_single_op_{blocks}.py" in capsys.readouterr().err
 
 
 def test_a_damaged_dump_is_not_run(desk, error):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from npu_core import dumps
-from npu_core.diagnostics import Diagnostic
+from npu_core.diagnostics import Diagnostic, Severity
 from npu_core.dumps import Fault
 from npu_debug.replay.report import singlecommit_report
 from npu_debug.replay.runs import Limits, Run
@@ -86,7 +86,9 @@ def fault(kind):
     ("outcomes", "finding", "has_launch_args", "verdict"),
     [
         ("DEADLOCK DEADLOCK DEADLOCK DEADLOCK", "PIPE_RACE", True, "timing is the cause: a race"),
-        ("DEADLOCK DEADLOCK TIMEOUT DEADLOCK", "TILE_OVERLAP", True, "not timing"),
+        ("DEADLOCK DEADLOCK DEADLOCK DEADLOCK", "THREAD_RACE", True, "timing is the cause: a race"),
+        ("DEADLOCK DEADLOCK DEADLOCK DEADLOCK", "CORE_RACE warning", True, "not timing"),
+        ("DEADLOCK DEADLOCK TIMEOUT DEADLOCK", "GM_OUT_OF_BOUNDS", True, "not timing"),
         ("DEADLOCK DEADLOCK ends ends", None, True, "timing is the cause: the outcome"),
         ("DEADLOCK ends ends ends", None, True, "timing is the cause: the outcome"),
         ("TIMEOUT TIMEOUT TIMEOUT TRAP", None, True, "timing is the cause: the outcome"),
@@ -98,7 +100,8 @@ def fault(kind):
 )
 def test_the_verdict_follows_from_the_outcomes_and_the_races(outcomes, finding, has_launch_args, verdict):
     crash, plain, *stepped = map(fault, outcomes.split())
-    findings = (Diagnostic(finding, ""),) if finding else ()
+    kind, _, severity = (finding or "").partition(" ")
+    findings = (Diagnostic(kind, "", Severity(severity or "error")),) if finding else ()
     dump = SimpleNamespace(fault=crash, has_launch_args=has_launch_args)
     runs = [Run("stepped", each, findings=findings) for each in stepped]
     assert judge(dump, Run("plain", plain), runs).summary.startswith(verdict)

@@ -53,6 +53,18 @@ def test_a_tensor_that_a_kernel_declares_must_fit_the_one_that_was_passed():
     assert "bytes 96 to 128 leave the tensor that was passed as `y`, which spans 96 bytes" in finding.message
 
 
+@pytest.mark.parametrize("target", ["sim", "board"])
+@pytest.mark.parametrize("kept_bytes", [0, 64])
+def test_an_output_whose_storage_was_shrunk_is_a_fault_and_kills_nothing(target, kept_bytes):
+    x, y, *scalars = arguments()
+    y.untyped_storage().resize_(kept_bytes)
+    with plugins.registered(Device()), pytest.raises(SanitizerError) as caught:
+        build(target=target, extras={"sanitize": "1"}).launch(x, y, *scalars)
+    finding = caught.value.findings[-1]
+    assert (finding.kind, finding.location.line) == ("GM_OUT_OF_BOUNDS", STORE_LINE)
+    assert sanitizer.writers_of(y) is None
+
+
 def test_a_clean_launch_is_silent(tmp_path, capsys):
     x, y, *scalars = arguments()
     build(extras={"sanitize": "1"}).launch(x, y, *scalars)
@@ -241,3 +253,19 @@ def test_a_findings_file_that_cannot_be_written_is_refused_before_the_script_run
     (tmp_path / "script.py").write_text("open('ran', 'w')")
     result = npu_run("--sanitize", "--findings", os.curdir, "script.py")
     assert result.returncode == 2 and "--findings" in result.stderr and not (tmp_path / "ran").exists()
+
+
+def test_a_script_that_stands_where_the_findings_file_was_left_out_is_not_overwritten(tmp_path):
+    (tmp_path / "train.py").write_text("print('mine')")
+    (tmp_path / "config.yaml").touch()
+    assert npu_run("--sanitize", "--findings", "train.py", "config.yaml").returncode == 2
+    assert (tmp_path / "train.py").read_text() == "print('mine')"
+
+
+def test_findings_outlive_a_script_that_clears_their_folder_and_a_blocked_path_is_named(tmp_path):
+    (tmp_path / "script.py").write_text("import shutil\nshutil.rmtree('out')\n")
+    assert npu_run("--findings", "out/found.json", "script.py").returncode == 0
+    assert json.loads((tmp_path / "out/found.json").read_text()) == []
+    (tmp_path / "script.py").write_text("import shutil\nshutil.rmtree('out')\nopen('out', 'w')")
+    result = npu_run("--findings", "out/found.json", "script.py")
+    assert result.returncode == 1 and result.stderr.startswith("error[FILE]: the findings cannot be written to out/")

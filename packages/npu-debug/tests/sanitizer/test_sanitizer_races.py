@@ -197,6 +197,12 @@ def test_blocks_that_all_write_the_first_part_of_an_output_have_forgotten_their_
     assert "none writes the rest of `y`" in finding.message
 
 
+def test_a_launch_that_was_stopped_is_not_blamed_for_the_rest_of_its_output(kernel):
+    stopped = kernel(REPEATED.format(more="wait_cross_core(2, pipe='V')"))
+    race, hang = stopped.check(torch.ones(8), torch.zeros(16)).findings
+    assert (race.kind, race.severity, hang.kind) == ("CORE_RACE", "warning", "DEADLOCK")
+
+
 def test_a_block_that_starts_after_another_has_ended_is_not_ordered_after_it(cores, monkeypatch):
     monkeypatch.setenv("NPU_THREADS", "1")
     assert cores(0, 200, step=0) == [("CORE_RACE", "store", "store")]

@@ -4,9 +4,9 @@
 >>> assert result.ok, result
 """
 
-from __future__ import annotations
+from typing import TYPE_CHECKING
 
-from typing import TYPE_CHECKING, Any
+from npu_debug import lazy
 
 if TYPE_CHECKING:
     from npu_debug.compare.comparison import compare
@@ -14,11 +14,6 @@ if TYPE_CHECKING:
 
 __all__ = ["CompareError", "Comparison", "Difference", "Element", "compare"]
 
-
-def __getattr__(name: str) -> Any:
-    # Every `npu` command imports this package for its help, and must not wait for torch.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from npu_debug.compare import comparison, results
-
-    return comparison.compare if name == "compare" else getattr(results, name)
+__getattr__ = lazy.names_from(
+    __name__, comparison=("compare",), results=("CompareError", "Comparison", "Difference", "Element")
+)

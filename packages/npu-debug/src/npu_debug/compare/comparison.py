@@ -26,7 +26,7 @@ _TOLERANCES = {
 def compare(
     actual: object, expected: object, *, rtol: float | None = None, atol: float | None = None, equal_nan: bool = False
 ) -> Comparison:
-    """Compare tensors, NumPy arrays, dicts and lists of them, or the paths of .pt, .npy and .safetensors files.
+    """Compare tensors, NumPy arrays, dicts, lists and dataclasses of them, or .pt, .npy and .safetensors files.
 
     An element is bad when `|actual - expected| > atol + rtol * |expected|`. A tolerance that is left out is
     that of `torch.testing.assert_close` for the coarser dtype. An infinity matches only itself, and NaN
@@ -116,7 +116,8 @@ def _difference(
 def _distance(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
     """`|a - b|` as doubles. Large integers that differ by one are still apart."""
     if a.dtype.kind not in "iu" or b.dtype.kind not in "iu":
-        return np.asarray(np.abs(a - b), float)
+        is_long = any(side.dtype.kind in "iu" and side.itemsize == 8 for side in (a, b))
+        return np.asarray(np.abs(a.astype(np.result_type(a, np.longdouble)) - b if is_long else a - b), float)
     a, b = (side if side.itemsize == 8 else side.astype(np.int64) for side in (a, b))
     high = (a >> 32).astype(np.int64) - (b >> 32).astype(np.int64)
     low = (a & 0xFFFFFFFF).astype(np.int64) - (b & 0xFFFFFFFF).astype(np.int64)

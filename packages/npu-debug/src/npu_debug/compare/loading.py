@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import pickle
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from npu_core.logs import log
 from npu_debug.compare.results import CompareError
+from npu_debug.storages import is_readable
 
 
 def tensors_of(source: object) -> dict[str, torch.Tensor]:
@@ -54,6 +57,8 @@ def _leaves(value: object, name: str) -> Iterator[tuple[str, torch.Tensor]]:
     if isinstance(value, torch.Tensor):
         if value.is_meta or value.is_nested:
             raise CompareError(f"a {'meta' if value.is_meta else 'nested'} tensor cannot be compared")
+        if not is_readable(value):
+            raise CompareError("a tensor whose storage was freed or shrunk cannot be compared")
         yield name, value.dequantize() if value.is_quantized else value.detach().to_dense()
     elif isinstance(value, np.ndarray | np.generic | bool | int | float | complex):
         array = np.asarray(value)
@@ -61,6 +66,18 @@ def _leaves(value: object, name: str) -> Iterator[tuple[str, torch.Tensor]]:
             yield name, torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
         except TypeError:
             raise CompareError(f"an array of {array.dtype} cannot be compared", hint="use a numeric dtype") from None
-    elif isinstance(value, Mapping | list | tuple):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _leaves(item, f"{name}.{key}" if name else str(key))
+    elif (parts := _parts(value)) is not None:
+        for key, part in parts:
+            yield from _leaves(part, f"{name}.{key}" if name else str(key))
+    elif name and not isinstance(value, str | None):
+        log.warning(f"`{name}` is not compared: a {type(value).__name__} is neither a tensor nor a nest of them.")
+
+
+def _parts(value: object) -> Iterable[tuple[object, object]] | None:
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, list | tuple):
+        return enumerate(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return ((field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value))
+    return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from npu_core.errors import NpuError
@@ -28,6 +29,8 @@ class Element:
 
     @property
     def relative_error(self) -> float:
+        if self.expected == 0:
+            return self.absolute_error and self.absolute_error * math.inf
         return self.absolute_error / abs(self.expected)
 
     def __str__(self) -> str:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import shlex
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from npu_core import device, dumps, ops, pipeline, settings, simulator
 from npu_core.errors import AICError, NpuError
 from npu_core.logs import log
+from npu_debug import builds
 from npu_debug.dump.plugin import COLLECT_PATH, DUMP_PATH
 
 _VARIABLES = DUMP_PATH, settings.WORK_PATH, COLLECT_PATH
@@ -39,14 +39,15 @@ class Capture:
                 device.synchronize(None if before is None else before.device)  # A dump needs the fault now.
         except NpuError as error:
             fault = error if isinstance(error, AICError) else error.__cause__
-            if isinstance(fault, AICError):
-                if root is not None and before is not None:
-                    self._dump(root, before, fault)
-                elif COLLECT_PATH.is_set():
-                    log.warning(
-                        f"{COLLECT_PATH.variable} is set, which prevents the dump of kernel `{fault.kernel}`."
-                        f" Unset it, and run again with {settings.WORK_PATH.variable} set."
-                    )
+            if not isinstance(fault, AICError):
+                raise
+            if root is not None and before is not None:
+                self._dump(root, before, fault)
+            elif COLLECT_PATH.is_set():
+                log.warning(
+                    f"{COLLECT_PATH.variable} is set, which prevents the dump of kernel `{fault.kernel}`."
+                    f" Unset it, and run again with {settings.WORK_PATH.variable} set."
+                )
             raise
 
     @functools.cached_property
@@ -89,11 +90,8 @@ def _headers(artifact: pipeline.Artifact) -> dict[str, Path]:
 
 
 def _debug_library(artifact: pipeline.Artifact) -> Path | None:
-    # On a chip, only the line table leads back to the user's lines.
-    names_lines = artifact.options.source_comments or artifact.options.target != "sim"
     try:
-        options = replace(artifact.options, debug_info=True, source_comments=names_lines)
-        return pipeline.compile_lowered(artifact.kernel, options).library
+        return pipeline.compile_lowered(artifact.kernel, builds.with_debug_info(artifact.options)).library
     except NpuError as error:
         log.warning(f"The dump will lack the library with debug information: {error.diagnostic.message}")
         return None

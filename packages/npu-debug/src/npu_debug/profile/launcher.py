@@ -23,7 +23,7 @@ def profiled(artifact: Artifact, launcher: Launcher, folder: Path | None) -> Lau
     seen: set[str] = set()
 
     def launch(*args: Any) -> None:
-        arguments = describe(args)
+        arguments = describe(artifact.kernel, args)
         if arguments in seen:
             launcher(*args)
             found = None

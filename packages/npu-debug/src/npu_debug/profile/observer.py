@@ -7,14 +7,15 @@ import functools
 import json
 import struct
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from npu_core import pipeline, simulator
+from npu_core import ir, pipeline, simulator
 from npu_core.chips import Space
+from npu_debug import builds
 from npu_debug.profile.costs import cost_of
 from npu_debug.profile.records import PIPES, Burst, Core, Profile, Step, Tile
 
@@ -30,32 +31,35 @@ def _library() -> ctypes.PyDLL:
     return library
 
 
-def describe(args: Sequence[Any]) -> str:
+def describe(kernel: ir.Kernel, args: Sequence[Any]) -> str:
     """What tells launches of one kernel apart: their tensors' shapes, and their integers."""
-    words = (str(list(value.shape)) if isinstance(value, torch.Tensor) else value for value in args)
-    return ", ".join(str(word) for word in words if isinstance(word, str | int))
+    words = []
+    for param, value in zip(kernel.params, args, strict=False):  # A wrong count is the launcher's to refuse.
+        if isinstance(param, ir.Pointer):
+            words += [list(value.shape)] if isinstance(value, torch.Tensor) else []
+        elif not param.dtype.is_float:
+            words.append(value.tolist() if isinstance(value, torch.Tensor | np.generic) else value)
+    return ", ".join(map(str, words))
 
 
 class Profiler:
     """A built kernel, ready for profiled launches. They run on the simulator, and write what any launch would."""
 
     def __init__(self, artifact: pipeline.Artifact) -> None:
-        options = replace(artifact.options, target="sim", mode="step")
-        if options != artifact.options:
-            artifact = pipeline.compile_lowered(artifact.kernel, options)
-        self._artifact, self._simulation = artifact, simulator.Simulation(artifact)
-        self._costs = b"".join(struct.pack("=qdddq", *cost_of(site, options.chip)) for site in artifact.sources.sites)
+        artifact = self._artifact = builds.observable(artifact)
+        self._simulation, chip = simulator.Simulation(artifact), artifact.options.chip
+        self._costs = b"".join(struct.pack("=qdddq", *cost_of(site, chip)) for site in artifact.sources.sites)
 
     def run(self, args: Sequence[Any]) -> Profile:
         library = _library()
         observer = library.profiler_new(self._costs, len(self._artifact.sources.sites), ctypes.c_int64(_EVENT_LIMIT))
         try:
             self._simulation.run(args, observer)
-            return self._profile(describe(args), json.loads(library.profiler_report(ctypes.c_void_p(observer))))
+            return self._profile(args, json.loads(library.profiler_report(ctypes.c_void_p(observer))))
         finally:
             library.profiler_delete(ctypes.c_void_p(observer))
 
-    def _profile(self, arguments: str, report: dict[str, Any]) -> Profile:
+    def _profile(self, args: Sequence[Any], report: dict[str, Any]) -> Profile:
         kernel = self._artifact.kernel
         steps = []
         for site, (count, cycles, size) in zip(self._artifact.sources.sites, report["sites"], strict=True):
@@ -71,7 +75,7 @@ class Profiler:
         read, written, *distinct = report["gm"]
         return Profile(
             kernel=kernel.name,
-            arguments=arguments,
+            arguments=describe(kernel, args),
             chip=self._artifact.options.chip.name,
             block_dim=block_dim,
             gm_bytes_read=read,

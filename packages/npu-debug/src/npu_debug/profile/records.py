@@ -18,7 +18,7 @@ PIPES = tuple(pipe.value for pipe in Pipe if pipe is not Pipe.ALL)
 
 @dataclass(frozen=True)
 class Step:
-    """One statement of the kernel, summed over all cores."""
+    """One statement of the kernel, summed over all cores. Sync and control flow are not counted."""
 
     op: str
     pipe: str
@@ -82,9 +82,12 @@ class Profile:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Profile:
+        """Takes what `to_json` gives, or a kernel of `profile.json`, which has no events."""
         kinds = {"bursts": Burst, "cores": Core, "tiles": Tile, "steps": Step}
         parts: dict[str, Any] = {name: [kind(**one) for one in fields[name]] for name, kind in kinds.items()}
-        return cls(**fields | parts)
+        no_events: dict[str, Any] = {"events": [], "events_dropped": sum(step.count for step in parts["steps"])}
+        given = no_events | fields | parts
+        return cls(**{field.name: given[field.name] for field in dataclasses.fields(cls)})
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(dataclasses.replace(self, events=[])) | {"events": self.events}

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from npu_core import dumps, ir, settings
 from npu_core.diagnostics import Location
 from npu_core.errors import NpuError
 
 if TYPE_CHECKING:
-    import torch
-
     from npu_core import ascend
 
 TARGET = "ascend"
@@ -42,23 +40,6 @@ def is_from_chip(dump: dumps.Dump) -> bool:
 def replays_on_chip(dump: dumps.Dump) -> bool:
     """Without a chip, its dump is replayed on the simulator."""
     return is_from_chip(dump) and settings.TARGET.get() == TARGET
-
-
-def to_device(args: Sequence[Any], index: int) -> list[Any]:
-    """Tensors that share memory on the host share it on the device."""
-    import torch
-
-    copies: dict[int, torch.UntypedStorage] = {}
-
-    def moved(tensor: torch.Tensor) -> torch.Tensor:
-        storage = tensor.untyped_storage()
-        if storage.data_ptr() not in copies:
-            data = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-            copies[storage.data_ptr()] = data.to(f"npu:{index}").untyped_storage()
-        empty = torch.empty(0, dtype=tensor.dtype, device=f"npu:{index}")
-        return empty.set_(copies[storage.data_ptr()], tensor.storage_offset(), tensor.shape, tensor.stride())
-
-    return [moved(arg) if isinstance(arg, torch.Tensor) and arg.is_cpu else arg for arg in args]
 
 
 def crash_logs(dump: dumps.Dump) -> list[Path]:

@@ -21,20 +21,24 @@ def launch(dump: dumps.Dump, args: Sequence[Any], device: int | None = None) -> 
     if not chip.replays_on_chip(dump):
         Simulation(rebuild(dump)).run(args)
         return
+    import torch
+
     from npu_core import ascend
     from npu_core.device import synchronize
+    from npu_debug.storages import Copies
 
     launcher, index = ascend.Launcher(rebuild(dump, chip.TARGET)), dump.device if device is None else device
-    launcher.launch(*chip.to_device(args, index))
+    copies = Copies(f"npu:{index}")
+    launcher.launch(*(copies.of(arg) if isinstance(arg, torch.Tensor) and arg.is_cpu else arg for arg in args))
     synchronize(index)
 
 
 def rebuild(dump: dumps.Dump, target: str = "sim") -> pipeline.Artifact:
     from npu_core import pipeline
+    from npu_debug import builds
 
     kernel = dump.kernel() if dump.has_launch_args else _on_one_block(dump.kernel())
-    names_lines = dump.options.source_comments or target != "sim"
-    options = replace(dump.options, target=target, debug_info=True, source_comments=names_lines)
+    options = builds.with_debug_info(replace(dump.options, target=target))
     return pipeline.compile_lowered(pipeline.lower(kernel, options), options)
 
 

@@ -71,7 +71,7 @@ def singlecommit_report(dump: Dump, device: int, limits: Limits, plain: Run, ste
         sections.append(["Who waits for whom:", *describe(dump, hang.diagnostic)])
     else:
         sections.append(["The loop that spins:", *describe(dump, hang.diagnostic), *_outer_loops(dump, hang)])
-    others = {(f.kind, f.location): f for run in stepped for f in run.findings}
+    others = {(finding.kind, finding.location): finding for run in stepped for finding in run.findings}
     for race in verdict.races:
         del others[race.kind, race.location]
     if others:

@@ -16,7 +16,7 @@ from npu_core import dumps, settings
 from npu_core.logs import log
 from npu_debug.replay import chip, report, runs
 from npu_debug.replay.runs import Limits, Run
-from npu_debug.replay.script import SCRIPT, script_text
+from npu_debug.replay.script import SCRIPT, write_script
 
 _BUILD_SECONDS = 300
 """What the child gets on top of the kernel's own limits, which the simulator enforces."""
@@ -35,7 +35,7 @@ def reproduce(dump: dumps.Dump, device: int, folder: Path, seconds: float) -> Re
         folder.mkdir(parents=True, exist_ok=True)
         for earlier in (report.REPORT, report.SINGLECOMMIT_REPORT):
             (folder / earlier).unlink(missing_ok=True)
-        (folder / SCRIPT).write_text(script_text(dump, device, folder, limits.plain), encoding="utf-8")
+        write_script(dump, device, folder, limits.plain)
     log.info(f"Replaying kernel `{dump.name}` from {dump.folder}, for at most {limits.plain:g} s.")
     logs = None
     if chip.replays_on_chip(dump):

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import zlib
 from pathlib import Path
 
 from npu_core import dumps, settings
+from npu_core.logs import log
 
 SCRIPT = "test_single_op.py"
+_SEAL = b"\n# By this checksum, the next replay knows whether you have changed this file: %08x\n"
 
 _TEMPLATE = '''\
 """Launches one kernel as it was launched when it crashed. Run it with python or with pytest.
@@ -53,8 +57,25 @@ if __name__ == "__main__":
 '''
 
 
-def script_text(dump: dumps.Dump, device: int, folder: Path, timeout: float) -> str:
-    """The script, for a copy that lies in `folder`."""
+def write_script(dump: dumps.Dump, device: int, folder: Path, timeout: float) -> None:
+    """An earlier script is replaced, unless the user has changed it, as it invites them to."""
+    path = folder / SCRIPT
+    if path.is_file() and not _is_sealed(path.read_bytes()):
+        names = (folder / f"edited_single_op_{number}.py" for number in itertools.count(1))
+        kept = path.rename(next(name for name in names if not os.path.lexists(name)))
+        log.warning(f"{SCRIPT} had been changed, and is kept as {kept}. A replay launches the kernel as it was dumped.")
+    path.write_bytes(_sealed(_text(dump, device, folder, timeout).encode()))
+
+
+def _sealed(text: bytes) -> bytes:
+    return text + _SEAL % zlib.crc32(text)
+
+
+def _is_sealed(content: bytes) -> bool:
+    return content == _sealed(content[: -len(_SEAL % 0)])
+
+
+def _text(dump: dumps.Dump, device: int, folder: Path, timeout: float) -> str:
     defaults = {settings.THREADS.variable: str(dump.threads), settings.KERNEL_TIMEOUT.variable: repr(timeout)}
     return _TEMPLATE.format(
         environment="\n".join(f'os.environ.setdefault("{name}", "{value}")' for name, value in defaults.items()),

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from npu_core import settings
-from npu_core.diagnostics import Diagnostic
+from npu_core.diagnostics import Diagnostic, Severity
 from npu_core.dumps import Dump, Fault
 from npu_debug.replay.runs import Run
 
-_RACES = ("CORE_RACE", "PIPE_RACE")
+_RACES = ("CORE_RACE", "PIPE_RACE", "THREAD_RACE")
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,9 @@ class Verdict:
 
 
 def judge(dump: Dump, plain: Run, stepped: Sequence[Run]) -> Verdict:
-    races = tuple({(f.kind, f.location): f for run in stepped for f in run.findings if f.kind in _RACES}.values())
+    # A race that is only a warning gives the same result in every order.
+    errors = (finding for run in stepped for finding in run.findings if finding.severity is Severity.ERROR)
+    races = tuple({(error.kind, error.location): error for error in errors if error.kind in _RACES}.values())
     if any(run.failure for run in stepped):
         return Verdict("none: a run in singlecommit mode could not be made", races)
     # On one block, where the crash had more, the crash is another launch and says nothing about these runs.

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import numpy as np
+import numpy.typing as npt
 import torch
 
 from npu_core import ir, ops, pipeline
 from npu_core.diagnostics import Location, Related, Severity
 from npu_core.errors import AICError
 from npu_core.simulator import Order, Simulation
+from npu_debug import builds
 from npu_debug.sanitizer import ledger, records, switches
 from npu_debug.sanitizer.findings import HINTS, Finding, fold
 from npu_debug.sanitizer.observer import Observation, Observer
 from npu_debug.sanitizer.repetition import blocks_repeat_each_other
 from npu_debug.sanitizer.scalar_flow import scalar_flows
-from npu_debug.sanitizer.writers import Step, Writers, span_in_bytes
+from npu_debug.sanitizer.writers import BEGIN, END, Step, Writers
+from npu_debug.storages import is_readable, span_in_bytes
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,16 @@ class Outcome:
     """The fault that stopped it."""
 
 
+class _Output(NamedTuple):
+    name: str
+    tensor: torch.Tensor
+    ranges: npt.NDArray[np.int64]
+    """Who wrote it, as `Writers.ranges` has it."""
+
+
 def check(artifact: pipeline.Artifact, args: Sequence[Any], order: Order = Order.FREE) -> Outcome:
     """Launch a kernel on the simulator, sanitized. It reports nothing, and neither findings nor faults raise."""
-    options = replace(artifact.options, target=switches.SIMULATOR, mode="step")
-    if options != artifact.options:
-        artifact = pipeline.compile_lowered(artifact.kernel, options)
-    return Checker(artifact).run(args, order)
+    return Checker(builds.observable(artifact)).run(args, order)
 
 
 class Checker:
@@ -64,24 +72,23 @@ class Checker:
                     self._simulation.run(args, observer.address, order)
             except AICError as fault:
                 error = fault
-            graded = (self._graded(seen, observer, args) for seen in observer.observations())
-            in_order = sorted(graded, key=lambda seen: (seen.site, seen.kind, seen.other_site, seen.severity))
-            findings = fold(map(self._finding, in_order))
-            if self._kernel.level is not ir.Level.REFERENCE:  # Such a kernel tells an observer nothing.
-                self._remember_writers(observer, args)
+            observations, outputs = list(observer.observations()), list(self._written(observer, args))
+        if error is None:  # A launch that was stopped may not have come to the rest of its outputs.
+            observations = [_graded(seen, outputs) for seen in observations]
+        observations.sort(key=lambda seen: (seen.site, seen.kind, seen.other_site, seen.severity))
+        findings = fold(map(self._finding, observations))
+        if self._kernel.level is not ir.Level.REFERENCE:  # Such a kernel tells an observer nothing.
+            for name, tensor, ranges in outputs:
+                layout = tuple(tensor.shape), tensor.stride(), tensor.element_size()
+                records.remember(tensor, Writers(self._kernel.name, name, *layout, ranges, self._steps))
         return Outcome((*findings, *([self._fault(error)] if error else ())), error)
 
-    def _graded(self, seen: Observation, observer: Observer, args: Sequence[Any]) -> Observation:
-        """Blocks that repeat each other only waste time, unless they leave out the parts that were meant for them."""
-        if (seen.kind, seen.severity) != ("CORE_RACE", Severity.WARNING):
-            return seen
+    def _written(self, observer: Observer, args: Sequence[Any]) -> Iterator[_Output]:
         for position, pointer in self.outputs.items():
-            if (tensor := args[position]) is not None:
+            tensor = args[position]
+            if tensor is not None and tensor.numel() and is_readable(tensor):
                 ranges = observer.written_ranges(pointer, span_in_bytes(tensor))
-                if 0 < (ranges[:, 1] - ranges[:, 0]).sum() < min(tensor.nbytes, span_in_bytes(tensor)):
-                    message = f"{seen.message}, and none writes the rest of `{self._kernel.params[position].name}`"
-                    return seen._replace(severity=Severity.ERROR, message=message)
-        return seen
+                yield _Output(self._kernel.params[position].name, tensor, ranges)
 
     def _finding(self, seen: Observation) -> Finding:
         other = self._location(seen.other_site) if seen.other_site >= 0 else None
@@ -101,11 +108,13 @@ class Checker:
             return Finding.of(diagnostic, kind="SYNC_UNPAIRED_DST", hint=HINTS["SYNC_UNPAIRED_DST"])
         return Finding.of(diagnostic)
 
-    def _remember_writers(self, observer: Observer, args: Sequence[Any]) -> None:
-        for position, pointer in self.outputs.items():
-            tensor = args[position]
-            if tensor is not None and tensor.numel():
-                ranges = observer.written_ranges(pointer, span_in_bytes(tensor))
-                layout = tuple(tensor.shape), tensor.stride(), tensor.element_size()
-                parameter = self._kernel.params[position].name
-                records.remember(tensor, Writers(self._kernel.name, parameter, *layout, ranges, self._steps))
+
+def _graded(seen: Observation, outputs: Sequence[_Output]) -> Observation:
+    """Blocks that repeat each other only waste time, unless they leave out the parts that were meant for them."""
+    if (seen.kind, seen.severity) != ("CORE_RACE", Severity.WARNING):
+        return seen
+    for name, tensor, ranges in outputs:
+        if 0 < (ranges[:, END] - ranges[:, BEGIN]).sum() < min(tensor.nbytes, span_in_bytes(tensor)):
+            message = f"{seen.message}, and none writes the rest of `{name}`"
+            return seen._replace(severity=Severity.ERROR, message=message)
+    return seen

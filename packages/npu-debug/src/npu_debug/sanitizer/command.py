@@ -42,13 +42,12 @@ def run_options(
     def finish(code: int) -> int:
         with folder:
             entries = ledger.read(collected)
-        if target is not None:
-            target.write_text(ledger.to_text(entries), encoding="utf-8")
         severities = [entry["severity"] for entry in entries]
-        if not sanitize:
-            return code
-        failed = Severity.ERROR in severities
-        (log.error if failed else log.info)(f"The sanitizer found {tally(severities)} in this run")
+        failed = sanitize and Severity.ERROR in severities
+        if sanitize:
+            (log.error if failed else log.info)(f"The sanitizer found {tally(severities)} in this run")
+        if target is not None:
+            ledger.write(target, entries)
         return 1 if failed and code >= 0 else code
 
     return finish
@@ -56,6 +55,9 @@ def run_options(
 
 def _require_writable(path: Path) -> None:
     try:
+        # Where FILE was left out, the option takes the script for it.
+        if path.suffix == ".py" and path.is_file() and path.read_bytes()[:1] not in (b"", b"["):
+            raise typer.BadParameter(f"{path} is a script, which would be overwritten", param_hint="--findings")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.open("a").close()
     except OSError as error:

@@ -7,6 +7,8 @@ from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from npu_core import device, plugins
 from npu_core.diagnostics import Severity
 from npu_core.errors import SanitizerError
@@ -14,8 +16,8 @@ from npu_core.logs import log
 from npu_core.pipeline import Artifact
 from npu_debug.sanitizer import ledger, report, switches
 from npu_debug.sanitizer.checker import Checker, Outcome
-from npu_debug.sanitizer.copies import HostCopies
 from npu_debug.sanitizer.findings import Finding, tally
+from npu_debug.storages import Copies
 
 
 class SanitizedKernel:
@@ -56,9 +58,9 @@ class SanitizedKernel:
     def _run(self, args: Sequence[Any]) -> Outcome:
         if not self._device:
             return self._checker.run(args)
-        copies = HostCopies(args)
-        outcome = self._checker.run(copies.args)
-        copies.write_back(self._checker.outputs)
+        copies = Copies("cpu")
+        outcome = self._checker.run([copies.of(arg) if isinstance(arg, torch.Tensor) else arg for arg in args])
+        copies.write_back(args[position] for position in self._checker.outputs if args[position] is not None)
         return outcome
 
     def _headline(self, findings: Sequence[Finding]) -> str:

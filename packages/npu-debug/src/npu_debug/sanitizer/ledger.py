@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from npu_core.diagnostics import Diagnostic
-from npu_core.errors import SettingError
+from npu_core.errors import NpuError, SettingError
 from npu_debug.sanitizer.findings import HINTS, Finding
 from npu_debug.sanitizer.switches import FINDINGS
 
@@ -35,7 +35,7 @@ def add(findings: Sequence[Finding]) -> None:
                 first = entries.setdefault(_identity(entry), entry | {"count": 0})
                 first["count"] += entry["count"]
             file.truncate(0)
-            file.write(to_text(list(entries.values())))
+            file.write(_to_text(list(entries.values())))
     except (OSError, ValueError, KeyError, TypeError) as error:
         reason = error.strerror if isinstance(error, OSError) else "it holds something other than findings"
         raise SettingError(
@@ -45,13 +45,21 @@ def add(findings: Sequence[Finding]) -> None:
 
 
 def read(path: Path) -> list[Entry]:
-    with path.open(encoding="utf-8") as file:
-        fcntl.flock(file, fcntl.LOCK_SH)
-        return _parse(file.read())
+    try:
+        with path.open(encoding="utf-8") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            return _parse(file.read())
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is cut off"
+        raise NpuError(f"the findings that were collected in {path} cannot be read: {reason}", kind="FILE") from None
 
 
-def to_text(entries: list[Entry]) -> str:
-    return json.dumps(entries, indent=2) + "\n"
+def write(path: Path, entries: list[Entry]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)  # The script may have cleared its output folder.
+        path.write_text(_to_text(entries), encoding="utf-8")
+    except OSError as error:
+        raise NpuError(f"the findings cannot be written to {path}: {error.strerror}", kind="FILE") from None
 
 
 def add_diagnostic(diagnostic: Diagnostic) -> None:
@@ -68,6 +76,10 @@ def ignoring_diagnostics() -> Iterator[None]:
         yield
     finally:
         _ignoring.reset(token)
+
+
+def _to_text(entries: list[Entry]) -> str:
+    return json.dumps(entries, indent=2) + "\n"
 
 
 def _parse(text: str) -> list[Entry]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-import torch
 
 from npu_core.diagnostics import Location
 
@@ -85,9 +84,3 @@ class Writers:
         ranges = self.ranges.copy()
         ranges[:, STEP] = renumbered[ranges[:, STEP]]
         return replace(self, ranges=ranges, steps=tuple(numbers))
-
-
-def span_in_bytes(tensor: torch.Tensor) -> int:
-    """From the first element of a tensor to the end of its last."""
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return (last + 1) * tensor.element_size() if tensor.numel() else 0

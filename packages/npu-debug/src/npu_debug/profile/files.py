@@ -1,0 +1,39 @@
+"""The files that `npu profile` leaves. docs/profile.md describes them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from npu_core.errors import NpuError
+from npu_debug.profile.memory_map import memory_map
+from npu_debug.profile.records import Profile
+from npu_debug.profile.trace import trace
+
+VERSION = 1
+
+
+def write(counted: Sequence[tuple[Profile, int]], folder: Path) -> None:
+    """Each profile comes with the number of its launches."""
+    profiles = [profile for profile, _ in counted]
+    files = {
+        "profile.json": json.dumps({"version": VERSION, "kernels": [_entry(*pair) for pair in counted]}, indent=1),
+        "trace.json": json.dumps(trace(profiles)),
+        "memory.svg": memory_map(profiles),
+    }
+    for name, text in files.items():
+        try:
+            (folder / name).write_text(text + "\n", encoding="utf-8")
+        except OSError as error:
+            raise NpuError(f"{folder / name} cannot be written: {error.strerror}", kind="FILE") from None
+
+
+def _entry(profile: Profile, launches: int) -> dict[str, Any]:
+    without_timeline = {name: value for name, value in profile.to_json().items() if not name.startswith("events")}
+    return without_timeline | {
+        "launches": launches,
+        "modelled_us": profile.microseconds(profile.modelled_cycles),
+        "modelled_bottleneck": profile.modelled_bottleneck,
+    }
