@@ -11,6 +11,36 @@ import pytest
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples" / "tilelang"
 EACH_AS_MAIN = "import runpy, sys\nfor path in sys.argv[1:]:\n    runpy.run_path(path, run_name='__main__')\n"
+REARRANGING = """
+import tilelang
+import tilelang.language as T
+import torch
+
+@T.prim_func
+def main(X: T.Tensor((4, 8), "float32"), Y: T.Tensor((6, 6), "float32")):
+    with T.Kernel(1, is_npu=True):
+        x, flipped, mixed = (T.alloc_ub(shape, "float32") for shape in [(4, 8), (4, 8), (4, 16)])
+        odd, padded, y = (T.alloc_ub(shape, "float32") for shape in [(4, 8), (4, 9), (6, 6)])
+        with T.rs("PIPE_MTE2"):
+            T.copy(X, x)
+            T.set_flag("PIPE_V", 0)
+        with T.rs("PIPE_V"):
+            T.wait_flag("PIPE_MTE2", 0)
+            T.flip(x, flipped, 1)
+            T.interleave(x, flipped, mixed)
+            T.deinterleave(mixed, odd, index_mode="CHANNEL_1")
+            T.pad(odd, padded, 0.0, [0, 1], [0, 0])
+            T.reshape(padded, y)
+            T.set_flag("PIPE_MTE3", 0)
+        with T.rs("PIPE_MTE3"):
+            T.wait_flag("PIPE_V", 0)
+            T.copy(y, Y)
+
+x = torch.randn(4, 8)
+y = tilelang.compile(main, out_idx=[1], target="npuir")(x.npu())
+assert torch.equal(y.cpu(), torch.nn.functional.pad(x.flip(1), (1, 0)).view(6, 6))
+print("ok")
+"""
 
 
 def run(folder, options, scripts):
@@ -45,7 +75,9 @@ def findings(tmp_path_factory):
     """By script: the kind of each finding, its line and its related lines. All scripts get the right numbers."""
     folder = tmp_path_factory.mktemp("sanitized")
     flagged, by_hand = "npuir/add_with_flags.py", "atree/matmul_bias.py"
+    (rearranging := folder / "rearranging.py").write_text(REARRANGING)
     scripts = [
+        rearranging,
         *(EXAMPLES / name for name in (flagged, by_hand, "npuir/matmul_relu.py", "atree/swish.py")),
         without(folder, flagged, "no_load_flag.py", 'T.set_flag("PIPE_V", 0)', 'T.wait_flag("PIPE_MTE2", 0)'),
         without(folder, flagged, "no_wait.py", 'T.wait_flag("PIPE_V", 0)'),
@@ -67,6 +99,7 @@ def test_kernels_with_all_their_sync_are_clean(findings):
         "add_with_flags.py",
         "matmul_bias.py",
         "matmul_relu.py",
+        "rearranging.py",
         "swish.py",
     }
 

@@ -121,5 +121,8 @@ def test_instructions_that_rearrange(check_each):
         "T.cumsum(a, c, dim=0)": a.cumsum(0),
         "T.cumsum(a, c, dim=1)": a.cumsum(1),
         "T.reshape(a, c)": a.reshape(2, 16),
+        "T.flip(a, c, 1)": a.flip(1),
+        "T.copy(a, c); T.interleave(c[:, :4], c[:, 4:], c)": torch.stack(a.chunk(2, 1), 2).reshape(4, 8),
+        "T.copy(a, c); T.pad(c[:, :5], c, 9.0, [0, 1], [0, 2])": torch.nn.functional.pad(a[:, :5], (1, 2), value=9),
     }
     check_each("Developer", cases, a=a, b=b, index=index)

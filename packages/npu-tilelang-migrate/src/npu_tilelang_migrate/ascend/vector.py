@@ -9,7 +9,7 @@ from npu_core import ir, ops
 from npu_core.chips import Space
 from npu_core.errors import UnsupportedError
 from npu_tilelang_migrate.ascend.lowering import NpuLowering
-from npu_tilelang_migrate.ascend.windows import Window, broadcast_axes, differ, mismatch, pair_up, views
+from npu_tilelang_migrate.ascend.windows import Window, broadcast_axes, pair_up, views
 from npu_tilelang_migrate.errors import TileLangError
 
 Operand = Window | ir.Expr
@@ -108,39 +108,3 @@ def reduce(out: NpuLowering, dst: Window, src: Window, dims: Sequence[int], op: 
         value = ir.cast(ir.Element(src.base, src.indices(at)), dst.dtype)
         target = dst.indices({pair.dst: at[pair.src] for pair in pairs if pair.src in kept})
         out.builder.reduce(dst.base, target, value, op, accumulate)
-
-
-def reshape(out: NpuLowering, dst: Window, src: Window) -> None:
-    """Copy between windows of as many elements, in row-major order."""
-    if differ(dst.count, src.count):
-        raise mismatch(dst, src)
-    if pair_up(dst, src) is not None:
-        out.builder.call("move", *views(dst, src))
-        return
-    flat = flattened(out, src)
-    with _rows(out, dst) as (row, offset):
-        out.builder.call("move", *views(row, flat.part(flat.axes[0], offset, row.count)))
-
-
-def flattened(out: NpuLowering, src: Window) -> Window:
-    """The elements of a window along one axis: itself if it has only one, else a copy."""
-    if len(src.axes) <= 1:
-        return src
-    count = 1
-    for capacity in src.capacities:
-        count *= capacity
-    flat = Window(out.builder.buffer(f"{src.name}_flat", src.dtype, [count]), (ir.ZERO,), (src.count,))
-    with _rows(out, src) as (row, offset):
-        out.builder.call("move", *views(flat.part(0, offset, row.count), row))
-    return flat
-
-
-@contextlib.contextmanager
-def _rows(out: NpuLowering, window: Window) -> Iterator[tuple[Window, ir.Expr]]:
-    """Loop over the rows of a window, each with the number of elements before it."""
-    number: ir.Expr = ir.ZERO
-    with contextlib.ExitStack() as stack:
-        for axis in window.axes[:-1]:
-            index = stack.enter_context(out.builder.loop("row", 0, window.sizes[axis]))
-            number, window = number * window.sizes[axis] + index, window.part(axis, index, 1)
-        yield window, number * window.count

@@ -22,10 +22,6 @@ class Window:
     starts: tuple[ir.Expr, ...]
     sizes: tuple[ir.Expr, ...]
 
-    @classmethod
-    def whole(cls, base: ir.Tensor | ir.Buffer) -> Self:
-        return cls(base, (ir.ZERO,) * base.rank, tuple(map(ir.as_expr, base.shape)))
-
     @property
     def name(self) -> str:
         return self.base.name

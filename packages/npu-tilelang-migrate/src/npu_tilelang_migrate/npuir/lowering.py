@@ -35,8 +35,7 @@ def lower(kernel: m.Kernel, request: Request) -> Program:
         paired=False,
         one_subblock=set(launch.vars[len(launch.grid) :]).isdisjoint(m.find(launch.body, m.Var)),
     )
-    overlaps = policy.flags and request.pass_configs.get("npuir.enable_auto_multi_buffer", True)
-    return build(functools.partial(_lowered, kernel, request, is_expert, overlaps), policy)
+    return build(functools.partial(_lowered, kernel, request, is_expert, policy.flags), policy)
 
 
 def _check_grid(launch: m.Launch) -> None:
@@ -54,7 +53,9 @@ def _check_grid(launch: m.Launch) -> None:
 
 
 class NpuirLowering(NpuLowering):
-    is_expert: bool
+    is_expert = False
+    adds_flags = True
+    """Whether the compiler orders different pipes."""
     _vectorised: frozenset[m.Store | None] = frozenset()
     _rounds_casts = False
 
@@ -92,11 +93,12 @@ class NpuirLowering(NpuLowering):
 
 
 def _lowered(
-    kernel: m.Kernel, request: Request, is_expert: bool, overlaps: bool, chip: Chip, frugal: bool
+    kernel: m.Kernel, request: Request, is_expert: bool, adds_flags: bool, chip: Chip, frugal: bool
 ) -> NpuLowering:
     launch = only_launch(kernel)
     out = NpuirLowering(kernel, launch, request, chip, frugal)
-    out.is_expert, out.overlaps_stages = is_expert, overlaps and not frugal
+    out.is_expert, out.adds_flags = is_expert, adds_flags
+    out.overlaps_stages &= adds_flags and bool(request.pass_configs.get("npuir.enable_auto_multi_buffer", True))
     if not launch.options.get("is_npu"):
         out.warn("GPU_LAUNCH", "this launch is written for a GPU, and its threads do not exist", "write `is_npu=True`")
     extents = [out.extent(extent) for extent in launch.grid]

@@ -9,10 +9,12 @@ from typing import Any
 from npu_core import ir
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.ascend import vector
-from npu_tilelang_migrate.ascend.windows import Window, differ, mismatch, views
+from npu_tilelang_migrate.ascend.windows import Window, differ, mismatch
 from npu_tilelang_migrate.errors import DialectError, TileLangError
 from npu_tilelang_migrate.language.names import F, Vocabulary
+from npu_tilelang_migrate.npuir import moves
 from npu_tilelang_migrate.npuir.lowering import NpuirLowering
+from npu_tilelang_migrate.npuir.moves import apart, move
 
 NAMES = Vocabulary()
 NAMES.refuse(
@@ -37,10 +39,6 @@ def _axis(window: Window, axis: int) -> int:
     return axis % window.rank
 
 
-def _move(out: NpuirLowering, dst: Window, src: Window) -> None:
-    out.builder.call("move", *views(dst, src))
-
-
 def _fits(dst: Window, src: Window, axis: int, size: ir.Expr) -> None:
     if dst.rank != src.rank or differ(dst.sizes[axis], size):
         raise mismatch(dst, src)
@@ -49,10 +47,10 @@ def _fits(dst: Window, src: Window, axis: int, size: ir.Expr) -> None:
 @_both("reshape")
 def reshape(out: NpuirLowering, src: Any, dst: Any) -> None:
     source, target = _windows(out, None, src, dst)
-    vector.reshape(out, target, source)
+    moves.reshape(out, target, source)
     if out.is_expert:
-        out.aliases[source.name] = lambda: vector.reshape(out, target, source)
-        out.aliases[target.name] = lambda: vector.reshape(out, source, target)
+        out.aliases[source.name] = lambda: moves.reshape(out, target, source)
+        out.aliases[target.name] = lambda: moves.reshape(out, source, target)
 
 
 @_both("concat")
@@ -60,8 +58,8 @@ def concat(out: NpuirLowering, *args: Any, size: Any = None) -> None:
     *sources, dst, dim = args
     parts, target = _windows(out, size, *sources), out.window(dst)
     axis, start = _axis(target, dim), ir.as_expr(0)
-    for part in parts:
-        _move(out, replace(target, sizes=part.sizes).part(axis, start, part.sizes[axis]), part)
+    for part in [apart(out, part, target) for part in parts]:
+        move(out, replace(target, sizes=part.sizes).part(axis, start, part.sizes[axis]), part)
         start += part.sizes[axis]
     if size is None:
         _fits(target, parts[0], axis, start)
@@ -76,7 +74,7 @@ def pad(out: NpuirLowering, src: Any, dst: Any, pad_value: Any, low: Any, high: 
         raise TileLangError("`T.pad` needs one low and one high count for each axis", kind="WRONG_SHAPE")
     if sum((a, b) != (ir.ZERO, ir.ZERO) for a, b in zip(before, after, strict=True)) > 1:
         raise TileLangError("`T.pad` pads one axis at a time")
-    inner = target
+    source, inner = apart(out, source, target), target
     for axis, extent in enumerate(source.sizes):
         if size is None:
             _fits(target, source, axis, before[axis] + extent + after[axis])
@@ -85,18 +83,15 @@ def pad(out: NpuirLowering, src: Any, dst: Any, pad_value: Any, low: Any, high: 
             inner.part(axis, before[axis], extent),
         )
     vector.assign(out, target, out.scalar(pad_value, target.dtype))
-    _move(out, inner, source)
+    move(out, inner, source)
 
 
 @_both("flip")
 def flip(out: NpuirLowering, src: Any, dst: Any, axis: int, size: Any = None) -> None:
     source, target = _windows(out, size, src, dst)
-    axis = _axis(source, axis)
-    if source.name == target.name:
-        source, original = out.temporary("unflipped", source.dtype, source), source
-        _move(out, source, original)
+    axis, source = _axis(source, axis), apart(out, source, target)
     with out.builder.loop("line", 0, source.sizes[axis]) as line:
-        _move(out, target.part(axis, line, 1), source.part(axis, source.sizes[axis] - 1 - line, 1))
+        move(out, target.part(axis, line, 1), source.part(axis, source.sizes[axis] - 1 - line, 1))
 
 
 @_both("interleave")
@@ -106,11 +101,11 @@ def interleave(out: NpuirLowering, *args: Any, channel_nums: int = 2, size: Any 
         raise DialectError(f"the chip interleaves two buffers, not {len(sources)}")
     parts = _windows(out, size, *sources)
     target = out.window(dst, size and [*size[:-1], size[-1] * len(parts)])
-    last = target.rank - 1
+    parts, last = [apart(out, part, target) for part in parts], target.rank - 1
     _fits(target, parts[0], last, parts[0].sizes[-1] * len(parts))
     with out.builder.loop("column", 0, parts[0].sizes[-1]) as column:
         for channel, part in enumerate(parts):
-            _move(out, target.part(last, column * len(parts) + channel, 1), part.part(last, column, 1))
+            move(out, target.part(last, column * len(parts) + channel, 1), part.part(last, column, 1))
 
 
 @_both("deinterleave")
@@ -123,9 +118,10 @@ def deinterleave(
     source = out.window(src, size)
     parts, last = _windows(out, size and [*size[:-1], size[-1] // channel_nums], *dsts), source.rank - 1
     _fits(source, parts[0], last, parts[0].sizes[-1] * channel_nums)
+    source = apart(out, source, *parts)
     with out.builder.loop("column", 0, parts[0].sizes[-1]) as column:
         for channel, part in zip(channels, parts, strict=True):
-            _move(out, part.part(last, column, 1), source.part(last, column * channel_nums + channel, 1))
+            move(out, part.part(last, column, 1), source.part(last, column * channel_nums + channel, 1))
 
 
 @_both("transpose")
@@ -142,7 +138,7 @@ def transpose(out: NpuirLowering, src: Any, dst: Any, permutation: Any, size: An
     order = list(dict.fromkeys([*(axis for axis in target.axes if axis not in last), *last]))
     turned = source.view(*(permutation[axis] for axis in order))
     if len(order) < 2:
-        _move(out, target, source)
+        move(out, target, source)
     elif last[0] == last[1]:
         out.builder.call("move", target.view(*order), turned)
     else:
@@ -170,7 +166,7 @@ def cumsum(out: NpuirLowering, src: Any, dst: Any = None, dim: int = 0, reverse:
     if source.sizes != target.sizes:
         raise mismatch(target, source)
     if axis not in source.axes:
-        _move(out, target, source)
+        move(out, target, source)
         return
     others = [other for other in source.axes if other != axis]
     order = [*others[:-1], *sorted([*others[-1:], axis])]

@@ -74,8 +74,6 @@ def lowering_refusals(kernel: m.Kernel, chip: Chip) -> list[Refusal]:
 class _Trial(NpuirLowering):
     """Lowers each call by itself, goes on after an error, and takes what is unknown for a run-time value."""
 
-    is_expert = False
-
     def __init__(self, kernel: m.Kernel, launch: m.Launch, chip: Chip, found: list[Refusal]) -> None:
         self._found = found
         self._opaque: dict[object, ir.Expr] = {}
