@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from npu_core import ir, ops
-from npu_tilelang_migrate.ascend import cores
+from npu_tilelang_migrate.ascend import cores, events
 from npu_tilelang_migrate.errors import DialectError
 
 _UNKNOWN_TRIPS = 2**61 - 1
@@ -78,7 +78,7 @@ def in_pairs(block: ir.Block, is_ours: Callable[[str], bool]) -> ir.Block | None
             )
         writer, reader, sender = (cube, vector, cores.CUBE) if cube.writes else (vector, cube, cores.VECTOR)
         count = max(writer.anchors().keys() & reader.anchors().keys())
-        send, wait = cores.hand_over(sender, event, reader.call)
+        send, wait = events.hand_over(sender, event, reader.call)
         after[id(writer.anchors()[count])].append(send)
         before[id(reader.anchors()[count])].append(wait)
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from npu_core import chips, ir, pipeline, settings
 from npu_core.errors import MemoryOverflowError, NpuError, UnsupportedError
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.ascend import cores, pairing
+from npu_tilelang_migrate.ascend import cores, events, pairing
 from npu_tilelang_migrate.ascend.lowering import NpuLowering
 from npu_tilelang_migrate.errors import DialectError
 from npu_tilelang_migrate.lowering import Program
 
-_MADE_FOR = "Ascend910B"
+MADE_FOR = "Ascend910B"
+"""The chip of both NPU dialects."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Policy:
 
 
 def chosen_chip() -> chips.Chip:
-    return chips.current_chip() if settings.SOC.is_decided() else chips.find_chip(_MADE_FOR)
+    return chips.current_chip() if settings.SOC.is_decided() else chips.find_chip(MADE_FOR)
 
 
 def only_launch(kernel: m.Kernel) -> m.Launch:
@@ -92,7 +93,7 @@ def _program(out: NpuLowering, policy: Policy) -> Program:
         in_pairs = None
         if policy.events_in_pairs:
             in_pairs = pairing.in_pairs(body, lambda name: policy.events(name) and name not in out.channels)
-        body = cores.synchronise(
+        body = events.synchronise(
             in_pairs or body, lambda name: name in out.channels or (not in_pairs and policy.events(name))
         )
         body = cores.split(body, policy.one_subblock)

@@ -11,6 +11,7 @@ from typing import Any
 from npu_core import chips, settings
 from npu_core.diagnostics import Diagnostic, Location, Related, Severity
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.ascend.program import MADE_FOR
 from npu_tilelang_migrate.lint import catalog
 from npu_tilelang_migrate.lint.configuration import Configuration
 from npu_tilelang_migrate.lint.edits import Edit, applied
@@ -22,7 +23,6 @@ from npu_tilelang_migrate.lint.rules.not_checked import NotChecked
 from npu_tilelang_migrate.lint.rules.unreadable_file import UnreadableFile
 from npu_tilelang_migrate.static import SourceFile, UnreadableError
 
-_MADE_FOR = "Ascend910B"
 _MAX_ROUNDS = 10
 _GRAVITY = (Severity.NOTE, Severity.WARNING, Severity.ERROR)
 
@@ -56,7 +56,7 @@ def unreadable(error: UnreadableError) -> Result:
 
 class Linter:
     def __init__(self, chip: chips.Chip | None = None) -> None:
-        self.chip = chip or (chips.current_chip() if settings.SOC.is_set() else chips.find_chip(_MADE_FOR))
+        self.chip = chip or (chips.current_chip() if settings.SOC.is_set() else chips.find_chip(MADE_FOR))
         self.rules = catalog.rules()
 
     def lint(self, source: SourceFile, configuration: Configuration) -> list[Result]:
