@@ -34,6 +34,7 @@ FORMS = {
         .replace("import os  # 环境\n# coding: gbk", "# coding: gbk\nimport os  # 环境")
         .encode("gbk")
     ),
+    "GBK beside its line": lambda text: text.replace("import os\n\n", "# coding: gbk 作者\nimport os\n").encode("gbk"),
     "another alias": imported("import tilelang.language as 语言", "语言."),
     "from tilelang": imported("from tilelang import language", "language."),
     "no alias": imported("import tilelang.language", "tilelang.language."),
@@ -141,6 +142,11 @@ def test_an_edit_made_meanwhile_is_not_overwritten(tmp_path):
     assert path.read_text() == "a = 2\n"
 
 
+def test_a_fix_adds_no_line_inside_a_statement(complete, fixed):
+    text = complete("T.vexp(x, y)", mode="").replace("import torch", "import torch; usage = '''\n'''")
+    assert fixed(text) == text
+
+
 def test_a_fix_that_would_drop_a_comment_is_not_made(complete, fixed):
     text = complete('T.vconv(half, "none",  # why\n        x, 1.0)')
     assert fixed(text) == text
@@ -157,6 +163,10 @@ def test_a_fix_that_would_drop_a_comment_is_not_made(complete, fixed):
         ("T.fill(x, 1)", None),
         ("T.copy(X[:rows, (col) : col + cols], x, size=[rows, cols])", "T.copy(X[0, col], x, size=[rows, cols])"),
         ("T.copy(X[row : row + rows, col : col + cols], x, size=[cols])", None),
+        (
+            "T.copy(X[row : row + rows, col:], x, size=[1, rows, cols][1:])",
+            "T.copy(X[row, col], x, size=[1, rows, cols][1:])",
+        ),
         ("T.gemm(a, b, x, clear_accum=True, transpose_A=True)", "T.gemm(a, b, x, initC=True, a_transpose=True)"),
     ],
 )

@@ -48,7 +48,9 @@ class SourceFile:
         encoding = "utf-8"
         hint = "save the file as UTF-8, or name its encoding in the first line, as in `# coding: gbk`"
         try:
-            encoding, _ = tokenize.detect_encoding(iter(data.splitlines(keepends=True)).__next__)
+            # `tokenize` wants the first two lines in UTF-8, while Python takes them in the encoding that they name.
+            lines = (line.decode(errors="replace").encode() for line in data.splitlines(keepends=True))
+            encoding, _ = tokenize.detect_encoding(lines.__next__)
             text = data.decode(encoding)
         except UnicodeDecodeError as error:
             place = Location(name, len((error.object[: error.start] + b".").splitlines()))

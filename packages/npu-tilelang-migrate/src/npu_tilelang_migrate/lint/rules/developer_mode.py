@@ -57,6 +57,8 @@ def _setting(file: LintFile) -> list[Edit]:
     if not imports or len(head) == len(body):
         return []
     last = end_of(imports[-1])[0]
+    if any(node.lineno <= last < end_of(node)[0] for node in head):  # A statement after a `;` goes on below.
+        return []
     line = file.source.lines[last - 1]
     has_os = any(isinstance(a, ast.alias) and (a.name, a.asname) == ("os", None) for i in imports for a in i.names)
     if not has_os and "os" in file.module.variables:

@@ -48,7 +48,7 @@ class SliceWithSize(Rule):
 def _corners(file: LintFile, call: ast.AST | None) -> list[Edit]:
     if not isinstance(call, ast.Call) or not file.owns(call):
         return []
-    sides = [*call.args, *(keyword.value for keyword in call.keywords)]
+    sides = [*call.args[:2], *(keyword.value for keyword in call.keywords if keyword.arg in ("src", "dst"))]
     indices = [side.slice for side in sides if isinstance(side, ast.Subscript)]
     items = [item for index in indices for item in (index.elts if isinstance(index, ast.Tuple) else [index])]
     slices = [item for item in items if isinstance(item, ast.Slice)]
