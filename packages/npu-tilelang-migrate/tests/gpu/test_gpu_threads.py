@@ -1,18 +1,11 @@
 """Kernels that work by thread."""
 
-import linecache
-
 import pytest
 import torch
 
 from npu_core.errors import AICError, UnsupportedError
 from npu_tilelang_migrate import standin as tilelang
 from npu_tilelang_migrate.standin import language as T
-
-
-def line_of(error):
-    location = error.value.diagnostic.location
-    return linecache.getline(location.file, location.line).strip()
 
 
 def test_threads_meet_in_shared_memory_without_being_told():
@@ -98,7 +91,7 @@ def test_atomics_hand_out_places():
     assert torch.equal(kept.sort().values, x[x > 0].sort().values)
 
 
-def test_a_barrier_that_only_some_threads_reach_is_a_fault():
+def test_a_barrier_that_only_some_threads_reach_is_a_fault(line_of):
     @tilelang.jit
     def diverge(X, limit: T.int32):
         X: T.Tensor((32,), T.int32)
@@ -120,7 +113,7 @@ def test_a_barrier_that_only_some_threads_reach_is_a_fault():
     assert line_of(error) == "if t < limit:"
 
 
-def test_what_depends_on_the_gpus_layout_is_refused():
+def test_what_depends_on_the_gpus_layout_is_refused(line_of):
     @tilelang.jit
     def scatter(X, by_thread):
         X: T.Tensor((64,), T.float32)

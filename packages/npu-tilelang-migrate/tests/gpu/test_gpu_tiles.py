@@ -1,18 +1,11 @@
 """Whole-tile operations and scalar arithmetic have the GPU's meaning."""
 
-import linecache
-
 import pytest
 import torch
 
 from npu_core.errors import AICError, NpuError
 from npu_tilelang_migrate import standin as tilelang
 from npu_tilelang_migrate.standin import language as T
-
-
-def line_of(error):
-    location = error.value.diagnostic.location
-    return linecache.getline(location.file, location.line).strip()
 
 
 def same(results, *expected):
@@ -45,6 +38,7 @@ def test_reads_past_any_edge_are_zero_and_writes_are_dropped():
         results = shift(x.npu(), torch.ones(5).npu(), y, row, col)
         safe = torch.nn.functional.pad(torch.ones(5), (8, 8), value=-9)[cols]
         same((*results, y), wide[1:, rows, cols], safe + wide[0, 8, cols], written[8:14, 8:13])
+    assert shift.compile(x, torch.ones(5), y, 0, 0) is shift.compile(x, torch.ones(5), y, 5, 5)
 
 
 def test_ties_round_to_even_unless_asked_otherwise():
@@ -164,7 +158,7 @@ def test_a_grid_may_be_larger_than_a_launch_of_the_chip():
     same(number(), numbers, numbers[0, :5, :7])
 
 
-def test_faults_name_their_line(capfd):
+def test_faults_name_their_line(capfd, line_of):
     @tilelang.jit(pass_configs={tilelang.PassConfigKey.TL_DISABLE_SAFE_MEMORY_ACCESS: True})
     def faulty(X, i: T.int32, j: T.int32):
         X: T.Tensor((4,), T.float32)
@@ -198,7 +192,7 @@ def test_faults_name_their_line(capfd):
         (lambda a, b: T.clear(T.view(a, (16, 64), T.float16)), r"elements of another width"),
     ],
 )
-def test_what_cannot_run_is_refused_by_name_and_line(step, words):
+def test_what_cannot_run_is_refused_by_name_and_line(step, words, line_of):
     @T.prim_func
     def main():
         with T.Kernel(1):

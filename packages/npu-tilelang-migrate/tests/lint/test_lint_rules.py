@@ -128,6 +128,7 @@ def test_a_gpu_kernel_gets_one_warning():
 
 def test_the_examples_for_the_npu_have_no_error():
     examples = sorted((Path(__file__).parents[4] / "examples" / "tilelang" / "npuir").glob("*.py"))
+    assert examples
     assert {one.severity for path in examples for one in lint_text(path.read_text())} <= {"warning"}
 
 
@@ -136,14 +137,7 @@ def test_developer_mode_is_asked_for_and_added(complete, found, fixed):
     assert found(text) == ["NPU501w"]
     assert 'import torch\nimport os\n\nos.environ["TILELANG_ASCEND_MODE"] = "Developer"\n' in fixed(text)
     assert found(fixed(text)) == []
-    assert (
-        found(
-            complete(
-                COPY.replace("x", "q").replace("T.copy(X", 'q = T.alloc_ub((64, 64), "float32")\nT.copy(X'), mode=""
-            )
-        )
-        == []
-    )
+    assert found(complete('x = T.alloc_ub((64, 64), "float32")\n' + COPY, mode="")) == []
 
 
 def test_expert_mode_refuses_a_buffer_that_names_no_memory(complete, found):
@@ -161,6 +155,12 @@ def test_a_wrapper_makes_its_inputs_contiguous_but_never_its_outputs(complete, f
     assert "(source.contiguous(), out)" in fixed(text)
     text = complete(COPY, host="build(100, 200)(torch.ones(100, 200), torch.ones(100, 400)[:, ::2])")
     assert (found(text), fixed(text)) == (["NPU305e"], text)
+
+
+def test_an_output_that_is_written_through_a_view_is_not_copied(complete, fixed):
+    host = "def wrapper(source, out):\n    build(64, 64)(source, out)"
+    text = complete("T.copy(X, x)\nT.copy(x, T.view(Y, (64, 64)))", atree=True, host=host)
+    assert "(source.contiguous(), out)" in fixed(text)
 
 
 @pytest.mark.parametrize(

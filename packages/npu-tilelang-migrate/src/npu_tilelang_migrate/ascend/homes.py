@@ -11,7 +11,7 @@ from npu_tilelang_migrate import model as m
 NAMED = {"ub": Space.UB, "L1": Space.L1, "L0A": Space.L0A, "L0B": Space.L0B, "L0C": Space.L0C, "global": Space.GM}
 
 _GEMMS = ("gemm", "dot", "gemm_v0")
-_COPIES = ("copy", "load_nd2nz", "store_fixpipe", "atomic_add", "atomic_addx4", "tile.atomic_add")
+COPIES = ("copy", "load_nd2nz", "store_nz2nd", "store_fixpipe", "atomic_add", "atomic_addx4", "tile.atomic_add")
 _FILLS = ("clear", "fill", "vbrc", "brc")
 
 
@@ -21,7 +21,7 @@ def homes(block: m.Block) -> dict[m.Buffer, Space]:
     copies: list[tuple[m.Buffer, m.Buffer]] = []
     for statement in m.walk(block):
         for buffer, space in _needs(statement, copies):
-            wanted[buffer.alias_of or buffer].add(space)
+            wanted[buffer.storage].add(space)
     for dst, src in copies:
         if NAMED.get(dst.scope) in (Space.L0A, Space.L0B) or Space.L0A in wanted[dst] or Space.L0B in wanted[dst]:
             wanted[src].add(Space.L1)
@@ -42,7 +42,7 @@ def _needs(statement: m.Statement, copies: list[tuple[m.Buffer, m.Buffer]]) -> I
     if name in (*_GEMMS, "mma"):
         spaces = (Space.L0A, Space.L0B, Space.L0C) if name == "mma" else (Space.L1, Space.L1, Space.L0C)
         yield from ((memory[key], space) for key, space in zip("ABC", spaces, strict=True) if key in memory)
-    elif name in _COPIES and memory.keys() >= {"dst", "src"}:
+    elif name in COPIES and memory.keys() >= {"dst", "src"}:
         copies.append((memory["dst"], memory["src"]))
     elif not (name in _FILLS and is_zero(arguments.get("value", arguments.get("src", 0)))):
         yield from ((buffer, Space.UB) for buffer in m.find(arguments, m.Buffer))

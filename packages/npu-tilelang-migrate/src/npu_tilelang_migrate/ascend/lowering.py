@@ -50,7 +50,7 @@ class NpuLowering(Lowering):
     def used(self) -> set[m.Buffer]:
         """The real compilers drop every other buffer before they look at it."""
         users = [m.head(statement) for statement in m.walk(self.kernel.body) if not isinstance(statement, m.Allocate)]
-        return {buffer.alias_of or buffer for buffer in m.find(users, m.Buffer)}
+        return {buffer.storage for buffer in m.find(users, m.Buffer)}
 
     def warn(self, kind: str, message: str, hint: str) -> None:
         self.warnings.append(Diagnostic(kind, message, Severity.WARNING, hint, self.builder.location))

@@ -13,25 +13,21 @@ _WRITTEN = ("dst", "out", "C", "previous")
 _FILLS = ("fill", "clear")
 
 
-def storage(buffer: m.Buffer) -> m.Buffer:
-    return buffer.alias_of or buffer
-
-
 def buffers_in(tree: object) -> list[m.Buffer]:
-    return [*map(storage, m.find(tree, m.Buffer))]
+    return [buffer.storage for buffer in m.find(tree, m.Buffer)]
 
 
 def written_by(statement: m.Statement) -> list[m.Buffer]:
     """The buffers that a statement writes itself."""
     if isinstance(statement, m.Store):
-        return [storage(statement.target.buffer)]
+        return [statement.target.buffer.storage]
     if not isinstance(statement, m.Call):
         return []
     names = ("buffer",) if statement.name in _FILLS else _WRITTEN
     if statement.name.startswith("cum") and statement.arguments["dst"] is None:
         names = ("src",)
     operands = (statement.arguments.get(name) for name in names)
-    return [storage(operand.buffer) for operand in operands if isinstance(operand, m.Buffer | m.Region | m.Load)]
+    return [operand.buffer.storage for operand in operands if isinstance(operand, m.Buffer | m.Region | m.Load)]
 
 
 def is_shared_out(statement: m.Statement) -> bool:
@@ -52,7 +48,7 @@ def escaping_jumps(block: m.Block) -> list[m.Jump]:
     found = [statement for statement in block if isinstance(statement, m.Jump)]
     for statement in block:
         if isinstance(statement, m.If | m.Scope):
-            found += escaping_jumps(statement.body + getattr(statement, "otherwise", ()))
+            found += escaping_jumps(m.inside(statement))
     return found
 
 
@@ -81,7 +77,7 @@ class Divergence:
         if not isinstance(statement, m.Call):
             return is_shared_out(statement)
         windows = [value for value in statement.arguments.values() if isinstance(value, m.Buffer | m.Region)]
-        own = (buffer.scope in _PRIVATE or buffer in self.varying for buffer in (storage(w.buffer) for w in windows))
+        own = (buffer.scope in _PRIVATE or buffer in self.varying for buffer in (w.buffer.storage for w in windows))
         return bool(windows) and not any(own)
 
     @staticmethod

@@ -211,6 +211,16 @@ class GpuLowering(Memories):
         self.values[axis.var] = self._thread_index(along)
         self.block(loop.body)
 
+    def operation(self, node: m.Op) -> ir.Expr:
+        """An atomic is a statement of the model, so it would be made whether or not its operand is chosen."""
+        if node.op in ("if_then_else", "logical_and", "logical_or"):
+            conditional = set(buffers_in(node.args[1:])) - set(buffers_in(node.args[0]))
+            if any(buffer.name == PREVIOUS for buffer in conditional):
+                raise UnsupportedError(
+                    "an atomic cannot stand in an operand that a condition may skip", hint="put it under an `if`"
+                )
+        return super().operation(node)
+
     def on_while(self, statement: m.While) -> None:
         if any(buffer.name == PREVIOUS for buffer in buffers_in(statement.condition)):
             raise UnsupportedError("an atomic cannot stand in the condition of a loop", hint="keep its result in a var")

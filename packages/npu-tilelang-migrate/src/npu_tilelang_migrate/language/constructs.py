@@ -36,6 +36,13 @@ class Reference:
 
 
 @dataclass(frozen=True)
+class Ended:
+    """What a name stands for after a run-time loop or branch, at `line`, that has bound it to another value."""
+
+    line: int
+
+
+@dataclass(frozen=True)
 class Iteration:
     """What a `for` runs over. Each range is a start, a stop and a step."""
 

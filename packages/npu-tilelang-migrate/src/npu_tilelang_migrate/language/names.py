@@ -85,6 +85,11 @@ def _vocabulary(dialect: str, _implementations: tuple[object, ...]) -> dict[str,
     return {group: Name(group) for name in names if (group := name.rpartition(".")[0])} | names
 
 
+def star_names() -> set[str]:
+    """What `from tilelang.language import *` binds, in any dialect."""
+    return {name for dialect in DIALECTS for name in vocabulary(dialect)} - {"int", "float", "bool"}
+
+
 def resolve(name: str, dialect: str) -> Any:
     """What `T.name` is in a dialect. An instruction stays a `Name`."""
     names = vocabulary(dialect)

@@ -104,7 +104,7 @@ def view(src: m.Buffer, shape: Any = None, dtype: Any = None) -> m.Buffer:
     if None not in (before, after) and before != after:
         raise TileLangError(f"`{src}` has {before} bits, and this view of it {after}", kind="WRONG_SHAPE")
     current = reader()
-    return m.Buffer("", sizes, kind, src.scope, None, src.alias_of or src, current.location, current.node)
+    return m.Buffer("", sizes, kind, src.scope, None, src.storage, current.location, current.node)
 
 
 @NAMES.function("Kernel")

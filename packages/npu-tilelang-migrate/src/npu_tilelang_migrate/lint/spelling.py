@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from npu_tilelang_migrate.language.names import DIALECTS, vocabulary
+from npu_tilelang_migrate.language.names import star_names
 
 _LANGUAGE = "tilelang.language"
 
@@ -21,8 +21,7 @@ class Spelling:
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 names = [(alias.asname or alias.name, alias.name) for alias in node.names]
                 if node.module == _LANGUAGE and names == [("*", "*")]:
-                    known = {name for dialect in DIALECTS for name in vocabulary(dialect)} - {"int", "float", "bool"}
-                    names = [(name, name) for name in known]
+                    names = [(name, name) for name in star_names()]
                 self._paths |= {bound: f"{node.module}.{name}" for bound, name in names}
             elif isinstance(node, ast.Assign) and self.path(node.value) == _LANGUAGE:
                 self._paths[ast.unparse(node.targets[0])] = _LANGUAGE

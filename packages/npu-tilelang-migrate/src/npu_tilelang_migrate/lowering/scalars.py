@@ -47,7 +47,9 @@ class Scalars:
         elif isinstance(value, m.Var) and value in self.values:
             found = self.values[value]
         else:
-            raise TileLangError(f"nothing gives `{value}` a value", hint="a symbol must be in the shape of a parameter")
+            is_constant = isinstance(value, m.Var) and value.role is m.Role.CONSTANT
+            hint = "pass a torch tensor whose shape has it" if is_constant else "put it in the shape of a parameter"
+            raise TileLangError(f"nothing gives `{value}` a value", hint=hint)
         return found if dtype is None else ir.cast(found, dtype)
 
     def index(self, value: Any) -> ir.Expr:

@@ -13,6 +13,9 @@ from npu_tilelang_migrate.errors import TileLangError, as_diagnosed
 from npu_tilelang_migrate.lowering.program import interface
 from npu_tilelang_migrate.lowering.scalars import Scalars, ir_dtype
 
+MISFITS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
+"""What Python raises when an instruction is given a value of the wrong kind."""
+
 
 def launches(kernel: m.Kernel) -> Iterator[m.Launch]:
     """A kernel's launches, in order. Only values and allocations may stand around them."""
@@ -94,8 +97,8 @@ class Lowering(Scalars):
         bound = inspect.BoundArguments(statement.instruction.signature, statement.arguments)  # type: ignore[arg-type]
         try:
             statement.instruction.lower(self, *bound.args, **bound.kwargs)
-        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as cause:
-            if isinstance(cause, NpuError) or next(m.find(statement, m.Unknown), None) is not None:
+        except MISFITS as cause:
+            if isinstance(cause, NpuError) or not m.is_known(statement):
                 raise
             message = f"`T.{statement.name}` cannot take these arguments: {cause}"
             raise TileLangError(message, kind="BAD_ARGUMENTS") from cause

@@ -35,7 +35,10 @@ from npu_tilelang_migrate.model.statements import (
     Store,
     While,
     find,
+    first_unknown,
     head,
+    inside,
+    is_known,
     walk,
 )
 
@@ -76,7 +79,10 @@ __all__ = [
     "difference",
     "dtype_of",
     "find",
+    "first_unknown",
     "head",
+    "inside",
+    "is_known",
     "is_scalar",
     "same",
     "scalar",

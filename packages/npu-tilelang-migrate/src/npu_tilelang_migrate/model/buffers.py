@@ -56,6 +56,11 @@ class Buffer:
         return self
 
     @property
+    def storage(self) -> Buffer:
+        """The buffer that owns its bytes."""
+        return self.alias_of or self
+
+    @property
     def starts(self) -> tuple[Scalar, ...]:
         return (0,) * self.rank
 

@@ -18,7 +18,7 @@ _ALIASES = {
     "e4m3_float8": "float8_e4m3fn",
     "e5m2_float8": "float8_e5m2",
 }
-_FORM = re.compile(r"bool|handle|(u?int|b?float)\d+\w*")
+_FORM = re.compile(r"bool|handle|(u?int|b?float)\d{1,3}([a-z_]\w*)?")
 
 
 class DType(str):
@@ -57,6 +57,13 @@ class DType(str):
     @property
     def is_integer(self) -> bool:
         return "int" in self
+
+    def holding(self, number: int | float) -> int | float:
+        """A number as a constant of this type has it. Integers wrap."""
+        if self.is_float or self == "bool":
+            return float(number) if self.is_float else bool(number)
+        lowest = 0 if self.startswith("u") else -(1 << self.bits - 1)
+        return (int(number) - lowest) % (1 << self.bits) + lowest
 
     def as_torch(self) -> Any:
         import torch

@@ -15,7 +15,7 @@ from npu_tilelang_migrate.model.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 PREDICATES = (*COMPARISONS, "logical_and", "logical_or", "logical_not", "isnan", "isinf", "isfinite")
 
-_MAX_EXPONENT = 1024
+MAX_EXPONENT = 1024
 _AT_COMPILE_TIME: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "neg", "pow", "xor")},
     **{name: getattr(operator, name) for name in COMPARISONS},
@@ -224,7 +224,7 @@ def dtype_of(*values: Scalar) -> DType:
 def apply(op: str, *operands: Any) -> Any:
     """`op` of the operands: a Python value where that is known, else an `Op`."""
     args = tuple(map(scalar, operands))
-    if op in ("pow", "shl") and static(args[0]) is not None and (static(args[-1]) or 0) > _MAX_EXPONENT:
+    if op in ("pow", "shl") and static(args[0]) is not None and (static(args[-1]) or 0) > MAX_EXPONENT:
         raise TileLangError(f"an exponent of {args[-1]} gives an integer that no dtype holds", kind="TOO_LARGE")
     if op in _AT_COMPILE_TIME and not any(isinstance(arg, Expr) for arg in args):
         return _AT_COMPILE_TIME[op](*args)
@@ -233,8 +233,8 @@ def apply(op: str, *operands: Any) -> Any:
             return args[1 if args[0] else 2]
         return Op(op, args, dtype_of(*args[1:]))
     if op in _AT_COMPILE_TIME and op != "div" and all(static(arg) is not None for arg in args):
-        known = _AT_COMPILE_TIME[op](*map(static, args))
-        return known if op in PREDICATES else Const(known, dtype_of(*args))
+        known = _AT_COMPILE_TIME["logical_not" if op == "not" and dtype_of(*args) == BOOL else op](*map(static, args))
+        return known if op in PREDICATES else cast(known, dtype_of(*args))
     return Op(op, args, BOOL if op in PREDICATES else dtype_of(*args))
 
 
@@ -244,5 +244,5 @@ def cast(value: Any, dtype: object) -> Expr:
     wanted = DType(dtype)
     value = float(value) if isinstance(value, str) else scalar(value)
     if not isinstance(value, Expr):
-        return Const(float(value) if wanted.is_float else bool(value) if wanted == BOOL else int(value), wanted)
+        return Const(wanted.holding(value), wanted)
     return value if value.dtype == wanted else Op("cast", (value,), wanted)

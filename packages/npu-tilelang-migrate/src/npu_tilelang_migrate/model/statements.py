@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from npu_core.diagnostics import Location
 from npu_tilelang_migrate.model.buffers import Buffer, Load, Region
-from npu_tilelang_migrate.model.expressions import Expr, Op, Scalar, Var
+from npu_tilelang_migrate.model.expressions import Expr, Op, Scalar, Unknown, Var
 
 if TYPE_CHECKING:
     from npu_tilelang_migrate.language.names import Instruction
@@ -141,6 +141,20 @@ def walk(block: Block) -> Iterator[Statement]:
 def head(statement: Statement) -> list[Any]:
     """What a statement holds, apart from the statements inside it."""
     return [value for name, value in vars(statement).items() if name not in ("body", "otherwise")]
+
+
+def inside(statement: Statement) -> Block:
+    """The statements that one holds directly, those of both arms of a branch."""
+    return (*getattr(statement, "body", ()), *getattr(statement, "otherwise", ()))
+
+
+def first_unknown(tree: object) -> Unknown | None:
+    return next(find(tree, Unknown), None)
+
+
+def is_known(tree: object) -> bool:
+    """Whether a value holds nothing unknown."""
+    return first_unknown(tree) is None
 
 
 def find(tree: object, kind: type[N]) -> Iterator[N]:

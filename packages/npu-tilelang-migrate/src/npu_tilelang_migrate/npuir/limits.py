@@ -74,7 +74,7 @@ def _is_spelled_otherwise(op: m.Op) -> bool:
         return True
     if op.op in ("abs", "truncdiv", "floor", "ceil", "trunc", "round") and op.dtype.is_integer:
         return True
-    return next(m.find(op.args, m.Unknown), None) is not None
+    return not m.is_known(op.args)
 
 
 def _message(op: str) -> str:

@@ -19,7 +19,8 @@ from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.language.constructs import Reference
 from npu_tilelang_migrate.language.names import Instruction, Name, resolve, vocabulary
 from npu_tilelang_migrate.reader.expressions import Evaluator
-from npu_tilelang_migrate.reader.source import Macro, Source
+from npu_tilelang_migrate.reader.grammar import GRAMMARS
+from npu_tilelang_migrate.reader.source import Macro, Source, written_defaults
 
 _OF_SCALARS = {min: "min", max: "max"}
 _TAKE_UNKNOWNS = (list, tuple, dict, zip, enumerate)
@@ -87,7 +88,7 @@ class Caller(Evaluator):
             return self._inline(function.source, args, kwargs, node)
         if isinstance(function, m.Unknown):
             return m.Unknown(f"{function}(…)")
-        unknown = next(m.find([*args, *kwargs.values()], m.Unknown), None)
+        unknown = m.first_unknown([*args, *kwargs.values()])
         is_builtin = inspect.isbuiltin(function) or getattr(function, "__module__", "") == "builtins"
         if unknown is not None and is_builtin:
             if function not in _TAKE_UNKNOWNS or any(isinstance(arg, m.Unknown) for arg in args):
@@ -113,28 +114,42 @@ class Caller(Evaluator):
 
     def _inline(self, source: Source, args: Sequence[Any], kwargs: Mapping[str, Any], node: ast.Call | None) -> Any:
         limits.MACRO_DEPTH.check(len(list(self.location.chain())))
+        substitutes = GRAMMARS[self.dialect].substitutes
         with self.inside(source, self.location):
             signature = self.signature()
-            references = [
-                argument.arg
-                for argument in source.node.args.args
-                if isinstance(argument.annotation, ast.Attribute) and argument.annotation.attr == "Ref"
-            ]
         given = dict(_bind(source.node.name, signature, args, kwargs).arguments)
+        references = _references(source.node)
         for name, value in given.items():
-            if isinstance(value, m.Load) and (name in references or value.buffer.scope == "var"):
+            if isinstance(value, m.Load) and (name in references or (substitutes and value.buffer.scope == "var")):
                 given[name] = Reference(value)
         from_locals = {
             key for key, at in _syntax(signature, node).items() if isinstance(at, ast.AST) and self.local_names(at)
         }
+        first = len(self.body)
+        result = self._expand(source, given, from_locals)
+        # An element may be the corner of a window, so it is read at the call only if the macro turns out to change it.
+        changed = () if substitutes else _changed_by(self.body[first:], given)
+        if not changed:
+            return result
+        del self.body[first:]
+        return self._expand(source, given | {name: self._held(name, given[name]) for name in changed}, from_locals)
+
+    def _expand(self, source: Source, given: Mapping[str, Any], from_locals: set[str]) -> Any:
         with self.inside(source, self.location):
             self.scope.update(given)
-            self.assigned = from_locals
+            self.assigned = set(from_locals)
             try:
                 self.run(source.node.body)
             except Returned as returned:
                 return returned.value
         return None
+
+    def _held(self, name: str, value: Any) -> Any:
+        """An argument as it is now. A reference keeps to the element that it names now."""
+        if isinstance(value, Reference):
+            starts = tuple(self._held("index", start) for start in value.element.starts)
+            return Reference(m.Load(value.element.buffer, starts))
+        return self.let(name, value) if isinstance(value, m.Op | m.Load) else value
 
     @contextlib.contextmanager
     def inside(self, source: Source, caller: Location | None) -> Iterator[None]:
@@ -149,14 +164,12 @@ class Caller(Evaluator):
     def signature(self) -> inspect.Signature:
         """That of the function being read."""
         arguments, kind = self.source.node.args, inspect.Parameter
-        positional = [*arguments.posonlyargs, *arguments.args]
-        defaults: dict[ast.arg, ast.expr | None] = dict(zip(positional[::-1], arguments.defaults[::-1], strict=False))
-        defaults |= dict(zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True))
+        positional, defaults = [*arguments.posonlyargs, *arguments.args], written_defaults(arguments)
 
         def default(argument: ast.arg) -> Any:
             if argument.arg in self.source.defaults:
                 return self.source.defaults[argument.arg]
-            return kind.empty if defaults.get(argument) is None else self.value(defaults[argument])
+            return self.value(defaults[argument.arg]) if argument.arg in defaults else kind.empty
 
         groups = (
             (positional, kind.POSITIONAL_OR_KEYWORD),
@@ -165,6 +178,32 @@ class Caller(Evaluator):
             ([arguments.kwarg], kind.VAR_KEYWORD),
         )
         return inspect.Signature([kind(a.arg, how, default=default(a)) for group, how in groups for a in group if a])
+
+
+def _references(macro: ast.FunctionDef) -> set[str]:
+    """The parameters that are marked `T.Ref` or, as earlier releases had it, `T.Var`."""
+    marked = (parameter for parameter in ast.walk(macro.args) if isinstance(parameter, ast.arg))
+    return {p.arg for p in marked if p.annotation and ast.unparse(p.annotation).rpartition(".")[2] in ("Ref", "Var")}
+
+
+def _changed_by(body: Sequence[m.Statement], arguments: Mapping[str, Any]) -> list[str]:
+    """The scalar arguments that read memory which a macro's statements may write."""
+    scalars = {
+        name: value.element.starts if isinstance(value, Reference) else value
+        for name, value in arguments.items()
+        if isinstance(value, Reference | m.Op | m.Load)
+    }
+    if not scalars:
+        return []
+    operands = [operand for call in m.find(body, m.Call) for operand in call.arguments.values()]
+    targets = [*operands, *(store.target for store in m.find(body, m.Store))]
+    written = {target.buffer.storage for target in targets if isinstance(target, m.Memory)}
+    corners = {id(operand) for operand in operands if isinstance(operand, m.Load)}
+    return [
+        name
+        for name, value in scalars.items()
+        if id(value) not in corners and any(load.buffer.storage in written for load in m.find(value, m.Load))
+    ]
 
 
 def _bind(

@@ -13,8 +13,9 @@ from typing import Any
 from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
-from npu_tilelang_migrate.language.constructs import Reference
+from npu_tilelang_migrate.language.constructs import Ended, Reference
 from npu_tilelang_migrate.language.names import Name, resolve
+from npu_tilelang_migrate.reader.source import written_defaults
 
 OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
@@ -124,7 +125,7 @@ class Evaluator:
             case ast.Constant(value):
                 return value
             case ast.Name(name):
-                return self._look_up(name)
+                return _still_bound(name, self._look_up(name))
             case ast.Attribute(base, attribute):
                 owner = self.value(base)
                 return m.Unknown(ast.unparse(node)) if isinstance(owner, m.Unknown) else getattr(owner, attribute)
@@ -157,8 +158,10 @@ class Evaluator:
             case ast.FormattedValue(inner, conversion, spec):
                 value = self.value(inner)
                 return format(repr(value) if conversion == ord("r") else value, self.value(spec) or "")
-            case ast.ListComp(item, loops) | ast.GeneratorExp(item, loops) | ast.SetComp(item, loops):
+            case ast.ListComp(item, loops) | ast.GeneratorExp(item, loops):
                 return [self.value(item) for _ in self._comprehend(loops)]
+            case ast.SetComp(item, loops):
+                return {self.value(item) for _ in self._comprehend(loops)}
             case ast.DictComp(key, item, loops):
                 return {self.value(key): self.value(item) for _ in self._comprehend(loops)}
             case ast.Lambda():
@@ -221,7 +224,7 @@ class Evaluator:
 
     def _lambda(self, node: ast.Lambda) -> Any:
         home, names = self.scope, [argument.arg for argument in node.args.args]
-        defaults = dict(zip(names[::-1], self.values(node.args.defaults)[::-1], strict=False))
+        defaults = {name: self.value(default) for name, default in written_defaults(node.args).items()}
 
         def function(*args: Any, **kwargs: Any) -> Any:
             outer, self.scope = self.scope, home.new_child(defaults | dict(zip(names, args, strict=False)) | kwargs)
@@ -231,6 +234,15 @@ class Evaluator:
                 self.scope = outer
 
         return function
+
+
+def _still_bound(name: str, value: Any) -> Any:
+    if isinstance(value, Ended):
+        raise TileLangError(
+            f"`{name}` is assigned in the loop or branch of line {value.line}, and that value ends with it",
+            hint=f"to carry a value out, make `{name}` a variable with `T.alloc_var`",
+        )
+    return value
 
 
 def unpack(target: ast.expr, value: Any) -> Iterator[tuple[ast.expr, Any]]:

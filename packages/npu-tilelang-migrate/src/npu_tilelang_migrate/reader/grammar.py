@@ -16,6 +16,8 @@ class Grammar:
     """Statements, each with what to write instead."""
     runs_python: bool = True
     """Whether a `for` may go over Python values, and names outlive an `if` that is decided at compile time."""
+    substitutes: bool = False
+    """Whether a macro's argument is worked out anew wherever the macro names it, and not once at the call."""
     asserts: bool = True
     """Whether an `assert` may depend on run-time values."""
 
@@ -23,9 +25,12 @@ class Grammar:
 _JUMPS: dict[type[ast.stmt], str] = dict.fromkeys((ast.Break, ast.Continue), "put the rest of the loop under an `if`")
 GRAMMARS = {
     "gpu": Grammar(),
-    "atree": Grammar(_JUMPS, runs_python=False),
+    "atree": Grammar(_JUMPS, runs_python=False, substitutes=True),
     "npuir": Grammar(
-        {**_JUMPS, ast.While: "use `T.serial` up to a bound, with an `if` inside"}, runs_python=False, asserts=False
+        {**_JUMPS, ast.While: "use `T.serial` up to a bound, with an `if` inside"},
+        runs_python=False,
+        substitutes=True,
+        asserts=False,
     ),
 }
 

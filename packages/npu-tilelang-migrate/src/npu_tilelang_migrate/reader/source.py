@@ -70,6 +70,13 @@ class PrimFunc:
     __str__ = script
 
 
+def written_defaults(arguments: ast.arguments) -> dict[str, ast.expr]:
+    """The default of each parameter that has one."""
+    positional = zip([*arguments.posonlyargs, *arguments.args][::-1], arguments.defaults[::-1], strict=False)
+    pairs = (*positional, *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True))
+    return {parameter.arg: default for parameter, default in pairs if default is not None}
+
+
 def prim_func(func: Callable[..., Any] | None = None, **options: Any) -> Any:
     return prim_func if func is None else PrimFunc(source_of(func, frozen=True))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from npu_core.errors import NpuError
 from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import DialectError, TileLangError, as_diagnosed
-from npu_tilelang_migrate.language.constructs import Frame, Grid, Iteration, Reference, TensorType
+from npu_tilelang_migrate.language.constructs import Ended, Frame, Grid, Iteration, Reference, TensorType
 from npu_tilelang_migrate.language.names import vocabulary
 from npu_tilelang_migrate.reader.calls import Caller, Returned
 from npu_tilelang_migrate.reader.expressions import operate, unpack
@@ -38,22 +39,26 @@ class Reader(Caller):
         self._on_error = on_error
         self._unrolled_at: int | None = None
         self._nesting = 0
+        self._rebound: set[str] = set()
+        """The outer names that blocks of the statement being read have bound to other values."""
 
     def declare(self, name: str, annotation: TensorType | m.DType) -> None:
         raise NotImplementedError
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
-        outer = self.node
         limits.BLOCK_DEPTH.check(self._nesting)
+        outer, rebound = self.node, self._rebound
         self._nesting += 1
         try:
             for statement in statements:
                 with self.reading(statement):
                     self.step()
                     check_statement(statement, self.dialect)
+                    self._rebound = set()
                     self._statement(statement)
+                    self.scope.update(dict.fromkeys(self._rebound, Ended(statement.lineno)))
         finally:
-            self._nesting -= 1
+            self._nesting, self._rebound = self._nesting - 1, rebound
         self.node = outer
 
     @contextlib.contextmanager
@@ -81,6 +86,8 @@ class Reader(Caller):
             if enter is not None:
                 enter()
             self.run(statements)
+            if GRAMMARS[self.dialect].runs_python:
+                self._rebound |= _rebound(self.scope)
             return tuple(self.body)
         finally:
             self.body, self.scope, self.depth = outer
@@ -113,7 +120,7 @@ class Reader(Caller):
             case ast.Assert(test, message):
                 if not isinstance(holds := self.value(test), m.Expr) and not holds:
                     raise TileLangError(f"assertion failed: {self.value(message) or ast.unparse(test)}")
-                if isinstance(holds, m.Op) and not GRAMMARS[self.dialect].asserts and not [*m.find(holds, m.Unknown)]:
+                if isinstance(holds, m.Op) and not GRAMMARS[self.dialect].asserts and m.is_known(holds):
                     raise DialectError("this `assert` cannot be decided at compile time", hint="check it on the host")
             case ast.Raise(error) if not self.depth:
                 raise TileLangError(f"the kernel raises {self.value(error)!r}")
@@ -176,7 +183,8 @@ class Reader(Caller):
                 self.scope = outer
             return
         self.emit(m.If(condition, self._block(body), self._block(otherwise)))
-        if next(m.find(condition, m.Unknown), None) is not None:
+        if not m.is_known(condition):
+            self._rebound.clear()
             for name in (name for statement in (*body, *otherwise) for name in ast.walk(statement)):
                 match name:
                     case ast.Name(bound, ast.Store()) if not isinstance(self.scope.get(bound), Reference):
@@ -281,3 +289,20 @@ class Reader(Caller):
             self.emit(m.Launch(grid.extents, indices, self._block(body, enter), grid.options, local_names))
         finally:
             self.launch = None
+
+
+def _rebound(scope: ChainMap[str, Any]) -> set[str]:
+    """The scalars of a function that its innermost block has assigned anew. A loop's counter only hides one."""
+
+    def meaning(value: Any) -> Any:
+        return value.value if isinstance(value, m.Var) and value.value is not None else value
+
+    inner, outer = scope.maps[0], ChainMap(*scope.maps[1:-1])
+    return {
+        name
+        for name, new in inner.items()
+        if m.is_scalar(old := outer.get(name))
+        and (isinstance(new, Ended) or (m.is_scalar(new) and getattr(new, "role", m.Role.LET) is m.Role.LET))
+        and m.is_known([old, new])
+        and not m.same(meaning(old), meaning(new))
+    }

@@ -44,9 +44,17 @@ class Binder:
         device = tensors[0][1].device if tensors else torch.device("npu")
         for made in (*self._made, *self._kernel.allocated):
             assert isinstance(made, m.Buffer)
-            shape = [self._size(size, values) for size in made.shape]
-            values[made] = torch.empty(shape, dtype=made.dtype.as_torch(), device=device)
+            values[made] = self._make(made, values, device)
         return {param: values[param] if param in values else self._size(param, values) for param in self._interface}
+
+    def _make(self, param: m.Buffer, values: Mapping[m.Buffer | m.Var, Any], device: torch.device) -> torch.Tensor:
+        shape, dtype = [self._size(size, values) for size in param.shape], param.dtype.as_torch()
+        if any(isinstance(size, m.Expr | float) or size < 0 for size in shape):
+            raise self._refusal(f"cannot make `{param.name}` with the shape [{', '.join(map(str, shape))}]", param)
+        if param.strides is None:
+            return torch.empty(shape, dtype=dtype, device=device)
+        strides = [self._size(stride, values) for stride in param.strides]
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
     def _solve(self, tensors: Sequence[tuple[m.Buffer, torch.Tensor]], values: dict[m.Buffer | m.Var, Any]) -> None:
         pairs = [

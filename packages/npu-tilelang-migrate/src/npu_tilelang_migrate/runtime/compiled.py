@@ -14,6 +14,7 @@ from npu_tilelang_migrate import dialects
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.lowering import Program, Request
+from npu_tilelang_migrate.lowering.program import interface
 from npu_tilelang_migrate.runtime.arguments import Binder
 from npu_tilelang_migrate.runtime.profiler import Profiler, TensorSupplyType
 
@@ -29,6 +30,7 @@ class JITKernel:
         ensure_device()
         self.model = kernel
         self.out_idx = _positions(kernel, out_idx, "out_idx")
+        _check_returns(kernel)
         self.program: Program = dialects.package(kernel.dialect).lower(kernel, request)
         for warning in self.program.warnings:
             plugins.manager().hook.npu_diagnostic(diagnostic=warning)
@@ -68,13 +70,24 @@ class JITKernel:
         return "\n".join(ir.to_text(built.artifact.kernel, locations=False) for built in self._built)
 
 
+def _check_returns(kernel: m.Kernel) -> None:
+    returns, held = kernel.returns, interface(kernel)
+    for value in () if returns is None else returns if isinstance(returns, tuple) else (returns,):
+        if not any(m.same(value, given) for given in held):
+            raise TileLangError(
+                f"`{kernel.name}` returns something that is neither a parameter nor a tensor that it makes",
+                hint="make the result with `T.empty`, and write to it inside `T.Kernel`",
+                location=kernel.location,
+            )
+
+
 def _positions(kernel: m.Kernel, given: Positions, option: str) -> list[int]:
     count = len(kernel.params)
     positions = [] if given is None else [given] if isinstance(given, int) else list(given)
     for position in positions:
-        if not -count <= position < count or not isinstance(kernel.params[position], m.Buffer):
+        if position not in range(-count, count) or not isinstance(kernel.params[position], m.Buffer):
             raise TileLangError(
-                f"`{option}` has {position}, which is not a tensor among the {count} parameters of `{kernel.name}`",
+                f"`{option}` has {position!r}, which is not a tensor among the {count} parameters of `{kernel.name}`",
                 location=kernel.location,
             )
     return [position % count for position in positions]

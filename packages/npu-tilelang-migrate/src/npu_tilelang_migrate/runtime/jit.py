@@ -92,10 +92,10 @@ class Jitted:
         if self.is_eager:
             constants = {name: kwargs.pop(name) for name in kwargs.keys() - self.signature.parameters.keys()}
         bound = (self.signature.bind_partial if self.is_eager else self.signature.bind)(*args, **kwargs)
-        arguments = {name: _described(value) for name, value in bound.arguments.items()}
-        key = _key(
-            [arguments if self.is_eager else bound.arguments, constants, *map(os.environ.get, _SHAPING_VARIABLES)]
-        )
+        arguments = dict(bound.arguments)
+        if self.is_eager:
+            arguments = {name: self._described(name, value) for name, value in arguments.items()}
+        key = _key([arguments, constants, *map(os.environ.get, _SHAPING_VARIABLES)])
         if key not in self._kernels:
             if self._source is not None and self.is_eager:
                 self._kernels[key] = _build(self._source, arguments, constants=constants, **self.options)
@@ -103,17 +103,20 @@ class Jitted:
                 self._kernels[key] = compile(self.func(*args, **kwargs), **self.options)
         return self._kernels[key]
 
+    def _described(self, name: str, value: Any) -> Any:
+        """As much of an argument as can shape a kernel in the eager style."""
+        annotation = self.signature.parameters[name].annotation
+        if isinstance(annotation, m.DType) and value is not None:
+            return annotation
+        if isinstance(value, torch.Tensor):
+            return TensorArgument(tuple(value.shape), m.DType(value.dtype), value.stride())
+        return value
+
     def get_tir(self, *args: Any, **kwargs: Any) -> Any:
         return self.compile(*args, **kwargs).model if self.is_eager else self.func(*args, **kwargs)
 
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
         return self.compile(*args, **kwargs).get_kernel_source()
-
-
-def _described(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return TensorArgument(tuple(value.shape), m.DType(value.dtype), value.stride())
-    return value
 
 
 def _key(value: Any) -> Hashable:

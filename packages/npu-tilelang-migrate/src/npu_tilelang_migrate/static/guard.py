@@ -12,12 +12,12 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.language.constructs import TensorArgument
 from npu_tilelang_migrate.language.names import Name
+from npu_tilelang_migrate.model.expressions import MAX_EXPONENT
 from npu_tilelang_migrate.reader.expressions import Evaluator, operate
 from npu_tilelang_migrate.static.values import External, Namespace
 
 MAX_SIZE = 20_000
 """The most elements, characters or bits that a value may have."""
-_MAX_EXPONENT = 1024
 
 MUTATORS = {"append", "extend", "insert", "pop", "remove", "reverse", "sort", "clear", "update", "setdefault", "add"}
 _READERS = "get items keys values copy index count bit_length lower upper strip split startswith endswith removeprefix"
@@ -77,7 +77,7 @@ def bounded(op: ast.AST, left: Any, right: Any) -> Any:
     count, other = (right, left) if isinstance(right, int) else (left, right)
     repeats = isinstance(op, ast.Mult) and isinstance(count, int) and isinstance(other, list | tuple | str | bytes)
     grows = (
-        isinstance(op, ast.Pow | ast.LShift) and (m.static(right) or 0) > _MAX_EXPONENT and m.static(left) is not None
+        isinstance(op, ast.Pow | ast.LShift) and (m.static(right) or 0) > MAX_EXPONENT and m.static(left) is not None
     )
     formats = isinstance(op, ast.Mod) and isinstance(left, str | bytes)
     if grows or formats or (repeats and count * size_of(other) > MAX_SIZE):

@@ -15,7 +15,7 @@ from npu_core.diagnostics import Location
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.language import scalars, structure
 from npu_tilelang_migrate.language.names import READER, Name
-from npu_tilelang_migrate.reader.source import Macro, Source
+from npu_tilelang_migrate.reader.source import Macro, Source, written_defaults
 from npu_tilelang_migrate.static.files import SourceFile
 from npu_tilelang_migrate.static.flow import Flow, Left, agreed
 from npu_tilelang_migrate.static.guard import Budget
@@ -23,7 +23,7 @@ from npu_tilelang_migrate.static.imports import Importer
 from npu_tilelang_migrate.static.kernels import Build, Use
 from npu_tilelang_migrate.static.library import FUNCTIONS
 from npu_tilelang_migrate.static.tensors import Tensor
-from npu_tilelang_migrate.static.values import External, Function, Variables, fingerprint, is_known
+from npu_tilelang_migrate.static.values import External, Function, Variables, fingerprint
 
 _SHARED = {**scalars.NAMES, **structure.NAMES}
 _COMPILERS = ("tilelang.jit", "tilelang.jit.jit", "tilelang.compile", "tilelang.jit.compile", "tilelang.JITKernel")
@@ -108,10 +108,7 @@ class Host(Flow):
             self.scope[node.name] = self._define(node)
 
     def _define(self, node: ast.FunctionDef) -> Any:
-        given = node.args
-        pairs = [*zip([*given.posonlyargs, *given.args][::-1], given.defaults[::-1], strict=False)]
-        pairs += [pair for pair in zip(given.kwonlyargs, given.kw_defaults, strict=True) if pair[1]]  # type: ignore[misc]
-        defaults = {argument.arg: self.value(default) for argument, default in pairs}
+        defaults = {name: self.value(default) for name, default in written_defaults(node.args).items()}
         parent = self._frames[-1].function if self._frames else None
         made: Any = Function(self, node, self.file, self.scope, defaults, parent)
         for written in reversed(node.decorator_list):
@@ -155,7 +152,7 @@ class Host(Flow):
             return self._note(args[0], None, {}, None)
         if READER.get() is not None:
             return name(*args, **kwargs)
-        unknown = next(m.find(list(args), m.Unknown), None)
+        unknown = m.first_unknown(args)
         return _SHARED[name.path](*args, **kwargs) if unknown is None else unknown
 
     def _compile(self, subject: Any, jit: _Jit) -> Any:
@@ -249,8 +246,8 @@ def _call_plain(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         is_method = isinstance(getattr(function, "__self__", None), list | dict) and function.__name__ == "append"
         if not is_method and any(isinstance(arg, m.Unknown | Tensor) for arg in args) and function is not len:
             return next((arg for arg in args if isinstance(arg, m.Unknown)), m.Unknown("a tensor"))
-        if not is_method and function not in _TAKE_UNKNOWNS and not is_known(list(args)):
-            return next(m.find(list(args), m.Unknown))
+        if not is_method and function not in _TAKE_UNKNOWNS and not m.is_known(args):
+            return m.first_unknown(args)
     result = function(*args, **kwargs)
     return list(result) if isinstance(result, Iterator) else result
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.language.names import DIALECTS, Name, vocabulary
+from npu_tilelang_migrate.language.names import Name, star_names
 from npu_tilelang_migrate.static.files import SourceFile, UnreadableError
 from npu_tilelang_migrate.static.values import Deferred, Namespace, Variables, external
 
@@ -36,8 +36,7 @@ class Importer:
             elif isinstance(module := self._module(node.module or "", node.level, file), _Sibling):
                 yield from ((name, value) for name, value in module.variables.items() if not name.startswith("_"))
             elif isinstance(module, Name):
-                names = {name for dialect in DIALECTS for name in vocabulary(dialect)} - {"int", "float", "bool"}
-                yield from ((name, Name(name)) for name in names)
+                yield from ((name, Name(name)) for name in star_names())
             else:
                 yield "*", module
 

@@ -18,7 +18,6 @@ from npu_tilelang_migrate.reader.source import Source
 from npu_tilelang_migrate.reader.statements import OnError
 from npu_tilelang_migrate.static.guard import Budget, Exhausted, Guarded
 from npu_tilelang_migrate.static.tensors import Tensor
-from npu_tilelang_migrate.static.values import is_known
 
 _STEPS = 200_000
 _STEPS_OF_A_MACRO = 50
@@ -80,7 +79,7 @@ class Build:
 def _described(name: str, value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
-    if not is_known(value.shape) or not isinstance(value.dtype, m.DType):
+    if not m.is_known(value.shape) or not isinstance(value.dtype, m.DType):
         return m.Unknown(name)
     strides = (functools.reduce(int.__mul__, value.shape[axis + 1 :], 1) for axis in range(len(value.shape)))
     return TensorArgument(value.shape, value.dtype, tuple(strides))

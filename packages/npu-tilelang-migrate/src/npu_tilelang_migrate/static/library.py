@@ -66,7 +66,7 @@ def _isinstance(value: Any, kinds: Any) -> Any:
 
 def _numeric(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any) -> Any:
-        unknown = next(m.find(args, m.Unknown), None)
+        unknown = m.first_unknown(args)
         return function(*args) if unknown is None else unknown
 
     return call

@@ -12,7 +12,7 @@ from typing import Any
 from npu_core.diagnostics import Location
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.reader.expressions import operate
-from npu_tilelang_migrate.static.values import Namespace, TorchDType, is_known
+from npu_tilelang_migrate.static.values import Namespace, TorchDType
 
 _CASTS = {
     "half": "float16",
@@ -114,7 +114,7 @@ class Tensor(Namespace):
         if not all(isinstance(size, int | m.Unknown) for size in shape):
             raise TypeError("only a view in another shape is followed")
         given = [size for size in shape if m.static(size) != -1]
-        rest = math.prod(self.shape) // math.prod(given) if is_known([self.shape, given]) else m.Unknown("a size")
+        rest = math.prod(self.shape) // math.prod(given) if m.is_known([self.shape, given]) else m.Unknown("a size")
         sizes = tuple(rest if m.static(size) == -1 else size for size in shape)
         return replace(self, shape=sizes, is_contiguous=self.is_contiguous or None)
 
@@ -139,7 +139,7 @@ class Tensor(Namespace):
 
     def _strided(self, shape: list[Any], strides: list[Any]) -> Tensor:
         dense = None
-        if self.is_contiguous and is_known(self.shape):
+        if self.is_contiguous and m.is_known(self.shape):
             dense = all(size == 1 or strides[axis] == math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape))
         return replace(self, shape=tuple(shape), is_contiguous=dense)
 

@@ -98,8 +98,3 @@ def fingerprint(value: Any) -> object:
     if isinstance(value, m.Expr | TorchDType | str | int | float | Name | None):
         return type(value), str(value)
     return value.node if isinstance(value, Function) else (type(value), str(getattr(value, "shape", "")))
-
-
-def is_known(value: Any) -> bool:
-    """Whether a value holds nothing unknown."""
-    return next(m.find(value, m.Unknown), None) is None

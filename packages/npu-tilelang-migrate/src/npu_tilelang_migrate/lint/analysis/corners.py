@@ -72,11 +72,7 @@ def _entered(holder: m.Statement, inner: m.Statement, corner: Corner) -> Iterato
 
 
 def _leaves(block: m.Block) -> bool:
-    return any(
-        isinstance(statement, m.Jump)
-        or _leaves((*getattr(statement, "body", ()), *getattr(statement, "otherwise", ())))
-        for statement in block
-    )
+    return any(isinstance(statement, m.Jump) or _leaves(m.inside(statement)) for statement in block)
 
 
 def _ends(axes: Sequence[m.Axis], corner: Corner) -> Iterator[Corner]:

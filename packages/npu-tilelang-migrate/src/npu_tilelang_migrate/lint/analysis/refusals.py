@@ -15,6 +15,7 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.lint.analysis.unmodelled import exists_upstream
 from npu_tilelang_migrate.lint.rule import Finding
 from npu_tilelang_migrate.lowering import Request, ir_dtype
+from npu_tilelang_migrate.lowering.statements import MISFITS
 from npu_tilelang_migrate.npuir.lowering import NpuirLowering
 
 _LACKS_DTYPE = re.compile(r"the \w+ has no |bool buffer")
@@ -98,7 +99,7 @@ class _Trial(NpuirLowering):
             self.block(statement.body)
             self.scopes.pop()
         else:
-            self.block((*getattr(statement, "body", ()), *getattr(statement, "otherwise", ())))
+            self.block(m.inside(statement))
 
     def _attempt(self, statement: m.Call | m.Allocate) -> None:
         if isinstance(statement, m.Call):
@@ -113,11 +114,9 @@ class _Trial(NpuirLowering):
                 super().statement(statement)
         except NpuError as error:
             self._found.append(Refusal(error.at(statement.location).diagnostic, "npuir", statement.node, statement))
-        except (TypeError, ValueError) as error:
-            if next(m.find(statement, m.Unknown), None) is None:
-                message = f"`T.{self.call.name}` cannot take these arguments: {error}"
-                diagnostic = Diagnostic("BAD_ARGUMENTS", message, location=statement.location)
-                self._found.append(Refusal(diagnostic, "npuir", statement.node, statement))
+        except MISFITS:
+            if m.is_known(statement):
+                raise
 
     def on_allocate(self, statement: m.Allocate) -> None:
         buffer = statement.buffer

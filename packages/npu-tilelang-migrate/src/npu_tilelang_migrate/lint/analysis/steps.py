@@ -78,8 +78,7 @@ def _steps(block: m.Block, around: tuple[m.Statement, ...], first_names: Mapping
         elif isinstance(statement, m.Let):
             yield Step(statement, "let", around, (statement.value,), ())
         else:
-            inner = (*getattr(statement, "body", ()), *getattr(statement, "otherwise", ()))
-            yield from _steps(inner, (*around, statement), first_names)
+            yield from _steps(m.inside(statement), (*around, statement), first_names)
 
 
 def _operands(call: m.Call) -> tuple[tuple[Any, ...], tuple[m.Memory, ...]]:

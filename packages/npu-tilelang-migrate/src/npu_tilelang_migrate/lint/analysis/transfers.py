@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.ascend.homes import COPIES
 from npu_tilelang_migrate.lint.analysis.steps import MEMORY, Step
-
-_COPIES = ("copy", "load_nd2nz", "store_nz2nd", "store_fixpipe", "atomic_add", "atomic_addx4", "tile.atomic_add")
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def transfers_of(steps: Iterable[Step], dialect: str) -> list[Transfer]:
     for step in steps:
         src, dst, size = map(step.arguments.get, ("src", "dst", "size"))
         is_told = size is None or (isinstance(size, list | tuple) and all(map(m.is_scalar, size)))
-        if step.name in _COPIES and isinstance(src, MEMORY) and isinstance(dst, MEMORY) and is_told:
+        if step.name in COPIES and isinstance(src, MEMORY) and isinstance(dst, MEMORY) and is_told:
             borrows = dialect == "npuir" and step.name == "copy"
             found.append(Transfer(step, _side(src, dst, size, borrows), _side(dst, src, size, borrows)))
     return found

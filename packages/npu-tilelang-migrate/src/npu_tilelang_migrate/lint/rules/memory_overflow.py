@@ -43,7 +43,7 @@ class MemoryOverflow(Rule):
         chip = kernel.file.chip
         shares = _plans_memory(kernel) if kernel.dialect == "atree" else any(kernel.calls(*GEMMS))
         is_split = kernel.dialect == "atree" and any(launch.options.get("threads") == 2 for launch in kernel.launches)
-        used = {buffer.alias_of or buffer for step in kernel.steps for buffer in step.reads | step.writes}
+        used = {buffer.storage for step in kernel.steps for buffer in step.reads | step.writes}
         for space, usage in kernel.usage.items():
             capacity = chip.memory[space] * (2 if is_split and space is Space.UB else 1)
             if kernel.dialect == "atree" and kernel.is_whole:

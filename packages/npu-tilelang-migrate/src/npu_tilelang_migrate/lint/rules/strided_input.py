@@ -36,7 +36,7 @@ class StridedInput(Rule):
 
     def check(self, kernel: LintKernel) -> Iterator[Finding]:
         file = kernel.file
-        written = {buffer for step in kernel.steps for buffer in step.writes}
+        written = {buffer.storage for step in kernel.steps for buffer in step.writes}
         for argument in passed(kernel.build, kernel.model):
             node, tensor = argument.node, argument.value
             if not file.owns(node) or argument.param.strides is not None:
