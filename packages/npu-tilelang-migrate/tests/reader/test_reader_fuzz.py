@@ -91,7 +91,14 @@ T; T.tile; T.int64; T.int32(); T.symbolic("n"); T.serial(4); A; A[0, 0]; C[:, 1]
 lambda: 1; range(10**15); (x for x in A); T.alloc_var("float32"); T.alloc_shared((), "float32"); T.Kernel(1)
 """
 ODD = [statement.value for statement in ast.parse(ODD_VALUES).body]
-REQUEST = Request(pass_configs={"tl.ascend_auto_sync": True}, mode="Developer")
+REQUEST = Request(pass_configs={"tl.ascend_auto_sync": True})
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _developer_mode():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILELANG_ASCEND_MODE", "Developer")
+        yield
 
 
 def build(dialect, function):

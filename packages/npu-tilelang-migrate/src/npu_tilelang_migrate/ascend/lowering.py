@@ -18,7 +18,7 @@ from npu_tilelang_migrate.ascend import division, parallel
 from npu_tilelang_migrate.ascend.homes import homes
 from npu_tilelang_migrate.ascend.windows import Window
 from npu_tilelang_migrate.errors import DialectError, TileLangError
-from npu_tilelang_migrate.lowering import Lowering, Request, ir_dtype
+from npu_tilelang_migrate.lowering import Lowering, ir_dtype
 
 _FRUGAL_ELEMENTS = 512
 
@@ -26,10 +26,10 @@ _FRUGAL_ELEMENTS = 512
 class NpuLowering(Lowering):
     """With `frugal`, it spends less UB on buffers of its own: it works in strips, and does not double-buffer."""
 
-    def __init__(self, kernel: m.Kernel, launch: m.Launch, request: Request, chip: Chip, frugal: bool) -> None:
+    def __init__(self, kernel: m.Kernel, launch: m.Launch, chip: Chip, frugal: bool) -> None:
         self._never_negative: set[m.Var] = set()
         super().__init__(kernel, launch)
-        self.request, self.chip, self.frugal = request, chip, frugal
+        self.chip, self.frugal = chip, frugal
         self.buffers: dict[m.Buffer, ir.Buffer] = {}
         self.declared: list[ir.Buffer] = []
         """The buffers that the kernel's author knows of, unlike those that an instruction needs for itself."""
@@ -109,12 +109,7 @@ class NpuLowering(Lowering):
 
     def statement(self, statement: m.Statement) -> None:
         first, known = len(self.builder.body), dict(self.aliases)
-        try:
-            super().statement(statement)
-        except NpuError as error:
-            if self.request.on_error is None:
-                raise
-            self.request.on_error(error.at(statement.location))
+        super().statement(statement)
         is_leaf = isinstance(statement, m.Call | m.Store) or getattr(statement, "kind", "") == "Parallel"
         if known and is_leaf and not self.in_region:
             for name in sorted(_written(tuple(self.builder.body[first:])) & known.keys()):

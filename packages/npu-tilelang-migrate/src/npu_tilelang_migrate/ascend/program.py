@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from npu_core import chips, ir, pipeline, settings
-from npu_core.errors import MemoryOverflowError, NpuError, UnsupportedError
+from npu_core.errors import MemoryOverflowError, UnsupportedError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.ascend import cores, events, pairing
 from npu_tilelang_migrate.ascend.lowering import NpuLowering
@@ -58,16 +58,11 @@ def only_launch(kernel: m.Kernel) -> m.Launch:
 def build(lowering: Callable[[chips.Chip, bool], NpuLowering], policy: Policy) -> Program:
     """`lowering` gives a kernel's lowered body for a chip, frugal with UB or not."""
     chip = chosen_chip()
-    out = lowering(chip, False)
-    program = _program(out, policy)
+    program = _program(lowering(chip, False), policy)
     try:
         pipeline.lower(program.kernels[0], program.options)
     except MemoryOverflowError:
         return _program(lowering(chip, True), policy)
-    except NpuError as error:
-        if out.request.on_error is None:
-            raise
-        out.request.on_error(error)
     return program
 
 

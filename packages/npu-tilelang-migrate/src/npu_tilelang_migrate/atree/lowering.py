@@ -45,7 +45,7 @@ def has_whole_rows(buffer: ir.Buffer) -> bool:
 
 class ATreeLowering(NpuLowering):
     def __init__(self, kernel: m.Kernel, request: Request, configs: Configs, chip: Chip, frugal: bool) -> None:
-        super().__init__(kernel, only_launch(kernel), request, chip, frugal)
+        super().__init__(kernel, only_launch(kernel), chip, frugal)
         self.configs, self.is_pto = configs, request.target == "pto"
         self.overlaps_stages = configs.auto_sync and not frugal
         self._views: dict[tuple[ir.Buffer, ir.DType, tuple[int, ...]], ir.Buffer] = {}

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from npu_core import ir
 from npu_core.diagnostics import Diagnostic
-from npu_core.errors import NpuError
 from npu_core.pipeline import Options
 from npu_tilelang_migrate import model as m
 
@@ -19,10 +18,6 @@ class Request:
 
     target: str = "auto"
     pass_configs: Mapping[str, Any] = field(default_factory=dict)
-    mode: str | None = None
-    """npuir's `Developer` or `Expert`. By default, what `TILELANG_ASCEND_MODE` says."""
-    on_error: Callable[[NpuError], None] | None = None
-    """If given, an NPU dialect reports a statement that it refuses, leaves it out and goes on."""
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,9 @@ def lower(kernel: m.Kernel, request: Request) -> Program:
     only_launch(kernel)
     (launch,) = launches(kernel)
     _check_grid(launch)
-    is_expert = (request.mode or ASCEND_MODE.get()) == "Expert"
+    is_expert = ASCEND_MODE.get() == "Expert"
     for error in limits.refusals(kernel, is_expert):
-        if request.on_error is None:
-            raise error
-        request.on_error(error)
+        raise error
     called = {call.name for call in m.find(launch, m.Call)}
     injects = not request.pass_configs.get("npuir.disable_hivm_auto_inject_sync")
     policy = Policy(
@@ -96,7 +94,7 @@ def _lowered(
     kernel: m.Kernel, request: Request, is_expert: bool, adds_flags: bool, chip: Chip, frugal: bool
 ) -> NpuLowering:
     launch = only_launch(kernel)
-    out = NpuirLowering(kernel, launch, request, chip, frugal)
+    out = NpuirLowering(kernel, launch, chip, frugal)
     out.is_expert, out.adds_flags = is_expert, adds_flags
     out.overlaps_stages &= adds_flags and bool(request.pass_configs.get("npuir.enable_auto_multi_buffer", True))
     if not launch.options.get("is_npu"):

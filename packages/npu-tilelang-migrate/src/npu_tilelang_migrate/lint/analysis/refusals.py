@@ -14,7 +14,7 @@ from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.lint.analysis.unmodelled import exists_upstream
 from npu_tilelang_migrate.lint.rule import Finding
-from npu_tilelang_migrate.lowering import Request, ir_dtype
+from npu_tilelang_migrate.lowering import ir_dtype
 from npu_tilelang_migrate.lowering.statements import MISFITS
 from npu_tilelang_migrate.npuir.lowering import NpuirLowering
 
@@ -78,7 +78,7 @@ class _Trial(NpuirLowering):
     def __init__(self, kernel: m.Kernel, launch: m.Launch, chip: Chip, found: list[Refusal]) -> None:
         self._found = found
         self._opaque: dict[object, ir.Expr] = {}
-        super().__init__(m.Kernel(kernel.name, kernel.dialect, (), (launch,)), launch, Request(), chip, False)
+        super().__init__(m.Kernel(kernel.name, kernel.dialect, (), (launch,)), launch, chip, False)
         for tensor in (*kernel.params, *kernel.allocated):
             if isinstance(tensor, m.Buffer):
                 self._attempt(m.Allocate(tensor, location=tensor.location, node=tensor.node))
