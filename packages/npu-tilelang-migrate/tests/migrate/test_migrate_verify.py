@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from npu_core import npuir
-from npu_tilelang_migrate.migrate import batch
+from npu_tilelang_migrate.migrate import batch, report
 from npu_tilelang_migrate.migrate.jobs import find_jobs
-from npu_tilelang_migrate.migrate.verify import original, ported
-from npu_tilelang_migrate.migrate.verify.plan import Case, Plan
+from npu_tilelang_migrate.migrate.verify import driver, original, ported
+from npu_tilelang_migrate.migrate.verify.plan import Case
 from npu_tilelang_migrate.migrate.verify.saved import saved_results
 
 EXAMPLE = Path(__file__).parents[4] / "examples" / "tilelang" / "gpu" / "column_sum_atomic.py"
@@ -25,30 +25,33 @@ def verify(tmp_path, load, monkeypatch):
     """Both sides in this process. `spoil` changes the port first."""
     monkeypatch.chdir(tmp_path)  # The sanitizer writes its report there.
 
-    def run(arguments, inputs=None, spoil=("", "")):
+    def run(arguments, inputs=None, spoil=("", ""), force=False):
+        def in_this_process(plan):
+            assert spoil[0] in plan.port.read_text()
+            plan.port.write_text(plan.port.read_text().replace(*spoil))
+            with monkeypatch.context() as patch:
+                patch.setenv("NPU_SANITIZE", "0")
+                recording = original.record(plan, on_gpu=False)
+            return ported.judge(plan, recording)
+
+        monkeypatch.setattr(driver, "verify", in_this_process)
         (source := tmp_path / "sums.py").write_text(ALONE)
-        (outcome,) = batch.run(find_jobs([source], None), batch.Request(arguments, force=True))
-        target = outcome.job.target
-        assert spoil[0] in target.read_text()
-        target.write_text(target.read_text().replace(*spoil))
-        plan = Plan(source, target, outcome.kernels, arguments, inputs, saves=True)
-        with monkeypatch.context() as patch:
-            patch.setenv("NPU_SANITIZE", "0")
-            recording = original.record(plan, on_gpu=False)
-        (verdict,) = ported.judge(plan, recording).values()
-        return verdict
+        request = batch.Request(arguments, force=force, verify=True, inputs=inputs)
+        (outcome,) = batch.run(find_jobs([source], None), request)
+        (verdict,) = outcome.verdicts.values()
+        return verdict, outcome
 
     return run
 
 
 def test_without_sizes_nothing_is_verified(verify):
-    verdict = verify({"M": 128})
+    verdict, _ = verify({"M": 128})
     assert (verdict.status, verdict.findings[0].severity) == ("UNVERIFIED", "error")
     assert "no value for N" in verdict.findings[0].message
 
 
 def test_the_signature_gives_inputs_and_run_test_uses_the_saved_results(verify, tmp_path, capsys):
-    verdict = verify({"M": 128, "N": 64})
+    verdict, _ = verify({"M": 128, "N": 64})
     assert (verdict.status, verdict.lines[1]) == ("VERIFIED", "inputs: 1 from the signature, 1 from ragged shapes")
     assert any("accepted" in line for line in verdict.lines) == npuir.is_installed()
     runpy.run_path(str(tmp_path / "npu" / "sums.py"), run_name="__main__")
@@ -60,9 +63,30 @@ def test_the_signature_gives_inputs_and_run_test_uses_the_saved_results(verify, 
     [(("T.reduce_sum", "T.reduce_max"), "differs in"), (("if rows < block_M", "if rows < 0"), "ragged")],
 )
 def test_a_wrong_port_fails(verify, spoil, words):
-    verdict = verify({"M": 128, "N": 64}, spoil=spoil)
+    verdict, _ = verify({"M": 128, "N": 64}, spoil=spoil)
     assert (verdict.status, verdict.findings[0].kind) == ("FAILED", "PORT_DIFFERS")
     assert words in verdict.findings[0].message
+
+
+def test_results_that_were_saved_before_are_lost_only_by_force(verify, tmp_path):
+    sizes, saved = {"M": 128, "N": 64}, tmp_path / "npu" / "sums.expected.pt"
+    saved.parent.mkdir()
+    saved.write_bytes(b"from a GPU")
+    _, outcome = verify(sizes)
+    assert not outcome.failed
+    assert f"are kept in {saved.with_name('sums.expected.1.pt')}" in report.of_file(outcome)
+    assert torch.load(saved)["version"] == 1
+    verify(sizes)  # The same results again need no copy.
+    saved.write_bytes(b"given up")
+    verify(sizes, force=True)
+    assert [path.read_bytes() for path in saved.parent.glob("*.expected.*.pt")] == [b"from a GPU"]
+    assert torch.load(saved)["version"] == 1
+
+
+def test_results_that_cannot_be_saved_leave_the_verdict_standing(verify, tmp_path):
+    (tmp_path / "npu" / "sums.expected.pt").mkdir(parents=True)
+    verdict, outcome = verify({"M": 128, "N": 64})
+    assert (verdict.status, [found.kind for found in outcome.diagnostics]) == ("VERIFIED", ["NOT_WRITTEN"])
 
 
 def test_a_result_that_equals_an_input_is_saved_too():
@@ -73,7 +97,7 @@ def test_a_result_that_equals_an_input_is_saved_too():
 
 def test_given_inputs_bring_their_sizes(verify, tmp_path):
     torch.save({"X": torch.randn(128, 64)}, inputs := tmp_path / "inputs.pt")
-    verdict = verify({}, inputs)
+    verdict, _ = verify({}, inputs)
     assert (verdict.status, verdict.lines[1]) == ("VERIFIED", "inputs: 1 from --inputs, 1 from ragged shapes")
 
 

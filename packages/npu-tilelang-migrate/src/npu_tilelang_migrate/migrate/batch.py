@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from npu_core.commands import track
-from npu_core.diagnostics import Diagnostic, Location, Severity
+from npu_core.diagnostics import Diagnostic, Severity
+from npu_core.errors import NpuError
+from npu_tilelang_migrate.migrate import output
 from npu_tilelang_migrate.migrate.jobs import Job
 from npu_tilelang_migrate.migrate.port import KernelPort, port_file
 from npu_tilelang_migrate.migrate.verify import driver
 from npu_tilelang_migrate.migrate.verify.plan import Plan, Verdict
+from npu_tilelang_migrate.migrate.writing.selftest import SAVED_SUFFIX
 from npu_tilelang_migrate.static import SourceFile, UnreadableError
 
 
@@ -37,6 +39,8 @@ class Outcome:
     needs_saved_results: bool = False
     verdicts: dict[int, Verdict] = field(default_factory=dict)
     """By the line of the kernel."""
+    earlier_results: Path | None = None
+    """Where the saved results went that `--verify` replaced."""
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
@@ -49,60 +53,63 @@ class Outcome:
 
 
 def run(jobs: Sequence[Job], request: Request) -> Iterator[Outcome]:
-    """All ports are written before any is verified, because they may import each other."""
-    outcomes = (_port(job, request) for job in jobs)
-    for outcome in [_port(job, request) for job in track(jobs, "Porting")] if request.verify else outcomes:
-        ported = [kernel for kernel in outcome.kernels if kernel.refusal is None]
-        if request.verify and ported and outcome.is_written:
-            job = outcome.job
-            saves = outcome.needs_saved_results
-            outcome.verdicts = driver.verify(
-                Plan(
-                    job.source.absolute(),
-                    job.target.absolute(),
-                    ported,
-                    request.arguments,
-                    request.inputs,
-                    request.to_float16,
-                    saves,
-                )
-            )
+    if not request.verify:
+        yield from (_port(job, request) for job in jobs)
+        return
+    # All ports are written before any is verified, because they may import each other.
+    for outcome in [_port(job, request) for job in track(jobs, "Porting")]:
+        _verify(outcome, request)
         yield outcome
 
 
 def _port(job: Job, request: Request) -> Outcome:
-    place = Location(str(job.source), 1)
     try:
-        port = port_file(SourceFile.open(job.source), request.arguments, request.to_float16)
+        source = SourceFile.open(job.source)
     except UnreadableError as error:
         return Outcome(job, findings=[error.diagnostic])
+    try:
+        port = port_file(source, request.arguments, request.to_float16)
     except Exception as error:  # One file must not stop the others.
-        message = f"the migrator failed on this file: {type(error).__name__}: {error}"
-        return Outcome(job, findings=[Diagnostic("NOT_PORTED", message, hint="please report this", location=place)])
+        reason = error.diagnostic.message if isinstance(error, NpuError) else error
+        message = f"the migrator failed on this file: {type(error).__name__}: {reason}"
+        return Outcome(job, findings=[Diagnostic("NOT_PORTED", message, hint="please report this", location=job.place)])
     outcome = Outcome(job, port.kernels, list(port.notes), needs_saved_results=port.needs_saved_results)
     if port.text is None:
         return outcome
     data = port.text.encode()
-    try:
-        if os.path.lexists(job.target) and not request.force and job.target.read_bytes() != data:
-            message = f"{job.target} exists, and is not what this would write"
-            outcome.findings.append(
-                Diagnostic("NOT_WRITTEN", message, hint="overwrite it with --force", location=place)
-            )
-            return outcome
-        write(job.target, data)
-    except OSError as error:
-        outcome.findings.append(
-            Diagnostic("NOT_WRITTEN", f"{job.target} cannot be written: {error.strerror}", location=place)
-        )
-    else:
-        outcome.is_written = True
+    with _writing(outcome, job.target):
+        if not request.force and output.would_replace(job.target, data):
+            message, hint = f"{job.target} exists, and is not what this would write", "overwrite it with --force"
+            outcome.findings.append(Diagnostic("NOT_WRITTEN", message, hint=hint, location=job.place))
+        else:
+            output.write(job.target, data, job.source.stat().st_mode & 0o777)
+            outcome.is_written = True
     return outcome
 
 
-def write(target: Path, data: bytes) -> None:
-    """The file is whole at every moment."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".npu-") as scratch:
-        (draft := Path(scratch, "port")).write_bytes(data)
-        os.replace(draft, target)
+def _verify(outcome: Outcome, request: Request) -> None:
+    job, ported = outcome.job, [kernel for kernel in outcome.kernels if kernel.refusal is None]
+    if not ported or not outcome.is_written:
+        return
+    files = job.source.absolute(), job.target.absolute()
+    judgement = driver.verify(
+        Plan(*files, ported, request.arguments, request.inputs, request.to_float16, outcome.needs_saved_results)
+    )
+    outcome.verdicts = judgement.verdicts
+    if judgement.saved_results is None:
+        return
+    saved = job.target.with_suffix(SAVED_SUFFIX)
+    with _writing(outcome, saved):
+        # They may come from a GPU that is no longer at hand.
+        if not request.force and saved.is_file() and output.would_replace(saved, judgement.saved_results):
+            outcome.earlier_results = output.keep_aside(saved)
+        output.write(saved, judgement.saved_results)
+
+
+@contextlib.contextmanager
+def _writing(outcome: Outcome, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message, hint = f"{path} cannot be written: {error.strerror}", "name another folder with -o"
+        outcome.findings.append(Diagnostic("NOT_WRITTEN", message, hint=hint, location=outcome.job.place))

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from npu_core.diagnostics import Location
 from npu_tilelang_migrate.static import SourceFile, UnreadableError, python_files
 
 
@@ -18,6 +19,11 @@ class Job:
     folder: Path
     """The top of the ports."""
 
+    @property
+    def place(self) -> Location:
+        """For what concerns the file as a whole."""
+        return Location(str(self.source), 1)
+
 
 def find_jobs(paths: Sequence[Path], output: Path | None) -> list[Job]:
     """A file brings along the files beside it that it imports. Raises `ValueError`."""
@@ -25,22 +31,26 @@ def find_jobs(paths: Sequence[Path], output: Path | None) -> list[Job]:
     for path in paths:
         root, folder = _folders(path, output)
         files = python_files(path) if path.is_dir() else _with_imports(path)
+        skips_ports = path.is_dir() and not _real(path).is_relative_to(_real(folder))
         for source in files:
-            if (
-                path.is_dir()
-                and source.resolve().is_relative_to(folder.resolve())
-                and folder.resolve() != path.resolve()
-            ):
+            if skips_ports and _real(source).is_relative_to(_real(folder)):
                 continue
             job = Job(source, folder / os.path.relpath(source, root), folder)
-            other = jobs.setdefault(job.target.resolve(), job)
-            if job.target.resolve() == source.resolve():
-                raise ValueError(f"the port of {source} would take its place; name another folder with -o")
-            if other.source.resolve() != source.resolve():
+            other = jobs.setdefault(_real(job.target), job)
+            if _real(other.source) != _real(source):
                 raise ValueError(
                     f"{other.source} and {source} would both go to {job.target}; port their folder instead"
                 )
+    for job in jobs.values():
+        if (taker := jobs.get(_real(job.source))) is not None:
+            whose = "its place" if taker is job else f"the place of {job.source}"
+            raise ValueError(f"the port of {taker.source} would take {whose}; name another folder with -o")
     return list(jobs.values())
+
+
+def _real(path: Path) -> Path:
+    """Unlike `Path.resolve`, it takes links that go round in a circle."""
+    return Path(os.path.realpath(path))
 
 
 def _folders(path: Path, output: Path | None) -> tuple[Path, Path]:

@@ -22,6 +22,8 @@ def of_file(outcome: Outcome) -> str:
             lines += [f"    {line}" for line in verdict.lines]
     if outcome.is_written and outcome.needs_saved_results and not outcome.verdicts:
         lines.append("  the file has no torch reference, so its `run_test` needs the results that --verify saves")
+    if outcome.earlier_results is not None:
+        lines.append(f"  the results that were saved before are kept in {outcome.earlier_results}")
     lines += [textwrap.indent(found.render(), "  ") for found in outcome.diagnostics]
     return "\n".join(lines) + "\n\n"
 

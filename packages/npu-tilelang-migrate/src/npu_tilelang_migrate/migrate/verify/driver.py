@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from npu_tilelang_migrate.migrate.verify.plan import Plan, Verdict
+from npu_tilelang_migrate.migrate.verify.plan import Judgement, Plan, Verdict
 
 _WORKER = f"{__package__}.worker"
 _RUN = ("-m", "npu_core", "run", "--target", "sim")
@@ -27,20 +27,17 @@ def has_gpu() -> bool:
     return subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, check=False).returncode == 0
 
 
-def verify(plan: Plan) -> dict[int, Verdict]:
-    """A verdict for each kernel, by its line."""
+def verify(plan: Plan) -> Judgement:
     with tempfile.TemporaryDirectory(prefix="npu-verify-") as scratch:
         folder = Path(scratch)
         (folder / "plan").write_bytes(pickle.dumps(plan))
         original = ["-m", _WORKER, "gpu"] if has_gpu() else [*_RUN, "--cuda-as-npu", "-m", _WORKER, "simulator"]
         for side, command in (("original", original), ("port", [*_RUN, "-m", _WORKER, "port"])):
             if (failure := _failure([sys.executable, *command, scratch], side == "port")) is not None:
-                return {
-                    kernel.location.line: Verdict.unverified(f"the run of the {side} {failure}", kernel.location)
-                    for kernel in plan.kernels
-                }
-        verdicts: dict[int, Verdict] = pickle.loads((folder / "verdicts").read_bytes())
-        return verdicts
+                reason, places = f"the run of the {side} {failure}", [kernel.location for kernel in plan.kernels]
+                return Judgement({place.line: Verdict.unverified(reason, place) for place in places})
+        judgement: Judgement = pickle.loads((folder / "judgement").read_bytes())
+        return judgement
 
 
 def _failure(command: list[str], sanitize: bool) -> str | None:

@@ -61,3 +61,11 @@ class Verdict:
     @classmethod
     def unverified(cls, reason: str, location: Location, hint: str = "") -> Verdict:
         return cls("UNVERIFIED", ["UNVERIFIED"], [Diagnostic("UNVERIFIED", reason, hint=hint, location=location)])
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdicts: dict[int, Verdict]
+    """By the line of the kernel."""
+    saved_results: bytes | None = None
+    """What belongs in `NAME.expected.pt`, if the port needs that."""

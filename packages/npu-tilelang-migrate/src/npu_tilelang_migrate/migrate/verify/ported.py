@@ -15,9 +15,8 @@ from npu_core.diagnostics import Diagnostic, Related, Severity
 from npu_tilelang_migrate.migrate.port import KernelPort
 from npu_tilelang_migrate.migrate.verify import scripts
 from npu_tilelang_migrate.migrate.verify.comparison import compare
-from npu_tilelang_migrate.migrate.verify.plan import Case, Plan, Recording, Verdict
+from npu_tilelang_migrate.migrate.verify.plan import Case, Judgement, Plan, Recording, Verdict
 from npu_tilelang_migrate.migrate.verify.saved import saved_results
-from npu_tilelang_migrate.migrate.writing.selftest import SAVED_SUFFIX
 from npu_tilelang_migrate.runtime.compiled import JITKernel
 
 
@@ -29,7 +28,7 @@ class _Tally:
     built: JITKernel | None = None
 
 
-def judge(plan: Plan, recording: Recording) -> dict[int, Verdict]:
+def judge(plan: Plan, recording: Recording) -> Judgement:
     cases = recording.cases
     if plan.to_float16:
         cases = [replace(case, calls=scripts.map_leaves(case.calls, _as_float16)) for case in cases]
@@ -57,9 +56,10 @@ def judge(plan: Plan, recording: Recording) -> dict[int, Verdict]:
                 tally.worst, tally.built = max(tally.worst, worst), tally.built or built
                 if fault and tally.failure is None:
                     tally.failure = _failure(kernel, case, fault, error)
-    if plan.saves and cases:
-        plan.port.with_name(plan.port.stem + SAVED_SUFFIX).write_bytes(saved_results(cases))
-    return {kernel.location.line: _verdict(kernel, tallies[kernel.location.line], recording) for kernel in plan.kernels}
+    verdicts = {
+        kernel.location.line: _verdict(kernel, tallies[kernel.location.line], recording) for kernel in plan.kernels
+    }
+    return Judgement(verdicts, saved_results(cases) if plan.saves and cases else None)
 
 
 def _as_float16(value: Any) -> Any:

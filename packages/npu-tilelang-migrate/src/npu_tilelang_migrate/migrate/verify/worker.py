@@ -14,8 +14,8 @@ from npu_tilelang_migrate.migrate.verify import original, ported
 def main(side: str, folder: Path) -> None:
     plan = pickle.loads((folder / "plan").read_bytes())
     if side == "port":
-        verdicts = ported.judge(plan, torch.load(folder / "recording", weights_only=False))
-        (folder / "verdicts").write_bytes(pickle.dumps(verdicts))
+        judgement = ported.judge(plan, torch.load(folder / "recording", weights_only=False))
+        (folder / "judgement").write_bytes(pickle.dumps(judgement))
     else:
         torch.save(original.record(plan, on_gpu=side == "gpu"), folder / "recording")
 

@@ -1,0 +1,40 @@
+"""Puts ports and saved results on disk. A file is whole at every moment, and only `--force` loses what one held."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+_EXECUTABLE = stat.S_IXUSR | stat.S_IXGRP | stat.S_IXOTH
+
+
+def would_replace(target: Path, data: bytes) -> bool:
+    """Whether something else is in the file's place."""
+    return os.path.lexists(target) and not (target.is_file() and target.read_bytes() == data)
+
+
+def write(target: Path, data: bytes, mode: int = 0o666) -> None:
+    """A new file gets `mode`, less the umask. One that is there keeps its own, but becomes executable with `mode`."""
+    old = stat.S_IMODE(target.stat().st_mode) if target.is_file() else None
+    lacks_execution = old is not None and mode & _EXECUTABLE and not old & _EXECUTABLE
+    if old is not None and not would_replace(target, data) and not lacks_execution:
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".npu-") as scratch:
+        (draft := Path(scratch, target.name)).touch(mode | stat.S_IWUSR)
+        draft.write_bytes(data)
+        if old is not None:
+            draft.chmod(old | (draft.stat().st_mode & _EXECUTABLE if lacks_execution else 0))
+        os.replace(draft, target)
+
+
+def keep_aside(target: Path) -> Path:
+    """Copies `NAME.pt` to the first `NAME.1.pt`, `NAME.2.pt` and so on that is free or holds the same."""
+    data = target.read_bytes()
+    places = (target.with_suffix(f".{number}{target.suffix}") for number in itertools.count(1))
+    place = next(place for place in places if not would_replace(place, data))
+    write(place, data, stat.S_IMODE(target.stat().st_mode))
+    return place
