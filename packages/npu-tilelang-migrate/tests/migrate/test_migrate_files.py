@@ -46,6 +46,13 @@ def with_value(value):
     return KERNEL.replace("X[bx * block + i] * 2", value)
 
 
+MASKED = with_value("T.if_then_else(X[bx * block + i], 1.0, 2.0)").replace("T.float32), Y", "T.bool), Y")
+
+
+def port_to_disk(path, output=None, **options):
+    return list(batch.run(find_jobs([path], output), batch.Request(**options)))
+
+
 def migrate(*args, cwd):
     command = [sys.executable, "-m", "npu_core", "migrate", *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
@@ -144,12 +151,29 @@ def test_comments_are_kept_in_order(port):
         KERNEL.replace("\n", "\r\n").encode(),
         KERNEL.replace("    ", "\t").encode(),
         ("# coding: gbk\n" + KERNEL).encode("gbk"),
+        ("# coding: gbk\n\n# vim: fileencoding=gbk\n" + KERNEL).encode("gbk"),
     ],
-    ids=["bom", "crlf", "tabs", "gbk"],
+    ids=["bom", "crlf", "tabs", "gbk", "gbk twice"],
 )
 def test_the_form_of_a_file_does_not_matter(data, port, tmp_path):
     (path := tmp_path / "a kernel.py").write_bytes(data)
-    assert port_file(SourceFile.open(path)).text == port(KERNEL).text
+    assert port_file(SourceFile.open(path)).text.lstrip("\n") == port(KERNEL).text
+
+
+@pytest.mark.parametrize("width", [2, 8])
+@pytest.mark.parametrize("style", ["factory", "eager"])
+def test_a_kernel_with_a_docstring_may_have_any_indent(port, style, width):
+    text = KERNEL.replace("T.float32)):\n", 'T.float32)):\n        """Twice.\n\nAt the margin."""\n')
+    if style == "eager":
+        text = (EXAMPLES / "gpu" / "rms_norm_eager.py").read_text().replace("=16):\n", '=16):\n    """Twice."""\n')
+    ported = port(text.replace("    ", " " * width)).text
+    docstrings = [ast.get_docstring(node) for node in ast.walk(ast.parse(ported)) if isinstance(node, ast.FunctionDef)]
+    assert sum((docstring or "").startswith("Twice.") for docstring in docstrings) == 1
+
+
+def test_a_parameter_may_be_commented_out_at_the_margin(port):
+    ported = port(KERNEL.replace("main(X", "main(\n#        Old: T.Tensor,\n        X"))
+    assert "#        Old: T.Tensor,\n" in ported.text
 
 
 def test_other_aliases_are_kept(port, load):
@@ -178,8 +202,9 @@ def test_bfloat16_becomes_float16_only_when_asked(port):
         (KERNEL.replace("Y[bx * block + i] = 结果", "T.atomic_max(Y[0], 结果)"), 13, "only atomic"),
         (KERNEL.replace("for i in T.Parallel(block)", "while bx").replace(" + i]", "]"), 10, "`while`"),
         (KERNEL.replace("T.float32), Y", "T.float8_e4m3fn), Y"), 8, "npuir has no float8_e4m3fn"),
+        (MASKED, 13, "the bools of `X`"),
     ],
-    ids=["intrinsic", "unknown call", "bitcast", "race", "atomic", "while", "fp8"],
+    ids=["intrinsic", "unknown call", "bitcast", "race", "atomic", "while", "fp8", "bool mask"],
 )
 def test_a_refusal_names_the_construct_and_its_line(text, line, words, port):
     ported = port(text)
@@ -187,6 +212,16 @@ def test_a_refusal_names_the_construct_and_its_line(text, line, words, port):
     assert (ported.text, refusal.kind, refusal.location.line) == (None, "NOT_PORTED", line)
     assert words in refusal.message
     assert refusal.hint
+
+
+def test_a_mask_that_the_file_switches_off_is_not_refused(port):
+    text = MASKED.replace("block=64", "block=64, masks=False").replace("2.0)", "2.0) if masks else 3.0")
+    assert [kernel.refusal for kernel in port(text).kernels] == [None]
+
+
+def test_the_sign_of_a_zero_is_copied(port, load):
+    double = load(port(with_value("T.copysign(3.0, X[bx * block + i])")).text).double
+    assert double(6)(torch.tensor([-0.0, 0.0, -torch.inf, torch.inf, -2, 1e-30]).npu()).tolist() == [-3, 3] * 3
 
 
 def test_a_refused_kernel_cannot_be_run_by_mistake(port, load):
@@ -218,12 +253,57 @@ def test_a_macro_from_a_sibling_is_followed_and_the_sibling_comes_along(tmp_path
     (tmp_path / "steps.py").write_text("import tilelang.language as T\n\n\ndef twice(x):\n    return T.abs(x) * 2\n")
     source = tmp_path / "kernel.py"
     source.write_text(with_value("twice(X[bx * block + i])").replace("\n\n\n", "\nfrom steps import twice\n\n"))
-    outcomes = list(batch.run(find_jobs([source], None), batch.Request()))
+    outcomes = port_to_disk(source)
     assert [outcome.job.target for outcome in outcomes] == [
         tmp_path / "npu" / "kernel.py",
         tmp_path / "npu" / "steps.py",
     ]
     assert "T.vabs(" in outcomes[0].job.target.read_text()
+
+
+def test_the_port_of_a_script_can_be_run_as_one(tmp_path):
+    (source := tmp_path / "脚本.py").write_text(
+        "#!/usr/bin/env python\r\ndef first():\n    pass\n" + KERNEL, encoding="utf-8"
+    )
+    target = port_to_disk(source)[0].job.target
+    assert not target.stat().st_mode & 0o111
+    source.chmod(0o755)
+    assert port_to_disk(source)[0].is_written
+    assert target.stat().st_mode & 0o100
+    assert target.read_bytes().startswith(b"#!/usr/bin/env python\n")
+
+
+def test_a_private_file_stays_private(tmp_path):
+    (source := tmp_path / "kernel.py").write_text("")
+    source.chmod(0o400)
+    target = port_to_disk(source)[0].job.target
+    assert target.stat().st_mode & 0o777 == 0o600
+    target.chmod(0o640)
+    source.chmod(0o644)
+    source.write_text("x = 1")
+    port_to_disk(source, force=True)
+    assert (target.read_text(), target.stat().st_mode & 0o777) == ("x = 1\n", 0o640)
+
+
+@pytest.mark.parametrize("leads_to", ["mine.py", "missing.py", "kernel.py"], ids=["a file", "nothing", "itself"])
+def test_a_link_in_the_ports_place_gives_way_only_by_force(tmp_path, leads_to):
+    (source := tmp_path / "kernel.py").write_text("x = 1\n")
+    (tmp_path / "npu").mkdir()
+    (mine := tmp_path / "npu" / "mine.py").write_text("# mine\n")
+    (target := tmp_path / "npu" / "kernel.py").symlink_to(leads_to)
+    assert ["--force" in found.hint for found in port_to_disk(source)[0].findings] == [True]
+    port_to_disk(source, force=True)
+    assert (target.read_text(), mine.read_text()) == ("x = 1\n", "# mine\n")
+
+
+def test_ports_may_go_to_the_folder_above_but_not_over_a_source(tmp_path):
+    (folder := tmp_path / "ops").mkdir()
+    (folder / "kernel.py").touch()
+    assert [job.target for job in find_jobs([folder], tmp_path)] == [tmp_path / "kernel.py"]
+    (folder / "ops").mkdir()
+    (folder / "ops" / "kernel.py").touch()
+    with pytest.raises(ValueError, match="would take the place of"):
+        find_jobs([folder], tmp_path)
 
 
 def test_the_command_keeps_folders_goes_on_after_faults_and_overwrites_nothing(tmp_path):

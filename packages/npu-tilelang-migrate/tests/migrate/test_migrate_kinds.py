@@ -60,7 +60,7 @@ def test_flags_dtypes_and_numbers_stay_arguments(kinds, low, dtype):
 
 
 def test_a_dtype_that_the_port_does_not_cover_is_an_error(kinds):
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="dtype must be float16, bfloat16 or float32"):
         kinds.scale_in_place(0, 1, True, "int32")
 
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from npu_core.chips import KIB, Space
-from npu_core.diagnostics import Diagnostic, Location, Severity
+from npu_core.diagnostics import Diagnostic, Location
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.lint.analysis.memory import UB_LIMIT, kilobytes
-from npu_tilelang_migrate.migrate.errors import Refusal, TooLarge
-from npu_tilelang_migrate.migrate.lowering import buffers, footprint, maps
+from npu_tilelang_migrate.migrate.errors import Refusal, TooLarge, needs_a_person
+from npu_tilelang_migrate.migrate.lowering import buffers, footprint, hangs, maps
 from npu_tilelang_migrate.migrate.lowering.vectoriser import CHIP
 from npu_tilelang_migrate.migrate.passes import (
     calls,
@@ -34,11 +34,10 @@ from npu_tilelang_migrate.migrate.reading.site import Example, Site
 from npu_tilelang_migrate.migrate.reading.sizes import mark_sizes
 from npu_tilelang_migrate.migrate.symbolic.meta import Meta, is_static, roots_of
 from npu_tilelang_migrate.migrate.symbolic.polynomials import Polynomial
-from npu_tilelang_migrate.migrate.symbolic.spelling import fresh_name, python
+from npu_tilelang_migrate.migrate.symbolic.spelling import assertion, fresh_name, python
 from npu_tilelang_migrate.migrate.writing import preamble
 from npu_tilelang_migrate.reader.source import Source
 
-_ASSUMED = python("the port for the NPU needs this")
 _BUDGETS = {Space.UB: "UB_BUDGET", Space.L0C: f"{CHIP.memory[Space.L0C] // KIB} * 1024"}
 _LIMITS = {Space.UB: UB_LIMIT - 1, Space.L1: CHIP.memory[Space.L1], Space.L0C: CHIP.memory[Space.L0C]}
 
@@ -102,18 +101,18 @@ class _Compilation:
             program = elements.Elements(launch, calls.translate).run(kernel.body)
             tiles = self._transform(program, serial_too)
             out = maps.lower(program)
-            bodies.append(body := buffers.finished(out.body))
+            bodies.append(body := hangs.guarded(buffers.finished(out.body), program.notes))
             share = "" if len(found) == 1 else f" // {len(found)}"
             sizes = footprint.footprints(body)
             lines = list(footprint.sizing(tiles, sizes, program.grid, _BUDGETS | {Space.UB: f"UB_BUDGET{share}"}))
-            preparation += [*(f"assert {python(test)}, {_ASSUMED}" for test in program.assumptions), *lines]
+            preparation += [*(assertion(python(test)) for test in program.assumptions), *lines]
             preparation += self._limits(sizes, tiles)
             program.notes += self._whole_rows(footprint.smallest(sizes[Space.UB], tiles).expression())
             sizing, ub_size = sizing + lines, ub_size + sizes[Space.UB]
             program.notes += [_slow(name, place) for place, name in out.slow.items()]
             programs.append(program)
         grid, whole = launches.side_by_side([program.grid for program in programs], bodies)
-        checks = [f"assert {text}, {_ASSUMED}" for text in self._reader.assumptions]
+        checks = self._reader.assumptions
         return Variant(
             kernel,
             list(dict.fromkeys([*checks, *preparation])),
@@ -156,12 +155,8 @@ class _Compilation:
                         hint=hint,
                     )
             if names := sorted({meta.text for meta in m.find(least, Meta)}):
-                total, bound = (
-                    python(size.expression()),
-                    f"{'<' if space is Space.UB else '<='} {(limit + 1) // KIB} * 1024",
-                )
-                message = python(f"the tiles do not fit {space.name}: make {' or '.join(names)} smaller")
-                yield f"assert {total} {bound}, {message}"
+                fits = f"{python(size.expression())} {'<' if space is Space.UB else '<='} {(limit + 1) // KIB} * 1024"
+                yield assertion(fits, f"the tiles do not fit {space.name}: make {' or '.join(names)} smaller")
 
     def _whole_rows(self, least: m.Scalar) -> Iterator[Diagnostic]:
         """Where the file gives no sizes, nothing has shown that the rows which could not be cut will fit."""
@@ -170,7 +165,7 @@ class _Compilation:
             message = f"the port cannot cut {' or '.join(f'`{name}`' for name in names)} into tiles, and asserts that"
             message += f" {python(least)} bytes are under {kilobytes(UB_LIMIT)}"
             hint = "check your largest sizes with --arg NAME=VALUE"
-            yield Diagnostic("NEEDS_A_PERSON", message, Severity.WARNING, hint, self._reader.site.location)
+            yield needs_a_person(message, self._reader.site.location, hint)
 
     def _ub_use(self, size: m.Scalar, lines: list[str]) -> str:
         found = []
@@ -186,10 +181,6 @@ class _Compilation:
 
 
 def _slow(name: str, place: Location | None) -> Diagnostic:
-    return Diagnostic(
-        "NEEDS_A_PERSON",
-        f"the port moves the elements of `{name}` one by one here, which is right but slow",
-        Severity.WARNING,
-        "index the last axis with a loop variable plus an offset, or gather on the host",
-        place,
-    )
+    message = f"the port moves the elements of `{name}` one by one here, which is right but slow"
+    hint = "index the last axis with a loop variable plus an offset, or gather on the host"
+    return needs_a_person(message, place, hint)

@@ -1,8 +1,10 @@
-"""Why a kernel is not ported."""
+"""Why a kernel is not ported, or why its port needs a look."""
 
 from __future__ import annotations
 
+from npu_core.diagnostics import Diagnostic, Location, Severity
 from npu_core.errors import NpuError
+from npu_tilelang_migrate import model as m
 
 
 class Refusal(NpuError):
@@ -17,3 +19,11 @@ class TooLarge(Refusal):
 
 class ValueNotGiven(Refusal):
     """The port depends on an argument's value, and neither the file nor `--arg` gives it."""
+
+
+def bools_refused(tensor: m.Buffer) -> Refusal:
+    return Refusal(f"npuir cannot copy the bools of `{tensor}`", hint="pass them as int8 or uint8")
+
+
+def needs_a_person(message: str, location: Location | None, hint: str = "") -> Diagnostic:
+    return Diagnostic("NEEDS_A_PERSON", message, Severity.WARNING, hint, location)

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from npu_core.diagnostics import Diagnostic, Location, Severity
+from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.lint.edits import Edit
 from npu_tilelang_migrate.lint.engine import lint_text
 from npu_tilelang_migrate.lint.spelling import Spelling
-from npu_tilelang_migrate.migrate.errors import Refusal, ValueNotGiven
+from npu_tilelang_migrate.migrate.compiler import Variant
+from npu_tilelang_migrate.migrate.errors import Refusal, ValueNotGiven, bools_refused, needs_a_person
+from npu_tilelang_migrate.migrate.lowering.steps import Step
 from npu_tilelang_migrate.migrate.reading.interface import lengths_of
 from npu_tilelang_migrate.migrate.reading.signatures import Missing, signature_of
 from npu_tilelang_migrate.migrate.reading.site import Site, gpu_kernels, title
 from npu_tilelang_migrate.migrate.variants import Ported, compile_kernel, refusals, variants
 from npu_tilelang_migrate.migrate.writing import host, kernels, preamble, selftest
+from npu_tilelang_migrate.migrate.writing.body import origin_of
 from npu_tilelang_migrate.migrate.writing.eager import eager_edit
 from npu_tilelang_migrate.migrate.writing.text import applied, plain, without_coding
 from npu_tilelang_migrate.static import Build, Module, SourceFile, load
@@ -39,11 +44,21 @@ class KernelPort:
     """What needs a person."""
     lengths: list[str] = field(default_factory=list)
     """The arguments that the shapes of its tensors depend on."""
-    definitions: int = 1
-    """How many functions with a launch the port has for it."""
     lines: list[range] = field(default_factory=list)
-    """Where those are in the port."""
-    edits: list[Edit] = field(default_factory=list, repr=False)
+    """Where its functions with a launch are in the port."""
+
+
+@dataclass(eq=False)
+class _Draft:
+    """A kernel while its file is put together."""
+
+    port: KernelPort
+    builds: tuple[Build, ...]
+    edits: list[Edit] = field(default_factory=list)
+    variants: list[Variant] = field(default_factory=list)
+    """Empty once it is refused."""
+    functions: list[ast.FunctionDef] = field(default_factory=list)
+    """What each variant became."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,47 +109,48 @@ class _Porter:
 
     def run(self) -> FilePort:
         file, module = self._file, self._module
-        groups = list(gpu_kernels(module))
-        ports = [self._kernel(builds) for builds in groups]
-        lost = [
+        drafts = [self._kernel(builds) for builds in gpu_kernels(module)]
+        ports = [draft.port for draft in drafts] + [
             KernelPort(node.name, Location(file.name, node.lineno), _unreached(file, node)) for node in module.unreached
         ]
-        if not ports and not lost:
+        if not ports:
             return FilePort(without_coding(applied(file, host.device_edits(file)).text), [])
-        while any(port.refusal is None for port in ports):
-            text, needs_saved = self._assemble(ports, lost)
-            if not self._refuse_by_lint(text, ports, groups):
-                return FilePort(text, [*ports, *lost], [], needs_saved)
-        return FilePort(None, [*ports, *lost])
+        while any(draft.variants for draft in drafts):
+            text, needs_saved = self._assemble(drafts)
+            self._locate(text, drafts)
+            if not self._refuse_by_lint(text, drafts):
+                return FilePort(text, ports, [], needs_saved)
+        return FilePort(None, ports)
 
-    def _kernel(self, builds: tuple[Build, ...]) -> KernelPort:
+    def _kernel(self, builds: tuple[Build, ...]) -> _Draft:
         port = KernelPort(title(builds[0]), Location(self._file.name, builds[0].source.node.lineno))
+        draft = _Draft(port, builds)
         try:
             self._check_names()
             site = Site.of(self._file, builds, self._arguments)
             ported = compile_kernel(site)
-            made = variants(ported)
+            draft.variants = made = variants(ported)
             if site.eager is None:
-                port.edits = [
+                draft.edits = [
                     *kernels.factory_edits(site, ported, self._language),
                     *kernels.contiguous_edits(site, made[0].original),
                 ]
             else:
-                port.edits = [eager_edit(site, ported, self._language, self._package)]
+                draft.edits = [eager_edit(site, ported, self._language, self._package)]
         except Refusal as refusal:
-            self._refuse(port, builds, refusal.at(port.location))
-            return port
+            self._refuse(draft, refusal)
+            return draft
         port.lengths = sorted(lengths_of(made[0].original))
-        port.definitions, port.ub_use = len(made), " or ".join(dict.fromkeys(variant.ub_use for variant in made))
+        port.ub_use = " or ".join(dict.fromkeys(variant.ub_use for variant in made))
         port.changes = list(dict.fromkeys(change for variant in made for change in variant.changes))
-        if site.eager is not None:
-            port.changes.append("the eager style became a factory behind a function of the same name")
         port.notes = list(dict.fromkeys(note for variant in made for note in variant.notes))
         port.notes += _cases_left_out(ported, port.location)
-        if site.eager is None and all(build.options is None for build in builds):
+        if site.eager is not None:
+            port.changes.append("the eager style became a factory behind a function of the same name")
+        elif all(build.options is None for build in builds):
             message = f'this file does not compile `{port.name}`, so its callers must pass target="npuir"'
-            port.notes.append(Diagnostic("NEEDS_A_PERSON", message, Severity.WARNING, "", port.location))
-        return port
+            port.notes.append(needs_a_person(message, port.location))
+        return draft
 
     def _check_names(self) -> None:
         for node in self._file.nodes:
@@ -144,60 +160,68 @@ class _Porter:
                     f"a port needs the name `{name}` for itself", hint="rename this", location=self._file.location(node)
                 )
 
-    def _refuse(self, port: KernelPort, builds: tuple[Build, ...], refusal: Refusal) -> None:
-        port.refusal, port.definitions = refusal.diagnostic, 1
-        port.edits = [kernels.refusal_edit(builds[0].source.node, self._file, refusal, builds[0].is_eager)]
+    def _refuse(self, draft: _Draft, refusal: Refusal) -> None:
+        draft.port.refusal, draft.port.notes = refusal.at(draft.port.location).diagnostic, []
+        build, draft.variants = draft.builds[0], []
+        draft.edits = [kernels.refusal_edit(build.source.node, self._file, refusal, build.is_eager)]
 
-    def _assemble(self, ports: list[KernelPort], lost: list[KernelPort]) -> tuple[str, bool]:
-        edits = [edit for port in ports for edit in port.edits]
-        text = applied(self._file, edits)
+    def _assemble(self, drafts: list[_Draft]) -> tuple[str, bool]:
+        """The port's text, and whether its test needs saved results."""
+        edits = [edit for draft in drafts for edit in draft.edits]
+        file = applied(self._file, edits)
         others = {title(build) for build in self._module.builds if build.dialect != "gpu"}
-        refused = {port.name for port in ports} - {port.name for port in ports if port.refusal is None}
-        text = applied(text, host.language_edits(text, others | refused))
-        text = applied(text, host.device_edits(text))
-        signatures = []
-        for port in ports if len(ports) == 1 else ():
+        refused = {draft.port.name for draft in drafts} - {draft.port.name for draft in drafts if draft.variants}
+        file = applied(file, host.language_edits(file, others | refused))
+        file = applied(file, host.device_edits(file))
+        signature = None
+        if len(drafts) == 1:
             with contextlib.suppress(Missing):
-                signatures.append(signature_of(self._file, port.location.line, self._arguments))
-        test, needs_saved = selftest.selftest_edits(text, signatures, self._package)
-        text = applied(text, test)
+                signature = signature_of(self._file, drafts[0].port.location.line, self._arguments)
+        test, needs_saved = selftest.selftest_edits(file, signature, self._package)
+        file = applied(file, test)
         definitions = preamble.text_for("".join(edit.text for edit in edits))
-        done = without_coding(applied(text, preamble.import_edits(text, self._imports, definitions)).text)
-        self._locate(done, ports)
-        return done, needs_saved
+        return without_coding(applied(file, preamble.import_edits(file, self._imports, definitions)).text), needs_saved
 
-    def _locate(self, text: str, ports: list[KernelPort]) -> None:
+    def _locate(self, text: str, drafts: list[_Draft]) -> None:
         """Functions with a launch keep their order, and only a kernel's own variants add to them."""
-        before, after = (
-            sorted(_launchers(tree), key=lambda node: node.lineno) for tree in (self._file.tree, ast.parse(text))
-        )
-        owners = {port.location.line: port for port in ports}
-        ranges = [range(node.lineno, (node.end_lineno or 0) + 1) for node in after]
-        for node in sorted(
-            {*before, *(build.source.node for build in self._module.builds)}, key=lambda node: node.lineno
-        ):
-            port = owners.get(node.lineno)
-            count = port.definitions if port and port.refusal is None else int(node in before)
-            if port is not None:
-                port.lines = ranges[:count]
-            del ranges[:count]
+        by_line = operator.attrgetter("lineno")
+        before, after = set(_launchers(self._file.tree)), sorted(_launchers(ast.parse(text)), key=by_line)
+        owners = {draft.port.location.line: draft for draft in drafts if draft.variants}
+        for node in sorted({*before, *(build.source.node for build in self._module.builds)}, key=by_line):
+            draft = owners.get(node.lineno)
+            count = int(node in before) if draft is None else len(draft.variants)
+            if draft is not None:
+                draft.functions = after[:count]
+                draft.port.lines = [range(one.lineno, (one.end_lineno or 0) + 1) for one in draft.functions]
+            del after[:count]
 
-    def _refuse_by_lint(self, text: str, ports: list[KernelPort], groups: list[tuple[Build, ...]]) -> bool:
+    def _refuse_by_lint(self, text: str, drafts: list[_Draft]) -> bool:
         """The linter has the last word. Says whether it refused a kernel."""
-        name = f"{self._file.name}.port"
-        found = [
-            one
-            for one in lint_text(text, name, self._arguments)
-            if one.severity is Severity.ERROR or one.kind in _HANGS
-        ]
+        found = lint_text(text, f"{self._file.name}.port", self._arguments)
+        grave = [one for one in found if one.severity is Severity.ERROR or one.kind in _HANGS]
         refused = False
-        for port, builds in zip(ports, groups, strict=True):
-            own = (one for one in found if one.location and any(one.location.line in lines for lines in port.lines))
-            if port.refusal is None and (finding := next(own, None)) is not None:
-                message = f"the port would break {finding.kind}: {finding.message}"
-                self._refuse(port, builds, Refusal(message, hint=finding.hint, location=port.location))
+        for draft in drafts:
+            if (refusal := next(_broken_rules(draft, grave), None)) is not None:
+                self._refuse(draft, refusal)
                 refused = True
         return refused
+
+
+def _broken_rules(draft: _Draft, findings: list[Diagnostic]) -> Iterator[Refusal]:
+    """The findings in a kernel's port, each at the user's statement that it comes from."""
+    for finding in findings:
+        for variant, function, lines in zip(draft.variants, draft.functions, draft.port.lines, strict=False):
+            if finding.location is not None and finding.location.line in lines:
+                origin = origin_of(variant, function, finding.location.line)
+                yield _refusal_for(finding, origin).at(None if origin is None else origin.location)
+
+
+def _refusal_for(finding: Diagnostic, origin: object) -> Refusal:
+    """A bool tensor is refused no sooner than this, because a branch that the file does not take may read one."""
+    masks = (buffer for buffer in m.find(origin, m.Buffer) if buffer.scope == "global" and buffer.dtype == m.BOOL)
+    if isinstance(origin, Step) and origin.name == "copy" and (mask := next(masks, None)) is not None:
+        return bools_refused(mask)
+    return Refusal(f"the port would break {finding.kind}: {finding.message}", hint=finding.hint)
 
 
 def _discover(file: SourceFile, arguments: Mapping[str, Any]) -> Module:
@@ -224,7 +248,7 @@ def _cases_left_out(ported: Ported, location: Location) -> Iterator[Diagnostic]:
         found = refusal.diagnostic
         if not isinstance(refusal, ValueNotGiven):
             message = f"the port asserts that a case is not used, because there {found.message}"
-            yield Diagnostic("NEEDS_A_PERSON", message, Severity.WARNING, found.hint, found.location or location)
+            yield needs_a_person(message, found.location or location, found.hint)
 
 
 def _unreached(file: SourceFile, node: ast.FunctionDef) -> Diagnostic:

@@ -63,7 +63,7 @@ def _whole_only(op: str, function: Callable[[ir.Expr, ir.Expr], ir.Expr]) -> Cal
 
 def _copysign(a: ir.Expr, b: ir.Expr) -> ir.Expr:
     size = ir.apply("abs", a)
-    return ir.select(ir.apply("lt", b, 0.0), size * -1.0, size)
+    return ir.select(ir.apply("lt", b + 1.0 / b, 0.0), size * -1.0, size)  # The reciprocal shows the sign of a zero.
 
 
 _WRITTEN_OUT: dict[str, Callable[..., ir.Expr]] = {

@@ -7,7 +7,7 @@ from typing import Any
 
 from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.migrate.errors import Refusal
+from npu_tilelang_migrate.migrate.errors import Refusal, bools_refused
 from npu_tilelang_migrate.migrate.lowering import transfers
 from npu_tilelang_migrate.migrate.lowering.conversions import wide
 from npu_tilelang_migrate.migrate.lowering.emitter import Emitter, in_range
@@ -115,7 +115,7 @@ class _Lowering:
         placed = out.placed(target)
         if target.dtype == m.BOOL:
             if nodes.is_global(target):
-                raise Refusal(f"npuir cannot copy the bools of `{target.buffer}`", hint="pass them as int8 or uint8")
+                raise bools_refused(target.buffer)
             value = m.cast(algebra.truth(value), m.FLOAT32)
         whole = transfers.as_tile(out, target)
         awkward = [test for test in mask if not transfers.can_copy(target, frame, [test]) or _reads_floats(test)]

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from npu_core.diagnostics import Diagnostic, Severity
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.gpu.windows import Window, window
-from npu_tilelang_migrate.migrate.errors import Refusal
+from npu_tilelang_migrate.migrate.errors import Refusal, needs_a_person
 from npu_tilelang_migrate.migrate.passes import nodes
 from npu_tilelang_migrate.migrate.passes.elements import Elements
 from npu_tilelang_migrate.migrate.symbolic import algebra
@@ -47,8 +46,7 @@ def translate(out: Elements, call: m.Call) -> None:
             hint="write a partial result for each block, and join those in a second kernel",
         )
     elif name in ("print", "device_assert"):
-        note = Diagnostic("NEEDS_A_PERSON", f"the port leaves this `T.{name}` out", Severity.WARNING, "", call.location)
-        out.program.notes.append(note)
+        out.program.notes.append(needs_a_person(f"the port leaves this `T.{name}` out", call.location))
     elif name != "sync_threads":
         raise Refusal(f"`T.{name}` has no port", hint="write it with `T.Parallel`, or add a migration rule for it")
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.passes import nodes
+from npu_tilelang_migrate.migrate.passes.activations import without_compare
 from npu_tilelang_migrate.migrate.passes.nodes import For, Map, Program
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.algebra import polynomial
@@ -28,37 +28,11 @@ def separate_products(program: Program) -> None:
 
     program.body = nodes.each_statement(visit(program.body), _alone)
     if any(step.op == "gemm" for step in nodes.maps(program.body)):
-        program.body = nodes.rewrite(program.body, _without_compare)
+        program.body = nodes.rewrite(program.body, without_compare)
     while (forwarded := _stored_at_once(program.body, program.body)) is not None:
         program.body = forwarded
     for gemm in (step for step in nodes.maps(program.body) if step.op == "gemm"):
         gemm.lanes[2].live = _depth(program.body, gemm)
-
-
-def _without_compare(node: Any) -> Any:
-    """A compare and a select on the result of a GEMM can hang the chip. ReLUs and clamps need neither."""
-    if not isinstance(node, m.Op) or node.op not in algebra.SELECTS or not node.dtype.is_float:
-        return node
-    test, above, below = node.args
-    if not isinstance(test, m.Op) or test.op not in algebra.OPPOSITE or not nodes.lanes_in(test):
-        return node
-    x, limit = test.args if nodes.lanes_in(test.args[0]) else test.args[::-1]
-    if (test.op in ("lt", "le")) == (x is test.args[0]):
-        above, below = below, above
-    for op, (a, b) in (("max", (above, below)), ("min", (below, above))):
-        if m.same(a, x) and (m.same(b, limit) or (number(b) is not None and number(b) == number(limit))):
-            return m.cast(m.apply(op, x, limit), node.dtype)
-    if number(limit) == 0 and all(_is_multiple(arm, x) for arm in (above, below)):
-        arms = ((above, "max"), (below, "min"))
-        return m.apply("add", *(nodes.replaced(arm, x, m.apply(op, x, 0.0)) for arm, op in arms))
-    return node
-
-
-def _is_multiple(value: m.Scalar, x: m.Scalar) -> bool:
-    """Whether it is zero where `x` is."""
-    if isinstance(value, m.Op) and value.op in ("mul", "neg", "cast") and not m.same(value, x):
-        return any(_is_multiple(arg, x) for arg in value.args)
-    return m.same(value, x) or number(value) == 0
 
 
 def _accumulator(gemm: Map) -> m.Load:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from npu_core.diagnostics import Diagnostic, Severity
+from npu_core.diagnostics import Diagnostic
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.language import structure
 from npu_tilelang_migrate.language.names import READER, Name, resolve
-from npu_tilelang_migrate.migrate.errors import Refusal
+from npu_tilelang_migrate.migrate.errors import Refusal, needs_a_person
 from npu_tilelang_migrate.migrate.reading.site import Site
 from npu_tilelang_migrate.migrate.reading.values import StaticValues
 from npu_tilelang_migrate.migrate.rules import rules
@@ -69,11 +69,10 @@ class SymbolicReader(StaticValues):
 
     def _note_angles(self, kernel: m.Kernel) -> None:
         for statement in m.find(kernel.body, m.Statement):
-            value = getattr(statement, "value", ())
-            if any(part.op in ("sin", "cos", "tan") for part in m.find((value,), m.Op)):
+            if any(part.op in ("sin", "cos") for part in m.find(m.head(statement), m.Op)):
                 message = "the port's sine and cosine lose accuracy for angles beyond about 10,000"
                 hint = "if the angles can be larger, bring them into one turn on the host"
-                self.notes.append(Diagnostic("NEEDS_A_PERSON", message, Severity.WARNING, hint, statement.location))
+                self.notes.append(needs_a_person(message, statement.location, hint))
                 return
 
     def place(self, node: ast.expr | None) -> Any:
@@ -112,7 +111,7 @@ class SymbolicReader(StaticValues):
             if isinstance(tensor := self.value(key), m.Buffer) and tensor.scope == "global":
                 message = f"the port reads and writes `{tensor}` row by row, not in the layout that is named here"
                 hint = "port every kernel that shares this layout, so that they agree"
-                self.notes.append(Diagnostic("NEEDS_A_PERSON", message, Severity.WARNING, hint, self.location))
+                self.notes.append(needs_a_person(message, self.location, hint))
 
     def _call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], node: ast.Call | None) -> Any:
         for rule in self._rules if isinstance(function, Name) else ():

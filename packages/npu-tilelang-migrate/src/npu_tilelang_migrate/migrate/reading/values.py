@@ -17,7 +17,7 @@ from npu_tilelang_migrate.migrate.reading.names import Names
 from npu_tilelang_migrate.migrate.reading.site import Site
 from npu_tilelang_migrate.migrate.symbolic.algebra import is_index
 from npu_tilelang_migrate.migrate.symbolic.meta import Meta, contains, is_python, some_float, variable_of
-from npu_tilelang_migrate.migrate.symbolic.spelling import python
+from npu_tilelang_migrate.migrate.symbolic.spelling import assertion, python
 from npu_tilelang_migrate.reader.kernel import KernelReader
 from npu_tilelang_migrate.reader.source import Macro, Source
 from npu_tilelang_migrate.static.guard import Budget, Guarded
@@ -47,13 +47,14 @@ class StaticValues(Guarded, KernelReader):
             for example in site.examples
             if all(example.holds(text) in (None, holds) for text, holds in decided.items())
         ]
-        self.assumptions: dict[str, None] = {}
+        self.assumptions: list[str] = []
+        """As the statements with which the port asserts them."""
         self.metas: dict[str, Meta] = {}
         self.names = Names(self)
         super().__init__(Source(site.function, site.file.name, self.names), "gpu", {}, None)
 
-    def assume(self, text: str) -> None:
-        self.assumptions[text] = None
+    def assume(self, test: str, message: str = "") -> None:
+        self.assumptions.append(assertion(test, message))
 
     def decide(self, condition: m.Scalar) -> bool:
         if isinstance(condition, m.Op) and condition.op == "logical_not":
@@ -92,7 +93,10 @@ class StaticValues(Guarded, KernelReader):
         is_accumulator = seen == {m.FLOAT32} and re.search("acc|compute", meta.text)
         if is_accumulator or not seen <= {*FLOATS}:
             return m.DType(self.known(meta))
-        self.assume(f'str({meta.text}).removeprefix("torch.") in FLOAT_DTYPES')
+        self.assume(
+            f'str({meta.text}).removeprefix("torch.") in FLOAT_DTYPES',
+            f"{meta.text} must be float16, bfloat16 or float32",
+        )
         return some_float(meta.text)
 
     def outside(self, node: ast.expr) -> Any:

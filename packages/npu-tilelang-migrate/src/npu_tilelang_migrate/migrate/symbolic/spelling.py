@@ -122,3 +122,8 @@ def fresh_name(stem: str, taken: set[str]) -> str:
     name = next(name for n in itertools.count(1) if (name := stem if n == 1 else f"{stem}{n}") not in taken)
     taken.add(name)
     return name
+
+
+def assertion(test: str, message: str = "") -> str:
+    quoted = python((message or f"the port for the NPU needs {test}").replace('"', "'"))
+    return f"assert {test}, {quoted}"

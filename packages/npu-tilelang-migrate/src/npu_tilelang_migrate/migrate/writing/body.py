@@ -25,6 +25,17 @@ def body_lines(variant: Variant, language: str, comments: Comments) -> list[str]
     return _Writer(variant, language, comments).launch()
 
 
+def origin_of(variant: Variant, written: ast.FunctionDef, line: int) -> m.Buffer | m.Statement | None:
+    """What was written at a line of the function that `body_lines` went into.
+
+    Its launch has one statement for each buffer, and then one for each of the variant's.
+    """
+    origins: list[m.Buffer | m.Statement] = [*allocations(variant.body), *m.walk(variant.body)]
+    launch = written.body[-1]
+    count = sum(isinstance(node, ast.stmt) and launch.lineno < node.lineno <= line for node in ast.walk(launch))
+    return origins[count - 1] if 0 < count <= len(origins) else None
+
+
 class _Writer:
     def __init__(self, variant: Variant, language: str, comments: Comments) -> None:
         self._variant, self._T, self._comments, self._spell = variant, language, comments, Speller(language)

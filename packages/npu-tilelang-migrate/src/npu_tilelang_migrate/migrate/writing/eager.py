@@ -21,11 +21,12 @@ from npu_tilelang_migrate.migrate.writing import kernels
 from npu_tilelang_migrate.migrate.writing.body import body_lines
 from npu_tilelang_migrate.migrate.writing.comments import Comments, comments_of
 from npu_tilelang_migrate.migrate.writing.text import (
+    dedented,
     first_line,
     header_end,
+    header_lines,
     indented,
     last_line,
-    lines_between,
     replacing,
     source_of,
 )
@@ -59,7 +60,7 @@ def eager_edit(site: Site, ported: Ported, language: str, package: str) -> Edit:
         f"def {factory}({', '.join(sorted(signature, key=lambda text: '=' in text))}):",
         *indented([*_host_lines(site, eager, range(end + 1, start)), *definitions, "", "return main"]),
         *("", ""),
-        *_public_header(site, defaults, end),
+        *_public_header(site, defaults),
         *indented([*_sizes(eager, kernel, site), *_call(eager, kernel, factory, parameters, made)]),
         *("", ""),
         f"{node.name}.compile = {factory}",
@@ -91,9 +92,9 @@ def _defaults(site: Site) -> dict[str, str]:
     return {name: python(value) for name, value in _tuned(site).items()} | own
 
 
-def _public_header(site: Site, defaults: dict[str, str], end: int) -> list[str]:
+def _public_header(site: Site, defaults: dict[str, str]) -> list[str]:
     node = site.node
-    lines = lines_between(site.file, node.lineno, end)
+    lines = header_lines(site.file, node, node.lineno)
     if not _tuned(site):
         return lines
     arguments = copy.deepcopy(node.args)
@@ -115,7 +116,7 @@ def _host_lines(site: Site, eager: Eager, lines: range) -> list[str]:
     for line in lines:
         text = site.file.lines[line - 1].rstrip()
         if line in kept:
-            made.append(text[indent:] if text.startswith(" " * indent) else text)
+            made.append(dedented(text, indent))
         elif line in comments or (not text and made and made[-1]):
             made.append(comments.get(line, ""))
     return made

@@ -11,16 +11,16 @@ from npu_tilelang_migrate.migrate.compiler import Variant
 from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.reading.interface import passed_parameters, written_by
 from npu_tilelang_migrate.migrate.reading.site import Site
-from npu_tilelang_migrate.migrate.symbolic.spelling import python
+from npu_tilelang_migrate.migrate.symbolic.spelling import assertion, python
 from npu_tilelang_migrate.migrate.variants import Choice, Ported, variants
 from npu_tilelang_migrate.migrate.writing.body import body_lines
 from npu_tilelang_migrate.migrate.writing.comments import Comments
 from npu_tilelang_migrate.migrate.writing.text import (
     first_line,
     header_end,
+    header_lines,
     indented,
     last_line,
-    lines_between,
     replacing,
 )
 from npu_tilelang_migrate.static import SourceFile
@@ -37,7 +37,7 @@ def definitions(ported: Ported, define: Callable[[Variant], list[str]]) -> list[
         taken, otherwise = (indented(definitions(arm, define)) for arm in arms)
         return [f"if {ported.condition}:", *taken, "", "else:", *otherwise]
     condition = ported.condition if usable[0] else f"not ({ported.condition})"
-    check = f"assert {condition}, {python(f'only the case {condition} is ported'.replace(chr(34), chr(39)))}"
+    check = assertion(condition, f"only the case {condition} is ported")
     return [check, *definitions(arms[usable[1]], define)]
 
 
@@ -60,7 +60,7 @@ def _own_macros(site: Site, ported: Ported) -> list[ast.FunctionDef]:
 def factory_edits(site: Site, ported: Ported, language: str) -> Iterator[Edit]:
     file, node, macros = site.file, site.node, _own_macros(site, ported)
     end = header_end(file, node)
-    header = lines_between(file, first_line(node), end)
+    header = header_lines(file, node, first_line(node))
     ranges = [
         range(end + 1, last_line(file, node) + 1),
         *(range(first_line(one), last_line(file, one) + 1) for one in macros),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import itertools
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -44,8 +45,8 @@ def text_for(kernels: str) -> str:
 
 
 def _imports_end(file: SourceFile) -> int:
-    """The last line of the imports that a file starts with, or of its docstring."""
-    last = 0
+    """The last line of the imports that a file starts with, or of its docstring, or of comments such as `#!`."""
+    last = len(list(itertools.takewhile(lambda line: line.startswith("#"), file.lines)))
     for position, statement in enumerate(file.tree.body):
         is_docstring = position == 0 and ast.get_docstring(file.tree) is not None
         if isinstance(statement, ast.FunctionDef | ast.ClassDef):

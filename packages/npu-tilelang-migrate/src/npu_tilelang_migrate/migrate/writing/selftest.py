@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.lint.edits import Edit
@@ -63,14 +63,14 @@ for case in torch.load(saved)["cases"]:
         results.append((outputs[position].cpu()[written], expected[written], scale))"""
 
 
-def selftest_edits(file: SourceFile, signatures: Sequence[Signature], package: str) -> tuple[list[Edit], bool]:
-    """Also says whether the test needs saved results."""
+def selftest_edits(file: SourceFile, signature: Signature | None, package: str) -> tuple[list[Edit], bool]:
+    """`signature` is that of the file's only kernel. Also says whether the test needs saved results."""
     functions = {node.name: node for node in file.tree.body if isinstance(node, ast.FunctionDef)}
     name = "run_npu_test" if "run_test" in functions else "run_test"
     fields = {"scale": "", "tolerance": "tolerances.get(ours.dtype, 0.0)", "limits": "tolerance, tolerance"}
     if {"run", "reference", "inputs"} <= functions.keys():
         subject, collect = "`reference`", _WITH_INPUTS
-    elif len(signatures) == 1 and (found := _by_signature(signatures[0], file, functions)):
+    elif signature is not None and (found := _by_signature(signature, file, functions)):
         subject, collect = found
     else:
         subject, collect = _SAVED_SUBJECT, _SAVED.replace("{package}", package)

@@ -6,7 +6,6 @@ import ast
 import io
 import itertools
 import re
-import textwrap
 import tokenize
 from collections.abc import Iterable
 
@@ -33,9 +32,11 @@ def plain(file: SourceFile) -> SourceFile:
 
 
 def without_coding(text: str) -> str:
-    """A port is in UTF-8."""
+    """A port is in UTF-8. Python heeds the first two lines, also those that move up when one goes."""
     lines = text.splitlines(keepends=True)
-    return "".join(line for number, line in enumerate(lines) if number > 1 or not _CODING.fullmatch(line))
+    while found := next(filter(_CODING.fullmatch, lines[:2]), None):
+        lines.remove(found)
+    return "".join(lines)
 
 
 def applied(file: SourceFile, edits: Iterable[Edit]) -> SourceFile:
@@ -83,9 +84,20 @@ def header_end(file: SourceFile, node: ast.FunctionDef) -> int:
     return line - 1
 
 
-def lines_between(file: SourceFile, first: int, last: int) -> list[str]:
-    """Without their common indent."""
-    return textwrap.dedent("".join(file.lines[first - 1 : last])).splitlines()
+def header_lines(file: SourceFile, node: ast.FunctionDef, first: int) -> list[str]:
+    """From a line to `header_end`, as they stand in a function at the margin whose body is `indented`."""
+    lines, body = [], node.body[0]
+    for number in range(first, header_end(file, node) + 1):
+        if number < body.lineno:
+            lines.append(dedented(file.lines[number - 1], node.col_offset))
+        else:
+            lines += indented([dedented(file.lines[number - 1], body.col_offset)])
+    return lines
+
+
+def dedented(line: str, columns: int) -> str:
+    """Without its end. A comment or a line of a string may have fewer spaces to lose."""
+    return re.sub(f"^ {{0,{columns}}}", "", line.rstrip())
 
 
 def indented(lines: Iterable[str]) -> list[str]:
