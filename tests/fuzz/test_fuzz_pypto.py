@@ -1,6 +1,7 @@
 """A damaged PyPTO kernel gives C++, or a diagnostic at one of its lines."""
 
 import ast
+import dataclasses
 import linecache
 import warnings
 
@@ -13,6 +14,7 @@ import pypto_pro.language as pl
 from npu_core import plugins
 from npu_core.errors import NpuError, TooLargeError
 from npu_core.hookspecs import hookimpl
+from npu_pypto import limits
 
 FILE = "<fuzzed kernel>"
 SIGNATURE = "def kernel(x: pl.Tensor[[pl.DYNAMIC, 64], pl.DT_FP16], y: pl.Tensor[[64, 64], pl.DT_FP32], n: pl.DT_INT8):"
@@ -133,7 +135,7 @@ def test_a_damaged_kernel_builds_or_gives_a_diagnostic(launch, damage, unit, ran
         pytest.param("v = [i for i in range(10 ** 12)]", "elements", id="comprehension"),
         pytest.param("v = n" + " + n" * 300, "levels in one expression", id="expression"),
         pytest.param("if n == 0: pass" + "\n    elif n > 1: pass" * 120, "inside each other", id="branches"),
-        pytest.param("doubling(30)", "statements traced", id="inlining"),
+        pytest.param("doubling(30)", "statements traced", id="inlining", marks=pytest.mark.slow),
         pytest.param(f"v = '{'x' * (1 << 20)}'", "characters", id="source"),
         pytest.param("y[0, 0] = n in tuple(range(5000))", "too deeply", id="stack"),
     ],
@@ -141,6 +143,13 @@ def test_a_damaged_kernel_builds_or_gives_a_diagnostic(launch, damage, unit, ran
 def test_a_kernel_past_a_limit_is_refused(launch, body, counted):
     with pytest.raises(TooLargeError, match=counted):
         launch(f"{SIGNATURE}\n    {body}")
+
+
+def test_the_statements_of_inlined_helpers_count_towards_the_limit(launch, monkeypatch):
+    monkeypatch.setattr(limits, "STATEMENTS", dataclasses.replace(limits.STATEMENTS, most=1000))
+    assert launch(f"{SIGNATURE}\n    doubling(7)")
+    with pytest.raises(TooLargeError, match="statements traced"):
+        launch(f"{SIGNATURE}\n    doubling(8)")
 
 
 def test_a_long_loop_is_not_past_a_limit(launch):

@@ -14,7 +14,7 @@ from npu_core import ir
 from npu_pypto.errors import ArgumentError, NotConstantError, ParserSyntaxError, ParserTypeError
 from npu_pypto.tracing.emitter import Local
 from npu_pypto.tracing.joins import Join
-from npu_pypto.tracing.source import Source, adopt
+from npu_pypto.tracing.source import adopt
 from npu_pypto.tracing.tracer import Frame, Tracer
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Bundle, Value, describe, is_constant
@@ -133,11 +133,13 @@ def _inline(
             f"calls of `{function.__name__}` nest more than {_MAX_DEPTH} deep",
             hint="helpers are inlined, so a recursion has to end at compile time: use a loop",
         )
-    bound = _bind(inspect.signature(function, follow_wrapped=False), node, args, kwargs)
+    helper = tracer.helper(function)
+    bound = _bind(helper.signature, node, args, kwargs)
     bound.apply_defaults()
     emitter, builder = tracer.emitter, tracer.emitter.builder
     returned, target = emitter.var("returned", ir.DType.BOOL), emitter.target
-    frame = Frame(Source.of(function), tracer.names_of(function), builder.location, target, returned=returned)
+    nesting = tracer.frame.outer_nesting + tracer.frame.nesting
+    frame = Frame(helper.source, helper.outer_names, builder.location, target, returned=returned, outer_nesting=nesting)
     tracer.frames.append(frame)
     for name, value in bound.arguments.items():
         tracer.bind(name, adopt(value))

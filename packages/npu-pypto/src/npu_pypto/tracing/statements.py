@@ -29,7 +29,7 @@ def execute_all(tracer: Tracer, body: Sequence[ast.stmt]) -> bool:
         tracer.statements_traced += 1
         try:
             limits.STATEMENTS.check(tracer.statements_traced)
-            limits.BLOCK_DEPTH.check(sum(frame.nesting for frame in tracer.frames))
+            limits.BLOCK_DEPTH.check(tracer.frame.outer_nesting + tracer.frame.nesting)
             if tracer.watcher and len(tracer.frames) == 1:
                 tracer.watcher(tracer, node)
             if not _execute(node, tracer):

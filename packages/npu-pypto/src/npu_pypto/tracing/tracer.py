@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import inspect
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -45,12 +46,23 @@ class Frame:
     """Tells the loops of a helper that it has returned."""
     nesting: int = 0
     """How many run-time branches and loops are open."""
+    outer_nesting: int = 0
+    """How many are open in its callers."""
     returns_early: bool = False
     expression_depth: int = 0
 
 
 Watcher: TypeAlias = Callable[["Tracer", ast.stmt], None]
 """Called before each statement of the kernel's own text, whenever it is traced."""
+
+
+@dataclass(frozen=True)
+class Helper:
+    """What all calls of one function share."""
+
+    source: Source
+    signature: inspect.Signature
+    outer_names: Mapping[str, Any]
 
 
 class Tracer:
@@ -64,6 +76,7 @@ class Tracer:
     ) -> None:
         self.watcher = watcher
         self._kept_globals = kept_globals
+        self._helpers: dict[FunctionType, Helper] = {}
         self.emitter = emitter
         self.frames = [frame]
         self.constants = constants
@@ -82,10 +95,16 @@ class Tracer:
     def locate(self, node: ast.stmt | ast.expr) -> Location:
         return self.frame.source.locate(node, self.frame.caller)
 
-    def names_of(self, helper: FunctionType) -> Mapping[str, Any]:
-        """A helper's outer names. In the kernel's module, the two must agree on what a global holds."""
-        is_neighbour = helper.__globals__ is self.frames[0].source.function.__globals__
-        return visible_names(helper, self._kept_globals if is_neighbour else None)
+    def helper(self, function: FunctionType) -> Helper:
+        if function not in self._helpers:
+            # In the kernel's module, the two must agree on what a global holds.
+            is_neighbour = function.__globals__ is self.frames[0].source.function.__globals__
+            self._helpers[function] = Helper(
+                Source.of(function),
+                inspect.signature(function, follow_wrapped=False),
+                visible_names(function, self._kept_globals if is_neighbour else None),
+            )
+        return self._helpers[function]
 
     def slot(self, name: str) -> Local:
         return Local(len(self.frames), name)
