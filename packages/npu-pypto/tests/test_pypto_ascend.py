@@ -56,6 +56,7 @@ def written(unit, call, chip="Ascend950"):
         ("widening_fma(x.at(0), h.at(2048), f16(2.0), x.at(0))", "TAXPY(x, h, "),
         ("quantise(small.at(0), x.at(2048), column.at(4096).along(1), 0.0)", "pypto::quantise(small, x, column)"),
         ("cast_wrapping(small.at(0), h.at(2048), mode='ceil')", "CAST_CEIL, SaturationMode::OFF"),
+        ("cast_saturating(h.at(0), x.at(2048), mode='odd')", "CAST_ODD, SaturationMode::ON"),
         ("cast_coded(nibbles.at(0), brain.at(2048))", "tile<npu::UB, float4_e2m1x2_t, 8, 64>(0)"),
         ("gather_elements(x.at(0), y.at(2048), index.at(8192))", "TGATHER(x, y, index, index)"),
         ("gather_columns(x.at(0), y.at(2048), first=1, step=2)", "MaskPattern::P1010>(x, y)"),

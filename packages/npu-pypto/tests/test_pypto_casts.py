@@ -148,6 +148,31 @@ def test_fp32_rounds_to_fp16_in_each_mode(on_tiles):
     ]
 
 
+@pytest.mark.parametrize("soc", ["Ascend950", "Ascend910B"])
+def test_casts_to_16_bit_floats_saturate_on_the_950_alone(soc, on_tiles, monkeypatch):
+    def step(x, half, brain, nearest):
+        pl.cast(half, x)
+        pl.cast(brain, x)
+        pl.cast(nearest, x, mode=Mode.CAST_RINT)
+
+    monkeypatch.setenv("NPU_SOC", soc)
+    x = signed(0, 1.5, 65519, 65520, 1e5, 3.4e38, math.inf, math.nan)[None]
+    for found in on_tiles(step, x, x.half(), x.bfloat16(), x.half())[1:]:
+        assert_same(found, x.to(found.dtype).nan_to_num() if soc == "Ascend950" else x.to(found.dtype))
+
+
+def test_casts_between_16_bit_floats_and_from_int32_saturate(on_tiles):
+    def step(half, brain, whole, *results):
+        pl.cast(results[0], half)
+        pl.cast(results[1], brain)
+        pl.cast(results[2], whole)
+
+    x = signed(0, 1.5, 3, 1024, 65536, 1e9, math.inf, math.nan)[None]
+    sources = x.half(), x.bfloat16(), x.nan_to_num(0, 7, -7).int()
+    expected = [sources[0].bfloat16().nan_to_num(), *(source.half().nan_to_num() for source in sources[1:])]
+    assert_same(on_tiles(step, *sources, *map(torch.zeros_like, expected))[3:], expected)
+
+
 def test_which_integer_results_wrap_and_which_saturate(on_tiles):
     cases = [
         (torch.float16, [300, -1], torch.uint8, [44, 255]),

@@ -170,6 +170,7 @@ _SPELLINGS: dict[str, Spelling] = {
     "dequantise": _dequantise,
     "cast_coded": _cast("ON"),
     "cast_wrapping": _cast("OFF"),
+    "cast_saturating": _cast("ON"),
     "gather_elements": _gather_elements,
     "gather_blocks": "TGATHERB($bits_dst, $bits_table, $offsets)",
     "gather_columns": _gather_columns,

@@ -1,4 +1,4 @@
-"""Elementwise instructions: fused ones, quantisation, and casts of the coded types."""
+"""Elementwise instructions: fused ones, quantisation, and the casts that the core lacks."""
 
 from __future__ import annotations
 
@@ -23,7 +23,14 @@ CODED_CASTS = frozenset(
 """The pairs of source and result that `cast_coded` converts."""
 WRAPPED_FLOATS = frozenset({(DType.F32, DType.I16), *((DType.F16, to) for to in (DType.I16, DType.I8, DType.U8))})
 """The pairs of source and result that `cast_wrapping` converts."""
-_ROUNDING = {"mode": Option("rint", ("rint", "round", "floor", "ceil", "trunc"))}
+SATURATED_FLOATS = frozenset(
+    {(DType.F32, DType.BF16), (DType.F16, DType.BF16), *((of, DType.F16) for of in (DType.F32, DType.BF16, DType.I32))}
+)
+"""The pairs of source and result that `cast_saturating` converts."""
+
+_NATIVE = Path(__file__).parent / "native"
+_MODES = ("rint", "round", "floor", "ceil", "trunc")
+_ROUNDING = {"mode": Option("rint", _MODES)}
 _FIXED_ROUNDING = {DType.F8E4M3: "rint", DType.F8E5M2: "rint", DType.HF8: "round"}
 
 
@@ -31,6 +38,8 @@ def _check_cast(pairs: frozenset[tuple[DType, DType]], bound: Bound, chip: Chip)
     source, result = bound.window("a").dtype, bound.window("dst").dtype
     if (source, result) not in pairs:
         raise UnsupportedError(f"the {chip.name} has no `{bound.call.op}` from {source} to {result}")
+    if bound.attributes["mode"] == "odd" and (source, result) != (DType.F32, DType.F16):
+        raise UnsupportedError("only the cast from f32 to f16 can round to odd")
 
 
 def _cast_code(bound: Bound) -> str:
@@ -83,7 +92,7 @@ INSTRUCTIONS = (
         dtypes={Arch.A5: frozenset(result for _, result in CODED_CASTS)},
         options=_ROUNDING,
         meaning=Native(_cast_code),
-        header=Path(__file__).parent / "native" / "pypto_coded.h",
+        header=_NATIVE / "pypto_coded.h",
         check=partial(_check_cast, CODED_CASTS),
     ),
     Instruction(
@@ -94,5 +103,15 @@ INSTRUCTIONS = (
         options=_ROUNDING,
         meaning=Lanes(lambda bound: f"npu::convert<npu::i32, $T_a, npu::Round::{bound.attributes['mode']}, true>($a)"),
         check=partial(_check_cast, WRAPPED_FLOATS),
+    ),
+    Instruction(
+        "cast_saturating",
+        "`cast` to a 16-bit float. What is too large, infinity too, gives the greatest finite value. NaN gives zero.",
+        (Port("dst", Access.WRITE), Port("a", dtype="any")),
+        dtypes={Arch.A5: frozenset(result for _, result in SATURATED_FLOATS)},
+        options={"mode": Option("rint", (*_MODES, "odd"))},
+        meaning=Lanes(lambda bound: f"npu::pypto::saturated<$T, $T_a, npu::Round::{bound.attributes['mode']}>($a)"),
+        header=_NATIVE / "pypto_saturating.h",
+        check=partial(_check_cast, SATURATED_FLOATS),
     ),
 )

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from npu_core import ir
-from npu_core.chips import Space
+from npu_core.chips import Arch, Space
 from npu_pypto.errors import DTypeError
-from npu_pypto.instructions.vector import CODED_CASTS, WRAPPED_FLOATS
+from npu_pypto.instructions.vector import CODED_CASTS, SATURATED_FLOATS, WRAPPED_FLOATS
 from npu_pypto.language.operands import require_apart, source, vector_tiles
 from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.tracing.issue import issue
@@ -49,6 +49,8 @@ def convert(emitter: Emitter, out: Value, src: Value, mode: Value) -> None:
         issue(emitter, "cast_coded", operands, [result, given], mode=chosen)
     elif (source_type, target) in WRAPPED_FLOATS:
         issue(emitter, "cast_wrapping", operands, [result, given], mode=chosen)
+    elif (source_type, target) in SATURATED_FLOATS and emitter.chip.arch is Arch.A5:
+        issue(emitter, "cast_saturating", operands, [result, given], mode=chosen)
     else:
         saturate = source_type.is_integer and target.is_integer and (source_type, target) not in _WRAPPED_INTEGERS
         issue(emitter, "cast", operands, [result, given], mode=chosen, saturate=saturate)
@@ -133,9 +135,9 @@ def cast(emitter: Emitter, out: Tile, src: Tile, *, mode: RoundMode = RoundMode.
     """Convert to `out`'s dtype. From FP32 to FP32, `mode` rounds to a whole number.
 
     Integers wrap from FP16 to 8 or 16 bits, from FP32 or INT32 to INT16, and from INT64 to INT32. Other integer results
-    saturate, as do the 8-bit and 4-bit floats, and NaN gives zero in all of these. `CAST_NONE` rounds towards zero from
-    a float to an integer, and otherwise to even; so does `CAST_ODD`, except from FP32 to FP16. Whatever `mode` says,
-    FP8 takes ties to even and HF8 takes them away from zero.
+    saturate, as do the 8-bit and 4-bit floats and, on the 950, FP16 and BF16. NaN gives zero in all of these.
+    `CAST_NONE` rounds towards zero from a float to an integer, and otherwise to even; so does `CAST_ODD`, except from
+    FP32 to FP16. Whatever `mode` says, FP8 takes ties to even and HF8 takes them away from zero.
     """
     convert(emitter, out, src, mode)
 
