@@ -27,6 +27,7 @@ _IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     "max": max,
 }
 _BITWISE = ("and", "or", "xor")
+_TOWARDS_ZERO = {"floordiv": "div", "mod": "rem"}
 
 
 def typed(value: Value) -> ir.Expr:
@@ -82,7 +83,12 @@ def binary(op: str, left: Value, right: Value) -> Value:
         dtype = ir.INDEX
     elif dtype.is_integer and dtype.bits < 32 and op not in ("min", "max"):
         dtype = DType.I32
-    return ir.apply(op, ir.cast(typed(left), dtype), ir.cast(typed(right), dtype))
+    operands = ir.cast(typed(left), dtype), ir.cast(typed(right), dtype)
+    result = ir.apply(op, *operands)
+    # Huawei's compiler folds constants as Python does, and writes C's `/` and `%` for the rest.
+    if op in _TOWARDS_ZERO and dtype.is_integer and result == ir.Apply(op, operands, dtype):
+        return ir.apply(_TOWARDS_ZERO[op], *operands)
+    return result
 
 
 def negative(value: Value) -> Value:
