@@ -232,6 +232,39 @@ def test_a_parameter_needs_an_annotation_and_the_arch_must_be_the_chips(monkeypa
         newer(1)
 
 
+def test_a_function_with_no_sign_of_a_kernel_is_launched_by_brackets_and_called_on_the_host_without(capfd):
+    def greet(word):
+        pl.printf(word)
+
+    @pl.jit()
+    def kernel():
+        greet("hello\n")
+
+    class Host:
+        @pl.jit()
+        def method(self, word):
+            greet(word)
+
+        twice = staticmethod(pl.jit(lambda n: 2 * n))
+        itself = pl.jit(lambda self: self)
+
+    kernel[None, 2]()
+    assert capfd.readouterr().out == "hello\n" * 2
+    assert (Host.twice(4), (host := Host()).itself()) == (8, host)
+    with pytest.raises(errors.SignatureError, match="`self` needs an annotation"):
+        Host.method[None, 1](host, "hello")
+
+
+def test_a_key_class_that_counts_on_inheriting_its_fields_is_told_so():
+    class Wider(Key):
+        More = TilingKeyField(bits=1, values=[0, 1])
+
+    with pytest.raises(errors.TilingKeyError, match="the fields of Key are not inherited"):
+        pl.jit(tiling_key=type("Empty", (Key,), {}))
+    with pytest.raises(errors.TilingKeyError, match="the fields of Key are not inherited"):
+        TilingKeySchema(Wider).pack({"Sign": 7, "Twice": 0, "More": 0})
+
+
 def test_the_sanitizer_option_names_the_extra_that_it_needs(monkeypatch):
     @pl.jit(sanitizer=True)
     def kernel(n: pl.DT_INT32):

@@ -154,6 +154,13 @@ def test_the_listing_shows_the_schedule_and_runs_as_it_stands(define, work_path,
     del sys.modules["sizes"]
 
 
+def test_a_build_without_the_pipeline_removes_the_listing_of_an_earlier_one(define, work_path):
+    check(define(KERNEL)["kernel"], [0])
+    assert len([*work_path.rglob("pipeline_generated.py")]) == 2
+    define("@pl.jit()\ndef kernel(n: pl.DT_INT32): pass")["kernel"](1)
+    assert not [*work_path.rglob("pipeline_generated.py")]
+
+
 def test_the_sanitizer_finds_the_race_that_leaving_out_bwd_ids_allows(define, source_line):
     with pytest.raises(SanitizerError) as caught:
         check(define(edited({", bwd_ids=[10, 11]": ""}))["kernel"], [8])

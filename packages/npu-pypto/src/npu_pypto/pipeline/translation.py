@@ -57,7 +57,7 @@ def translate_pipelined(
     names = {**program.outer_names, pl: importlib.import_module(_LANGUAGE)}
     text = listing.listing(source, tree, [] if pl in program.outer_names else [f"import {_LANGUAGE} as {pl}"])
     translation = translate(replace(program, source=replace(source, tree=tree), outer_names=names))
-    return replace(translation, listings={listing.NAME: text})
+    return replace(translation, listing=text)
 
 
 def _name_of_language(program: Program) -> str:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 from npu_core.logs import log
 from npu_core.pipeline import Artifact
 from npu_core.settings import WORK_PATH
 
+_LISTING = "pipeline_generated.py"
 _DTYPE_FOLDER = re.compile(r"dt_[0-9a-f]+")
 
 
@@ -27,25 +27,29 @@ def folder_for(kernel: str, arch: str, static_shapes: object, dtypes: object, pa
     return folder / ("tk_none" if packed_key is None else f"tk_{packed_key:x}")
 
 
-def publish(artifact: Artifact, folder: Path, listings: Mapping[str, str]) -> None:
-    """Make `folder` hold `listings`, the sources and the library of `artifact`, and those of no other build.
+def publish(artifact: Artifact, folder: Path, listing: str | None) -> None:
+    """Make `folder` hold the pipeline's `listing`, the sources and the library of `artifact`, and no other build's.
 
-    The kernel's base folder gets the listings too.
+    The kernel's base folder gets the listing too.
     """
     import filelock
 
     library = artifact.library.read_bytes()
     files = {name: (artifact.folder / name).read_bytes() for name in artifact.sources.files}
     files[f"call_kernel_{_digest(library)}.so"] = library
-    files |= {name: text.encode() for name, text in listings.items()}
+    place = artifact.kernel.location
+    runs_a_listing = place is not None and Path(place.file).name == _LISTING
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / ".lock"):
             for name, content in files.items():
                 _replace(folder / name, content)
             base = folder.parents[1] if _DTYPE_FOLDER.fullmatch(folder.parent.name) else folder.parent
-            for name in listings:
-                _replace(base / name, files[name])
+            for path in (folder / _LISTING, base / _LISTING):
+                if listing is not None:
+                    _replace(path, listing.encode())
+                elif not runs_a_listing:
+                    path.unlink(missing_ok=True)
             for old in (*folder.glob("call_kernel_*.so"), *folder.glob("*_tiling.h")):
                 if old.name not in files:
                     old.unlink()

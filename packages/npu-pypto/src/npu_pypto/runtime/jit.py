@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 from npu_core import chips, device, plugins, settings
@@ -78,9 +78,9 @@ def jit(
     enclosing = dict(sys._getframe(2).f_locals)
 
     def decorate(function: Callable[..., Any]) -> Any:
-        if isinstance(function, FunctionType) and is_kernel(function):
-            return Kernel(function, options, enclosing)
-        return function
+        if not isinstance(function, FunctionType):
+            return function
+        return (Kernel if is_kernel(function) else _Unmarked)(function, options, enclosing)
 
     return entry_point(decorate) if target is None else decorate(target)
 
@@ -101,6 +101,7 @@ class Kernel:
         texts = " ".join(kind for kind in function.__annotations__.values() if isinstance(kind, str))
         self._enclosing = {name: enclosing[name] for name in re.findall(r"\w+", texts) if name in enclosing}
         self._parameters: dict[Variant, tuple[Parameter, ...]] = {}
+        # Huawei's own tests count and clear the builds through these two names.
         self._kernel_def_by_static_signature: dict[Hashable, Translation] = {}
         self._compiled_by_signature: dict[Hashable, Build] = {}
         self._building = threading.Lock()
@@ -172,6 +173,16 @@ class Kernel:
                 translate_pipelined(program, options.pipeline, run) if options.pipeline else run(program)
             )
         return Build(translations[key], parameters, core.Options(chip, extras=extras))
+
+
+class _Unmarked(Kernel):
+    """A function that shows no sign of being a kernel. A plain call runs it on the host, and brackets launch it."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self._function, instance)
 
 
 def _require_sanitizer() -> None:

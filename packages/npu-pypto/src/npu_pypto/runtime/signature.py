@@ -76,7 +76,7 @@ def _sizes(name: str, shape: Any) -> tuple[int | annotated.Size, ...]:
 
 
 def is_kernel(function: FunctionType) -> bool:
-    """Scripts also put `pl.jit` on host functions, which stay as they are."""
+    """Whether it is certainly one. Scripts also put `pl.jit` on host functions, such as their tests."""
 
     def is_ours(annotation: object) -> bool:
         if isinstance(annotation, str):

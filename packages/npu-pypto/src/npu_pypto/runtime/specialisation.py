@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,8 @@ class Translation:
     feeds: tuple[Feed, ...]
     headers: dict[str, str]
     traced: Traced
-    listings: dict[str, str] = field(default_factory=dict)
-    """Further files for the build folder, by name."""
+    listing: str | None = None
+    """The user's file, with the kernel as the automatic pipeline rewrote it."""
 
 
 def translate(name: str, program: Program, parameters: Sequence[Parameter], args: Sequence[Any]) -> Translation:
@@ -72,7 +72,7 @@ class Build:
         }
         for warning in translation.traced.warnings:
             log.warning(warning)
-        build_folder.publish(self._compiled.artifact, Path(options.extras["build_folder"]), translation.listings)
+        build_folder.publish(self._compiled.artifact, Path(options.extras["build_folder"]), translation.listing)
 
     def launch(self, args: Sequence[Any], block_dim: int) -> None:
         for scalar in self._scalars:

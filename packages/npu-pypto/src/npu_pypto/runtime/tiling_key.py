@@ -26,12 +26,12 @@ class TilingKeySchema:
     """The fields of a TilingKey class, checked. Its `is_valid(self, values)`, if any, rules combinations out."""
 
     def __init__(self, declaration: type) -> None:
-        members = vars(declaration) if isinstance(declaration, type) else {}
-        self.fields = {name: field for name, field in members.items() if isinstance(field, TilingKeyField)}
+        self.fields = _fields_of(declaration) if isinstance(declaration, type) else {}
         if not self.fields:
             raise TilingKeyError(
                 f"{declaration!r} is not a TilingKey class",
-                hint="pass a class with members such as `Mode = TilingKeyField(bits=1, values=[0, 1])`",
+                hint="pass a class with members such as `Mode = TilingKeyField(bits=1, values=[0, 1])`"
+                + _inherited(declaration),
             )
         self._declaration = declaration
         for name, field in self.fields.items():
@@ -56,7 +56,7 @@ class TilingKeySchema:
         if not isinstance(key, Mapping) or key.keys() != self.fields.keys():
             raise TilingKeyError(
                 f"{key!r} is not a key of {self._declaration.__name__}",
-                hint=f"pass a dict with exactly the fields {', '.join(self.fields)}",
+                hint=f"pass a dict with exactly the fields {', '.join(self.fields)}{_inherited(self._declaration)}",
             )
         packed = shift = 0
         for name, field in self.fields.items():
@@ -74,6 +74,17 @@ class TilingKeySchema:
         if not hasattr(self._declaration, "is_valid"):
             return True
         return bool(object.__new__(self._declaration).is_valid(values))
+
+
+def _inherited(declaration: object) -> str:
+    """A note for a hint. As in PyPTO Pro, only a class's own fields count."""
+    bases = declaration.__mro__[1:] if isinstance(declaration, type) else ()
+    owners = [base.__name__ for base in bases if _fields_of(base)]
+    return f"; the fields of {owners[0]} are not inherited, so declare them again" if owners else ""
+
+
+def _fields_of(declaration: type) -> dict[str, TilingKeyField]:
+    return {name: field for name, field in vars(declaration).items() if isinstance(field, TilingKeyField)}
 
 
 def _check_field(name: str, field: TilingKeyField) -> None:
