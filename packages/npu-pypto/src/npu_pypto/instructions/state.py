@@ -6,48 +6,34 @@ from npu_core.chips import Pipe, Space
 from npu_core.ir import DType
 from npu_core.ops import Access, Footprint, Instruction, Native, Option, Port, Spread
 
-_NO_EFFECT = Native("(void)0")
+_CHOICE = Option(None, (False, True))
+
+
+def _without_effect(name: str, doc: str, *ports: Port, **options: Option) -> Instruction:
+    return Instruction(name, doc, ports, pipe=Pipe.S, options=options, spread=Spread.NONE, meaning=Native("(void)0"))
+
 
 INSTRUCTIONS = (
-    Instruction(
+    _without_effect(
         "dcci",
         "Write back and invalidate the scalar unit's data cache, or its line `offset` elements past `at`.",
-        (
-            Port("at", Access.READ, Footprint.OWN, "any", frozenset({Space.GM, Space.UB})),
-            Port("offset", Access.VALUE, dtype="integer"),
-        ),
-        pipe=Pipe.S,
-        options={
-            "entire": Option(True, (False, True)),
-            "lines": Option("auto", ("auto", "all", "ub", "out", "atomic")),
-        },
-        spread=Spread.NONE,
-        meaning=_NO_EFFECT,
+        Port("at", Access.READ, Footprint.OWN, "any", frozenset({Space.GM, Space.UB})),
+        Port("offset", Access.VALUE, dtype="integer"),
+        entire=Option(True, (False, True)),
+        lines=Option("auto", ("auto", "all", "ub", "out", "atomic")),
     ),
-    Instruction(
+    _without_effect(
         "set_mm_layout_transform",
         "Choose whether L0C is filled and drained along N first, rather than along M.",
-        (),
-        pipe=Pipe.S,
-        options={"enabled": Option(None, (False, True))},
-        spread=Spread.NONE,
-        meaning=_NO_EFFECT,
+        enabled=_CHOICE,
     ),
-    Instruction(
-        "set_mask_mode",
-        "Choose whether the vector mask holds a count of elements, or a bit for each.",
-        (),
-        pipe=Pipe.S,
-        options={"counts": Option(None, (False, True))},
-        spread=Spread.NONE,
-        meaning=_NO_EFFECT,
+    _without_effect(
+        "set_mask_mode", "Choose whether the vector mask holds a count of elements, or a bit for each.", counts=_CHOICE
     ),
-    Instruction(
+    _without_effect(
         "set_vector_mask",
         "Set the 128 bits of the vector mask. Instructions on tiles set their own, and so do not see it.",
-        (Port("high", Access.VALUE, dtype=DType.U64), Port("low", Access.VALUE, dtype=DType.U64)),
-        pipe=Pipe.S,
-        spread=Spread.NONE,
-        meaning=_NO_EFFECT,
+        Port("high", Access.VALUE, dtype=DType.U64),
+        Port("low", Access.VALUE, dtype=DType.U64),
     ),
 )

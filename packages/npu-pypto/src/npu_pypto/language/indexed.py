@@ -128,7 +128,7 @@ def _table(tile: Tile) -> ir.Tile:
     """All of a tile, whatever its valid shape."""
     if tile.origin != (ir.ZERO, ir.ZERO):
         raise ArgumentError(f"`{tile.name}` is a slice, which cannot be indexed", hint="use the whole tile")
-    return tile.sized(*map(ir.Const, tile.shape))
+    return tile.whole
 
 
 def _line(tile: Tile, count: ir.Expr) -> ir.Tile:

@@ -61,7 +61,8 @@ def store(
     dtype on the way, after `relu_pre_mode` and `scale`; `phase` pairs with that of the matmul. `scale` is a float,
     its bits in a run-time integer, or a Scaling tile with a word for each column. 10 bits of its fraction count.
     """
-    _store(emitter, dst_tensor, src_tile, offsets, order, False, atomic, fixpipe.Options(relu_pre_mode, scale, phase))
+    options = fixpipe.Options(relu_pre_mode, scale, phase)
+    _store(emitter, dst_tensor, src_tile, offsets, order, atomic, options, in_tiles=False)
 
 
 @intrinsic
@@ -78,9 +79,8 @@ def store_tile(
     phase: STPhase | None = None,
 ) -> None:
     """`store`, with the offsets of the two axes of `order` counted in whole tiles."""
-    _store(
-        emitter, dst_tensor, src_tile, tile_offsets, order, True, atomic, fixpipe.Options(relu_pre_mode, scale, phase)
-    )
+    options = fixpipe.Options(relu_pre_mode, scale, phase)
+    _store(emitter, dst_tensor, src_tile, tile_offsets, order, atomic, options, in_tiles=True)
 
 
 @intrinsic
@@ -139,9 +139,9 @@ def _store(
     src: Value,
     offsets: Value,
     order: Value,
-    in_tiles: bool,
     atomic: Value,
     options: fixpipe.Options,
+    in_tiles: bool,
 ) -> None:
     tensor, tile = as_tensor(dst, "dst_tensor"), as_tile(src, "src_tile", Space.UB, Space.L0C)
     adds = member(atomic, AtomicType, "atomic") is AtomicType.AtomicAdd

@@ -89,7 +89,7 @@ def buffers_of(nest: Nest, accesses: list[Access], ranges: ir.Ranges) -> list[Bu
     for unit, variables in nest.variables.items():
         for path, group in parts_of(variables):
             if isinstance(group, TileGroup) and (unit, group.tiles[0].name) not in by_name:
-                slots = tuple(ranges.spans(tile.sized(*map(ir.Const, tile.shape))) for tile in group.tiles)
+                slots = tuple(ranges.spans(tile.whole) for tile in group.tiles)
                 made = Buffer(path, group.tiles[0].space, slots, group.fwd_ids, group.bwd_ids)
                 known = by_path.setdefault(path, made)
                 if (known.space, known.slots) != (made.space, made.slots):

@@ -68,6 +68,11 @@ class Tile(Bundle):
         """The operand that the tile would be with another valid shape."""
         return ir.Tile(self.name, self.type, self.address, rows, cols, *self.origin, self._pitch(rows, cols))
 
+    @property
+    def whole(self) -> ir.Tile:
+        """The operand at its full capacity, whatever the valid shape."""
+        return self.sized(*map(ir.Const, self.shape))
+
     def set_valid(self, emitter: Emitter, shape: tuple[ir.Expr, ...]) -> None:
         for place, size in zip(self.valid, shape, strict=True):
             place.write(emitter, size)

@@ -13,9 +13,11 @@ from npu_pypto.values import scalars
 from npu_pypto.values.base import Scalar, Value
 from npu_pypto.values.control import described, intrinsic
 from npu_pypto.values.datatypes import DataType, to_ir
-from npu_pypto.vf.enums import BinType, HistType, IndexOrder, MergeMode, PackPart, SqueezeMode
+from npu_pypto.vf.enums import BinType, HistType, IndexOrder, PackPart, SqueezeMode
 from npu_pypto.vf.instructions.form import REGISTER_BYTES, size_of
 from npu_pypto.vf.operands import (
+    AsType,
+    Merging,
     accumulator,
     alike,
     choice,
@@ -36,7 +38,7 @@ def _integer(bits: int, signed: bool = False) -> DType:
 
 def _reduction(name: str, doc: str, op: str) -> Callable[..., Register]:
     def lower(
-        emitter: Emitter, src: Register, preg: Register, datablock: bool = False, merge_mode: MergeMode | None = None
+        emitter: Emitter, src: Register, preg: Register, datablock: bool = False, merge_mode: Merging = None
     ) -> Register:
         require_zeroing(merge_mode)
         by_blocks = scalars.constant(datablock or False, "`datablock`")
@@ -48,9 +50,7 @@ def _reduction(name: str, doc: str, op: str) -> Callable[..., Register]:
 
 
 def _weaving(name: str, doc: str) -> Callable[..., tuple[Register, Register]]:
-    def lower(
-        emitter: Emitter, src0: Register, src1: Register, dtype: DataType | None = None
-    ) -> tuple[Register, Register]:
+    def lower(emitter: Emitter, src0: Register, src1: Register, dtype: AsType = None) -> tuple[Register, Register]:
         first = register(src0, "src0", dtype, masks=True)
         second = alike(first, register(src1, "src1", dtype, masks=True), "src1", by_bits=True)
         lanes_of = to_ir(dtype) if dtype else first.lanes_of if first.is_mask else first.dtype
@@ -69,7 +69,7 @@ de_interleave = _weaving("de_interleave", "`(even, odd)`: every other lane of `s
 
 
 @intrinsic
-def pair_reduce_sum(emitter: Emitter, src: Register, preg: Register, mode: MergeMode | None = None) -> Register:
+def pair_reduce_sum(emitter: Emitter, src: Register, preg: Register, mode: Merging = None) -> Register:
     """The sums of neighbouring lanes, in the lower half of the register."""
     require_zeroing(mode)
     source = register(src, "src")
@@ -85,7 +85,7 @@ def _resized(source: Register, dtype: Value, bits: int) -> DType:
 
 
 @intrinsic
-def pack(emitter: Emitter, src: Register, dtype: DataType | None = None, part: PackPart | None = None) -> Register:
+def pack(emitter: Emitter, src: Register, dtype: AsType = None, part: PackPart | None = None) -> Register:
     """The low half of each lane, or every other bit of a mask, in one half of the result. The other half is zero."""
     source, upper = register(src, "src", masks=True), choice(part, PackPart.LOWER, "part") is PackPart.UPPER
     if source.is_mask:
@@ -96,7 +96,7 @@ def pack(emitter: Emitter, src: Register, dtype: DataType | None = None, part: P
 
 
 @intrinsic
-def unpack(emitter: Emitter, src: Register, dtype: DataType | None = None, part: PackPart | None = None) -> Register:
+def unpack(emitter: Emitter, src: Register, dtype: AsType = None, part: PackPart | None = None) -> Register:
     """One half of the lanes, each twice as wide: signed integers keep their sign, and all else gets zeros."""
     source, upper = register(src, "src", masks=True), choice(part, PackPart.LOWER, "part") is PackPart.UPPER
     if source.is_mask:
@@ -117,11 +117,7 @@ def arange(emitter: Emitter, start: Scalar, dtype: DataType, index_order: IndexO
 
 @intrinsic
 def squeeze(
-    emitter: Emitter,
-    src: Register,
-    preg: Register,
-    gather_mode: SqueezeMode | None = None,
-    dtype: DataType | None = None,
+    emitter: Emitter, src: Register, preg: Register, gather_mode: SqueezeMode | None = None, dtype: AsType = None
 ) -> Register:
     """The lanes of `preg` side by side, and then zeros. Unless told not to, it adds their bytes to the register AR."""
     source = register(src, "src", dtype)
@@ -130,7 +126,7 @@ def squeeze(
 
 
 @intrinsic
-def unsqueeze(emitter: Emitter, preg: Register, dtype: DataType | None = None) -> Register:
+def unsqueeze(emitter: Emitter, preg: Register, dtype: AsType = None) -> Register:
     """In each lane, how many lanes of `preg` lie below it."""
     kind = to_ir(dtype) if dtype else mask(preg).lanes_of
     emit(emitter, "count_before", result := fresh(emitter, kind), mask(preg))
@@ -139,11 +135,7 @@ def unsqueeze(emitter: Emitter, preg: Register, dtype: DataType | None = None) -
 
 @intrinsic
 def histograms(
-    emitter: Emitter,
-    src: Register,
-    preg: Register,
-    bin_type: BinType | None = None,
-    hist_type: HistType | None = None,
+    emitter: Emitter, src: Register, preg: Register, bin_type: BinType | None = None, hist_type: HistType | None = None
 ) -> Register:
     """`x = vf.histograms(...)` adds to the 128 DT_UINT16 bins of `x` the counts of the bytes of `src`."""
     upper = choice(bin_type, BinType.BIN0, "bin_type") is BinType.BIN1

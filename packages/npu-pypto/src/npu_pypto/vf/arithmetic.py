@@ -12,10 +12,13 @@ from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Scalar, Value, is_scalar
 from npu_pypto.values.control import described, intrinsic
-from npu_pypto.values.datatypes import DataType, to_ir
+from npu_pypto.values.datatypes import to_ir
+from npu_pypto.vf import operands
 from npu_pypto.vf.enums import DuplicatePos, MaskPattern, MergeMode, VFRoundMode
 from npu_pypto.vf.masks import pattern_mask
 from npu_pypto.vf.operands import (
+    AsType,
+    Merging,
     accumulator,
     alike,
     choice,
@@ -48,9 +51,9 @@ def _unary(name: str, doc: str, op: str = "", factor: float | None = None) -> Ca
         emitter: Emitter,
         src: Register,
         preg: Register,
-        mode: MergeMode | None = None,
+        mode: Merging = None,
         precision: object = None,
-        dtype: DataType | None = None,
+        dtype: AsType = None,
     ) -> Register:
         require_zeroing(mode)
         source = _typed(src, "src", dtype)
@@ -62,12 +65,7 @@ def _unary(name: str, doc: str, op: str = "", factor: float | None = None) -> Ca
 
 def _binary(name: str, doc: str, op: str = "") -> Callable[..., Register]:
     def lower(
-        emitter: Emitter,
-        src0: Register,
-        src1: Register,
-        preg: Register,
-        mode: MergeMode | None = None,
-        dtype: DataType | None = None,
+        emitter: Emitter, src0: Register, src1: Register, preg: Register, mode: Merging = None, dtype: AsType = None
     ) -> Register:
         first = _typed(src0, "src0", dtype)
         if name not in _MERGING:
@@ -79,28 +77,19 @@ def _binary(name: str, doc: str, op: str = "") -> Callable[..., Register]:
 
 
 def _with_scalar(name: str, doc: str, op: str) -> Callable[..., Register]:
-    convert = scalar
-
     def lower(
-        emitter: Emitter,
-        src: Register,
-        scalar: Scalar,
-        preg: Register,
-        mode: MergeMode | None = None,
-        dtype: DataType | None = None,
+        emitter: Emitter, src: Register, scalar: Scalar, preg: Register, mode: Merging = None, dtype: AsType = None
     ) -> Register:
         require_zeroing(mode)
         source = _typed(src, "src", dtype)
         old = [accumulator(emitter, source.dtype)] if op == "axpy" else []
-        return compute(emitter, op, source, *old, source, convert(scalar, source.dtype), mask(preg))
+        return compute(emitter, op, source, *old, source, operands.scalar(scalar, source.dtype), mask(preg))
 
     return intrinsic(described(lower, name, doc))
 
 
 def _accumulating(name: str, doc: str, op: str) -> Callable[..., Register]:
-    def lower(
-        emitter: Emitter, src0: Register, src1: Register, preg: Register, mode: MergeMode | None = None
-    ) -> Register:
+    def lower(emitter: Emitter, src0: Register, src1: Register, preg: Register, mode: Merging = None) -> Register:
         require_zeroing(mode)
         first = register(src0, "src0")
         old = accumulator(emitter, first.dtype)
@@ -111,12 +100,7 @@ def _accumulating(name: str, doc: str, op: str) -> Callable[..., Register]:
 
 def _bitwise(name: str, word: str) -> Callable[..., Register]:
     def lower(
-        emitter: Emitter,
-        src0: Register,
-        src1: Register,
-        preg: Register,
-        mode: MergeMode | None = None,
-        dtype: DataType | None = None,
+        emitter: Emitter, src0: Register, src1: Register, preg: Register, mode: Merging = None, dtype: AsType = None
     ) -> Register:
         require_zeroing(mode)
         first = register(src0, "src0", dtype, masks=True)
@@ -132,8 +116,8 @@ def _shift(name: str, doc: str, op: str) -> Callable[..., Register]:
         src: Register,
         shift: Register | Scalar,
         preg: Register,
-        mode: MergeMode | None = None,
-        dtype: DataType | None = None,
+        mode: Merging = None,
+        dtype: AsType = None,
     ) -> Register:
         require_zeroing(mode)
         source = register(src, "src", dtype)
@@ -151,12 +135,7 @@ def _shift(name: str, doc: str, op: str) -> Callable[..., Register]:
 
 def _with_carry(name: str, doc: str) -> Callable[..., tuple[Register, Register]]:
     def lower(
-        emitter: Emitter,
-        src0: Register,
-        src1: Register,
-        carry_in: Register,
-        preg: Register,
-        mode: MergeMode | None = None,
+        emitter: Emitter, src0: Register, src1: Register, carry_in: Register, preg: Register, mode: Merging = None
     ) -> tuple[Register, Register]:
         require_zeroing(mode)
         first = register(src0, "src0")
@@ -203,9 +182,7 @@ subc = _with_carry("subc", "`(carry, difference)` of `src0 - src1`. A carry that
 
 
 @intrinsic
-def not_(
-    emitter: Emitter, src: Register, preg: Register, mode: MergeMode | None = None, dtype: DataType | None = None
-) -> Register:
+def not_(emitter: Emitter, src: Register, preg: Register, mode: Merging = None, dtype: AsType = None) -> Register:
     """The opposite of each bit of a register, or of a mask."""
     require_zeroing(mode)
     source = register(src, "src", dtype, masks=True)
@@ -214,7 +191,7 @@ def not_(
 
 @intrinsic
 def mull(
-    emitter: Emitter, src0: Register, src1: Register, preg: Register, mode: MergeMode | None = None
+    emitter: Emitter, src0: Register, src1: Register, preg: Register, mode: Merging = None
 ) -> tuple[Register, Register]:
     """`(low, high)`: the two halves of the 64-bit product of 32-bit integers."""
     require_zeroing(mode)
@@ -226,11 +203,7 @@ def mull(
 
 @intrinsic
 def truncate(
-    emitter: Emitter,
-    src: Register,
-    preg: Register,
-    mode: MergeMode | None = None,
-    round_mode: VFRoundMode | None = None,
+    emitter: Emitter, src: Register, preg: Register, mode: Merging = None, round_mode: VFRoundMode | None = None
 ) -> Register:
     """Floats as whole numbers of the same type: towards zero, or by CAST_RINT, CAST_FLOOR or CAST_CEIL."""
     require_zeroing(mode)
@@ -245,12 +218,7 @@ def truncate(
 
 @intrinsic
 def select(
-    emitter: Emitter,
-    src0: Register,
-    src1: Register,
-    preg: Register,
-    mode: MergeMode | None = None,
-    dtype: DataType | None = None,
+    emitter: Emitter, src0: Register, src1: Register, preg: Register, mode: Merging = None, dtype: AsType = None
 ) -> Register:
     """`src0` where `preg` is set, and `src1` elsewhere. They are registers of one width, or masks."""
     first = register(src0, "src0", dtype, masks=True)
@@ -258,7 +226,7 @@ def select(
 
 
 @intrinsic
-def move(emitter: Emitter, src: Register, preg: Register | None = None, mode: MergeMode | None = None) -> Register:
+def move(emitter: Emitter, src: Register, preg: Register | None = None, mode: Merging = None) -> Register:
     """A copy. Where `preg` is clear, a register keeps what the assigned name held, and a mask becomes clear."""
     source = register(src, "src", masks=True)
     if preg is None:
@@ -276,8 +244,8 @@ def full(
     emitter: Emitter,
     src: Register | Scalar,
     preg: Register | None = None,
-    dtype: DataType | None = None,
-    mode: MergeMode | None = None,
+    dtype: AsType = None,
+    mode: Merging = None,
     pos: DuplicatePos | None = None,
 ) -> Register:
     """A scalar, or the lowest or highest lane of a register, in every lane of `preg`.

@@ -9,12 +9,16 @@ from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.tracing.issue import issue
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Value, describe, is_scalar
-from npu_pypto.values.datatypes import spell, to_ir
+from npu_pypto.values.datatypes import DataType, spell, to_ir
 from npu_pypto.values.enums import C, member
 from npu_pypto.vf.enums import MergeMode
 from npu_pypto.vf.function import region_of
 from npu_pypto.vf.values import Register, Unaligned
 
+Merging = MergeMode | None
+"""What the lanes that the mask leaves out become. None is the instruction's default."""
+AsType = DataType | None
+"""A type to take an operand or a result as. None leaves it as it is."""
 Operand = Register | Unaligned | ir.Operand | None
 
 

@@ -96,7 +96,7 @@ class Address(Bundle):
     @property
     def window(self) -> ir.Tile:
         """All of the tile, whatever its valid shape."""
-        return replace(self.tile.sized(*map(ir.Const, self.tile.shape)), row=ir.ZERO, col=ir.ZERO)
+        return replace(self.tile.whole, row=ir.ZERO, col=ir.ZERO)
 
     def describe(self) -> str:
         return f"a place in `{self.tile.name}`"

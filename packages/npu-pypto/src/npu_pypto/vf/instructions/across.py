@@ -7,6 +7,7 @@ from npu_core.chips import Arch, Chip, Pipe
 from npu_core.errors import InvalidKernelError
 from npu_core.ir import DType
 from npu_core.ops import Bound, Code, Instruction, Native, Option, Spread
+from npu_pypto.vf.enums import MaskPattern, MemBarMode
 from npu_pypto.vf.instructions.form import (
     DATA,
     FLAG,
@@ -23,12 +24,6 @@ from npu_pypto.vf.instructions.form import (
     size_of,
     source,
     value,
-)
-
-PATTERNS = ("ALL", "ALLF", *(f"VL{count}" for count in (1, 2, 3, 4, 8, 16, 32, 64, 128)), "M3", "M4", "H", "Q")
-BARRIERS = (
-    *("VST_VLD", "VLD_VST", "VST_VST", "VST_LD", "VST_ST", "VLD_ST"),
-    *("ST_VLD", "ST_VST", "LD_VST", "VV_ALL", "VS_ALL", "SV_ALL"),
 )
 
 _NEW_MASK = result(dtype=DType.MASK)
@@ -127,7 +122,7 @@ INSTRUCTIONS = (
         "across",
         _pattern,
         _spell_pattern,
-        {"pattern": Option(None, PATTERNS), "size": SIZE},
+        {"pattern": Option(None, tuple(MaskPattern.__members__)), "size": SIZE},
     ),
     declare(
         "mask_first",
@@ -257,7 +252,7 @@ INSTRUCTIONS = (
         "across",
         _barrier,
         lambda bound: f"mem_bar({bound.attributes['mode']})",
-        {"mode": Option("VST_VLD", BARRIERS)},
+        {"mode": Option("VST_VLD", tuple(MemBarMode.__members__))},
     ),
     declare(
         "clear_count",

@@ -31,8 +31,10 @@ def size_of(dtype: DType) -> int:
     return max(dtype.bits // 8, 1)
 
 
-def source(name: str, dtype: DType | Literal["main", "integer", "any"] = "main", **options: bool) -> Port:
-    return Port(name, dtype=dtype, register=True, scalar=options.get("scalar", False), optional="optional" in options)
+def source(
+    name: str, dtype: DType | Literal["main", "integer", "any"] = "main", scalar: bool = False, optional: bool = False
+) -> Port:
+    return Port(name, dtype=dtype, register=True, scalar=scalar, optional=optional)
 
 
 def result(name: str = "dst", dtype: DType | Literal["main", "any"] = "main") -> Port:
