@@ -297,6 +297,7 @@ def test_each_kernel_of_a_loop_keeps_the_values_it_was_defined_with():
 def test_a_helper_sees_the_globals_that_its_kernel_sees(define):
     kernels = define("""
         def inner(): return SIZE
+        @pl.jit()
         def outer(): return inner()
 
         kernels = []

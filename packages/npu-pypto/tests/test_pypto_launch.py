@@ -250,7 +250,8 @@ def test_a_function_with_no_sign_of_a_kernel_is_launched_by_brackets_and_called_
 
     kernel[None, 2]()
     assert capfd.readouterr().out == "hello\n" * 2
-    assert (Host.twice(4), (host := Host()).itself()) == (8, host)
+    host = Host()
+    assert (Host.twice(4), host.itself()) == (8, host)
     with pytest.raises(errors.SignatureError, match="`self` needs an annotation"):
         Host.method[None, 1](host, "hello")
 

@@ -6,6 +6,7 @@ import ast
 import builtins
 import contextlib
 import functools
+import inspect
 import linecache
 import numbers
 from collections import ChainMap
@@ -94,6 +95,8 @@ def globals_in_reach(kernel: FunctionType) -> dict[str, Any]:
         visible, read = visible_names(function), free_names(function.__code__)
         names |= read
         for value in map(visible.get, read):
+            if not isinstance(value, FunctionType):  # A helper may have `pl.jit` or a cache around it.
+                value = inspect.getattr_static(value, "__wrapped__", None)
             if isinstance(value, FunctionType) and value.__globals__ is module and value not in functions:
                 functions.append(value)
     return {name: module[name] for name in names if name in module}
