@@ -7,8 +7,7 @@ import pytest
 import torch
 
 import pypto_pro.language as pl
-from npu_core import extras, ir, pipeline
-from npu_core.errors import MissingExtraError
+from npu_core import ir, pipeline
 
 DTYPES = {
     torch.float32: pl.DT_FP32,
@@ -20,17 +19,6 @@ DTYPES = {
         for bits in (8, 16, 32, 64)
     },
 }
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
-    """Some tests go on to the sanitizer, which this package does not depend on."""
-    try:
-        return (yield)
-    except MissingExtraError:
-        if extras.is_installed("debug"):
-            raise
-        pytest.skip("needs npu-debug")
 
 
 @pytest.fixture(autouse=True)
@@ -149,7 +137,7 @@ def in_registers(define, ir_of, for_ascend):
     """Run each case as a vector function over the tile `data`, and give the 512 bytes at `out` that each then has.
 
     A case is statements between semicolons. If it ends with an expression, that register is stored. Bytes that no
-    case writes are 0x5a. The sanitized build must give the same bits, and `ascend` must be able to write the kernel.
+    case writes are 0x5a. The target `ascend` must be able to write the kernel.
     """
 
     def run(data, cases, on_chip=True):
@@ -162,14 +150,10 @@ def in_registers(define, ir_of, for_ascend):
         calls = "\n    ".join(f"case_{at}(data, out + {at * width})" for at in range(len(cases)))
         shapes = {"shape": list(data.shape), "results": [len(cases), width], "dtype": f"DT_{DTYPES[data.dtype].name}"}
         body = define(_CASES.format(cases="".join(texts), calls=calls, **shapes), f"cases_{next(numbers)}.py")["body"]
-        found = []
-        for kernel in (pl.jit(body, sanitizer=extras.is_installed("debug")), pl.jit(body)):
-            found.append(torch.full((len(cases), 512), 0x5A, dtype=torch.uint8).view(data.dtype).npu())
-            kernel(data.npu(), found[-1])
-        step, fast = (result.cpu().view(torch.uint8) for result in found)
-        assert torch.equal(step, fast)
+        kernel, found = pl.jit(body), torch.full((len(cases), 512), 0x5A, dtype=torch.uint8).view(data.dtype).npu()
+        kernel(data.npu(), found)
         assert for_ascend(kernel).count("__VEC_SCOPE__") == len(cases) if on_chip else ir_of(kernel)
-        return dict(zip(cases, fast, strict=True))
+        return dict(zip(cases, found.cpu().view(torch.uint8), strict=True))
 
     numbers = itertools.count()
     return run

@@ -1,4 +1,4 @@
-"""The automatic pipeline. All kernels are sanitized, so a missing event fails a test as surely as a wrong number."""
+"""The automatic pipeline. Only the sanitizer shows a missing event: see tests/test_sanitized_pypto_pipeline.py."""
 
 import runpy
 import sys
@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from npu_core.errors import SanitizerError
 from npu_pypto import errors
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "pypto" / "flash_attention.py"
@@ -50,7 +49,7 @@ def third(cube, shifted, results):
 def fourth(results, y, at):
     pl.store(y, results.next(), [at, pl.get_subblock_idx() * N // 2, 0])
 
-@pl.jit(sanitizer=True, pipeline=pl.pipeline.PipelineConfig(preload=2))
+@pl.jit(pipeline=pl.pipeline.PipelineConfig(preload=2))
 def kernel(x: Stack, y: Sums, copy: Sums):
     products = group(Space.Vec, N // 2, pl.DT_FP32, 0x0000, [0, 1], fwd_ids=[0, 1], bwd_ids=[2, 3])
     shifted = group(Space.Mat, N, pl.DT_FP16, 0x0000, [2, 3], fwd_ids=[4, 5], bwd_ids=[6, 7])
@@ -82,7 +81,6 @@ def kernel(x: Stack, y: Sums, copy: Sums):
                 fourth(results, y, at)
 """
 FOURTH = "            with pl.section_vector():\n                fourth(results, y, at)"
-SHARED = {"0x2000, [4, 5]": "0x0000, [0, 1]"}
 
 
 def edited(changes):
@@ -102,39 +100,6 @@ def check(kernel, counts=(0, 1, 2, 3, 8)):
         shifted = product + (torch.arange(count) % 3).view(-1, 1, 1)
         assert torch.equal(copy.cpu(), product * done)
         assert torch.equal(y.cpu(), shifted @ shifted * done)
-
-
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"preload=2": "preload=1"},
-        {
-            "preload=2": "preload=3",
-            "[2, 3], fwd_ids=[4, 5], bwd_ids=[6, 7]": "[2, 3, 10], fwd_ids=[4, 5, 12], bwd_ids=[6, 7, 13]",
-        },
-        {"preload=2": "sync_only=True", **SHARED},
-        {"preload=2": "preload=1", **SHARED},
-        {"preload=2": "preload=1", "0x2000, [4, 5]": "[0x800, 0], [1, 0]"},
-        {"0x4000, [6]": "0x2000, [4]", "preload=2": "sync_only=True"},
-    ],
-    ids=[
-        "preload 1",
-        "preload 3",
-        "serial at one address",
-        "overlapped at one address",
-        "waiting for a later task",
-        "a local tile at that address",
-    ],
-)
-def test_any_number_of_tasks_gives_the_serial_result_with_no_finding(changes, define, capfd):
-    check(define(edited(changes))["kernel"])
-    assert "SYNC_" not in capfd.readouterr().err
-
-
-def test_a_tile_that_both_kinds_of_core_write_does_not_overlap_itself(define, capfd):
-    in_place = "    pl.add(product, product, 0.0)\n    pl.cast(halves, product)"
-    check(define(edited({"    pl.cast(halves, product)": in_place}))["kernel"], counts=(3,))
-    assert "TILE_OVERLAP" not in capfd.readouterr().err
 
 
 def test_the_listing_shows_the_schedule_and_runs_as_it_stands(define, work_path, monkeypatch):
@@ -159,13 +124,6 @@ def test_a_build_without_the_pipeline_removes_the_listing_of_an_earlier_one(defi
     assert len([*work_path.rglob("pipeline_generated.py")]) == 2
     define("@pl.jit()\ndef kernel(n: pl.DT_INT32): pass")["kernel"](1)
     assert not [*work_path.rglob("pipeline_generated.py")]
-
-
-def test_the_sanitizer_finds_the_race_that_leaving_out_bwd_ids_allows(define, source_line):
-    with pytest.raises(SanitizerError) as caught:
-        check(define(edited({", bwd_ids=[10, 11]": ""}))["kernel"], [8])
-    race = next(finding for finding in caught.value.findings if finding.kind == "CORE_RACE")
-    assert "pl.store(y, results.next()" in source_line(race.location)
 
 
 def test_a_tile_that_stages_of_different_tasks_share_is_warned_of(define, capfd):
@@ -219,9 +177,7 @@ def test_what_cannot_be_pipelined_is_refused(message, define):
         check(define(edited(MISTAKES[message]))["kernel"], [1])
 
 
-@pytest.mark.parametrize("sanitize", ["0", "1"])
-def test_flash_attention_matches_torch_and_is_clean(sanitize, monkeypatch, capfd, for_ascend):
-    monkeypatch.setenv("NPU_SANITIZE", sanitize)
+def test_flash_attention_matches_torch_with_no_warning(capfd, for_ascend):
     example = runpy.run_path(str(EXAMPLE))
     for block_dim, heads, queries, keys in [(4, 3, 333, 515), (1, 2, 130, 1), (32, 1, 1, 128)]:
         example["main"](block_dim, heads, queries, keys)  # It compares with torch.

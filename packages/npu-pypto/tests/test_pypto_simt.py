@@ -1,13 +1,10 @@
 """SIMT functions."""
 
-import re
-from pathlib import Path
-
 import pytest
 import torch
 
 import pypto_pro.language as pl
-from npu_core.errors import AICError, SanitizerError
+from npu_core.errors import AICError
 from npu_pypto import errors
 
 Flat = pl.Tensor[[pl.DYNAMIC], pl.DT_INT32]
@@ -27,9 +24,8 @@ def describe_threads(out):
     out[place] = digits(pl.simt.grid_dim().x, size.x, size.y, size.z, thread.x, thread.y, thread.z)
 
 
-@pytest.mark.parametrize("sanitizer", [False, True])
-def test_threads_know_their_place_and_may_return_early(sanitizer, for_ascend):
-    @pl.jit(sanitizer=sanitizer)
+def test_threads_know_their_place_and_may_return_early(for_ascend):
+    @pl.jit()
     def kernel(out: Flat):
         pl.simt.launch(describe_threads, threads=(4, 3, 2), args=(out,))
 
@@ -50,7 +46,7 @@ def prefix_sums(out, src, step: pl.DT_INT32, reach: pl.DT_INT32):
     out[0, thread // step] = total
 
 
-@pl.jit(sanitizer=True)
+@pl.jit()
 def scan(x: Flat, y: Flat, step: pl.DT_INT32, reach: pl.DT_INT32):
     tiles = pl.make_tile_group(type=pl.TileType([1, 32], pl.DT_INT32), addrs=0, mutex_ids=[0, 1])
     pl.set_validshape(tiles[0], [1, x.shape[0]])
@@ -63,17 +59,6 @@ def test_a_launch_holds_its_tiles_and_each_thread_has_its_own_variables():
     x, y = torch.randint(100, (32,), dtype=torch.int32), torch.zeros(32, dtype=torch.int32, device="npu")
     scan(x.npu(), y, 1, 1)
     assert torch.equal(y.cpu(), x.cumsum(0).int())
-
-
-@pytest.mark.parametrize(
-    ("step", "reach", "kind"), [(2, 1, "THREAD_RACE"), (1, 2, "TILE_OUT_OF_BOUNDS")], ids=["race", "overrun"]
-)
-def test_the_sanitizer_checks_each_access_of_each_thread(step, reach, kind, source_line):
-    x = torch.ones(32, dtype=torch.int32, device="npu")
-    with pytest.raises(SanitizerError) as caught:
-        scan(x, x.clone(), step, reach)
-    finding = next(finding for finding in caught.value.findings if finding.kind == kind)
-    assert ("out[0, " if kind == "THREAD_RACE" else "src[0, ") in source_line(finding.location)
 
 
 def test_a_thread_that_leaves_its_tensor_stops_the_kernel():
@@ -121,11 +106,3 @@ def test_a_mistake_is_refused_at_its_line(mistake, define, source_line):
     with pytest.raises(errors.ParserError, match=MISTAKES[mistake]) as caught:
         define(FUNCTIONS.format(mistake))["kernel"](torch.zeros(4, device="npu"))
     assert source_line([*caught.value.diagnostic.location.chain()][-1]) == mistake
-
-
-@pytest.mark.parametrize("number", [0, 1], ids=["vector function", "SIMT"])
-def test_the_examples_of_the_docs_run(number, define):
-    page = (Path(__file__).parents[3] / "docs" / "pypto-advanced.md").read_text(encoding="utf-8")
-    example = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[number]
-    assert "\nassert " in example
-    define(example)

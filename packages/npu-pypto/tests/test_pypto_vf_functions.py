@@ -1,11 +1,11 @@
-"""Vector functions as a whole: Python around registers, errors, faults and the sanitizer."""
+"""Vector functions as a whole: Python around registers, errors and faults."""
 
 import pytest
 import torch
 
 import pypto_pro.language as pl
 from npu_core import ir, pipeline
-from npu_core.errors import AICError, InvalidKernelError, SanitizerError
+from npu_core.errors import AICError, InvalidKernelError
 from npu_pypto import errors
 from pypto_pro.language import Vf as vf
 
@@ -57,9 +57,8 @@ def swapping(data, out, n):
     vf.store_align(out, (first, a, b)[n % 3], every, [3, 0])
 
 
-@pytest.mark.parametrize("sanitizer", [False, True])
-def test_registers_pass_through_loops_branches_and_calls(sanitizer, ir_of):
-    kernel = kernel_of(swapping, sanitizer=sanitizer)
+def test_registers_pass_through_loops_branches_and_calls(ir_of):
+    kernel = kernel_of(swapping)
     for n in range(6):
         a, b = X[:2]
         for _ in range(n):
@@ -174,64 +173,6 @@ def test_a_bad_access_is_a_fault_at_its_line(source_line):
         assert caught.value.diagnostic.kind == kind
         assert source_line(caught.value.diagnostic.location).endswith(f"# {n}")
     assert not run(kernel, 6).any()
-
-
-@pl.vector_function
-def defective(data, out, spare, n):
-    every, some = vf.create_mask(), vf.update_mask(8)
-    value, stale = vf.load_align(data, 0), vf.load_align(spare, 0)  # stale
-    tail = vf.load_align(data, 248)  # tail
-    if n == 0:
-        value = vf.add(vf.select(value, stale, every), vf.mul(tail, tail, some), every)
-        value = vf.add(value, vf.reduce_max(tail, some), every)
-    if n == 1:
-        value = vf.muls(stale, 0.0, some)
-    if n == 2:
-        value = vf.reduce_sum(tail, every)
-    if n == 3:
-        value = vf.select(value, value, vf.gt(stale, 0.0, every))
-    if n == 4:
-        value = vf.de_interleave(value, stale)[1]
-    if n == 5:
-        vf.store_align(data, value, every, 248)  # past
-    vf.store_align(out, value, every)
-
-
-def test_the_sanitizer_follows_undefined_lanes_and_holds_stores_to_their_tile(source_line):
-    def steps(data, out, n):
-        defective(data, out, pl.make_tile(pl.TileType([1, 64], pl.DT_FP32), addr=0x2000), n)
-
-    kernel = kernel_of(steps, sanitizer=True)
-    assert torch.equal(run(kernel, 0)[0, 8:], X[0, 8:])
-    for n, origin in enumerate(["stale", "tail", "stale", "stale", "past"], 1):
-        with pytest.raises(SanitizerError) as caught:
-            run(kernel, n)
-        (finding,) = caught.value.findings
-        assert finding.kind == ("TILE_OUT_OF_BOUNDS" if origin == "past" else "UNINITIALIZED_READ")
-        assert source_line((finding.related or [finding])[0].location).endswith(f"# {origin}")
-
-
-def test_the_sanitizer_sees_a_vector_function_race_with_a_transfer():
-    with pytest.raises(SanitizerError) as caught:
-        run(kernel_of(swapping, sanitizer=True, auto_mutex=False), 1)
-    assert {finding.kind for finding in caught.value.findings} == {"PIPE_RACE"}
-    assert any("`vf_load` on V reads" in finding.message for finding in caught.value.findings)
-
-
-@pl.vector_function
-def reloading(data, out, n):
-    every = vf.create_mask()
-    vf.store_align(out, vf.load_align(data, 0), every)
-    if n:
-        vf.mem_bar()
-    vf.store_align(out, vf.load_align(out, 3, pl.LoadDist.BRC), every, 64)
-
-
-def test_the_sanitizer_warns_of_a_load_after_a_store_without_a_barrier(capfd):
-    kernel = kernel_of(reloading, sanitizer=True)
-    for n in (1, 0):
-        assert (run(kernel, n)[1] == X[0, 3]).all()
-        assert ("MISSING_MEM_BAR" in capfd.readouterr().err) == (n == 0)
 
 
 def test_ascend_gets_registers_sixteen_bit_loops_and_plain_pointers(for_ascend):
