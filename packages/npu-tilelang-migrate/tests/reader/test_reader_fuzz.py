@@ -113,6 +113,21 @@ def test_the_undamaged_kernels_build(dialect):
     assert "scale" in generated.files["kernel.cpp"]
 
 
+@pytest.mark.parametrize(
+    ("dialect", "body", "words"),
+    [
+        ("gpu", "with T.Kernel(1, threads=A): pass", "where a scalar is needed"),
+        ("gpu", "with T.Kernel(1, **{'is_npu': True}): pass", "asks for the NPU"),
+        ("atree", "with T.Kernel(1, is_npu=scale): pass", "an A-tree launch is"),
+        *((dialect, "n = A[0, 0]\n    with T.Kernel(1, is_npu=True): pass", "read outside") for dialect in KERNELS),
+    ],
+)
+def test_a_fault_in_or_before_the_head_of_a_launch_has_its_line(dialect, body, words):
+    with pytest.raises(NpuError, match=words) as caught:
+        build(dialect, ast.parse(f"{SIGNATURE}\n    {body}").body[0])
+    assert caught.value.diagnostic.location.line == 2
+
+
 @pytest.mark.fuzz
 @pytest.mark.parametrize("dialect", KERNELS)
 @settings(deadline=None)

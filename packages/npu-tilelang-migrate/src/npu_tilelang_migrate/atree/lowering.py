@@ -20,7 +20,7 @@ from npu_tilelang_migrate.lowering import Program, Request, ir_dtype
 
 def lower(kernel: m.Kernel, request: Request) -> Program:
     launch, configs = only_launch(kernel), Configs.of(request.pass_configs)
-    if not launch.options.get("is_npu") or len(launch.grid) != 1:
+    if isinstance(is_npu := launch.options.get("is_npu"), m.Expr) or not is_npu or len(launch.grid) != 1:
         raise TileLangError(
             "an A-tree launch is `T.Kernel(blocks, is_npu=True)`, with one axis", location=launch.location
         )

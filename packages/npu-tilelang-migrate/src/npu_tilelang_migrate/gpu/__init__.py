@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from npu_core.errors import NpuError
 from npu_core.pipeline import Options
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.gpu import atomics, copies, debugging, functions, gemm, reductions, refusals, structure
@@ -18,5 +19,10 @@ _UNGUARDED = ("tl.disable_safe_memory_access", "tl.disable_safe_memory_legalize"
 
 def lower(kernel: m.Kernel, request: Request) -> Program:
     guarded = not any(request.pass_configs.get(key) for key in _UNGUARDED)
-    kernels = tuple(GpuLowering(kernel, launch, guarded).run() for launch in launches(kernel))
-    return Program(kernels, Options(target="sim"))
+    kernels = []
+    for launch in launches(kernel):
+        try:
+            kernels.append(GpuLowering(kernel, launch, guarded).run())
+        except NpuError as error:
+            raise error.at(launch.location) from None
+    return Program(tuple(kernels), Options(target="sim"))

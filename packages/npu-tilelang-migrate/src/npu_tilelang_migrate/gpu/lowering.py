@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from npu_core import ir
-from npu_core.errors import NpuError, UnsupportedError
+from npu_core.errors import UnsupportedError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.gpu.atomics import PREVIOUS
@@ -39,15 +39,12 @@ class GpuLowering(Memories):
         """While they are in step inside a branch, whether this thread has taken it."""
 
     def run(self) -> ir.Kernel:
-        try:
-            return self._grid()
-        except NpuError as error:
-            raise error.at(self.launch.location) from None
-
-    def _grid(self) -> ir.Kernel:
         builder, launch = self.builder, self.launch
         if len(launch.grid) > 3:
             raise TileLangError(f"a grid has at most 3 axes, not {len(launch.grid)}")
+        if len(launch.vars) != len(launch.grid):
+            hint = "write `is_npu=True` out in the call of `T.Kernel`, where it picks the dialect"
+            raise TileLangError("this launch asks for the NPU, and the kernel was taken for a GPU's", hint=hint)
         if min(self._threads) < 1 or math.prod(self._threads) > MAX_THREADS:
             raise TileLangError(f"a block has from 1 to {MAX_THREADS} threads, not {launch.options['threads']}")
         extents = [builder.on_host("grid", ir.maximum(self.index(extent), 0)) for extent in launch.grid]

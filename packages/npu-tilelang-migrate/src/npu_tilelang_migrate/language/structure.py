@@ -25,7 +25,8 @@ class TensorMaker:
     spelling: str
 
     def __call__(self, shape: Any, dtype: Any = "float32", *, strides: Any = None, **_: Any) -> TensorType:
-        return TensorType(as_shape(shape), as_dtype(dtype), strides and as_shape(strides), self.spelling)
+        steps = None if strides is None else as_shape(strides)
+        return TensorType(as_shape(shape), as_dtype(dtype), steps, self.spelling)
 
     def __getitem__(self, key: Any) -> TensorType:
         has_dtype = isinstance(key, tuple) and len(key) == 2 and not isinstance(key[1], int | m.Var | m.Op)

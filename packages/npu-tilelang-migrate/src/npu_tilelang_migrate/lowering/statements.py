@@ -28,6 +28,14 @@ def launches(kernel: m.Kernel) -> Iterator[m.Launch]:
             raise UnsupportedError("this statement must stand inside `T.Kernel`", location=statement.location)
 
 
+def _check_reads_nothing(on_host: object) -> None:
+    for element in m.find(on_host, m.Load):
+        raise UnsupportedError(
+            f"`{element}` is read outside `T.Kernel`, where the host cannot reach it",
+            hint="read it inside the launch, or pass its value as an argument",
+        )
+
+
 class Lowering(Scalars):
     """An instruction's function is given this. It adds to `builder`; `call` is the call that it lowers."""
 
@@ -43,6 +51,7 @@ class Lowering(Scalars):
             for statement in kernel.body[: kernel.body.index(launch)]:
                 if isinstance(statement, m.Let):
                     self.builder.location = statement.location
+                    _check_reads_nothing(statement.value)
                     self.values[statement.var] = self.builder.on_host(statement.var.name, self.scalar(statement.value))
         except NpuError as error:
             raise error.at(self.builder.location) from None
@@ -59,6 +68,7 @@ class Lowering(Scalars):
                 self.values[param] = builder.scalar(param.name or "size", ir.INDEX if wide else ir_dtype(param.dtype))
         for buffer, pointer in pointers.items():
             builder.location = buffer.location
+            _check_reads_nothing((buffer.shape, buffer.strides))
             for var in m.find((buffer.shape, buffer.strides), m.Var):
                 self._on_host(var)
             tensor = ir.Tensor.dense(pointer, [self.index(size) for size in buffer.shape])
@@ -67,6 +77,7 @@ class Lowering(Scalars):
 
     def _on_host(self, var: m.Var) -> None:
         if var not in self.values and var.value is not None:
+            _check_reads_nothing(var.value)
             for inner in m.find(var.value, m.Var):
                 self._on_host(inner)
             self.values[var] = self.builder.on_host(var.name, self.scalar(var.value))
