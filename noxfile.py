@@ -1,10 +1,9 @@
-"""Development tasks. All but `python312` share the one environment, .venv, that `make setup` keeps current."""
+"""Development tasks. All but `python312` and `aarch64` share the one environment, .venv, that `make setup` keeps current."""
 
 from __future__ import annotations
 
 import os
 import platform
-import shutil
 from pathlib import Path
 
 import nox
@@ -72,10 +71,12 @@ def narrow(session: nox.Session) -> None:
 
 @nox.session
 def aarch64(session: nox.Session) -> None:
-    """Build the simulator for aarch64, run it under qemu, and compare its bits with this host's."""
-    if missing := [tool for tool in ("aarch64-linux-gnu-g++", "qemu-aarch64") if not shutil.which(tool)]:
-        session.error(f"{' and '.join(missing)} not found: apt install g++-aarch64-linux-gnu qemu-user")
-    run(session, "pytest", "-q", "-k", "arm_host", "packages/npu-core/tests/simulator", *session.posargs)
+    """Compare an Arm host's bits with this one's, and run the simulator's tests on an Arm Python, under qemu."""
+    folder = ROOT / ".nox" / "aarch64"
+    run(session, "python", "tools/emulated_arm.py", folder)
+    run(session, "pytest", "-q", "-k", "arm_host", "packages/npu-core/tests/simulator/test_other_hosts.py")
+    tests = session.posargs or SIMULATOR_TESTS
+    session.run(folder / "emulated" / "python", "-m", "pytest", "-q", "-m", "not slow", *tests)
 
 
 @nox.session
