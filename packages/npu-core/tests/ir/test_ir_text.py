@@ -105,6 +105,7 @@ def test_expressions_keep_their_structure(index, number, dtype):
     [
         ("y = missing + 1", "`missing` is not defined"),
         ("y: f64 = 1.0", "unknown dtype `f64`"),
+        ("exp(n.along(0))", "only a tile or a view"),
         ("import os", "not a statement of the IR"),
         ("y = (1 +", "never closed"),
         ("for i in range(): pass", "malformed"),

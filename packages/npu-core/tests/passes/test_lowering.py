@@ -116,6 +116,12 @@ def test_a_pipelined_loop_gets_two_slots_shared_temporaries_and_its_flags(parse)
         """)
 
 
+def test_the_bounds_of_a_pipelined_loop_may_be_of_other_integer_types(parse):
+    x, y = torch.randn(1024), torch.zeros(1024)
+    pipeline.build(parse(PIPELINED.replace("range(0, n, 256", "range(i32(256), n, u16(256)"))).launch(x, y, 1024)
+    torch.testing.assert_close(y, torch.cat([torch.zeros(256), x[256:].abs().exp().sqrt()]))
+
+
 def test_a_buffer_that_carries_values_round_a_loop_keeps_its_bytes(parse):
     kernel = parse("""
         @logical(version=1)

@@ -286,7 +286,9 @@ class _Parser:
             case ast.Subscript(base, indices):
                 return m.Element(self._indexable(base), self._exprs(_items(indices)))
             case ast.Call(ast.Attribute(source, "along"), [axis]):
-                return m.Broadcast(self._value(source), _integer(axis))
+                if not isinstance(window := self._value(source), m.Window):
+                    raise IRSyntaxError("only a tile or a view can be repeated along an axis")
+                return m.Broadcast(window, _integer(axis))
             case ast.Call(ast.Attribute(start, "window"), dims):
                 return self._view(_expect(self._value(start), m.Element), dims)
             case ast.Call(ast.Attribute(name, "at"), [address, *shape], keywords):

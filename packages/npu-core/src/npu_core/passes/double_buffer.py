@@ -14,7 +14,8 @@ from npu_core.passes.placement import Placement
 
 def stage_of(loop: ir.For) -> ir.Expr:
     """Which slot an iteration uses. A loop that has slots starts by assigning this."""
-    return (loop.var - loop.start) // loop.step % loop.stages
+    start, step = (ir.cast(bound, loop.var.dtype) for bound in (loop.start, loop.step))
+    return (loop.var - start) // step % loop.stages
 
 
 def double_buffer(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
