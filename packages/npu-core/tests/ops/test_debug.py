@@ -165,7 +165,7 @@ def test_a_trap_stops_the_kernel_at_its_line_and_loses_no_output(mode, capfd):
 
 
 def test_a_traps_message_takes_values():
-    with pytest.raises(AICError, match="100% of -1099511627776 is not 3"):
-        build("n: i64", "\n    trap(n, 3, message='100% of %d is not %d')", "fast").launch(-(2**40))
+    with pytest.raises(AICError, match="100% of -1099511627776 is not -3"):
+        build("n: i64", "\n    trap(n, -3, message='100% of %d is not %d')", "fast").launch(-(2**40))
     with pytest.raises(InvalidKernelError, match="for 2 values, not 1"):
         build("n: i64", "\n    trap(n, message='%d %d')", "fast")

@@ -8,11 +8,11 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from npu_core.ir import DType, Expr, apply, bitcast, cast, maximum, minimum, select
 from npu_core.ops.declaration import Access, Instruction, Port
 from npu_core.ops.dtype_sets import F32, WIDE_INTEGERS, on
+from npu_core.ops.elementwise import tensor_method
 
 _TANH = (-0.00570498733, 0.020639088, -0.0537397154, 0.133314416, -0.333332807)
 _ERF_TOP = (2.05008723e-06, 0.000284883514, 0.00376563915, 0.0527487919, 0.190406948, 1.12837911)
@@ -145,11 +145,9 @@ def function(
     method: str = "",
     gives_mask: bool = False,
 ) -> Instruction:
-    def reference(first: Any, *others: Any) -> Any:
-        return getattr(first, method or name)(*others)
-
     sources = [Port(parameter) for parameter in inspect.signature(expand).parameters]
     dst = Port("dst", Access.WRITE, dtype=DType.MASK if gives_mask else "main")
+    reference = tensor_method(method or name)
     return Instruction(name, doc, (dst, *sources), dtypes=on(dtypes), expand=expand, reference=reference)
 
 

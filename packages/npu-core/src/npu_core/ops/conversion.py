@@ -9,7 +9,7 @@ from npu_core.errors import InvalidKernelError, UnsupportedError
 from npu_core.ir import Broadcast, DType
 from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
-from npu_core.ops.declaration import Access, Instruction, Lanes, Option, Port
+from npu_core.ops.declaration import SWITCH, Access, Instruction, Lanes, Option, Port
 from npu_core.ops.dtype_sets import A3_NUMBERS, NUMBERS, on
 from npu_core.ops.elementwise import DST
 from npu_core.ops.pto import vector as pto
@@ -85,7 +85,7 @@ INSTRUCTIONS = (
         " zero. Floats saturate to integers, and NaN gives 0. Integers wrap unless `saturate` is set."
         " From f32 to f32 it rounds to a whole number.",
         (Port("dst", Access.WRITE, dtype="any"), Port("a", dtype="any")),
-        options={"mode": Option("rint", ROUNDING_MODES), "saturate": Option(False, (False, True))},
+        options={"mode": Option("rint", ROUNDING_MODES), "saturate": SWITCH},
         meaning=Lanes(_cast_code),
         check=_check_cast,
         spelling={"npuir": hivm.cast, "ascend": pto.cast},

@@ -9,7 +9,7 @@ from npu_core.errors import InvalidKernelError, UnsupportedError
 from npu_core.ir import ONE, DType, static
 from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
-from npu_core.ops.declaration import Access, Footprint, Instruction, Native, Option, Port, Spread
+from npu_core.ops.declaration import SWITCH, Access, Footprint, Instruction, Native, Option, Port, Spread
 from npu_core.ops.dtype_sets import FLOATS, on
 from npu_core.ops.pto import transfer as pto
 from npu_core.ops.transfer import ATOMIC, atomic_or
@@ -103,7 +103,7 @@ INSTRUCTIONS = (
         ),
         pipe=Pipe.FIX,
         dtypes=on(_DRAINED),
-        options={"relu": Option(False, (False, True)), **ATOMIC, **_PHASE},
+        options={"relu": SWITCH, **ATOMIC, **_PHASE},
         domain="src",
         meaning=Native(
             "npu::copy_as(core, $dst, npu::type_of<$T_dst>, $src, npu::type_of<$T>, {.relu = $relu, .atomic = $atomic})"

@@ -11,7 +11,7 @@ from npu_core.chips import Chip, Pipe, Space
 from npu_core.errors import InvalidKernelError
 from npu_core.ir import DType
 from npu_core.ops.binding import Bound
-from npu_core.ops.declaration import Access, Footprint, Instruction, Native, Option, Port, Spread
+from npu_core.ops.declaration import SWITCH, Access, Footprint, Instruction, Native, Option, Port, Spread
 from npu_core.ops.formats import check_format, with_lengths
 from npu_core.ops.pto import control as pto
 from npu_core.targets import cpp
@@ -20,7 +20,6 @@ PRINTING = frozenset({"printf", "assert", "dump_data"})
 """The instructions that write to standard output."""
 
 _VALUES = Port("values", Access.VALUE, dtype="any", variadic=True)
-_LOC = Option(False, (False, True))
 _DUMP_PIPES = {Space.UB: Pipe.V, Space.L0C: Pipe.FIX}
 
 
@@ -41,7 +40,7 @@ def _format(bound: Bound, lead: str = "", *, whole_lines: bool = False) -> str:
 
 
 def _message(bound: Bound, lead: str = "", *, whole_lines: bool = False) -> str:
-    """The `npu::Message` of a call."""
+    """The `npu::Formatted` of a call."""
     text = _format(bound, lead, whole_lines=whole_lines)
     return f"{{{_literal(text)}, {{$values}}}}" if bound.get("values") is not None else f"{{{_literal(text)}}}"
 
@@ -71,7 +70,7 @@ def _on_chip(bound: Bound, chip: Chip) -> str:
 def _trap(bound: Bound) -> str:
     one_line = " ".join(str(bound.attributes["message"]).replace("\0", " ").split())
     if bound.get("values") is not None:
-        return f'core.fault($site, "TRAP", {_literal(one_line.replace("%", "%%").replace("%%d", "%lld"))}, $values)'
+        return f"npu::trap(core, $site, {_literal(one_line.replace('%', '%%').replace('%%d', '%lld'))}, $values)"
     return f'core.fault($site, "TRAP", "%s", {_literal(one_line)})'
 
 
@@ -88,7 +87,7 @@ INSTRUCTIONS = (
         " `f` and `p`. With `loc`, `[file:line] ` comes first.",
         (_VALUES,),
         pipe=Pipe.S,
-        options={"format": Option(), "loc": _LOC},
+        options={"format": Option(), "loc": SWITCH},
         spread=Spread.NONE,
         meaning=Native(lambda bound: f"npu::print(core, {_message(bound)})"),
         check=_check,
@@ -99,7 +98,7 @@ INSTRUCTIONS = (
         "Print a heading as `printf` would, and then a line for each row of `src`.",
         (Port("src", footprint=Footprint.OWN, spaces=frozenset(Space)), _VALUES),
         pipe=lambda bound: _DUMP_PIPES.get(bound.window("src").space, Pipe.S),
-        options={"format": Option(""), "loc": _LOC},
+        options={"format": Option(""), "loc": SWITCH},
         domain="src",
         spread=Spread.NONE,
         meaning=Native(lambda bound: f"npu::dump(core, $src, npu::type_of<$T>, {_message(bound, whole_lines=True)})"),
@@ -112,7 +111,7 @@ INSTRUCTIONS = (
         " The kernel goes on.",
         (Port("condition", Access.VALUE, dtype=DType.BOOL), _VALUES),
         pipe=Pipe.S,
-        options={"text": Option(""), "format": Option(""), "loc": _LOC},
+        options={"text": Option(""), "format": Option(""), "loc": SWITCH},
         spread=Spread.NONE,
         meaning=Native(_assert),
         check=_check,

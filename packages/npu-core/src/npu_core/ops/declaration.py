@@ -95,6 +95,9 @@ class Option:
     choices: tuple[Attribute, ...] = ()
 
 
+SWITCH = Option(False, (False, True))
+AXIS = Option(None, (0, 1))
+
 Code: TypeAlias = "str | Callable[[Bound], str]"
 """C++ in which `$port` stands for an operand, `$T` for the main dtype and `$T_port` for an operand's."""
 

@@ -21,7 +21,7 @@ Reference = Callable[..., Any]
 DST = Port("dst", Access.WRITE)
 
 
-def _method(name: str) -> Reference:
+def tensor_method(name: str) -> Reference:
     return lambda first, *others: getattr(first, name)(*others)
 
 
@@ -32,7 +32,7 @@ def unary(
 
     Further keywords are the spellings, by target.
     """
-    ports, reference = (DST, Port("a")), reference or _method(name)
+    ports, reference = (DST, Port("a")), reference or tensor_method(name)
     return Instruction(name, doc, ports, dtypes=dtypes, meaning=Lanes(code), reference=reference, spelling=spelling)
 
 
@@ -47,7 +47,7 @@ def binary(
     **spelling: Spelling,
 ) -> Instruction:
     """Declare `dst = f(a, b)`. `b` may be a scalar and, with `broadcast`, a row or a column."""
-    ports, reference = (DST, Port("a"), Port("b", scalar=True, broadcast=broadcast)), reference or _method(name)
+    ports, reference = (DST, Port("a"), Port("b", scalar=True, broadcast=broadcast)), reference or tensor_method(name)
     return Instruction(name, doc, ports, dtypes=dtypes, meaning=Lanes(code), reference=reference, spelling=spelling)
 
 
@@ -58,7 +58,7 @@ def _comparison(name: str, symbol: str) -> Instruction:
         (Port("dst", Access.WRITE, dtype=DType.MASK), Port("a"), Port("b", scalar=True)),
         dtypes=on(A3_NUMBERS, NUMBERS | {DType.BOOL}),
         meaning=Lanes(f"npu::to_mask($a {symbol} $b)"),
-        reference=_method(name),
+        reference=tensor_method(name),
         spelling={"npuir": hivm.comparison(name), "ascend": pto.comparison},
     )
 
@@ -134,7 +134,7 @@ INSTRUCTIONS = (
         "The remainder of `a / b` rounded towards zero, with the sign of `a`.",
         "npu::remainder($a, $b)",
         on(F32 | WIDE_INTEGERS, F32 | WIDE_INTEGERS | {DType.U32, DType.U64}),
-        _method("fmod"),
+        tensor_method("fmod"),
         npuir=hivm.remainder,
         ascend=BY_ELEMENT,
     ),
@@ -143,7 +143,7 @@ INSTRUCTIONS = (
         "The greater. NaN wins, and 0 is greater than -0.",
         _extreme("maximum", "at_least"),
         _ARITHMETIC,
-        _method("maximum"),
+        tensor_method("maximum"),
         broadcast=True,
         npuir=hivm.signed(hivm.binary("vmax")),
         ascend=pto.arithmetic("MAX"),
@@ -153,7 +153,7 @@ INSTRUCTIONS = (
         "The lesser. NaN wins, and -0 is less than 0.",
         _extreme("minimum", "at_most"),
         _ARITHMETIC,
-        _method("minimum"),
+        tensor_method("minimum"),
         broadcast=True,
         npuir=hivm.signed(hivm.binary("vmin")),
         ascend=pto.arithmetic("MIN"),
@@ -164,7 +164,7 @@ INSTRUCTIONS = (
         "Bitwise and.",
         "$a & $b",
         _BITS,
-        _method("bitwise_and"),
+        tensor_method("bitwise_and"),
         npuir=hivm.bitwise("vand"),
         ascend=pto.bitwise("AND"),
     ),
@@ -173,7 +173,7 @@ INSTRUCTIONS = (
         "Bitwise or.",
         "$a | $b",
         _BITS,
-        _method("bitwise_or"),
+        tensor_method("bitwise_or"),
         npuir=hivm.bitwise("vor"),
         ascend=pto.bitwise("OR"),
     ),
@@ -182,7 +182,7 @@ INSTRUCTIONS = (
         "Bitwise exclusive or.",
         "$a ^ $b",
         _BITS,
-        _method("bitwise_xor"),
+        tensor_method("bitwise_xor"),
         npuir=hivm.bitwise("vxor"),
         ascend=pto.bitwise("XOR"),
     ),
@@ -191,7 +191,7 @@ INSTRUCTIONS = (
         "`a << b`. A count that is negative or too large shifts every bit out.",
         "npu::shift_left($a, $b)",
         _SHIFTS,
-        _method("bitwise_left_shift"),
+        tensor_method("bitwise_left_shift"),
         npuir=hivm.shift,
         ascend=pto.shift,
     ),
@@ -200,7 +200,7 @@ INSTRUCTIONS = (
         "`a >> b`, arithmetic for signed types. A count that is negative or too large shifts every bit out.",
         "npu::shift_right($a, $b)",
         _SHIFTS,
-        _method("bitwise_right_shift"),
+        tensor_method("bitwise_right_shift"),
         npuir=hivm.shift,
         ascend=pto.shift,
     ),
@@ -209,7 +209,7 @@ INSTRUCTIONS = (
         "Bitwise complement.",
         "~$a",
         _BITS,
-        _method("bitwise_not"),
+        tensor_method("bitwise_not"),
         npuir=hivm.unary("vnot"),
         ascend=pto.bitwise("NOT"),
     ),
@@ -246,7 +246,7 @@ INSTRUCTIONS = (
         "`1 / a`.",
         "1.0f / $a",
         _REAL,
-        _method("reciprocal"),
+        tensor_method("reciprocal"),
         npuir=hivm.unary("vrec"),
         ascend="TRECIP($fresh, $a)",
     ),

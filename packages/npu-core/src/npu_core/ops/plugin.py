@@ -19,7 +19,6 @@ def npu_instructions() -> Iterable[Instruction]:
         cube,
         debug,
         elementwise,
-        extremes,
         padding,
         reduction,
         sync,
@@ -27,5 +26,5 @@ def npu_instructions() -> Iterable[Instruction]:
         transfer,
     )
 
-    families = (transfer, elementwise, conversion, reduction, extremes, composite, padding, cube, sync, debug)
-    return [instruction for family in (*families, transcendental) for instruction in family.INSTRUCTIONS]
+    families = (transfer, elementwise, conversion, reduction, composite, padding, cube, sync, debug, transcendental)
+    return [instruction for family in families for instruction in family.INSTRUCTIONS]

@@ -9,7 +9,7 @@ from npu_core.errors import InvalidKernelError, UnsupportedError
 from npu_core.ir import ONE, Attribute, DType, Layout, Tensor, Tile, View, Window
 from npu_core.ops import hivm
 from npu_core.ops.binding import Bound
-from npu_core.ops.declaration import Access, Copy, Footprint, Instruction, Native, Option, Port, Spread
+from npu_core.ops.declaration import SWITCH, Access, Copy, Footprint, Instruction, Native, Port, Spread
 from npu_core.ops.dtype_sets import FLOATS
 from npu_core.ops.pto import transfer as pto
 from npu_core.ops.pto.vector import move_in_ub
@@ -17,7 +17,7 @@ from npu_core.ops.pto.vector import move_in_ub
 GM = frozenset({Space.GM})
 ON_CHIP = frozenset(Space) - GM
 ATOMIC_DTYPES = FLOATS | {DType.I8, DType.I16, DType.I32}
-ATOMIC = {"atomic": Option(False, (False, True))}
+ATOMIC = {"atomic": SWITCH}
 
 _MOVE_PIPES = {
     (Space.UB, Space.UB): Pipe.V,

@@ -100,12 +100,10 @@ class _Inserter:
             nearby = sum(mask for other, mask in bits if other.overlaps(alike[0]))
             self._conflicts |= {use: nearby if use.argument.writes else nearby & writes for use in alike}
         # Flags order the pipes of one core. What the other kind of core does is none of their business.
-        self._elsewhere = {
-            unit: sum(self._bit[use] for use in uses if _unit(use) not in (unit, None)) for unit in ir.Unit
-        }
+        elsewhere = {unit: sum(self._bit[use] for use in uses if _unit(use) not in (unit, None)) for unit in ir.Unit}
         for use in uses:
             if (unit := _unit(use)) is not None:
-                self._conflicts[use] &= ~self._elsewhere[unit]
+                self._conflicts[use] &= ~elsewhere[unit]
             if use.window.name in user.names:
                 self._conflicts[use] &= ~sum(self._bit[other] for other in uses if user.orders(other, use))
         self._pipes = list(dict.fromkeys(map(_pipe, uses)))

@@ -225,8 +225,7 @@ class _Evaluator:
         """The chip reduces a row by folding its halves into a tile of half the width."""
         out = self.out
         rows = out.rows.capacity if out.rows and source.spread.rows else 1
-        buffer = ir.Buffer(
-            out.names.fresh("scratch"), source.dtype, (rows, (out.cols.capacity + 1) // 2 if out.cols else 1)
-        )
+        cols = (out.cols.capacity + 1) // 2 if out.cols else 1
+        buffer = ir.Buffer(out.names.fresh("scratch"), source.dtype, (rows, cols))
         out.temporaries.add(buffer.name)
         return ir.View.of(buffer)

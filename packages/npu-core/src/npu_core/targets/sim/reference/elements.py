@@ -48,11 +48,9 @@ class Elements(Scalars):
         return f"{name}({', '.join(map(self, node.args))})"
 
     def _define(self, name: str, node: ir.Apply) -> list[str]:
-        expand, out = ops.lookup(node.op).expand, cpp.Writer()
-        assert expand is not None
+        out = cpp.Writer()
         params = [ir.Var(f"{name}_in{index}", arg.dtype) for index, arg in enumerate(node.args)]
-        # Expansions are written for f32.
-        result = expand(*(ir.cast(param, DType.F32) if param.dtype.is_float else param for param in params))
+        result = ops.lookup(node.op).of_scalars(replace(node, args=tuple(params)))
         known: dict[int, ir.Expr] = {}
 
         def bound(value: ir.Expr) -> ir.Expr:
@@ -64,5 +62,5 @@ class Elements(Scalars):
 
         signature = ", ".join(f"{cpp.scalar_type(param.dtype)} {self(param)}" for param in params)
         with out.braces(f"NPU_APART {cpp.scalar_type(node.dtype)} {name}({signature})"):
-            out.add(f"return {self(ir.cast(bound(result), node.dtype))};")
+            out.add(f"return {self(bound(result))};")
         return [*out.lines, ""]

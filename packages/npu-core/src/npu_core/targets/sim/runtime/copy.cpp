@@ -148,10 +148,9 @@ void copy(const Window& dst, const Window& src) {
   if (dst.empty() || same_elements(dst, src)) return;
   if (!may_overlap(dst, src)) return copy_apart(dst, src);
   std::vector<char> bytes((dst.rows * dst.cols * dst.bits + 7) / 8);
-  Window staged = dst;
-  staged.data = bytes.data(), staged.row = {dst.cols}, staged.col = {1};
-  copy_apart(staged, src);
-  copy_apart(dst, staged);
+  const Window between = staged(dst, bytes.data(), dst.cols);
+  copy_apart(between, src);
+  copy_apart(dst, between);
 }
 
 }  // namespace npu

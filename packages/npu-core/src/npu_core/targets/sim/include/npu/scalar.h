@@ -64,6 +64,12 @@ NPU_INLINE Value& element(int site, Value (&array)[Length], int64 index) {
   return array[0];
 }
 
+// A small literal is an int, which `%lld` would misread.
+template <class... Values>
+[[noreturn]] NPU_INLINE void trap(Core& core, int site, const char* format, Values... values) {
+  core.fault(site, "TRAP", format, int64(values)...);
+}
+
 template <class T>
 NPU_INLINE typename T::Scalar get_value(Core& core, int site, const Window& window) {
   if (window.empty()) core.fault(site, "BAD_SHAPE", "the window of `%s` has no element to read", window.name);
