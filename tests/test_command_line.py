@@ -86,6 +86,12 @@ def test_a_mistake_is_one_message(npu, line, code, words):
     assert found == code and words in message
 
 
+def test_compile_leaves_the_report_of_a_later_release_alone(npu):
+    Path("kernels.json").write_text('{"version": 2, "kernels": []}')
+    code, message = npu("compile", "--target", "ascend", "-o", ".", "x.py")
+    assert code == 2 and "has version 2" in message
+
+
 def test_a_file_that_fails_a_command_is_one_message(npu, monkeypatch):
     monkeypatch.setattr("npu_core.cache.upkeep.survey", lambda root: Path("gone/内核").read_text())
     assert npu("cache", "list")[1].startswith("error[FILE]: gone/内核 cannot be used: No such file or directory")

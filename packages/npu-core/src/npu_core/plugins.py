@@ -65,7 +65,7 @@ class PluginManager(pluggy.PluginManager):
             try:
                 items = list(implementation.function(*(arguments[key] for key in implementation.argnames)) or ())
             except Exception as error:
-                if hook in hookspecs.SHAPING_HOOKS and _rank(implementation.function.__module__) < len(_TOOLKIT):
+                if hook in hookspecs.SHAPING_HOOKS and is_built_in(implementation.function.__module__):
                     raise
                 if (name, hook) not in self._skipped:
                     self._skipped.add((name, hook))
@@ -77,6 +77,10 @@ class PluginManager(pluggy.PluginManager):
     def _note_failure(self, entry: metadata.EntryPoint, reason: str) -> None:
         self.failures[entry.name] = reason
         log.warning(f"Plugin {entry.name!r} ({entry.value}) did not load and is skipped: {reason}", plugin=entry.name)
+
+
+def is_built_in(module: str) -> bool:
+    return _rank(module) < len(_TOOLKIT)
 
 
 def _rank(module: str) -> int:

@@ -219,7 +219,7 @@ CHECK_PRECISION = Setting(
 )
 LOG_LEVEL = Setting("NPU_LOG_LEVEL", choice("debug", "info", "warning", "error"), "info", "The least level to log.")
 LOG_FORMAT = Setting("NPU_LOG_FORMAT", choice("text", "json"), "text", "Log as text or as JSON lines.")
-RANK = Setting("RANK", integer(0, 2**31 - 1), 0, "This process's rank, which torchrun sets. Logs carry it.")
+RANK = Setting("RANK", integer(-1, 2**31 - 1), 0, "This process's rank, which torchrun sets, or -1. Logs carry it.")
 
 CORE_SETTINGS: tuple[Setting[Any], ...] = tuple(value for value in list(vars().values()) if isinstance(value, Setting))
 

@@ -34,12 +34,20 @@ def test_the_command_of_a_plugin_works_beside_broken_plugins(user):
     user.install_plugin("greeter", GREETER)
     user.install_plugin("broken", "raise OSError('[no] disk')")
     user.install_plugin("late", GREETER.replace('return [("greet", greet)]', "import absent"))
+    mistyped = GREETER.replace("name: str", "name: 'Undefined'")
+    user.install_plugin("command", mistyped.replace('"greet"', '"odd"'))
+    user.install_plugin("option", mistyped.replace('"greet"', '"run:options"'))
     result = user.npu("greet", "Li", NPU_LOG_LEVEL="warning")
     assert result.stdout == "hello Li\n"
-    assert "'broken'" in result.stderr
-    assert "'late'" in result.stderr
+    assert all(f"'{name}'" in result.stderr for name in ("broken", "late", "command", "option"))
     rows = [" ".join(line.split()) for line in user.npu("plugins").stdout.splitlines()]
     assert {"greeter greeter 1.0 npu_commands", "broken failed to load: OSError: [no] disk"} <= set(rows)
+
+
+def test_a_path_that_the_locale_cannot_spell_is_escaped(user):
+    user.install_plugin("greeter", GREETER.replace('"hello"', '"\\u4f60"'))
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert user.npu("greet", "Li", **ascii_only).stdout == "\\u4f60 Li\n"
 
 
 def test_doctor_passes_a_good_machine(user):

@@ -11,6 +11,7 @@ from npu_core.errors import SettingError
     [
         (settings.THREADS, " 3 ", 3),
         (settings.THREADS, "", 0),
+        (settings.RANK, "-1", -1),
         (settings.SIM_MODE, "STEP", "step"),
         (settings.DISABLE_CACHES, "On", True),
         (settings.DISABLE_CACHES, "false", False),

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import getpass
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -43,6 +44,11 @@ class Entry:
     @property
     def is_kernel(self) -> bool:
         return self.root is None or self.root == kernel_root()
+
+
+def folder_name(kernel: str) -> str:
+    """A kernel's name, as one that every file system takes."""
+    return re.sub(r"\W", "_", kernel).encode()[:200].decode(errors="ignore") or "kernel"
 
 
 def kernel_root() -> Path:

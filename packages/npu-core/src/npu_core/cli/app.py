@@ -22,8 +22,9 @@ RUN_OPTIONS = "run:options"
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # A path or a source line may not fit the encoding.
+    # A path or a source line may not fit the encoding. UTF-8 with surrogates can give back any file's name.
+    if isinstance(out := sys.stdout, io.TextIOWrapper) and (out.encoding, out.errors) != ("utf-8", "surrogateescape"):
+        out.reconfigure(errors="backslashreplace")
     try:
         _assemble()(prog_name="npu")
     except NpuError as error:
@@ -78,9 +79,28 @@ def _offers() -> Iterator[tuple[str, Any]]:
     for plugin, offer in plugins.manager().offers("npu_commands"):
         match offer:
             case (str(name), command) if callable(command):
-                yield name, command
+                if reason := _fault_of(command):
+                    log.warning(f"The command {name!r} of plugin {plugin!r} is skipped: {reason}")
+                else:
+                    yield name, command
             case _:
                 log.warning(f"A command of plugin {plugin!r} is skipped: it is no pair of a name and a function")
+
+
+def _fault_of(command: Any) -> str:
+    """Why typer cannot make a command of this. It reads all commands together, so one would take the rest with it."""
+    if plugins.is_built_in(str(command.__module__)):
+        return ""
+    trial = typer.Typer(add_completion=False)
+    try:
+        if isinstance(command, typer.Typer):
+            trial.add_typer(command, name="trial")
+        else:
+            trial.command("trial")(command)
+        typer.main.get_command(trial)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return ""
 
 
 def _show_version(asked: bool) -> None:

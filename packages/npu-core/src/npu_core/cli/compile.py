@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from npu_core import settings
+from npu_core.cache.layout import folder_name
 from npu_core.cli import process, scripts
 from npu_core.cli.scripts import Module, Script, Soc
 from npu_core.cli.tables import print_table
@@ -88,8 +88,11 @@ def _earlier_files(output: Path) -> list[Path]:
     if not (output / REPORT).exists():
         return []
     try:
-        entries = json.loads((output / REPORT).read_text(encoding="utf-8"))["kernels"]
-        paths = [output / entry["folder"] / name for entry in entries for name in entry["files"]]
+        report = json.loads((output / REPORT).read_text(encoding="utf-8"))
+        if report["version"] > _REPORT_VERSION:
+            newer = f"{output / REPORT} has version {report['version']}, and this release knows {_REPORT_VERSION}"
+            raise typer.BadParameter(newer, param_hint="-o")
+        paths = [output / entry["folder"] / name for entry in report["kernels"] for name in entry["files"]]
     except (OSError, ValueError, KeyError, TypeError):
         raise typer.BadParameter(f"{output / REPORT} is not a report of `npu compile`", param_hint="-o") from None
     return [path for path in paths if path.resolve().parent.parent == output.resolve()]
@@ -104,7 +107,7 @@ def _publish(kernels: list[tuple[Record, Path]], output: Path, target: str) -> l
     entries: list[dict[str, Any]] = []
     for record, source in kernels:
         names = sorted(path.name for path in source.iterdir())
-        wanted = re.sub(r"\W", "_", record.kernel).encode()[:200].decode(errors="ignore") or "kernel"
+        wanted = folder_name(record.kernel)
         folder, number = output / wanted, 1
         while folder.is_file() or any(os.path.lexists(folder / name) for name in names):
             folder = output / f"{wanted}-{(number := number + 1)}"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from npu_core import cache, plugins
-from npu_core.errors import CompileError, LoadError, NpuError, TargetError
+from npu_core.cache.layout import folder_name
+from npu_core.errors import CompileError, InvalidKernelError, LoadError, NpuError, TargetError
 from npu_core.ir import Kernel
 from npu_core.limits import within_stack
 from npu_core.logs import log
@@ -40,14 +40,14 @@ def build(kernel: Kernel, options: Options | None = None) -> CompiledKernel:
 
 def lower(kernel: Kernel, options: Options | None = None) -> Kernel:
     """The verified, placed form of a kernel."""
-    with within_stack(kernel.location):
+    with _laid_to(kernel):
         lowered: Kernel = plugins.manager().hook.npu_lower(kernel=kernel, options=options or Options())
     return lowered
 
 
 def generate(kernel: Kernel, options: Options) -> Sources:
     """The source files of a lowered kernel."""
-    with within_stack(kernel.location):
+    with _laid_to(kernel):
         sources: Sources | None = plugins.manager().hook.npu_codegen(kernel=kernel, options=options)
     if sources is None:
         known = ", ".join(plugins.manager().collect("npu_targets"))
@@ -97,9 +97,18 @@ def _write(sources: Sources, folder: Path) -> None:
 
 
 def _entry(kernel: Kernel, sources: Sources, options: Options) -> cache.Entry:
-    name = re.sub(r"\W", "_", kernel.name).encode()[:200].decode(errors="ignore") or "kernel"
     parts = (sorted(sources.files.items()), sources.toolchain, options.chip.name, options.target, plugins.fingerprint())
-    return cache.Entry(name, hashlib.sha256(repr(parts).encode()).hexdigest()[:32])
+    return cache.Entry(folder_name(kernel.name), hashlib.sha256(repr(parts).encode()).hexdigest()[:32])
+
+
+@contextlib.contextmanager
+def _laid_to(kernel: Kernel) -> Iterator[None]:
+    """A refusal that names no statement names the kernel."""
+    try:
+        with within_stack(kernel.location):
+            yield
+    except InvalidKernelError as error:
+        raise error.at(kernel.location) from None
 
 
 @contextlib.contextmanager

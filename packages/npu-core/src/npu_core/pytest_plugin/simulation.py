@@ -10,13 +10,13 @@ from collections.abc import Generator
 
 import pytest
 
-from npu_core import chips, device, extras, plugins, settings
+from npu_core import chips, device, plugins, settings
 from npu_core.diagnostics import Diagnostic, Location, Severity
 from npu_core.errors import NpuError
 from npu_core.hookspecs import hookimpl
 from npu_core.standins import finder, offers, switch
 
-_SANITIZE, _FINDINGS = "NPU_SANITIZE", "NPU_FINDINGS"
+_FINDINGS = "NPU_FINDINGS"
 
 
 class Simulation:
@@ -39,9 +39,8 @@ class Simulation:
         if soc is not None:
             patch.setenv(settings.SOC.variable, chips.find_chip(soc, "--npu-soc").name)
         if self._sanitize:
-            if all(setting.variable != _SANITIZE for setting in plugins.manager().collect("npu_settings")):
-                raise extras.missing("--npu-sanitize", "debug")
-            patch.setenv(_SANITIZE, "1")
+            offers.require_sanitizer("--npu-sanitize")
+            patch.setenv(offers.SANITIZE.variable, "1")
             patch.delenv(_FINDINGS, raising=False)  # Errors would be collected there, and fail no test.
         offers.check_configuration()
         standins = offers.offered()

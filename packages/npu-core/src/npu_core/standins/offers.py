@@ -5,7 +5,7 @@ from __future__ import annotations
 from npu_core import chips, extras, plugins, settings
 from npu_core.errors import TargetError
 
-_SANITIZE = settings.Setting("NPU_SANITIZE", settings.FLAG, False, "npu-debug declares it.")
+SANITIZE = settings.Setting("NPU_SANITIZE", settings.FLAG, False, "npu-debug declares it.")
 
 
 def offered() -> dict[str, str]:
@@ -19,14 +19,18 @@ def is_simulated() -> bool:
 
 def check_configuration() -> None:
     """Raise for the first bad setting, an unknown chip or a missing target."""
-    declared = plugins.manager().collect("npu_settings")
-    for setting in declared:
+    for setting in plugins.manager().collect("npu_settings"):
         setting.get()
-    # Without this, a run that nothing checked would pass for a clean one.
-    if _SANITIZE.get() and all(setting.variable != _SANITIZE.variable for setting in declared):
-        raise extras.missing(_SANITIZE.variable, "debug")
+    if SANITIZE.get():
+        require_sanitizer(SANITIZE.variable)
     chips.current_chip()
     check_target(settings.TARGET.get(), settings.TARGET.variable)
+
+
+def require_sanitizer(asked_by: str) -> None:
+    """Without this, a run that nothing checked would pass for a clean one."""
+    if all(setting.variable != SANITIZE.variable for setting in plugins.manager().collect("npu_settings")):
+        raise extras.missing(asked_by, "debug")
 
 
 def check_target(name: str, source: str) -> None:
