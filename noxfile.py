@@ -1,4 +1,4 @@
-"""Development tasks. All but `python312` and `aarch64` share the one environment, .venv, that `make setup` keeps current."""
+"""Development tasks. They run in .venv, which `make setup` keeps current, unless they need another Python."""
 
 from __future__ import annotations
 
