@@ -1,7 +1,7 @@
 """The Inductor backend for the `npu` device.
 
-The public API is `__all__`. Data flows from `backend` (Inductor's loops) through `ascir` (a graph
-for each kernel) and `codegen` (the logical tile IR) to `runtime` (a launch).
+The public API is `__all__`. Data flows from `lowerings` (Inductor's loops) through `backend` (fused groups of them),
+`ascir` (a graph for each kernel) and `codegen` (the logical tile IR) to `runtime` (a launch).
 """
 
 from typing import TYPE_CHECKING

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 import sympy
 
 from npu_core.diagnostics import Location
-from npu_core.ir import Const, DType
+from npu_core.ir import Const, DType, const
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,13 @@ class Node:
         """The axes and scalars that the node is worked out from."""
         indices = (node.index for node in in_order([self]) if node.index is not None)
         return frozenset(symbol for index in indices for symbol in index.free_symbols)
+
+    @property
+    def identity(self) -> Const:
+        """What a reduction or a scan starts from."""
+        lowest, highest = (-math.inf, math.inf) if self.dtype.is_float else self.dtype.limits
+        starts = {"sum": 0, "add": 0, "prod": 1, "mul": 1, "max": lowest, "logaddexp": lowest, "min": highest}
+        return const(starts[self.combine], self.dtype)
 
     def depends_on(self, axis: Axis) -> bool:
         return axis.symbol in self.symbols

@@ -1,1 +1,1 @@
-"""The side that faces Inductor: what to lower, what to fuse, and the Python wrapper around the kernels."""
+"""What Inductor calls: it fuses loops, traces each group into an AscIR graph, and writes the module that runs them."""

@@ -14,8 +14,8 @@ from npu_core.errors import UnsupportedError
 from npu_core.ir import COMPARISONS, DType
 from npu_inductor.ascir.builder import GraphBuilder
 from npu_inductor.ascir.graph import Node
-from npu_inductor.backend.operators import ON_BOOL, instruction_for
 from npu_inductor.backend.parameters import is_foreign, storage_dtype
+from npu_inductor.lowerings.operators import ON_BOOL, instruction_for
 
 _HALVES = (DType.F16, DType.BF16)
 _LOGIC = ("and", "or", "xor", "not")

@@ -12,9 +12,9 @@ from torch._inductor.virtualized import V
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 
-from npu_inductor.backend.coverage import tensors_in
 from npu_inductor.backend.parameters import real_name
 from npu_inductor.checks import precision
+from npu_inductor.lowerings.coverage import tensors_in
 
 
 def write_layout_checks(wrapper: PythonWrapperCodegen, kernel: str, inputs: dict[str, str]) -> None:

@@ -7,14 +7,11 @@ import functools
 import hashlib
 import importlib
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch._dynamo.device_interface import register_interface_for_device
-from torch._functorch import config as aot_config
-from torch._inductor import compile_fx as inductor
 from torch._inductor.codegen.common import register_backend_for_device, register_device_op_overrides
 from torch._inductor.custom_graph_pass import CustomGraphModulePass
 from torch._inductor.graph import GraphLowering
@@ -22,22 +19,16 @@ from torch._inductor.graph import GraphLowering
 from npu_core import pipeline, plugins, settings
 from npu_core.chips import current_chip
 from npu_core.device import DeviceError, is_simulated
-from npu_core.errors import UnsupportedError
-from npu_core.logs import log
 from npu_inductor import statistics
-from npu_inductor.backend import dispatch
-from npu_inductor.backend.coverage import is_on_npu
-from npu_inductor.backend.decompositions import register_decompositions
 from npu_inductor.backend.device_interface import NpuInterface, NpuOpOverrides, register_is_npu
-from npu_inductor.backend.mutations import snapshot_saved_inputs
+from npu_inductor.backend.graph_options import register_graph_options
 from npu_inductor.backend.random_state import register_random_state
 from npu_inductor.backend.scheduling import NpuScheduling
 from npu_inductor.backend.wrapper import NpuWrapper
-
-_NPU_CONFIG = {
-    # Convolutions run eagerly, so changing their layout only adds copies.
-    "layout_optimization": False,
-}
+from npu_inductor.lowerings import dispatch
+from npu_inductor.lowerings.coverage import is_on_npu
+from npu_inductor.lowerings.decompositions import register_decompositions
+from npu_inductor.lowerings.mutations import snapshot_saved_inputs
 
 
 class _NpuPass(CustomGraphModulePass):
@@ -68,7 +59,7 @@ def register() -> None:
     register_is_npu()
     register_decompositions()
     _route_lowerings()
-    _configure_npu_graphs()
+    register_graph_options()
     if is_simulated():
         register_random_state()
     atexit.register(statistics.report)
@@ -98,42 +89,3 @@ def _route_lowerings() -> None:
         return dispatch.lower(self, functools.partial(stock, self, target), args, kwargs)
 
     GraphLowering.call_function = call_function  # type: ignore[method-assign]
-
-
-def _configure_npu_graphs() -> None:
-    stock = inductor.compile_fx
-
-    @functools.wraps(stock)
-    def compile_fx(model_: torch.fx.GraphModule, example_inputs_: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-        if torch._inductor.config.cpp_wrapper and _uses_npu(model_, example_inputs_):
-            hint = "leave the option `cpp_wrapper` and TORCHINDUCTOR_CPP_WRAPPER off"
-            raise UnsupportedError("npu graphs have no C++ wrapper, and so no AOTInductor", hint=hint)
-        if any(isinstance(x, torch.Tensor) and x.device.type == "npu" and x.is_neg() for x in example_inputs_):
-            # Inductor would read its memory as it lies, with the wrong sign.
-            log.warning("A graph runs eagerly, because an input is lazily negated. Call `resolve_neg()` on it first.")
-            return model_.forward
-        # The precision check needs the FX graph, which Inductor's cache does not keep.
-        wanted = _NPU_CONFIG | ({"fx_graph_cache": False} if settings.CHECK_PRECISION.get() else {})
-        is_missing = any(getattr(torch._inductor.config, name) != value for name, value in wanted.items())
-        # AOTAutograd may fix a Python float in the graph, and its cache would not know that the entry is for one value.
-        if aot_config.enable_autograd_cache and _takes_floats(model_) and _uses_npu(model_, example_inputs_):
-            with aot_config.patch(enable_autograd_cache=False):
-                return compile_fx(model_, example_inputs_, *args, **kwargs)
-        if not (is_missing and _uses_npu(model_, example_inputs_)):
-            return stock(model_, example_inputs_, *args, **kwargs)
-        # As `config_patches` they also reach the backward graph, which is compiled later.
-        kwargs["config_patches"] = {**(kwargs.get("config_patches") or {}), **wanted}
-        return stock(model_, example_inputs_, *args, **kwargs)
-
-    inductor.compile_fx = compile_fx
-
-
-def _takes_floats(model: torch.nn.Module) -> bool:
-    nodes = model.graph.nodes if isinstance(model, torch.fx.GraphModule) else ()
-    return any(isinstance(node.meta.get("example_value"), torch.SymFloat) for node in nodes)
-
-
-def _uses_npu(model: torch.nn.Module, inputs: Sequence[Any]) -> bool:
-    nodes = model.graph.nodes if isinstance(model, torch.fx.GraphModule) else ()
-    values = (*inputs, *(node.meta.get("example_value", node.meta.get("val")) for node in nodes))
-    return any(isinstance(value, torch.Tensor) and value.device.type == "npu" for value in values)

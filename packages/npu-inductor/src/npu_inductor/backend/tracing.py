@@ -20,10 +20,10 @@ from npu_inductor.ascir.graph import Axis, Graph, Node, in_order
 from npu_inductor.ascir.indexing import evaluate, is_integer_step
 from npu_inductor.backend.arithmetic import Foreign, Literal, Value, compute_dtype
 from npu_inductor.backend.domain import Domain, is_made_of
-from npu_inductor.backend.locations import location_of
 from npu_inductor.backend.parameters import Parameters, is_foreign, real_name
 from npu_inductor.backend.random_numbers import RandomArithmetic
-from npu_inductor.backend.scans import Combiner
+from npu_inductor.locations import location_of
+from npu_inductor.lowerings.scans import Combiner
 
 _COMBINE = {"sum": "sum", "prod": "prod", "max": "max", "min": "min", "any": "max"}
 _COMBINE_BOOL = {"sum": "max", "prod": "min"}

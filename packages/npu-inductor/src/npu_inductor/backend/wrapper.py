@@ -16,9 +16,9 @@ from torch._inductor.virtualized import V
 from npu_core import ir, settings
 from npu_inductor.ascir.graph import Graph
 from npu_inductor.backend.check_lines import PrecisionLines, write_layout_checks
-from npu_inductor.backend.dispatch import operators_of
 from npu_inductor.codegen.kernel import generate_kernel
 from npu_inductor.debug import folder as debug_folder
+from npu_inductor.lowerings.dispatch import operators_of
 from npu_inductor.options import build_options
 
 

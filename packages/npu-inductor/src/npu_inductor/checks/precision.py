@@ -14,9 +14,9 @@ import torch
 from torch.fx import GraphModule, Node
 
 from npu_core.logs import log
-from npu_inductor.backend.locations import location_of
 from npu_inductor.checks.eager import UNKNOWN, EagerGraph, host_copy
 from npu_inductor.errors import PrecisionError
+from npu_inductor.locations import location_of
 
 _TOLERANCES = {torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 _DEFAULT_TOLERANCE = 1e-4

@@ -110,7 +110,7 @@ class _Reduction:
         if totals:
             with open_region(self._frame, tile, self._kept_plane) as region:
                 for node, total in totals.items():
-                    self._builder.store(total, region.position(total), _identity(node))
+                    self._builder.store(total, region.position(total), node.identity)
 
     def _combine(self, tile: Tile, totals: dict[Node, ir.Buffer], everywhere: bool) -> None:
         """Turn partial totals into whole ones, on all cores of a team or on its first."""
@@ -161,8 +161,3 @@ class _Reduction:
 
     def _is_first(self) -> ir.Expr:
         return ir.apply("eq", self._split, 0)
-
-
-def _identity(reduction: Node) -> ir.Const:
-    lowest, highest = (-math.inf, math.inf) if reduction.dtype.is_float else reduction.dtype.limits
-    return ir.const({"sum": 0, "prod": 1, "max": lowest, "min": highest}[reduction.combine], reduction.dtype)

@@ -7,8 +7,6 @@ data by less than a block.
 
 from __future__ import annotations
 
-import math
-
 from npu_core import ir
 from npu_inductor.ascir.graph import Graph, Node
 from npu_inductor.codegen.axis_order import Plane
@@ -50,7 +48,7 @@ def write_scan(frame: Frame, scan: Node) -> ir.Expr:
     with frame.share("tile", kept.count, ir.BLOCK_IDX, blocks, stages=1) as number:
         tile = kept.tile(number)
         with open_region(frame, tile, kept_plane) as region:
-            b.store(carry, region.position(carry), _identity(scan))
+            b.store(carry, region.position(carry), scan.identity)
         with b.loop("step", 0, steps.count) as step:
             whole = {**tile, **steps.tile(step)}
             with open_region(frame, whole, plane, frame.graph.stores) as region:
@@ -65,8 +63,3 @@ def write_scan(frame: Frame, scan: Node) -> ir.Expr:
                     element = partial(across, last) if axis == plane.col else partial(last, across)
                     b.store(carry, [across], after_carry(region, element))
     return blocks
-
-
-def _identity(scan: Node) -> ir.Const:
-    lowest, highest = (-math.inf, math.inf) if scan.dtype.is_float else scan.dtype.limits
-    return ir.const({"add": 0, "mul": 1, "max": lowest, "logaddexp": lowest, "min": highest}[scan.combine], scan.dtype)

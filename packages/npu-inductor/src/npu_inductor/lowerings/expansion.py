@@ -20,10 +20,10 @@ from torch.utils import _pytree as pytree
 
 from npu_core import plugins
 from npu_core.errors import PluginError
-from npu_inductor.backend.formulas import FORMULAS
-from npu_inductor.backend.locations import location_of
-from npu_inductor.backend.lowerings import Value, lowers
 from npu_inductor.instructions import APPLY
+from npu_inductor.locations import location_of
+from npu_inductor.lowerings.formulas import FORMULAS
+from npu_inductor.lowerings.table import Value, lowers
 
 _GRAPH = "npu_expansion"
 

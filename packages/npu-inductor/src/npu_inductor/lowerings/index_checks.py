@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._inductor import lowering
 from torch._inductor.virtualized import ops
 
-from npu_inductor.backend.lowerings import Value, lowers
+from npu_inductor.lowerings.table import Value, lowers
 
 
 @torch.library.custom_op("npu_inductor::checked_index", mutates_args=())

@@ -16,7 +16,7 @@ from torch._ops import OpOverload
 from torch.fx import Graph, Node
 from torch.utils import _pytree as pytree
 
-from npu_inductor.backend.lowerings import Value, aten, stock
+from npu_inductor.lowerings.table import Value, aten, stock
 
 
 def snapshot_saved_inputs(graph: Graph) -> None:

@@ -13,7 +13,7 @@ import torch
 from torch._inductor import inductor_prims, ir, lowering
 from torch._inductor.virtualized import ops
 
-from npu_inductor.backend.lowerings import Value, lowers
+from npu_inductor.lowerings.table import Value, lowers
 
 _MOST_UNROLLED = 9
 """Larger windows are reductions. Unrolled, their loads would take too much of UB."""

@@ -13,7 +13,8 @@ from torch._inductor.runtime.hints import ReductionHint
 from torch._inductor.virtualized import ops
 from torch._prims_common import canonicalize_dim
 
-from npu_inductor.backend.lowerings import Value, aten, lowers
+from npu_inductor.lowerings.reductions import holds_extreme
+from npu_inductor.lowerings.table import Value, aten, lowers
 
 
 @dataclass(frozen=True)
@@ -73,11 +74,7 @@ def _running_extreme(x: Value, dim: int, instruction: str) -> tuple[Value, Value
     values, extremes = x.make_loader(), extreme.make_loader()
 
     def candidate(index: Sequence[sympy.Expr]) -> Any:
-        # The extreme has been rounded on its way to memory.
-        value = ops.to_dtype(values(index), x.get_dtype())
-        is_extreme = ops.eq(value, extremes(index))
-        if x.get_dtype().is_floating_point:
-            is_extreme = ops.logical_or(is_extreme, ops.isnan(value))
+        is_extreme = holds_extreme(values(index), extremes(index), x.get_dtype())
         position = ops.index_expr(index[dim] if size else sympy.S.Zero, torch.int64)
         return ops.where(is_extreme, position, ops.constant(0, torch.int64))
 

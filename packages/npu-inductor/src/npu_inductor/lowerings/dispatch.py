@@ -14,9 +14,11 @@ from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree as pytree
 
-from npu_inductor.backend.coverage import fallback_reason, is_host_scalar, is_on_npu, tensors_in
-from npu_inductor.backend.lowering_table import own_lowering
-from npu_inductor.backend.mutations import snapshot_operands
+from npu_inductor.lowerings import index_checks, matmul, pointwise, pooling, reductions, scans  # noqa: F401
+from npu_inductor.lowerings.coverage import fallback_reason, is_host_scalar, is_on_npu, tensors_in
+from npu_inductor.lowerings.expansion import expansion_of, lower_expansion
+from npu_inductor.lowerings.mutations import snapshot_operands
+from npu_inductor.lowerings.table import LOWERINGS, Value
 from npu_inductor.statistics import Operator
 
 _REASON = "npu_fallback_reason"
@@ -39,12 +41,20 @@ def lower(graph: GraphLowering, stock: Callable[[Any, Any], Any], args: Any, kwa
     if device := next((tensor.device for tensor in tensors_in(node)), None):
         args, kwargs = pytree.tree_map_only(ir.IRNode, lambda value: _bring_to(device, value), (args, kwargs))
     known = len(graph.operations)
-    result = own_lowering(node, args, kwargs)
+    result = _own_lowering(node, args, kwargs)
     if result is None:
         result = stock(args, kwargs)
     if any(isinstance(made, ir.ExternKernel) for made in graph.operations[known:]):
         node.meta[_REASON] = "Inductor has no lowering for these arguments"
     return result
+
+
+def _own_lowering(node: Node, args: Any, kwargs: dict[str, Any]) -> Value:
+    """A node's result, or None to leave it to Inductor."""
+    assert isinstance(node.target, OpOverload)
+    if (graph := expansion_of(node)) is not None:
+        return lower_expansion(node, graph, args, kwargs)
+    return LOWERINGS[node.target](*args, **kwargs) if node.target in LOWERINGS else None
 
 
 def _bring_to(device: torch.device, value: ir.IRNode) -> ir.IRNode:

@@ -13,7 +13,7 @@ from torch._inductor.virtualized import V, ops
 from torch._prims_common import get_computation_dtype
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from npu_inductor.backend.lowerings import Value, aten, lowers, stock
+from npu_inductor.lowerings.table import Value, aten, lowers, stock
 
 _CUBE_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int8)
 

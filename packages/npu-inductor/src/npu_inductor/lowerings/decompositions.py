@@ -8,17 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import torch
 from torch import Tensor
 from torch._inductor import decomposition
 from torch._ops import OpOverload
 
 from npu_core.device import is_simulated
-from npu_inductor.backend.index_checks import CHECKED_INDEX
+from npu_inductor.lowerings.index_checks import CHECKED_INDEX
+from npu_inductor.lowerings.table import aten
 
 Decomposition: TypeAlias = Callable[..., Any]
-
-aten = torch.ops.aten
 
 _NORMALISATIONS = (
     aten._batch_norm_with_update.default,

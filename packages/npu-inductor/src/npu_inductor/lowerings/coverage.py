@@ -14,8 +14,8 @@ from torch.utils import _pytree as pytree
 
 from npu_core import pipeline
 from npu_core.ir import DType
-from npu_inductor.backend.expansion import expansion_of
-from npu_inductor.backend.operators import instruction_for
+from npu_inductor.lowerings.expansion import expansion_of
+from npu_inductor.lowerings.operators import instruction_for
 
 
 def _names(text: str) -> frozenset[str]:

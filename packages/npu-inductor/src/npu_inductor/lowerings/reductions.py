@@ -1,73 +1,21 @@
-"""The lowerings that differ from Inductor's own on the npu. One that returns None leaves the operator to Inductor."""
+"""Means, variances and the positions of extremes, in the four reductions that kernels have: sum, prod, max and min."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import sympy
 import torch
-from torch._inductor import inductor_prims, ir, lowering
-from torch._inductor.virtualized import V, ops
+from torch._inductor import ir, lowering
+from torch._inductor.virtualized import ops
 from torch._ops import OpOverload
-from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, canonicalize_dims, get_computation_dtype
+from torch._prims_common import canonicalize_dims, get_computation_dtype
 from torch.utils._sympy.functions import Max
 
-Value: TypeAlias = Any
-"""A tensor of Inductor's IR, or a number."""
+from npu_inductor.lowerings.table import Value, aten, lowers, prims, stock
+
 Axes: TypeAlias = Sequence[int] | int | None
-F = TypeVar("F", bound=Callable[..., Any])
-
-aten, prims = torch.ops.aten, torch.ops.prims
-
-LOWERINGS: dict[OpOverload, Callable[..., Any]] = {}
-
-
-def lowers(*operators: OpOverload) -> Callable[[F], F]:
-    def register(function: F) -> F:
-        LOWERINGS.update(dict.fromkeys(operators, function))
-        return function
-
-    return register
-
-
-def stock(operator: OpOverload, *args: Value, **kwargs: Value) -> Value:
-    return lowering.lowerings[operator](*args, **kwargs)
-
-
-def _pointwise(function: Callable[..., Any], *args: Value) -> Value:
-    """`function` of floats, after broadcasting and type promotion."""
-    promoted, _ = lowering.transform_args(list(args), {}, True, ELEMENTWISE_TYPE_PROMOTION_KIND.INT_TO_FLOAT, False)
-    return lowering.make_pointwise(function)(*promoted)
-
-
-def _is_float(value: Value) -> bool:
-    return not (lowering.is_integer_type(value) or lowering.is_boolean_type(value))
-
-
-@lowers(aten.div.Tensor, aten.div.Scalar, aten.true_divide.Tensor, aten.div.Tensor_mode, aten.div.Scalar_mode)
-def _divide(a: Value, b: Value, rounding_mode: str | None = None) -> Value:
-    """Inductor multiplies by a constant divisor's reciprocal, after which 49 / 49 is not 1."""
-    if rounding_mode and not (_is_float(a) or _is_float(b)):
-        return None
-    if rounding_mode == "floor":
-        return _pointwise(ops.floordiv, a, b)
-    if rounding_mode == "trunc":
-        return _pointwise(lambda x, y: ops.trunc(ops.truediv(x, y)), a, b)
-    if isinstance(b, int | float) and abs(math.frexp(b)[0]) == 0.5 and 2.0**-64 < abs(b) < 2.0**64:
-        return _pointwise(ops.mul, a, 1 / b)
-    return _pointwise(ops.truediv, a, b)
-
-
-@lowers(prims.convert_element_type.default)
-def _convert(x: Value, dtype: torch.dtype) -> Value:
-    """Inductor draws `rand` in float32 whatever its dtype, and rounding must not take it to 1."""
-    source = V.graph.current_node.args[0]
-    is_draw = isinstance(source, torch.fx.Node) and source.target is inductor_prims.random and source.args[2] == "rand"
-    if not is_draw or dtype not in (torch.float16, torch.bfloat16):
-        return None
-    return lowering.to_dtype(_pointwise(ops.minimum, x, 1 - torch.finfo(dtype).eps / 2), dtype)
 
 
 def _axes(x: Value, dim: Axes) -> list[int]:
@@ -112,6 +60,12 @@ def _prims_var(x: Value, dims: Axes, correction: float | None = 1, *, output_dty
     return lowering.to_dtype(_var(x, dims, correction=correction), output_dtype or x.get_dtype())
 
 
+def holds_extreme(value: Any, extreme: Any, dtype: torch.dtype) -> Any:
+    """Whether an element is the extreme or a NaN. Both are rounded, as an extreme that was stored has been."""
+    is_equal = ops.eq(ops.to_dtype(value, dtype), ops.to_dtype(extreme, dtype))
+    return ops.logical_or(is_equal, ops.isnan(value)) if dtype.is_floating_point else is_equal
+
+
 def _extreme_and_position(reduction: OpOverload, x: Value, dim: int | None, keepdim: bool) -> tuple[Value, Value]:
     """The first position that holds the extreme. A NaN is the extreme wherever there is one."""
     axes, size = _axes(x, dim), x.get_size()
@@ -119,13 +73,10 @@ def _extreme_and_position(reduction: OpOverload, x: Value, dim: int | None, keep
     values, extremes = x.make_loader(), stock(aten.expand.default, extreme, size).make_loader()
 
     def candidate(index: Sequence[sympy.Expr]) -> Any:
-        value, position = values(index), sympy.S.Zero
+        position = sympy.S.Zero
         for axis in axes:
             position = position * size[axis] + index[axis]
-        # The extreme is rounded if it passes through memory.
-        is_extreme = ops.eq(ops.to_dtype(value, x.get_dtype()), ops.to_dtype(extremes(index), x.get_dtype()))
-        if x.get_dtype().is_floating_point:
-            is_extreme = ops.logical_or(is_extreme, ops.isnan(value))
+        is_extreme = holds_extreme(values(index), extremes(index), x.get_dtype())
         beyond = ops.constant(torch.iinfo(torch.int64).max, torch.int64)
         return ops.where(is_extreme, ops.index_expr(position, torch.int64), beyond)
 

@@ -1,0 +1,1 @@
+"""From an FX graph to Inductor's loops: which operators fall back, and the lowerings of the npu's own."""

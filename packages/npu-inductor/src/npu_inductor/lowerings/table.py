@@ -1,0 +1,30 @@
+"""The lowerings that differ from Inductor's own on the npu. One that returns None leaves the operator to Inductor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import torch
+from torch._inductor import lowering
+from torch._ops import OpOverload
+
+Value: TypeAlias = Any
+"""A tensor of Inductor's IR, or a number."""
+F = TypeVar("F", bound=Callable[..., Any])
+
+aten, prims = torch.ops.aten, torch.ops.prims
+
+LOWERINGS: dict[OpOverload, Callable[..., Any]] = {}
+
+
+def lowers(*operators: OpOverload) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        LOWERINGS.update(dict.fromkeys(operators, function))
+        return function
+
+    return register
+
+
+def stock(operator: OpOverload, *args: Value, **kwargs: Value) -> Value:
+    return lowering.lowerings[operator](*args, **kwargs)
