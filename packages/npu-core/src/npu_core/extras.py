@@ -35,6 +35,8 @@ EXTRAS = {
     ),
     "debug": Extra(("npu-debug",), modules=("npu_debug",), commands=("dump", "replay", "compare", "profile")),
 }
+_TORCH_NPU = "torch_npu>=2.13,<2.14"
+"""All that the extra `ascend` brings."""
 
 
 def is_installed(extra: str) -> bool:
@@ -56,13 +58,22 @@ def missing(feature: str, extra: str) -> MissingExtraError:
 
 def for_module(name: str | None) -> MissingExtraError | None:
     """The error for a module that was not found, if an extra that is not installed would bring it."""
+    if name == "torch_npu":  # On the simulator its stand-in is always found.
+        return MissingExtraError(
+            "on a device target, `import torch_npu` needs the extra `ascend`, which is not installed",
+            hint=f"with a chip and CANN, install it: {_pip_install([_TORCH_NPU])}; without, use the target `sim`",
+        )
     extra = next((extra for extra, brings in EXTRAS.items() if name in brings.modules), None)
     return None if extra is None or is_installed(extra) else missing(f"`import {name}`", extra)
 
 
 def install_command(extra: str) -> str:
     """The shell command that installs `extra` from wherever npu-core came from, which need not be an index."""
-    return shlex.join([sys.executable, "-m", "pip", "install", *_requirements(extra)])
+    return _pip_install(_requirements(extra))
+
+
+def _pip_install(requirements: list[str]) -> str:
+    return shlex.join([sys.executable, "-m", "pip", "install", *requirements])
 
 
 def _requirements(extra: str) -> list[str]:

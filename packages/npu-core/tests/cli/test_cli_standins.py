@@ -66,7 +66,9 @@ def test_importing_torch_brings_the_device_in_despite_a_broken_torch_npu(user):
 
 def test_a_device_target_gets_no_simulated_torch_npu(user):
     user.write("a.py", "import torch_npu")
-    assert "No module named 'torch_npu'" in user.npu("run", "--target", "toy", "a.py", code=1).stderr
+    message = user.npu("run", "--target", "toy", "a.py", code=1).stderr
+    assert message.startswith("error[EXTRA_MISSING]") and "a.py:1" in message and "Traceback" not in message
+    assert "the extra `ascend`" in message and "-m pip install 'torch_npu>=2.13,<2.14'" in message
 
 
 def test_enable_serves_plain_python_until_disable(enabled):
