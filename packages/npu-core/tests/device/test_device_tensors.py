@@ -115,6 +115,14 @@ def test_save_and_load_keep_shared_storage(saved_on, location, loaded_on):
     assert (whole.tolist(), str(whole.device)) == ([0, 1, -2, -3], loaded_on)
 
 
+def test_dlpack_shares_memory_and_keeps_the_device():
+    x = torch.zeros(2, 3, device="npu:1")
+    torch.from_dlpack(x.t()[1:]).add_(1)
+    assert torch.from_dlpack(x).device == x.device
+    assert torch.from_dlpack(x, device="cpu").tolist() == [[0, 1, 1]] * 2
+    assert torch.from_dlpack(torch.ones(1)).is_cpu
+
+
 def test_pinned_memory_and_non_blocking_copies():
     x = torch.arange(4.0)
     pinned = x.pin_memory()

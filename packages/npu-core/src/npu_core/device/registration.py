@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import enum
+import functools
 import sys
 from types import ModuleType
 
 import torch
 from torch.utils import backend_registration
+from torch.utils.dlpack import DLDeviceType
 
 from npu_core.device import npu
 from npu_core.device.distributed import register_hccl
@@ -25,8 +28,20 @@ def register(library: ctypes.PyDLL, count: int) -> None:
     torch._register_device_module("npu", npu)
     publish(npu, "torch.npu")
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
+    _register_dlpack()
     register_cells()
     register_hccl()
+
+
+def _register_dlpack() -> None:
+    """torch exchanges the tensors of an external device, but does not recognise one that has been given a name."""
+    stock = torch.Tensor.__dlpack_device__
+
+    @functools.wraps(stock)
+    def dlpack_device(self: torch.Tensor) -> tuple[enum.IntEnum, int]:
+        return (DLDeviceType.kDLExtDev, self.device.index) if self.device.type == "npu" else stock(self)
+
+    torch.Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign]
 
 
 def publish(package: ModuleType, name: str) -> None:
