@@ -1,23 +1,11 @@
 """What the workloads' kernels would ask of a chip, from the profiler's exact counts."""
 
 import torch
+from profiles import profiled
 from torch.utils._pytree import tree_leaves
 from workloads import WORKLOADS
 
-import inductor_npu_ext  # noqa: F401
-from npu_core import plugins
 from npu_core.chips import current_chip
-from npu_core.hookspecs import hookimpl
-from npu_debug.profile import profile
-
-
-class Profiling:
-    def __init__(self) -> None:
-        self.profiles = []
-
-    @hookimpl
-    def npu_launch(self, artifact):
-        return lambda *args: self.profiles.append(profile(artifact, args))
 
 
 def main() -> None:
@@ -26,9 +14,7 @@ def main() -> None:
     print(f"{'workload':18} {'x least':>7} {'cores':>6} {'balance':>7} {'long bursts':>11}  modelled")
     for name, (function, shapes) in WORKLOADS.items():
         inputs = [torch.randn(shape).npu() for shape in shapes]
-        with plugins.registered(plugin := Profiling()):
-            results = torch.compile(function, dynamic=False)(*inputs)
-        found = plugin.profiles
+        results, found = profiled(function, *inputs)
         moved, least = sum(one.gm_bytes for one in found), sum(t.nbytes for t in tree_leaves((inputs, results)))
         long = sum(burst.gm_bytes for one in found for burst in one.bursts if burst.size >= 512)
         cores = f"{min(len(one.cores) for one in found)}/{chip.vector_cores}"

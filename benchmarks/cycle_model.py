@@ -187,7 +187,10 @@ def main() -> None:
             found = profile(artifact, (*tensors, size))
             torch.testing.assert_close(tensors[-1][:8], first_rows, rtol=0, atol=1e-3)
             modelled = found.microseconds(found.modelled_cycles)
-            note = f"; fits a fixed cost of {(fixed := measured - modelled):.1f} us" if fixed is None else ""
+            note = ""
+            if fixed is None:
+                fixed = measured - modelled
+                note = f"; fits a fixed cost of {fixed:.1f} us"
             times = f"{measured:12.1f} {modelled + fixed:11.1f} {(modelled + fixed) / measured - 1:+6.0%}"
             print(f"{name:10} {size:6} {times}  {found.modelled_bottleneck}{note}", flush=True)
 

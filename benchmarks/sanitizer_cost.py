@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from workloads import WORKLOADS
 
 import inductor_npu_ext  # noqa: F401
 from npu_core import pipeline, plugins
@@ -69,8 +70,6 @@ def examples():
 
 
 def workloads():
-    from workloads import WORKLOADS
-
     for name, (function, shapes) in WORKLOADS.items():
         inputs = [torch.randn(shape, dtype=torch.float16).npu() for shape in shapes]
         yield name, functools.partial(torch.compile(function, dynamic=False), *inputs)

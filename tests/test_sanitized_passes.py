@@ -34,7 +34,7 @@ SHAPES = {
 
 
 class Launches:
-    """Builds every kernel for one chip, and counts the sanitized launches."""
+    """Counts launches, and checks that each is sanitized and for the right chip."""
 
     def __init__(self, chip):
         self.chip, self.count = find_chip(chip), 0

@@ -1,5 +1,8 @@
 """The fused patterns of transformers, each at a size that takes the same kind of tiling as a real one."""
 
+import runpy
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,37 +10,20 @@ from torch.utils._pytree import tree_map
 
 from npu_core.chips import current_chip
 
-
-def add_rms_norm(x, residual, weight):
-    h = x + residual
-    wide = h.float()
-    return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + 1e-6)).to(x.dtype) * weight, h
-
-
-def rope(x, cos, sin):
-    a, b = x.chunk(2, -1)
-    return x * cos + torch.cat((-b, a), -1) * sin
-
-
-def adam_step(p, g, m, v):
-    m = 0.9 * m + 0.1 * g
-    v = 0.99 * v.abs() + 0.01 * g * g
-    return p - 1e-3 * m / (v.sqrt() + 1e-3), m, v
-
-
-WORKLOADS = {
-    "add_sum": (lambda x, y: (x + y).sum(), [(200, 1024), (1, 1024)]),
-    "swiglu": (lambda g, u: F.silu(g) * u, [(40, 4096), (40, 4096)]),
-    "bias_gelu": (lambda x, b: F.gelu(x + b), [(33, 3072), (3072,)]),
-    "add_rms_norm": (add_rms_norm, [(70, 4096), (70, 4096), (4096,)]),
-    "layer_norm": (lambda x, w, b: F.layer_norm(x, w.shape, w, b), [(131, 768), (768,), (768,)]),
-    "masked_softmax": (lambda s, m: (s * 0.125 + m).softmax(-1), [(3, 50, 512), (50, 512)]),
-    "long_log_softmax": (lambda x: x.log_softmax(-1), [(3, 151936)]),
-    "rope": (rope, [(3, 200, 128), (200, 128), (200, 128)]),
-    "column_sum": (lambda g, x: (g * x).sum(0), [(300, 1024), (300, 1024)]),
-    "transpose_add": (lambda x, y: x + y.T, [(300, 200), (200, 300)]),
-    "short_rows": (lambda x: x - x.amax(-1, keepdim=True), [(9001, 8)]),
-    "adam_step": (adam_step, [(100_037,)] * 4),
+WORKLOADS = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/workloads.py"))["WORKLOADS"]
+SHAPES = {
+    "add_sum": [(200, 1024), (1, 1024)],
+    "swiglu": [(40, 4096), (40, 4096)],
+    "bias_gelu": [(33, 3072), (3072,)],
+    "add_rms_norm": [(70, 4096), (70, 4096), (4096,)],
+    "layer_norm": [(131, 768), (768,), (768,)],
+    "masked_softmax": [(3, 50, 512), (50, 512)],
+    "long_log_softmax": [(3, 151936)],
+    "rope": [(3, 200, 128), (200, 128), (200, 128)],
+    "column_sum": [(300, 1024), (300, 1024)],
+    "transpose_add": [(300, 200), (200, 300)],
+    "short_rows": [(9001, 8)],
+    "adam_step": [(100_037,)] * 4,
 }
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 TOLERANCES = {
@@ -55,7 +41,7 @@ CASES = [
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_a_workload_is_one_kernel_that_rounds_only_its_results(check, name, dtype):
-    function, shapes = WORKLOADS[name]
+    function, shapes = WORKLOADS[name][0], SHAPES[name]
 
     def precisely(*args):
         return tree_map(lambda result: result.to(dtype), function(*(arg.double() for arg in args)))
@@ -66,9 +52,10 @@ def test_a_workload_is_one_kernel_that_rounds_only_its_results(check, name, dtyp
 
 LEAN = {
     "bias": (lambda x, b: x + b, [(1024, 1536), (1536,)], False),
+    "weight": (lambda x, w: F.rms_norm(x, w.shape, w), [(1500, 1000), (1000,)], False),
     "few rows": (lambda x: x.softmax(-1), [(70, 1000)], False),
     "mask": (WORKLOADS["masked_softmax"][0], [(12, 512, 256), (512, 256)], False),
-    "rope": (rope, [(32, 512, 128), (512, 128), (512, 128)], False),
+    "rope": (WORKLOADS["rope"][0], [(32, 512, 128), (512, 128), (512, 128)], False),
     "long rows": (lambda x: x.softmax(-1), [(64, 16000)], False),
     "dynamic rows": (lambda x: x.softmax(-1), [(200, 500)], True),
     "embedding": (lambda x: x[torch.arange(200, device=x.device) ** 2 % 200] * 2, [(200, 768)], False),
@@ -90,3 +77,9 @@ def test_a_few_long_reductions_are_split_over_all_cores(check, observed, shape, 
     with observed() as counts:
         check(lambda x: x.amax(axis), torch.randn(shape))
     assert counts.cores == current_chip().vector_cores
+
+
+def test_the_manuals_add_and_sum_is_shared_among_cores(check, observed):
+    with observed() as counts:
+        check(WORKLOADS["add_sum"][0], torch.ones(32, 1024), torch.arange(1024.0)[None] % 5)
+    assert counts.cores > 1
