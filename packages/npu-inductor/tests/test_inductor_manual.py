@@ -205,6 +205,14 @@ def test_3_2_4_without_graphviz_there_is_one_hint(debug_run, monkeypatch, capfd)
     assert capfd.readouterr().err.count("Graphviz is missing") == 1
 
 
+def test_3_2_4_a_graphviz_that_fails_costs_only_the_picture(debug_run, tmp_path, monkeypatch, capfd):
+    (tmp_path / "dot").write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / "dot").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    assert (debug_run() / "benchmark.py").exists()
+    assert "Graphviz failed" in capfd.readouterr().err
+
+
 def test_3_2_5_the_benchmark_builds_its_own_sources_or_with_e2e_the_graph(debug_run):
     script = debug_run(dynamic=True) / "benchmark.py"
     edit(script, r"(?m)^namespace \{$(?=\n\nusing)", 'extern "C" int dprintf(int, const char*, ...);\nnamespace {')

@@ -1,4 +1,6 @@
-"""A plugin's lowering for its own operator."""
+"""Plugins that lower their own operators, or change how kernels are built."""
+
+from dataclasses import replace
 
 import pytest
 import torch
@@ -77,6 +79,17 @@ def test_a_lowering_with_the_wrong_shape_is_an_error():
         pytest.raises(Exception, match="where the operator gives"),
     ):
         torch.compile(model)(torch.randn(6, 40).npu())
+
+
+def test_a_kernel_may_be_built_without_the_wrapper(check):
+    class Bare:
+        @hookimpl
+        def npu_options(self, options):
+            return replace(options, wrapper=False)
+
+    with plugins.registered(Bare()):
+        [folder] = check(lambda x: x * 17, torch.randn(9)).kernels.values()
+    assert not (folder / "inductor_wrapper.cpp").exists()
 
 
 def test_an_instruction_runs_as_its_reference_outside_a_compiled_graph():

@@ -64,4 +64,4 @@ def test_what_depends_on_a_floats_bits_is_left_out(capfd):
     x = torch.randn(50)
     result = torch.compile(lambda x: (x * 2).view(torch.int32) + 1)(x.npu())
     assert torch.equal(result.cpu(), (x * 2).view(torch.int32) + 1)
-    assert "kernels were compared" in capfd.readouterr().err
+    assert "0 of 1 kernels were compared" in capfd.readouterr().err

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from npu_core import cache, device, ir, pipeline, plugins
+from npu_core import cache, device, extras, ir, pipeline, plugins
 from npu_core.chips import find_chip
 from npu_core.errors import NpuError
 from npu_core.logs import log
@@ -93,11 +93,11 @@ def benchmark(script: str, text: str, files: Mapping[str, str], build: Build, ar
 
 def _profile(kernel: ir.Kernel, build: Build, args: Sequence[Any]) -> None:
     if not plugins.manager().has_plugin("profile"):
-        log.warning("There is no profile, because npu-debug is missing. Install the extra `debug`.")
+        missing = extras.missing("The kernel's profile", "debug").diagnostic
+        log.warning(f"{missing.message}; {missing.hint}")
         return
-    pipeline.build_lowered(kernel, dataclasses.replace(build.options(), mode="step", extras={"profile": "1"})).launch(
-        *args
-    )
+    options = dataclasses.replace(build.options(), mode="step", extras={"profile": "1"})
+    pipeline.build_lowered(kernel, options).launch(*args)
 
 
 def _generate(kernel: ir.Kernel, build: Build, files: Mapping[str, str]) -> tuple[ir.Kernel, pipeline.Sources]:

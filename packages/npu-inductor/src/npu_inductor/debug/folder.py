@@ -51,11 +51,12 @@ def add_built_files(text: str, artifact: pipeline.Artifact) -> None:
         _write(started.folder / "benchmark.py", scripts.benchmark(text, files, build, started.arguments))
     if not is_new:
         return
-    wrapper = files.pop(_WRAPPER)
+    wrapper = files.pop(_WRAPPER, None)  # A plugin's target need not have one.
     script = scripts.asc_kernel(text, files, build, artifact.folder)
     _write(artifact.folder / "asc_kernel.py", script)
     if started:
         _write(started.folder / "asc_kernel.py", script)
+    if started and wrapper:
         command = pipeline.wrapper_command(wrapper, started.folder, artifact.folder)
         _write(started.folder / _WRAPPER, f"// {command}\n" + wrapper.partition("\n")[2])
 
@@ -65,7 +66,7 @@ def with_reproduction(error: CompileError, text: str, options: pipeline.Options)
     if (folder := error.folder) is None:
         return error
     files = {path.name: path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.cpp"))}
-    wrapper = files.pop(_WRAPPER)
+    wrapper = files.pop(_WRAPPER, "")
     if isinstance(error, WrapperCompileError):
         what, command = "wrapper", pipeline.wrapper_command(wrapper, folder, folder)
     else:

@@ -24,7 +24,10 @@ def draw(name: str, graph: Graph, path: Path) -> None:
         picture.add_node(pydot.Node(number, label=_label(node), shape=shape, fontname="monospace"))
         for source in node.inputs:
             picture.add_edge(pydot.Edge(numbers[source], number))
-    picture.write(str(path), format="svg", encoding="utf-8")
+    try:
+        picture.write(str(path), format="svg", encoding="utf-8")
+    except (AssertionError, OSError) as error:  # pydot asserts that `dot` succeeded.
+        log.warning(f"{path} is not drawn, because Graphviz failed: {error}")
 
 
 def _label(node: Node) -> str:
