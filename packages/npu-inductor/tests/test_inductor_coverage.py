@@ -15,17 +15,6 @@ def whole(*shape):
     return torch.randint(-4, 5, shape).float()
 
 
-def test_is_npu_does_not_break_the_graph():
-    compiled = torch.compile(lambda x, y: x * (2 if x.is_npu and not y.is_npu else 3), fullgraph=True)
-    assert compiled(torch.ones(2).npu(), torch.ones(2)).tolist() == [2, 2]
-
-
-def test_the_manuals_add_and_sum_is_shared_among_cores(check, observed):
-    with observed() as counts:
-        check(lambda x, y: (x + y).sum(), whole(32, 1024), whole(1, 1024))
-    assert counts.cores > 1
-
-
 @pytest.mark.parametrize("soc", ["Ascend950", pytest.param("Ascend910B", marks=pytest.mark.slow)])
 def test_cumulative_sums_carry_from_tile_to_tile(check, monkeypatch, soc):
     monkeypatch.setenv("NPU_SOC", soc)
@@ -44,7 +33,14 @@ def test_running_extremes_take_the_last_of_equals_and_keep_a_nan(check):
     x = whole(4, 30)
     x[1, 7] = x[1, 20] = math.nan
     x[2, :3] = -math.inf
-    check(lambda x: (tuple(x.cummax(1)), x.logcumsumexp(1), (x / 2).cumprod(0)), x)
+    check(lambda x: (tuple(x.cummax(1)), x.logcumsumexp(1)), x)
+
+
+def test_a_running_product_is_finite_wherever_eagers_is(check):
+    x = torch.tensor([[0.0] + [2.0] * 200, [1e-30, 1e30, 1e30] + [1.0] * 198, [1e30, 1e-30, 1e-30] + [1.0] * 198])
+    args = x, torch.randint(1, 4, (200,))
+    statistics = check(lambda x, n: (x.cumprod(1), n.cumprod(0)), *args, fallbacks=["aten.cumprod.default"], **EXACT)
+    assert [operator.name for operator in statistics.lowered] == ["aten.cumprod.default"]
 
 
 def test_a_scatter_mutates_its_target_before_it_is_read(check):
@@ -60,6 +56,13 @@ def test_a_scatter_adds_every_element_that_meets_in_one_place(check):
         return x.index_add(0, index, source), x.scatter_add(0, index[:1, None].expand_as(source), source)
 
     check(add, whole(5, 70), torch.randint(5, (900,)), whole(900, 70), **EXACT)
+
+
+def test_index_fill_counts_a_negative_index_from_the_end(check):
+    def fill(x, index):
+        return x.index_fill(1, index, 9.0), x.index_fill_(0, index[:2], x[1, 1].clone())
+
+    check(fill, whole(3, 5), torch.tensor([0, -1, -5]), **EXACT)
 
 
 def test_the_last_of_several_writes_to_one_place_wins(check):

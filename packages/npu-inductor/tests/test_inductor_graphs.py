@@ -88,6 +88,11 @@ def test_what_the_chip_cannot_do_falls_back_with_its_reason(check):
     assert "may be zero" in found["aten.div.Tensor_mode"]
 
 
+def test_uint64_becomes_a_float_in_eager(check):
+    x = torch.tensor([3, 2**64 - 1], dtype=torch.uint64)
+    check(lambda x: (x.float(), x == 3), x, fallbacks=["prims.convert_element_type.default"])
+
+
 def test_float64_constants_and_copies_keep_every_bit():
     def function(x):
         x[:, 1:3] = torch.tensor([0.1, 1e-300], dtype=torch.float64, device=x.device)
@@ -171,6 +176,11 @@ def test_results_stay_on_the_device_of_their_inputs():
     result = torch.compile(lambda x: x * 2 + torch.arange(30, device=x.device))(x)
     assert result.device == x.device
     assert torch.equal(result.cpu(), x.cpu() * 2 + torch.arange(30))
+
+
+def test_is_npu_does_not_break_the_graph():
+    compiled = torch.compile(lambda x, y: x * (2 if x.is_npu and not y.is_npu else 3), fullgraph=True)
+    assert compiled(torch.ones(2).npu(), torch.ones(2)).tolist() == [2, 2]
 
 
 def test_both_branches_of_a_cond_get_kernels(check):

@@ -22,10 +22,11 @@ def test_float_operators_handle_special_values(check):
 
 
 def test_division_by_a_constant_is_not_multiplication_by_its_reciprocal(check):
-    def divide(x):
-        return x / 41, x / 8, x // 0.1, torch.div(x, 41.0, rounding_mode="trunc")
+    def divide(x, y):
+        torch._foreach_div_([y], 41)
+        return x / 41, x / 8, x // 0.1, torch.div(x, 41.0, rounding_mode="trunc"), torch._foreach_div([x], 82)
 
-    check(divide, torch.arange(-200.0, 200.0), **EXACT)
+    check(divide, torch.arange(-200.0, 200.0), torch.arange(400.0), **EXACT)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int32])
@@ -52,6 +53,14 @@ def test_variance_survives_a_large_mean(check):
         return tuple(result.float() for result in torch.var_mean(x.double(), 1))
 
     check(lambda x: torch.var_mean(x, 1), torch.randn(3, 40000) + 1e4, reference=precisely, rtol=1e-4, atol=0)
+
+
+def test_a_product_with_a_zero_is_zero_unless_a_factor_is_not_finite(check):
+    x = torch.full((5, 301), 2.0)
+    x[0, 0] = x[1, -1] = x[2:4, 7] = 0
+    x[2, 9], x[3, 9] = math.inf, math.nan
+    expected = torch.tensor([0, 0, math.nan, math.nan, math.inf]), torch.tensor(0.0)
+    check(lambda x: (x.prod(1), x[:2].prod()), x, reference=lambda x: expected, **EXACT)
 
 
 def test_argmax_takes_the_first_of_equals_and_any_nan(check):
@@ -211,6 +220,7 @@ BAD_INDICES = {
     "index_select": (lambda x, i: x.index_select(1, i), -1, 8),
     "index_add": (lambda x, i: x.index_add_(0, i, x[:2] * 2), -2, 9),
     "index_copy": (lambda x, i: x.index_copy(0, i, x[:2]), -1, 9),
+    "index_fill": (lambda x, i: x.index_fill(0, i, 1.0), -10, 9),
     "scatter": (lambda x, i: x.scatter(1, i[None], 1.0), 8, 8),
 }
 

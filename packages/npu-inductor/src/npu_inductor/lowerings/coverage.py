@@ -115,6 +115,9 @@ def fallback_reason(node: Node) -> str:
             return f"the instruction table has no `{name}`"
     if name in ("_unsafe_masked_index", "constant_pad_nd") and isinstance(node.args[-1], Node):
         return "its fill value is not a constant"
+    if name == "cumprod" and outputs[0].is_floating_point():
+        # Kernels multiply runs of neighbours first, as for a zero that is followed by 128 twos.
+        return "a part of a running product may overflow where the whole does not"
     if name in _SCATTERS and (fault := _scatter_fault(node, outputs[0].dtype)):
         return fault
     return _operand_fault(name, inputs, outputs) or _division_fault(name, node, outputs) or _target_fault(name, node)
@@ -167,7 +170,8 @@ def _is_plain_move(inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> b
 
 def _operand_fault(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> str:
     # A host scalar becomes a float32 parameter, unless torch would compute in its float64.
-    may_pass_scalars = name not in ("copy", "copy_") and any(tensor.dim() for tensor in inputs)
+    is_copy = name in ("copy", "copy_")
+    may_pass_scalars = not is_copy and any(tensor.dim() for tensor in inputs)
     for tensor in (*inputs, *outputs):
         if DType.from_torch(tensor.dtype) is None and not (
             may_pass_scalars and is_host_scalar(tensor) and tensor.dtype is torch.float64
@@ -175,7 +179,10 @@ def _operand_fault(name: str, inputs: list[torch.Tensor], outputs: list[torch.Te
             return f"the chip has no {tensor.dtype}"
         if tensor.layout != torch.strided:
             return f"the layout {tensor.layout} has no lowering"
-    placed = [tensor for tensor in inputs if name in ("copy", "copy_") or not is_host_scalar(tensor)]
+    dtypes = {tensor.dtype for tensor in (*inputs, *outputs)}
+    if torch.uint64 in dtypes and any(dtype.is_floating_point for dtype in dtypes):
+        return "the chip cannot convert between torch.uint64 and floats"
+    placed = [tensor for tensor in inputs if is_copy or not is_host_scalar(tensor)]
     if len({tensor.device for tensor in (*placed, *outputs)}) > 1:
         return "its tensors are on different devices"
     return ""

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import torch
 from torch import Tensor
 from torch._inductor import decomposition
 from torch._ops import OpOverload
@@ -33,6 +34,8 @@ def register_decompositions() -> None:
     table: dict[Any, Decomposition] = decomposition.decompositions
     for operator in (aten.index_select.default, aten.index_add.default, aten.index_copy.default):
         table[operator] = _refusing_negative_indices(table[operator])
+    for operator in (aten.index_fill.int_Scalar, aten.index_fill.int_Tensor):
+        table[operator] = _wrapping_negative_indices(table[operator])
     if is_simulated():
         for operator in _NORMALISATIONS:
             table[operator] = _with_the_cpus_statistics(operator, table[operator])
@@ -44,10 +47,26 @@ def _refusing_negative_indices(decompose: Decomposition) -> Decomposition:
 
     def checking(x: Tensor, dim: int, index: Tensor, *args: Any, **kwargs: Any) -> Any:
         if index.device.type == "npu":
-            index = CHECKED_INDEX(index, x.shape[dim] if x.dim() else 1)
+            index = CHECKED_INDEX(index, _size(x, dim))
         return decompose(x, dim, index, *args, **kwargs)
 
     return checking
+
+
+def _wrapping_negative_indices(decompose: Decomposition) -> Decomposition:
+    """`index_fill` takes them, but torch decomposes it into `index_copy`, which does not."""
+
+    def wrapping(x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
+        if index.device.type == "npu":
+            size = _size(x, dim)
+            index = torch.where((index < 0) & (index >= -size), index + size, index)
+        return decompose(x, dim, index, value)
+
+    return wrapping
+
+
+def _size(x: Tensor, dim: int) -> int:
+    return x.shape[dim] if x.dim() else 1
 
 
 def _with_the_cpus_statistics(operator: OpOverload, decompose: Decomposition) -> Decomposition:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -36,6 +36,16 @@ def _divide(a: Value, b: Value, rounding_mode: str | None = None) -> Value:
     if isinstance(b, int | float) and abs(math.frexp(b)[0]) == 0.5 and 2.0**-64 < abs(b) < 2.0**64:
         return _pointwise(ops.mul, a, 1 / b)
     return _pointwise(ops.truediv, a, b)
+
+
+@lowers(aten._foreach_div.Scalar)
+def _divide_each(tensors: Sequence[Value], divisor: Value) -> Value:
+    return [_divide(tensor, divisor) for tensor in tensors]
+
+
+@lowers(aten._foreach_div_.Scalar)
+def _divide_each_in_place(tensors: Sequence[Value], divisor: Value) -> Value:
+    return [lowering.mutate_to(tensor, _divide(tensor, divisor), unsafe_alias=True) for tensor in tensors]
 
 
 @lowers(prims.convert_element_type.default)

@@ -1,7 +1,8 @@
-"""Means, variances and the positions of extremes, in the four reductions that kernels have: sum, prod, max and min."""
+"""Means, variances, products and the positions of extremes, from the four reductions that kernels have."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -58,6 +59,27 @@ def _var(x: Value, dim: Axes = None, *, correction: float | None = None, keepdim
 @lowers(prims.var.default)
 def _prims_var(x: Value, dims: Axes, correction: float | None = 1, *, output_dtype: torch.dtype | None = None) -> Value:
     return lowering.to_dtype(_var(x, dims, correction=correction), output_dtype or x.get_dtype())
+
+
+@lowers(aten.prod.default, aten.prod.dim_int)
+def _product(x: Value, dim: int | None = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Value:
+    """A zero among finite factors gives zero, even where a part of the product has overflowed before the two meet."""
+    dtype = dtype or x.get_dtype()
+    if not dtype.is_floating_point or 0 in x.get_size():
+        return None
+
+    def rank(factor: Any) -> Any:
+        is_finite = ops.lt(ops.abs(factor), ops.constant(math.inf, dtype))
+        is_zero = ops.eq(factor, ops.constant(0, dtype))
+        return ops.where(is_finite, ops.to_dtype(is_zero, dtype), ops.constant(2, dtype))
+
+    def mended(product: Any, highest_rank: Any) -> Any:
+        is_lost = ops.logical_and(ops.isnan(product), ops.eq(highest_rank, ops.constant(1, dtype)))
+        return ops.where(is_lost, ops.constant(0, dtype), product)
+
+    factors, axes = lowering.to_dtype(x, dtype), _axes(x, dim)
+    highest_rank = lowering.make_reduction("max")(lowering.make_pointwise(rank)(factors), axes, keepdim)
+    return lowering.make_pointwise(mended)(lowering.prod(factors, axes, keepdim), highest_rank)
 
 
 def holds_extreme(value: Any, extreme: Any, dtype: torch.dtype) -> Any:
