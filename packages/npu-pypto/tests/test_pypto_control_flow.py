@@ -1,4 +1,4 @@
-"""Kernels compute what Python computes from the same text, except where they divide negative integers."""
+"""Kernels compute what Python computes from the same text."""
 
 import itertools
 import math
@@ -9,14 +9,13 @@ import pytest
 import torch
 
 import pypto_pro.language as pl
-from npu_core.errors import AICError
 
 INPUTS = list(itertools.product((-7, -1, 0, 1, 2, 5, 12), repeat=2))
 PRIMES = [2, 3, 5, 7]
 
 
-def guarded_division(a, b):
-    return (abs(a) // b * 100 + abs(a) % b) if b > 0 else -1
+def floor_division(a, b):
+    return (a // b * 100 + a % b) if b != 0 else -1
 
 
 def swapping(a, b):
@@ -64,7 +63,7 @@ def ordered(a, b, *, scale=1):
 
 def tuples_and_keywords(a, b):
     low, high = ordered(a, b, scale=3)
-    return (low, high, PRIMES[a & 3])[abs(b) % 3] + len(PRIMES) + PRIMES[-1]
+    return (low, high, PRIMES[a % 4])[b % 3] + len(PRIMES) + PRIMES[-1]
 
 
 def conditions(a, b):
@@ -101,7 +100,7 @@ def guarded_index(a, b):
 
 
 PROGRAMS = (
-    guarded_division,
+    floor_division,
     swapping,
     value_of_an_earlier_turn,
     return_from_nested_loops,
@@ -124,29 +123,6 @@ def test_scalar_code_means_what_it_means_in_python(program):
     out = torch.empty(len(INPUTS), dtype=torch.int64, device="npu")
     kernel(torch.tensor(INPUTS, dtype=torch.int32).npu(), out)
     assert out.tolist() == [program(a, b) for a, b in INPUTS]
-
-
-def test_run_time_division_rounds_towards_zero_as_on_the_chip_and_that_of_constants_down():
-    @pl.jit()
-    def kernel(out: pl.Tensor[[6], pl.DT_INT64], a: pl.DT_INT32, b: pl.DT_INT32):
-        out[0], out[1], out[2], out[3] = a // b, a % b, -(-a // 4), (a - 8) % 2
-        out[4], out[5] = -7 // 2, pl.const(-7, pl.DT_INT32) % 2
-
-    out = torch.empty(6, dtype=torch.int64, device="npu")
-    for a, b, expected in ((7, 2, [3, 1, 1, -1]), (-7, 2, [-3, -1, -1, -1]), (7, -2, [-3, 1, 1, -1])):
-        kernel(out, a, b)
-        assert out.tolist() == [*expected, -4, 1]
-
-
-def test_a_negative_remainder_is_no_index():
-    @pl.jit()
-    def kernel(out: pl.Tensor[[1], pl.DT_INT64], turn: pl.DT_INT64):
-        out[0] = PRIMES[(turn - 1) % 4]
-
-    kernel(out := torch.empty(1, dtype=torch.int64, device="npu"), 4)
-    assert out.item() == 7
-    with pytest.raises(AICError, match="out of range"):
-        kernel(out, 0)
 
 
 def random_function(generator, name, helpers):
@@ -230,12 +206,12 @@ def test_random_programs_mean_what_they_mean_in_python(seed, define):
             out[i, 2] = group.current().valid_shape[0]
 
     group = PythonGroup(SimpleNamespace(valid_shape=(8, 8)) for _ in range(3))
-    state, expected, inputs = SimpleNamespace(n=0, list=[1, 2, 3]), [], torch.tensor(INPUTS) + 7
-    for i, (a, b) in enumerate(inputs.tolist()):
+    state, expected = SimpleNamespace(n=0, list=[1, 2, 3]), []
+    for i, (a, b) in enumerate(INPUTS):
         result = program(a, b, state, group, lambda tile, rows: setattr(tile, "valid_shape", (rows, 8)))
         expected.append([result, state.n + state.list[i % 3], group.current().valid_shape[0]])
     out = torch.empty(len(INPUTS), 3, dtype=torch.int64, device="npu")
-    kernel(inputs.npu(), out)
+    kernel(torch.tensor(INPUTS).npu(), out)
     assert out.tolist() == expected
 
 

@@ -67,13 +67,6 @@ def test_registers_pass_through_loops_branches_and_calls(ir_of):
     assert ir_of(kernel).name == "kernel"
 
 
-def test_a_run_time_index_is_checked_on_the_simulator_and_written_for_the_chip(for_ascend, source_line):
-    with pytest.raises(AICError, match="the index -1 is out of range for a length of 3") as caught:
-        run(kernel := kernel_of(swapping), -1)
-    assert "[n % 3]" in source_line(caught.value.diagnostic.location)
-    assert "trap(" not in for_ascend(kernel)
-
-
 def add_to(total, value, preg):
     total = vf.add(total, value, preg)
 

@@ -1,4 +1,4 @@
-"""The instructions through which threads and vector functions reach single elements, and check indices."""
+"""The instructions through which threads and vector functions reach single elements."""
 
 from __future__ import annotations
 
@@ -32,19 +32,5 @@ INSTRUCTIONS = (
         regions=_REGIONS,
         meaning=Native("npu::set_value<$T>(core, $site, $element, $value)"),
         spelling={"ascend": "$element = $T($scalar_value)"},
-    ),
-    Instruction(
-        "check_index",
-        "A TRAP unless `0 <= index < length`. The chip's vector unit cannot stop, so only the simulator checks.",
-        (Port("index", Access.VALUE, dtype=ir.INDEX), Port("length", Access.VALUE, dtype=ir.INDEX)),
-        dtypes={Arch.A5: frozenset()},
-        spread=Spread.NONE,
-        regions=_REGIONS,
-        meaning=Native(
-            "if (npu::uint64($index) >= npu::uint64($length))"
-            ' core.fault($site, "TRAP", "the index %lld is out of range for a length of %lld",'
-            " npu::int64($index), npu::int64($length))"
-        ),
-        spelling={"ascend": "(void)0"},
     ),
 )

@@ -136,12 +136,8 @@ class Emitter:
             case ir.Apply("mod", (_, ir.Const(modulus))) if 0 < modulus <= length:
                 return
         outside = ir.apply("or", ir.apply("lt", index, 0), ir.apply("ge", index, length))
-        if ("checked", outside) in self.facts:
-            return
-        self.facts["checked", outside] = outside
-        if self.region:
-            self.builder.call("check_index", index, ir.Const(length))
-        else:
+        if ("checked", outside) not in self.facts:
+            self.facts["checked", outside] = outside
             with self.builder.when(outside):
                 self.builder.call("trap", message=message)
 

@@ -288,6 +288,5 @@ def _cannot_fault(value: Value) -> bool:
     """Whether a value is a scalar that is safe to compute even where it is not wanted."""
     if not is_scalar(value):
         return False
-    parts = ir.find(scalars.typed(value), ir.Apply)
-    divisions = (part for part in parts if part.op in ("div", "rem", "floordiv", "mod") and part.dtype.is_integer)
+    divisions = (part for part in ir.find(scalars.typed(value), ir.Apply) if part.op in ("floordiv", "mod"))
     return all(isinstance(division.args[1], ir.Const) for division in divisions)

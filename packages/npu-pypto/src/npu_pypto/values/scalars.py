@@ -27,7 +27,6 @@ _IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     "max": max,
 }
 _BITWISE = ("and", "or", "xor")
-_TOWARDS_ZERO = {"floordiv": "div", "mod": "rem"}
 
 
 def typed(value: Value) -> ir.Expr:
@@ -83,12 +82,7 @@ def binary(op: str, left: Value, right: Value) -> Value:
         dtype = ir.INDEX
     elif dtype.is_integer and dtype.bits < 32 and op not in ("min", "max"):
         dtype = DType.I32
-    operands = ir.cast(typed(left), dtype), ir.cast(typed(right), dtype)
-    result = ir.apply(op, *operands)
-    # Huawei's compiler folds constants as Python does, and writes C's `/` and `%` for the rest.
-    if op in _TOWARDS_ZERO and dtype.is_integer and result == ir.Apply(op, operands, dtype):
-        return ir.apply(_TOWARDS_ZERO[op], *operands)
-    return result
+    return ir.apply(op, ir.cast(typed(left), dtype), ir.cast(typed(right), dtype))
 
 
 def negative(value: Value) -> Value:
