@@ -41,6 +41,24 @@ y = tilelang.compile(main, out_idx=[1], target="npuir")(x.npu())
 assert torch.equal(y.cpu(), torch.nn.functional.pad(x.flip(1), (1, 0)).view(6, 6))
 print("ok")
 """
+# The user's buffers leave too little of UB for the scratch of a reduction over all rows at once.
+CROWDED = """
+import tilelang
+import tilelang.language as T
+import torch
+
+@T.prim_func
+def main(X: T.Tensor((40, 1024), "float32"), Y: T.Tensor((40, 1), "float32")):
+    with T.Kernel(1, is_npu=True):
+        x, y = T.alloc_ub((40, 1024), "float32"), T.alloc_ub((40, 1), "float32")
+        T.copy(X, x)
+        T.reduce_max(x, y, dim=1)
+        T.copy(y, Y)
+
+x = torch.randn(40, 1024)
+assert torch.equal(tilelang.compile(main, out_idx=[1], target="npuir")(x.npu()).cpu(), x.amax(1, keepdim=True))
+print("ok")
+"""
 
 
 def run(folder, options, scripts):
@@ -76,8 +94,10 @@ def findings(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sanitized")
     flagged, by_hand = "npuir/add_with_flags.py", "atree/matmul_bias.py"
     (rearranging := folder / "rearranging.py").write_text(REARRANGING)
+    (crowded := folder / "crowded.py").write_text(CROWDED)
     scripts = [
         rearranging,
+        crowded,
         *(EXAMPLES / name for name in (flagged, by_hand, "npuir/matmul_relu.py", "atree/swish.py")),
         without(folder, flagged, "no_load_flag.py", 'T.set_flag("PIPE_V", 0)', 'T.wait_flag("PIPE_MTE2", 0)'),
         without(folder, flagged, "no_wait.py", 'T.wait_flag("PIPE_V", 0)'),
@@ -97,6 +117,7 @@ def findings(tmp_path_factory):
 def test_kernels_with_all_their_sync_are_clean(findings):
     assert {name for name, found in findings.items() if not found} == {
         "add_with_flags.py",
+        "crowded.py",
         "matmul_bias.py",
         "matmul_relu.py",
         "rearranging.py",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -20,16 +21,24 @@ from npu_tilelang_migrate.ascend.windows import Window
 from npu_tilelang_migrate.errors import DialectError, TileLangError
 from npu_tilelang_migrate.lowering import Lowering, ir_dtype
 
-_FRUGAL_ELEMENTS = 512
+_STRIP_ELEMENTS = 512
+
+
+class Thrift(enum.IntEnum):
+    """How little UB a lowering spends on buffers of its own. The first with which a kernel fits is used."""
+
+    NONE = 0
+    STRIPS = 1
+    """It works in strips, and does not double-buffer."""
+    THIN_STRIPS = 2
+    """A reduction's strips may be so thin that their results start inside a block, which the vector unit cannot do."""
 
 
 class NpuLowering(Lowering):
-    """With `frugal`, it spends less UB on buffers of its own: it works in strips, and does not double-buffer."""
-
-    def __init__(self, kernel: m.Kernel, launch: m.Launch, chip: Chip, frugal: bool) -> None:
+    def __init__(self, kernel: m.Kernel, launch: m.Launch, chip: Chip, thrift: Thrift) -> None:
         self._never_negative: set[m.Var] = set()
         super().__init__(kernel, launch)
-        self.chip, self.frugal = chip, frugal
+        self.chip, self.thrift = chip, thrift
         self.buffers: dict[m.Buffer, ir.Buffer] = {}
         self.declared: list[ir.Buffer] = []
         """The buffers that the kernel's author knows of, unlike those that an instruction needs for itself."""
@@ -41,7 +50,7 @@ class NpuLowering(Lowering):
         """For a buffer that stands for the same bytes as another: what brings the other up to date."""
         self.warnings: list[Diagnostic] = []
         self.scopes: list[m.Scope] = []
-        self.overlaps_stages = not frugal
+        self.overlaps_stages = not thrift
         self.block_count: ir.Expr = ir.ONE
         self.core = self.builder.var("core"), self.builder.var("subblock")
         self._homes = homes(kernel.body)
@@ -84,16 +93,21 @@ class NpuLowering(Lowering):
         return Window(buffer, (ir.ZERO,) * like.rank, like.sizes)
 
     @contextlib.contextmanager
-    def region(self, axes: Sequence[tuple[ir.Expr, int]], whole: Collection[int] = ()) -> Iterator[tuple[ir.Expr, ...]]:
-        """Per-element code over extents with their bounds. The axes in `whole` are never cut into strips."""
+    def region(
+        self, axes: Sequence[tuple[ir.Expr, int]], whole: Collection[int] = (), block: int = 1
+    ) -> Iterator[tuple[ir.Expr, ...]]:
+        """Per-element code over extents with their bounds.
+
+        The axes in `whole` are never cut into strips, and the others at multiples of `block` if there is room.
+        """
         builder, starts, spans = self.builder, [], []
         axes = axes or [(ir.ONE, 1)]
         with contextlib.ExitStack() as stack:
             for position, (extent, capacity) in enumerate(axes):
                 inner = axes[position + 1][1] if position == len(axes) - 2 else 1
-                strip = max(_FRUGAL_ELEMENTS // inner, 1)
+                strip = ir.round_up(max(_STRIP_ELEMENTS // inner, 1), block if self.thrift is Thrift.STRIPS else 1)
                 start: ir.Expr = ir.ZERO
-                if self.frugal and position >= len(axes) - 2 and position not in whole and capacity > strip:
+                if self.thrift and position >= len(axes) - 2 and position not in whole and capacity > strip:
                     start = stack.enter_context(builder.loop("strip", 0, extent, strip))
                     even = (ir.static(extent) or 1) % strip == 0 and (strip == 1 or ir.static(extent) is not None)
                     extent = ir.as_expr(strip) if even else builder.let("count", ir.minimum(extent - start, strip))

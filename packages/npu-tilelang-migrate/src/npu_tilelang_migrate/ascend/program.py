@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -9,7 +10,7 @@ from npu_core import chips, ir, pipeline, settings
 from npu_core.errors import MemoryOverflowError, UnsupportedError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.ascend import cores, events, pairing
-from npu_tilelang_migrate.ascend.lowering import NpuLowering
+from npu_tilelang_migrate.ascend.lowering import NpuLowering, Thrift
 from npu_tilelang_migrate.errors import DialectError
 from npu_tilelang_migrate.lowering import Program
 
@@ -55,15 +56,15 @@ def only_launch(kernel: m.Kernel) -> m.Launch:
     return found[0]
 
 
-def build(lowering: Callable[[chips.Chip, bool], NpuLowering], policy: Policy) -> Program:
-    """`lowering` gives a kernel's lowered body for a chip, frugal with UB or not."""
+def build(lowering: Callable[[chips.Chip, Thrift], NpuLowering], policy: Policy) -> Program:
+    """`lowering` gives a kernel's lowered body for a chip."""
     chip = chosen_chip()
-    program = _program(lowering(chip, False), policy)
-    try:
-        pipeline.lower(program.kernels[0], program.options)
-    except MemoryOverflowError:
-        return _program(lowering(chip, True), policy)
-    return program
+    for thrift in (Thrift.NONE, Thrift.STRIPS):
+        program = _program(lowering(chip, thrift), policy)
+        with contextlib.suppress(MemoryOverflowError):
+            pipeline.lower(program.kernels[0], program.options)
+            return program
+    return _program(lowering(chip, Thrift.THIN_STRIPS), policy)
 
 
 def _known_to_the_author(out: NpuLowering) -> Iterable[list[str]]:

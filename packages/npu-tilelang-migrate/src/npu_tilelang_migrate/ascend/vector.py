@@ -103,7 +103,8 @@ def reduce(out: NpuLowering, dst: Window, src: Window, dims: Sequence[int], op: 
         return
     kept = left.axes
     order = [*kept, last] if not kept or last > kept[-1] else [*kept[:-1], last, kept[-1]]
-    with out.region([(src.sizes[axis], src.capacity(axis)) for axis in order], [order.index(last)]) as counters:
+    extents = [(src.sizes[axis], src.capacity(axis)) for axis in order]
+    with out.region(extents, [order.index(last)], ir.BLOCK_BYTES * 8 // dst.dtype.bits) as counters:
         at = dict(zip(order, counters, strict=True))
         value = ir.cast(ir.Element(src.base, src.indices(at)), dst.dtype)
         target = dst.indices({pair.dst: at[pair.src] for pair in pairs if pair.src in kept})

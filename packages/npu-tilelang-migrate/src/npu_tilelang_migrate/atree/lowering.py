@@ -11,7 +11,7 @@ from npu_core import ir
 from npu_core.chips import Chip, Space
 from npu_core.errors import MemoryOverflowError, UnsupportedError
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.ascend.lowering import NpuLowering
+from npu_tilelang_migrate.ascend.lowering import NpuLowering, Thrift
 from npu_tilelang_migrate.ascend.program import Policy, build, only_launch
 from npu_tilelang_migrate.atree.configs import Configs
 from npu_tilelang_migrate.errors import TileLangError
@@ -44,10 +44,10 @@ def has_whole_rows(buffer: ir.Buffer) -> bool:
 
 
 class ATreeLowering(NpuLowering):
-    def __init__(self, kernel: m.Kernel, request: Request, configs: Configs, chip: Chip, frugal: bool) -> None:
-        super().__init__(kernel, only_launch(kernel), chip, frugal)
+    def __init__(self, kernel: m.Kernel, request: Request, configs: Configs, chip: Chip, thrift: Thrift) -> None:
+        super().__init__(kernel, only_launch(kernel), chip, thrift)
         self.configs, self.is_pto = configs, request.target == "pto"
-        self.overlaps_stages = configs.auto_sync and not frugal
+        self.overlaps_stages = configs.auto_sync and not thrift
         self._views: dict[tuple[ir.Buffer, ir.DType, tuple[int, ...]], ir.Buffer] = {}
         self._taken = dict.fromkeys(Space, 0)
 
@@ -103,8 +103,8 @@ class ATreeLowering(NpuLowering):
                         )
 
 
-def _lowered(kernel: m.Kernel, request: Request, configs: Configs, chip: Chip, frugal: bool) -> NpuLowering:
-    out = ATreeLowering(kernel, request, configs, chip, frugal)
+def _lowered(kernel: m.Kernel, request: Request, configs: Configs, chip: Chip, thrift: Thrift) -> NpuLowering:
+    out = ATreeLowering(kernel, request, configs, chip, thrift)
     launch = out.launch
     for call in m.find(kernel.body, m.Call):
         if call.name == "annotate_address":

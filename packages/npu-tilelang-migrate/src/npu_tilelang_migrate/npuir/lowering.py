@@ -9,7 +9,7 @@ from dataclasses import replace
 from npu_core import ir
 from npu_core.chips import Chip, Space
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.ascend.lowering import NpuLowering
+from npu_tilelang_migrate.ascend.lowering import NpuLowering, Thrift
 from npu_tilelang_migrate.ascend.program import Policy, build, only_launch
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.lowering import Program, Request, launches
@@ -91,10 +91,10 @@ class NpuirLowering(NpuLowering):
 
 
 def _lowered(
-    kernel: m.Kernel, request: Request, is_expert: bool, adds_flags: bool, chip: Chip, frugal: bool
+    kernel: m.Kernel, request: Request, is_expert: bool, adds_flags: bool, chip: Chip, thrift: Thrift
 ) -> NpuLowering:
     launch = only_launch(kernel)
-    out = NpuirLowering(kernel, launch, chip, frugal)
+    out = NpuirLowering(kernel, launch, chip, thrift)
     out.is_expert, out.adds_flags = is_expert, adds_flags
     out.overlaps_stages &= adds_flags and bool(request.pass_configs.get("npuir.enable_auto_multi_buffer", True))
     if not launch.options.get("is_npu"):
