@@ -12,6 +12,7 @@ from npu_core.chips import Chip
 from npu_core.diagnostics import Diagnostic, Severity
 from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.ascend.lowering import Thrift
 from npu_tilelang_migrate.lint.analysis.unmodelled import exists_upstream
 from npu_tilelang_migrate.lint.rule import Finding
 from npu_tilelang_migrate.lowering import ir_dtype
@@ -78,7 +79,7 @@ class _Trial(NpuirLowering):
     def __init__(self, kernel: m.Kernel, launch: m.Launch, chip: Chip, found: list[Refusal]) -> None:
         self._found = found
         self._opaque: dict[object, ir.Expr] = {}
-        super().__init__(m.Kernel(kernel.name, kernel.dialect, (), (launch,)), launch, chip, False)
+        super().__init__(m.Kernel(kernel.name, kernel.dialect, (), (launch,)), launch, chip, Thrift.NONE)
         for tensor in (*kernel.params, *kernel.allocated):
             if isinstance(tensor, m.Buffer):
                 self._attempt(m.Allocate(tensor, location=tensor.location, node=tensor.node))
