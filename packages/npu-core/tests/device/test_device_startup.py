@@ -76,3 +76,13 @@ def test_transfer_to_npu_runs_a_cuda_script(run_python):
         print(y.device, y.dtype, y.is_cuda, torch.cuda.memory_allocated() > 0)
     """)
     assert result.stdout == "npu:1 torch.float16 True True\n"
+
+
+def test_transfer_to_npu_does_not_offer_the_npu_to_triton(run_python):
+    result = run_python("""
+        from torch.utils import _triton
+        _triton.has_triton_package = lambda: True  # As in torch's builds for CUDA.
+        from npu_core.device.torch_npu.contrib import transfer_to_npu
+        print(_triton.has_triton())
+    """)
+    assert result.stdout == "False\n"

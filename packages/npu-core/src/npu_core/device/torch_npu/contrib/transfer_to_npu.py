@@ -6,8 +6,10 @@ import functools
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import torch
+from torch.utils import _triton
 from torch.utils._device import _device_constructors
 
 from npu_core.device import npu
@@ -41,7 +43,15 @@ def _redirect(owner: object, *names: str) -> None:
         setattr(owner, name, _redirected(getattr(owner, name)))
 
 
+def _rule_out_triton() -> None:
+    """torch asks once whether Triton can compile for `cuda`, and would look for the npu's compute capability."""
+    _triton.has_triton.cache_clear()
+    with mock.patch.object(_triton, "has_triton_package", return_value=False):
+        _triton.has_triton()
+
+
 def _transfer() -> None:
+    _rule_out_triton()
     # torch caches this set at the first call, and needs the originals in it.
     factories = [function.__name__ for function in _device_constructors()]
     _redirect(torch, *(name for name in factories if hasattr(torch, name)), *_MORE_FACTORIES)
