@@ -1,5 +1,6 @@
 import re
 import runpy
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -14,26 +15,63 @@ def test_a_generated_page_is_current(generator):
     assert names["PAGE"].read_text(encoding="utf-8") == names["render"](), "run `make docs`"
 
 
-def test_links_lead_to_files():
+def anchors(page):
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_files_and_to_their_headings():
     prose = {page: re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL) for page in PAGES}
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", prose[page])]
+    links = [
+        (page.name, page.parent / (path or page.name), anchor)
+        for page in PAGES
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose[page])
+    ]
     assert len(links) > len(PAGES)
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert [(name, target) for name, target, _ in links if not target.exists()] == []
+    headings = {target: anchors(target) for target in {target for _, target, anchor in links if anchor}}
+    assert [(name, anchor) for name, target, anchor in links if anchor and anchor not in headings[target]] == []
 
 
-def kinds_in_the_source():
-    """Each constant that is given as a `kind`, or as the kind of a diagnostic, a warning or a native fault."""
-    python = r'(?:\bkind(?:: \S+)? ?= ?|\b(?:Diagnostic|warn)\(\s*)"([A-Z][A-Z_]+)"(?! if )'
-    native = r'(?<!#define )(?<!extern )[(,?:]\s*"([A-Z]+(?:_[A-Z]+)+|DEADLOCK|TIMEOUT|TRAP)"'
-    patterns = {".py": python, ".h": native, ".cpp": native}
-    files = [path for path in ROOT.glob("packages/*/src/**/*") if path.suffix in patterns]
-    return {kind for path in files for kind in re.findall(patterns[path.suffix], path.read_text())}
+@pytest.fixture
+def reference(tmp_path):
+    """Gives the page of diagnostics for a package with one file, and for some meanings."""
+    generator = runpy.run_path(str(ROOT / "docs" / "generate_diagnostics.py"))
+
+    def page(file, source, meanings):
+        (tmp_path / "toy" / "src").mkdir(parents=True, exist_ok=True)
+        (tmp_path / "toy" / "src" / file).write_text(source)
+        return generator["page"](generator["kinds_in"](tmp_path), tomllib.loads(meanings))
+
+    return page
 
 
-def test_every_kind_of_diagnostic_has_an_entry_that_the_reference_leads_to():
-    reference = ROOT / "docs" / "diagnostics.md"
-    pages = [reference, *(ROOT / "docs" / name for name in re.findall(r"\]\(([\w-]+\.md)", reference.read_text()))]
-    heads = [head for page in pages for head in re.findall(r"^(?:#+ .*|\| [^|]*)", page.read_text(), re.MULTILINE)]
-    kinds = kinds_in_the_source()
-    assert {"BAD_SETTING", "DUMP_MISSING", "PL_SHAPE", "PIPE_RACE", "BAD_LOOP", "GPU_LAUNCH"} <= kinds
-    assert sorted(kinds - set(re.findall(r"\b[A-Z_]+\b", " ".join(heads)))) == []
+@pytest.mark.parametrize(
+    ("file", "source", "row"),
+    [
+        ("a.py", 'class OddError(NpuError):\n "It is odd."\n kind = "ODDITY"', "`OddError` | It is odd. Halve it."),
+        ("a.py", 'raise LaunchError("odd", kind="ODDITY" if odd else None)', "`LaunchError` | Halve it."),
+        ("a.py", 'Diagnostic("ODDITY", "odd")', " | Halve it."),
+        ("a.py", 'out.warn("ODDITY", "odd", "halve it")', " | Halve it."),
+        ("a.h", 'constexpr const char* kKind = "ODDITY";', " | Halve it."),
+    ],
+)
+def test_a_new_kind_of_diagnostic_needs_a_meaning(reference, file, source, row):
+    with pytest.raises(ValueError, match="ODDITY: no meaning"):
+        reference(file, source, "")
+    assert f"| `ODDITY` | {row} |" in reference(file, source, 'Toy.kinds.ODDITY = "Halve it."')
+
+
+@pytest.mark.parametrize(
+    ("meanings", "complaint"),
+    [
+        ('Toy.kinds.ODDITY = ""', "ODDITY has no meaning"),
+        ('Toy.kinds = { ODDITY = "Odd.", GONE = "Gone." }', "diagnostics.toml explains GONE, which is no kind"),
+        ('Toy.guide = "pypto.md"', "pypto.md explains PL_SYNTAX, which is no kind"),
+        ('Toy.kinds.ODDITY = "Odd."\nOther.kinds.ODDITY = "Not even."', "ODDITY: explained twice"),
+    ],
+)
+def test_a_meaning_that_is_empty_or_repeated_or_of_no_kind_is_refused(reference, meanings, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        reference("a.py", 'Diagnostic("ODDITY", "odd")', meanings)
