@@ -312,3 +312,15 @@ def test_5_5_a_launch_that_fails_has_its_cause_above_the_error(cause, capfd):
     with tampering(*change), pytest.raises(kind, match=r"NPU kernel my 内核/autofused_\w+ execution failed\(-1\)"):
         run_model(lambda x: x.sum(), torch.ones(1 << 20), dynamic=True)
     assert re.search(rf"\[ERROR\] autofused_sum_\w+ kernel {cause}\n", capfd.readouterr().err)
+
+
+def test_a_cuda_script_compiles_after_transfer_to_npu(tmp_path):
+    (tmp_path / "gpu.py").write_text(
+        "import torch, inductor_npu_ext\n"
+        "from torch_npu.contrib import transfer_to_npu\n"
+        "x = torch.ones(32, 1024, device='cuda')\n"
+        "total = torch.compile(lambda x, y: torch.add(x, y).sum())(x, torch.ones(1, 1024).cuda())\n"
+        "print(total.device, total.item())"
+    )
+    said = subprocess.check_output([sys.executable, "-m", "npu_core", "run", "gpu.py"], cwd=tmp_path, text=True)
+    assert said == "npu:0 65536.0\n"

@@ -65,7 +65,11 @@ def test_another_backend_in_the_slot_is_a_clear_error(run_python):
 def test_transfer_to_npu_runs_a_cuda_script(run_python):
     result = run_python("""
         import torch
+        from torch.utils import _triton
+        _triton.has_triton_package, has_triton_package = lambda: True, _triton.has_triton_package  # As with CUDA.
         from npu_core.device.torch_npu.contrib import transfer_to_npu
+        assert not _triton.has_triton() and not _triton.has_triton_tma()
+        _triton.has_triton_package = has_triton_package
         device = torch.device("cuda:1" if torch.cuda.is_available() else "cpu")
         torch.cuda.set_device(device)
         with torch.cuda.amp.autocast():
@@ -76,13 +80,3 @@ def test_transfer_to_npu_runs_a_cuda_script(run_python):
         print(y.device, y.dtype, y.is_cuda, torch.cuda.memory_allocated() > 0)
     """)
     assert result.stdout == "npu:1 torch.float16 True True\n"
-
-
-def test_transfer_to_npu_does_not_offer_the_npu_to_triton(run_python):
-    result = run_python("""
-        from torch.utils import _triton
-        _triton.has_triton_package = lambda: True  # As in torch's builds for CUDA.
-        from npu_core.device.torch_npu.contrib import transfer_to_npu
-        print(_triton.has_triton())
-    """)
-    assert result.stdout == "False\n"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from types import ModuleType
@@ -13,6 +14,7 @@ from torch.utils import _triton
 from torch.utils._device import _device_constructors
 
 from npu_core.device import npu
+from npu_core.device.npu.devices import DeviceLike, DeviceProperties
 from npu_core.logs import log
 
 _MORE_FACTORIES = (
@@ -20,6 +22,20 @@ _MORE_FACTORIES = (
     *("normal", "load", "set_default_device"),
 )
 _TENSOR_METHODS = ("to", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
+
+
+@dataclasses.dataclass(frozen=True)
+class _GpuProperties(DeviceProperties):
+    """With what Dynamo and Inductor read of any `cuda` device that is available."""
+
+    gcnArchName: str
+    major: int = 8
+    minor: int = 0
+
+
+def _gpu_properties(device: DeviceLike = None) -> _GpuProperties:
+    own = npu.get_device_properties(device)
+    return _GpuProperties(**dataclasses.asdict(own), gcnArchName=own.name)
 
 
 def _moved(value: object) -> object:
@@ -44,7 +60,7 @@ def _redirect(owner: object, *names: str) -> None:
 
 
 def _rule_out_triton() -> None:
-    """torch asks once whether Triton can compile for `cuda`, and would look for the npu's compute capability."""
+    """torch asks once whether Triton can compile for `cuda`, and would then start CUDA's driver."""
     _triton.has_triton.cache_clear()
     with mock.patch.object(_triton, "has_triton_package", return_value=False):
         _triton.has_triton()
@@ -67,6 +83,7 @@ def _transfer() -> None:
         # torch reaches into the submodules of `torch.cuda`, so they stay.
         if hasattr(torch.cuda, name) and not isinstance(ours, ModuleType):
             setattr(torch.cuda, name, _redirected(ours) if callable(ours) and not isinstance(ours, type) else ours)
+    torch.cuda.get_device_properties = _redirected(_gpu_properties)
     setattr(torch.Tensor, "is_cuda", vars(torch.Tensor)["is_npu"])  # noqa: B010
     log.info("transfer_to_npu: `torch.cuda`, `.cuda()` and the device `cuda` now mean the npu.")
 
