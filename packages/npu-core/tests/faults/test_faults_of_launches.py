@@ -4,13 +4,15 @@ import gc
 import mmap
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
 
 import pytest
 import torch
-from bad_day import build, check, in_child, operands, start, wait
+from bad_day import build, check, in_child, operands
 
 from npu_core import device
 from npu_core.errors import AICError
@@ -25,25 +27,49 @@ def each_queue_level():
 
 
 def test_ctrl_c_ends_an_endless_kernel_and_the_next_one_runs(tmp_path):
-    def hang(compiled, announce, pause):
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        x, gate = operands("npu")
-        gate.zero_()
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(pause + 0.3, os.write, (announce, b"!")).start()
-            compiled.launch(x, gate, 0)
-            time.sleep(pause)  # The queue's own thread takes the kernel, and this one only waits.
-            x.cpu()
-        check(1, compiled, "npu")
-
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for compiled in each_queue_level():
         for pause in (0, 0.1):
-            listen, announce = os.pipe()
-            child = start(hang, compiled, announce, pause)
-            os.close(announce)
-            assert os.read(listen, 1)
-            os.kill(child, signal.SIGINT)
-            assert wait(child) == 0
+            x, gate = operands("npu")
+            gate.zero_()
+            with pytest.raises(KeyboardInterrupt):
+                threading.Timer(pause + 0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+                compiled.launch(x, gate, 0)
+                time.sleep(pause)  # The queue's own thread takes the kernel, and this one only waits.
+                x.cpu()
+            check(1, compiled, "npu")
+
+
+ENDS_BEFORE_ITS_KERNEL = """
+import atexit, signal, bad_day
+from npu_core import device
+
+device.ensure_device()
+x, gate = bad_day.operands("npu")
+bad_day.build().launch(x, gate.zero_(), 0)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+atexit.register(signal.setitimer, signal.ITIMER_REAL, 0.5)
+"""
+
+
+def test_ctrl_c_in_a_kernel_that_nothing_waits_for_is_no_success(tmp_path):
+    del os.environ["ASCEND_LAUNCH_BLOCKING"]
+    done = subprocess.run([sys.executable, "-c", ENDS_BEFORE_ITS_KERNEL], capture_output=True, text=True)
+    assert done.returncode == -signal.SIGINT
+    assert "a queued kernel was stopped" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_fork_loses_no_fault_by_ending_without_a_wait(tmp_path):
+    def fault():
+        with pytest.raises(AICError):
+            (compiled or build()).launch(*operands("npu"), 7)
+
+    del os.environ["ASCEND_LAUNCH_BLOCKING"]
+    device.ensure_device()
+    compiled = None
+    in_child(fault)
+    check(1, compiled := build(), "npu")
+    in_child(fault)
 
 
 def test_a_fork_after_a_launch_and_during_one(tmp_path):

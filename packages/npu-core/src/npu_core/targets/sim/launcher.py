@@ -6,9 +6,10 @@ import ctypes
 import enum
 import functools
 import operator
+import os
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,12 +36,21 @@ _HINTS = {
     "DEADLOCK": "each wait needs one set with the same id, on every path through the kernel",
     "TIMEOUT": f"if the loop does end, raise {settings.KERNEL_TIMEOUT.variable}",
 }
-_launch_settings = settings.watched(
-    lambda: (settings.queue_level(), settings.THREADS.get(), settings.KERNEL_TIMEOUT.get()),
-    *(settings.LAUNCH_BLOCKING, settings.TASK_QUEUE, settings.THREADS, settings.KERNEL_TIMEOUT),
-)
+_launch_settings: Callable[[], tuple[int, int, float]]
 _device_type = functools.cache(operator.attrgetter("type"))
 """torch spells a device's type anew each time, which takes longer than a small kernel."""
+
+
+def _watch_settings() -> None:
+    global _launch_settings
+    _launch_settings = settings.watched(
+        lambda: (queue.level(), settings.THREADS.get(), settings.KERNEL_TIMEOUT.get()),
+        *(settings.LAUNCH_BLOCKING, settings.TASK_QUEUE, settings.THREADS, settings.KERNEL_TIMEOUT),
+    )
+
+
+_watch_settings()
+os.register_at_fork(after_in_child=_watch_settings)
 
 
 class Order(enum.IntEnum):

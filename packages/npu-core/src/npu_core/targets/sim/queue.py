@@ -3,19 +3,38 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import os
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 
+from npu_core import settings
 from npu_core.errors import NpuError
 from npu_core.targets.sim import native
+
+_FORKED_WITHOUT_EXEC = 0x40
+_LOADED_BY = os.getpid()
 
 _attaching = threading.Lock()
 _owners: list[Callable[[str], NpuError]] = []
 _pending = ctypes.c_int()
 _runtime: ctypes.PyDLL
+
+
+def level() -> int:
+    """`settings.queue_level`, but 0 in a fork: that mostly ends by `os._exit`, which would lose work and faults."""
+    return 0 if _is_forked() else settings.queue_level()
+
+
+def _is_forked() -> bool:
+    # A fork that came before this module was loaded shows only in the flags that Linux keeps.
+    with contextlib.suppress(OSError):
+        if int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC:
+            return True
+    return os.getpid() != _LOADED_BY
 
 
 def join(explain: Callable[[str], NpuError]) -> int:
@@ -63,4 +82,7 @@ def _finish() -> None:
         wait()
     except NpuError as error:
         print(error, *error.__notes__, sep="\n", file=sys.stderr)
-        _runtime.npu_fail_at_exit()
+        _runtime.npu_fail_at_exit(False)
+    except BaseException as error:  # From a signal's handler.
+        print(f"{type(error).__name__}: a queued kernel was stopped before its end", file=sys.stderr)
+        _runtime.npu_fail_at_exit(isinstance(error, KeyboardInterrupt))

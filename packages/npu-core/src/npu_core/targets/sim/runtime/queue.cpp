@@ -7,6 +7,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
@@ -171,9 +172,14 @@ NPU_EXPORT int npu_queue_wait() { return Queue::get()->run_until(0); }
 NPU_EXPORT void npu_queue_cancel() { Queue::get()->cancel(); }
 NPU_EXPORT int64 npu_queue_take_faults(int64* owner) { return Queue::get()->take_faults(owner); }
 
-// Python's own exit handlers cannot change the exit code.
-NPU_EXPORT void npu_fail_at_exit() {
-  std::atexit([] { std::fflush(nullptr), std::_Exit(1); });
+// Python's own exit handlers cannot change the exit code. A shell stops its script only if Ctrl-C has killed the child.
+NPU_EXPORT void npu_fail_at_exit(int is_interrupted) {
+  static const bool by_signal = is_interrupted;
+  std::atexit([] {
+    std::fflush(nullptr);
+    if (by_signal) std::signal(SIGINT, SIG_DFL), std::raise(SIGINT);
+    std::_Exit(1);
+  });
 }
 
 }  // extern "C"
