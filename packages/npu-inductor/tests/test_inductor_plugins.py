@@ -73,6 +73,22 @@ def test_an_operator_runs_eagerly_where_its_lowering_cannot_serve(check, lowerin
     assert [operator.reason for operator in statistics.fallbacks] == [reason]
 
 
+def test_an_operator_runs_eagerly_on_a_dtype_that_its_instruction_lacks(check):
+    class Narrow:
+        @hookimpl
+        def npu_instructions(self):
+            return [ops.unary(name, "Wrong.", "$a", ops.on([ir.DType.F16]), torch.neg) for name in ("i0", "flipped")]
+
+    def both(x, n):
+        return x.i0(), npu_inductor.instruction("flipped", n)
+
+    with plugins.registered(Narrow()):
+        eager = ["aten.i0.default", "npu_inductor.instruction.default"]
+        statistics = check(both, torch.randn(9), torch.arange(9), fallbacks=eager)
+    reasons = " ".join(operator.reason for operator in statistics.fallbacks)
+    assert "has no way to do `i0` on f32" in reasons and "`flipped` does not take i64" in reasons
+
+
 def test_a_lowering_with_the_wrong_shape_is_an_error():
     with (
         plugins.registered(Plugin(lambda x, scale: (x, x))),

@@ -1,7 +1,7 @@
 """From a kernel in the tile IR to a function that launches it."""
 
 from npu_core.pipeline.options import Artifact, Launcher, Options, Pass, Site, Sources
-from npu_core.pipeline.spellings import device_targets, require_room, spelling_fault
+from npu_core.pipeline.spellings import device_targets, dtype_fault, require_room, spelling_fault
 from npu_core.pipeline.stages import (
     CompiledKernel,
     build,
@@ -26,6 +26,7 @@ __all__ = [
     "compile_lowered",
     "compile_sources",
     "device_targets",
+    "dtype_fault",
     "generate",
     "lower",
     "require_room",

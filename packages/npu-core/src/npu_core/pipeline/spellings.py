@@ -1,4 +1,4 @@
-"""Tells a front end that has choices whether the device targets can write what it would choose."""
+"""Tells a front end that has choices whether the chip and the device targets have what it would choose."""
 
 from __future__ import annotations
 
@@ -35,22 +35,42 @@ def spelling_fault(op: str, dtype: ir.DType) -> str:
     return next(filter(None, faults), "")
 
 
+def dtype_fault(op: str, dtype: ir.DType) -> str:
+    """Why the chip cannot do an elementwise instruction on a dtype, nor on a wider one. Empty if it can."""
+    chip = current_chip()
+    return "" if ops.lookup(op).accepts(dtype, chip) else _dtype_fault(op, dtype, chip, plugins.fingerprint())
+
+
+@functools.cache
+def _dtype_fault(op: str, dtype: ir.DType, chip: Chip, _plugins: str) -> str:
+    try:
+        lower(_trial(op, dtype), Options(chip, "sim"))
+    except InvalidKernelError as error:
+        return error.diagnostic.message
+    return ""
+
+
 @functools.cache
 def _fault(op: str, dtype: ir.DType, chip: Chip, target: str, _plugins: str) -> str:
-    """Tries a kernel, because vectorising may widen the dtype or expand the instruction into others."""
-    out, options = ir.Builder(), Options(chip, target)
-
-    def tensor(name: str, element: ir.DType) -> ir.Tensor:
-        return ir.Tensor.dense(out.pointer(name, element), [_ELEMENTS])
-
+    options = Options(chip, target)
     try:
-        with out.parallel(("i", _ELEMENTS, _ELEMENTS)) as at:
-            dtypes = (ir.DType.BOOL if port.dtype is ir.DType.MASK else dtype for port in ops.lookup(op).ports[1:])
-            value = ir.apply(op, *(ir.Element(tensor("source", element), at) for element in dtypes))
-            out.store(tensor("result", value.dtype), at, value)
-        generate(lower(out.finish("trial"), options), options)
+        generate(lower(_trial(op, dtype), options), options)
     except NoSpellingError as error:
         return error.diagnostic.message
     except InvalidKernelError:
         pass  # No target has it on this dtype, so the front end converts the operands first.
     return ""
+
+
+def _trial(op: str, dtype: ir.DType) -> ir.Kernel:
+    """A kernel to try, because vectorising may widen the dtype or expand the instruction into others."""
+    out = ir.Builder()
+
+    def tensor(name: str, element: ir.DType) -> ir.Tensor:
+        return ir.Tensor.dense(out.pointer(name, element), [_ELEMENTS])
+
+    with out.parallel(("i", _ELEMENTS, _ELEMENTS)) as at:
+        dtypes = (ir.DType.BOOL if port.dtype is ir.DType.MASK else dtype for port in ops.lookup(op).ports[1:])
+        value = ir.apply(op, *(ir.Element(tensor("source", element), at) for element in dtypes))
+        out.store(tensor("result", value.dtype), at, value)
+    return out.finish("trial")

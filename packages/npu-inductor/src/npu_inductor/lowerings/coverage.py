@@ -124,17 +124,21 @@ def fallback_reason(node: Node) -> str:
 
 
 def _target_fault(name: str, node: Node) -> str:
-    """Why a device target cannot write a pointwise operator's instruction."""
+    """Why the chip cannot do, or a device target cannot write, a pointwise operator's instruction."""
     instruction = str(node.args[0]) if name == "instruction" else None if name in _LOWERED else instruction_for(name)
-    if instruction is None or not pipeline.device_targets():
+    if instruction is None:
         return ""
-    exponent = node.args[-1]
+    exponent = node.args[-1] if node.args else None
     if name == "pow" and isinstance(exponent, int | float) and (exponent == 0.5 or exponent in range(-31, 32)):
         return ""  # Inductor takes a root, or multiplies.
     tensors = list(tensors_in([*node.all_input_nodes, node]))
     is_real = any(tensor.is_floating_point() for tensor in tensors)
     dtype = DType.F32 if is_real else DType.from_torch(max((t.dtype for t in tensors), key=lambda d: d.itemsize))
-    return "" if dtype is None else pipeline.spelling_fault(instruction, dtype)
+    if dtype is None:
+        return ""
+    is_rewritten_by_inductor = name.startswith("logical_") or (name in ("isinf", "pow") and not is_real)
+    fault = "" if is_rewritten_by_inductor else pipeline.dtype_fault(instruction, dtype)
+    return fault or pipeline.spelling_fault(instruction, dtype)
 
 
 def _expansion_fault(graph: Graph) -> str:
