@@ -6,8 +6,10 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import pkgutil
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,18 @@ __all__ = ["PluginManager", "fingerprint", "manager", "registered"]
 
 _SOURCE_SUFFIXES = {".py", ".h", ".hpp", ".cpp"}
 _TOOLKIT = ("npu_core", "npu_debug", "npu_inductor", "npu_pypto", "npu_tilelang_migrate")
+_STARTED = time.time_ns()
+_ITEMS: dict[str, str | tuple[str]] = {
+    "npu_targets": "builtins:str",
+    "npu_instructions": "npu_core.ops:Instruction",
+    "npu_passes": "npu_core.pipeline:Pass",
+    "npu_settings": "npu_core.settings:Setting",
+    "npu_standins": ("builtins:str",),
+    "npu_lowerings": ("collections.abc:Callable",),
+    "npu_pl_names": ("builtins:object",),
+    "npu_tilelang_names": ("builtins:object",),
+}
+"""The class of what each hook offers, or in a tuple that of what it pairs with names. Others' callers check."""
 
 
 class PluginManager(pluggy.PluginManager):
@@ -43,7 +57,7 @@ class PluginManager(pluggy.PluginManager):
             try:
                 self.register(entry.load(), entry.name)
                 self.check_pending()
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 if self.has_plugin(entry.name):
                     self.unregister(name=entry.name)
                 self._note_failure(entry, f"{type(error).__name__}: {error}")
@@ -63,8 +77,8 @@ class PluginManager(pluggy.PluginManager):
         for implementation in getattr(self.hook, hook).get_hookimpls():
             name = implementation.plugin_name
             try:
-                items = list(implementation.function(*(arguments[key] for key in implementation.argnames)) or ())
-            except Exception as error:
+                items = _checked(hook, implementation.function(*(arguments[key] for key in implementation.argnames)))
+            except (Exception, SystemExit) as error:
                 if hook in hookspecs.SHAPING_HOOKS and is_built_in(implementation.function.__module__):
                     raise
                 if (name, hook) not in self._skipped:
@@ -77,6 +91,22 @@ class PluginManager(pluggy.PluginManager):
     def _note_failure(self, entry: metadata.EntryPoint, reason: str) -> None:
         self.failures[entry.name] = reason
         log.warning(f"Plugin {entry.name!r} ({entry.value}) did not load and is skipped: {reason}", plugin=entry.name)
+
+
+def _checked(hook: str, result: Any) -> list[Any]:
+    """A wrong item would otherwise fail far from its plugin, and stop work that does not need it."""
+    if isinstance(result, str | Mapping):
+        raise TypeError(f"the hook must return a list, not a {type(result).__name__}")
+    items, wanted = list(result or ()), _ITEMS.get(hook, "builtins:object")
+    kind = pkgutil.resolve_name(wanted if isinstance(wanted, str) else wanted[0])
+    for item in items:
+        match wanted, item:
+            case (str(), value) | ([_], [str(), value]) if isinstance(value, kind):
+                pass
+            case _:
+                pair = "" if isinstance(wanted, str) else "pair of a name and any "
+                raise TypeError(f"{item!r} is no {pair}`{kind.__name__}`")
+    return items
 
 
 def is_built_in(module: str) -> bool:
@@ -112,19 +142,38 @@ def fingerprint() -> str:
     hooks = (getattr(plugins.hook, name) for name in hookspecs.SHAPING_HOOKS)
     modules = (inspect.getmodule(impl.function) for hook in hooks for impl in hook.get_hookimpls())
     packages = sorted({module.__name__.partition(".")[0] for module in modules if module is not None})
-    return hashlib.sha256("".join(map(package_digest, packages)).encode()).hexdigest()
+    return hashlib.sha256("".join(map(_package_digest, packages)).encode()).hexdigest()
+
+
+def _package_digest(name: str) -> str:
+    """After an edit, nothing tells which text this process has imported. What it builds then is for itself alone."""
+    changes = tuple(map(_last_change, _source_files(name)))
+    is_edited = any(_STARTED <= change <= time.time_ns() for change in changes)
+    return _content_digest(name, changes) + (f"edited since {_STARTED}" if is_edited else "")
+
+
+def _last_change(path: Path) -> int:
+    try:
+        return path.stat().st_ctime_ns
+    except OSError:
+        return _STARTED
 
 
 @functools.cache
-def package_digest(name: str) -> str:
-    """A hash of the source files of an imported top-level package or module."""
+def _source_files(name: str) -> list[Path]:
+    """Those of an imported top-level package or module."""
     module = sys.modules[name]
     folders = [Path(folder) for folder in getattr(module, "__path__", [])]
     files = [path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix in _SOURCE_SUFFIXES]
     if not folders and (single := getattr(module, "__file__", None)):
         files = [Path(single)]
+    return list(filter(Path.is_file, files))
+
+
+@functools.cache
+def _content_digest(name: str, _changes: tuple[int, ...]) -> str:
     digest = hashlib.sha256(name.encode())
-    for path in files:
-        if path.is_file():
+    for path in _source_files(name):
+        with contextlib.suppress(FileNotFoundError):
             digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -21,8 +21,8 @@ def npu_passes() -> Iterable[Pass]:
 
 @hookimpl
 def npu_lower(kernel: Kernel, options: Options) -> Kernel:
-    from npu_core.passes.schedule import ordered_passes
+    from npu_core.passes.schedule import ordered_passes, run_pass
 
     for step in ordered_passes():
-        kernel = step.run(kernel, options)
+        kernel = run_pass(step, kernel, options)
     return kernel

@@ -56,6 +56,16 @@ BUILT_IN = tuple(
 )
 
 
+def run_pass(step: Pass, kernel: ir.Kernel, options: Options) -> ir.Kernel:
+    result = step.run(kernel, options)
+    if not isinstance(result, ir.Kernel):
+        raise PluginError(
+            f"the pass `{step.name}` returned {type(result).__name__}, and not a kernel",
+            hint="a pass returns the kernel even if it has no work on it; `npu plugins` lists the plugins",
+        )
+    return result
+
+
 def ordered_passes() -> list[Pass]:
     """Every plugin's passes. All of them run between the two verifiers."""
     passes: list[Pass] = plugins.manager().collect("npu_passes")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from npu_core import plugins
+from npu_core.logs import log
 
 
 @dataclass(frozen=True)
@@ -22,5 +24,16 @@ class MigrationRule:
 
 
 def rules() -> list[MigrationRule]:
-    offered = plugins.manager().collect("npu_migration_rules")
-    return [rule for rule in reversed(offered) if isinstance(rule, MigrationRule)]
+    """The latest plugin's first."""
+    found: list[MigrationRule] = []
+    for plugin, rule in plugins.manager().offers("npu_migration_rules"):
+        if isinstance(rule, MigrationRule):
+            found.insert(0, rule)
+        else:
+            _warn_once(plugin)
+    return found
+
+
+@functools.cache
+def _warn_once(plugin: str) -> None:
+    log.warning(f"A migration rule of plugin {plugin!r} is skipped: it is no `MigrationRule`", plugin=plugin)

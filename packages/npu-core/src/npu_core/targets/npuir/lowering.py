@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from npu_core import ir
 from npu_core.errors import NoSpellingError
-from npu_core.passes.schedule import ordered_passes
+from npu_core.passes.schedule import ordered_passes, run_pass
 from npu_core.pipeline import Options
 from npu_core.targets.npuir import TARGET
 from npu_core.targets.npuir.exits import without_exits
@@ -23,7 +23,7 @@ def lower(kernel: ir.Kernel, options: Options) -> ir.Kernel:
     left_out = {_FIRST_PLACING_PASS}
     for step in ordered_passes():
         if left_out.isdisjoint((step.name, *step.after)):
-            kernel = step.run(kernel, options)
+            kernel = run_pass(step, kernel, options)
         else:
             left_out.add(step.name)
     return expand(without_exits(kernel), options.chip)

@@ -22,7 +22,7 @@ _BROADCASTING = ("add", "sub", "mul", "div", "max", "min")
 
 @functools.cache
 def _vectorise() -> Callable[[ir.Kernel, pipeline.Options], ir.Kernel]:
-    return next(step.run for offer in plugins.manager().hook.npu_passes() for step in offer if step.name == "vectorise")  # type: ignore[no-any-return]
+    return next(step.run for step in plugins.manager().collect("npu_passes") if step.name == "vectorise")  # type: ignore[no-any-return]
 
 
 def _model_dtype(dtype: ir.DType) -> m.DType:
