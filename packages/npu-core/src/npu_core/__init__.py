@@ -1,7 +1,7 @@
 """The shared core of npu-toolkit.
 
 The public API is what these modules list in `__all__`: `ascend`, `cache`, `chips`, `commands`, `device`,
-`diagnostics`, `dumps`, `errors`, `extras`, `hookspecs`, `ir`, `limits`, `logs`, `npuir`, `ops`, `pipeline`,
+`diagnostics`, `dumps`, `errors`, `extras`, `files`, `hookspecs`, `ir`, `limits`, `logs`, `npuir`, `ops`, `pipeline`,
 `plugins`, `settings`, `simulator` and `toolchain`. Everything below them is private. Importing this package imports
 nothing heavy.
 

@@ -85,10 +85,13 @@ def _raise_if_out_of_space(complaint: str, folder: Path) -> None:
     # Indented lines quote the source, which may hold any words.
     said = "\n".join(line for line in complaint.splitlines() if not line.startswith(" "))
     if reason := next((reason for reason in reasons if reason in said), None):
+        from npu_core.cache import library_root  # The cache builds with this module.
+
+        is_library = folder.is_relative_to(library_root())
+        option, variable = (" --libraries", "XDG_CACHE_HOME") if is_library else ("", settings.CACHE_DIR.variable)
         raise CacheError(
             f"the compiler cannot write in {folder.parent} or in the folder for temporary files: {reason}",
-            hint=f"free some space, as with `npu cache prune`, or point {settings.CACHE_DIR.variable} and TMPDIR"
-            " at another disk",
+            hint=f"free some space, as with `npu cache prune{option}`, or point {variable} and TMPDIR at another disk",
         )
 
 

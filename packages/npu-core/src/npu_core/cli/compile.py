@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -19,6 +18,7 @@ from npu_core.cli import process, scripts
 from npu_core.cli.scripts import Module, Script, Soc
 from npu_core.cli.tables import print_table
 from npu_core.errors import NpuError
+from npu_core.files import write_whole
 from npu_core.standins import offers
 
 if TYPE_CHECKING:
@@ -100,18 +100,20 @@ def _earlier_files(output: Path) -> list[Path]:
 
 def _publish(kernels: list[tuple[Record, Path]], output: Path, target: str) -> list[dict[str, Any]]:
     """Replace the last run's files, so that none passes for this run's. Nobody else's are touched."""
-    for path in _earlier_files(output):
-        path.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            path.parent.rmdir()
+    earlier = set(_earlier_files(output))
+    contents: dict[Path, str | bytes] = {}
+
+    def is_taken(path: Path) -> bool:
+        return path in contents or (os.path.lexists(path) and path not in earlier)
+
     entries: list[dict[str, Any]] = []
     for record, source in kernels:
         names = sorted(path.name for path in source.iterdir())
         wanted = folder_name(record.kernel)
         folder, number = output / wanted, 1
-        while folder.is_file() or any(os.path.lexists(folder / name) for name in names):
+        while folder.is_file() or any(is_taken(folder / name) for name in names):
             folder = output / f"{wanted}-{(number := number + 1)}"
-        shutil.copytree(source, folder, dirs_exist_ok=True)
+        contents |= {folder / name: (source / name).read_bytes() for name in names}
         entries.append(
             {
                 "kernel": record.kernel,
@@ -123,5 +125,18 @@ def _publish(kernels: list[tuple[Record, Path]], output: Path, target: str) -> l
             }
         )
     report = {"version": _REPORT_VERSION, "target": target, "kernels": entries}
-    (output / REPORT).write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+    _replace(earlier, contents, {output / REPORT: json.dumps(report, indent=2) + "\n"})
     return entries
+
+
+def _replace(earlier: set[Path], contents: dict[Path, str | bytes], report: dict[Path, str]) -> None:
+    try:
+        for path in contents:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole({**contents, **report})
+        for path in earlier - contents.keys():
+            path.unlink(missing_ok=True)
+    finally:
+        for folder in {path.parent for path in (*earlier, *contents)}:
+            with contextlib.suppress(OSError):
+                folder.rmdir()

@@ -13,6 +13,7 @@ from typing import Any
 from npu_core import ir, pipeline, settings
 from npu_core.diagnostics import Severity
 from npu_core.errors import CompileError, InvalidKernelError, NotCheckedError, NpuError
+from npu_core.files import write_whole
 
 IR_FILE = "kernel.ir"
 _RECORD = "record.json"
@@ -78,6 +79,4 @@ def _write(kernel: ir.Kernel, options: pipeline.Options, folder: Path, record: R
 
 
 def _save(record: Record, folder: Path) -> None:
-    draft = folder / "record.draft"
-    draft.write_text(json.dumps(asdict(record)))
-    draft.replace(folder / _RECORD)
+    write_whole({folder / _RECORD: json.dumps(asdict(record))})

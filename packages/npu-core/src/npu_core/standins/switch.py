@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 
 from npu_core.errors import NpuError
+from npu_core.files import write_whole
 from npu_core.standins.finder import RUN_VARIABLE
 
 _STARTUP = str(Path(__file__).absolute().with_name("startup"))
@@ -53,13 +54,11 @@ def switch_file() -> Path:
 def enable(standins: Mapping[str, str]) -> None:
     """Serve `standins` in every later start of this environment's Python."""
     path = switch_file()
-    draft = path.with_suffix(f".{os.getpid()}.tmp")
     activation = _ACTIVATION.format(standins=dict(standins))
     try:
-        draft.write_text(
-            f"# Written by `npu enable`; `npu disable` removes it.\nimport sys; exec({activation!a}, {{}})\n"
+        write_whole(
+            {path: f"# Written by `npu enable`; `npu disable` removes it.\nimport sys; exec({activation!a}, {{}})\n"}
         )
-        draft.replace(path)
     except OSError as error:
         raise _unwritable(path, error) from None
     if not _takes_effect():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from npu_core.errors import NpuError
+from npu_core.files import write_whole
 from npu_debug.profile.memory_map import memory_map
 from npu_debug.profile.records import Profile
 from npu_debug.profile.trace import trace
@@ -23,11 +24,10 @@ def write(counted: Sequence[tuple[Profile, int]], folder: Path) -> None:
         "trace.json": json.dumps(trace(profiles)),
         "memory.svg": memory_map(profiles),
     }
-    for name, text in files.items():
-        try:
-            (folder / name).write_text(text + "\n", encoding="utf-8")
-        except OSError as error:
-            raise NpuError(f"{folder / name} cannot be written: {error.strerror}", kind="FILE") from None
+    try:
+        write_whole({folder / name: text + "\n" for name, text in files.items()})
+    except OSError as error:
+        raise NpuError(f"{error.filename} cannot be written: {error.strerror}", kind="FILE") from None
 
 
 def _entry(profile: Profile, launches: int) -> dict[str, Any]:

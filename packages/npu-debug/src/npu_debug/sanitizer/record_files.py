@@ -11,7 +11,6 @@ import functools
 import itertools
 import json
 import os
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ import safetensors.numpy
 
 from npu_core import cache
 from npu_core.diagnostics import Location
+from npu_core.files import write_whole
 from npu_core.logs import log
 from npu_debug.sanitizer.writers import STEP, Step, Writers
 
@@ -40,13 +40,11 @@ def save(key: str, writers: Writers) -> None:
     steps = [(kernel, op, place and dataclasses.asdict(place)) for kernel, op, place in writers.steps]
     description = json.dumps({"version": VERSION, "steps": steps, **plain})
     folder = _folder()
-    scratch = folder / f".{os.getpid()}-{threading.get_ident()}"
     try:
         if not folder.is_dir():
             for private in (cache.library_root(), folder):
                 private.mkdir(mode=0o700, parents=True, exist_ok=True)
-        scratch.write_bytes(safetensors.numpy.save({"ranges": writers.ranges}, {"writers": description}))
-        scratch.replace(folder / key)
+        write_whole({folder / key: safetensors.numpy.save({"ranges": writers.ranges}, {"writers": description})})
         if next(_saves) % _SAVES_BETWEEN_PRUNES == 0:
             _prune(folder)
     except OSError as error:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shlex
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from npu_core import cache, pipeline
 from npu_core.errors import CompileError, NpuError, WrapperCompileError
+from npu_core.files import write_whole
 from npu_inductor.ascir.graph import Graph
 from npu_inductor.debug import picture, scripts
 from npu_inductor.debug.commands import Build
@@ -34,7 +33,7 @@ _builds_seen: dict[Path, int] = {}
 
 def add_graph_files(folder: Path, name: str, graph: Graph, options: pipeline.Options) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    _write(folder / "asc_graph.py", scripts.asc_graph(name, graph, Build.of(options)))
+    write_whole({folder / "asc_graph.py": scripts.asc_graph(name, graph, Build.of(options))})
     picture.draw(name, graph, folder / "graph.svg")
 
 
@@ -48,17 +47,17 @@ def add_built_files(text: str, artifact: pipeline.Artifact) -> None:
     is_new, _builds_seen[artifact.folder] = builds > _builds_seen.get(artifact.folder, 0), builds
     started = _started.pop(text, None)
     if started:
-        _write(started.folder / "benchmark.py", scripts.benchmark(text, files, build, started.arguments))
+        write_whole({started.folder / "benchmark.py": scripts.benchmark(text, files, build, started.arguments)})
     if not is_new:
         return
     wrapper = files.pop(_WRAPPER, None)  # A plugin's target need not have one.
     script = scripts.asc_kernel(text, files, build, artifact.folder)
-    _write(artifact.folder / "asc_kernel.py", script)
+    write_whole({artifact.folder / "asc_kernel.py": script})
     if started:
-        _write(started.folder / "asc_kernel.py", script)
+        write_whole({started.folder / "asc_kernel.py": script})
     if started and wrapper:
         command = pipeline.wrapper_command(wrapper, started.folder, artifact.folder)
-        _write(started.folder / _WRAPPER, f"// {command}\n" + wrapper.partition("\n")[2])
+        write_whole({started.folder / _WRAPPER: f"// {command}\n" + wrapper.partition("\n")[2]})
 
 
 def with_reproduction(error: CompileError, text: str, options: pipeline.Options) -> CompileError:
@@ -70,7 +69,7 @@ def with_reproduction(error: CompileError, text: str, options: pipeline.Options)
     if isinstance(error, WrapperCompileError):
         what, command = "wrapper", pipeline.wrapper_command(wrapper, folder, folder)
     else:
-        _write(folder / "asc_kernel.py", scripts.asc_kernel(text, files, Build.of(options), folder))
+        write_whole({folder / "asc_kernel.py": scripts.asc_kernel(text, files, Build.of(options), folder)})
         what, command = "ascend kernel", _run(folder / "asc_kernel.py")
     return type(error)(
         f"Failed to build {what}, trigger bug by following command: '{command}'\n{error.diagnostic.message}"
@@ -82,7 +81,7 @@ def failed_codegen(error: Exception, name: str, graph: Graph, options: pipeline.
     with contextlib.suppress(OSError):
         cache.open_root(cache.kernel_root())
         script.parent.mkdir(exist_ok=True)
-        _write(script, scripts.asc_graph(name, graph, Build.of(options)))
+        write_whole({script: scripts.asc_graph(name, graph, Build.of(options))})
         hint = f"trigger bug by following command: '{_run(script)}'"
     ours = error.diagnostic if isinstance(error, NpuError) else None
     reason = ours.message if ours else error
@@ -95,9 +94,3 @@ def failed_codegen(error: Exception, name: str, graph: Graph, options: pipeline.
 
 def _run(script: Path) -> str:
     return f"python3 {shlex.quote(str(script))}"
-
-
-def _write(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
