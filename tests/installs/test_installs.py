@@ -111,6 +111,6 @@ def test_the_core_alone_names_each_extra_that_is_missing(from_wheels):
 @pytest.mark.parametrize("package", PACKAGES)
 def test_a_package_passes_its_tests_with_only_what_it_declares(from_wheels, package):
     environment = from_wheels(*{"npu-core", package})
-    environment.borrow("pytest", "hypothesis", *["transformers"] * (package == "npu-inductor"))
+    environment.borrow("pytest", "hypothesis", *["expecttest", "transformers"] * (package == "npu-inductor"))
     tests = ["-q", "--tb=short", "-m", "not slow", f"packages/{package}/tests"]
     print(environment.run("python", "-m", "pytest", *tests, cwd=ROOT))
