@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from npu_core.limits import Limit
@@ -14,10 +16,17 @@ SOURCE_CHARACTERS = Limit(1 << 20, "characters in the source of one function", "
 BLOCK_DEPTH = Limit(90, "run-time branches and loops inside each other", "flatten them: each `elif` is one level")
 EXPRESSION_DEPTH = Limit(200, "levels in one expression", "assign its parts to variables")
 STATEMENTS = Limit(100_000, "statements traced, with every helper inlined", _LOOP)
-ELEMENTS = Limit(1_000_000, "elements in a compile-time sequence", "pass the data in a tensor")
+ELEMENTS = Limit(1_000_000, "elements in one value, at all its levels", "pass the data in a tensor")
+VALUE_DEPTH = Limit(200, "sequences inside each other", "flatten them")
+STEPS = Limit(10_000_000, "turns and elements made in one comprehension, dict, set or f-string", _LOOP)
 BITS = Limit(8192, "bits in a compile-time integer", "a kernel's integers have at most 64 bits")
+GROUP_TILES = Limit(1024, "tiles in one group", "use a few tiles in turn, with `next()`")
+STRUCT_SCALARS = Limit(1 << 18, "scalars in one struct or struct array", "keep the data in a tile or a tensor")
+AXES = Limit(64, "axes of one tensor", "merge neighbouring axes")
+KEYS = Limit(100_000_000, "combinations of a TilingKey to list", "check single keys with `pack`")
 
 _LAZY = (len, bool, operator.getitem, operator.contains)
+_SEQUENCES = (tuple, list, str, bytes, bytearray)
 
 
 def check_call(function: Callable[..., Any], args: Sequence[Any]) -> None:
@@ -30,14 +39,25 @@ def check_call(function: Callable[..., Any], args: Sequence[Any]) -> None:
             BITS.check((left.bit_length() - 1) * right if left else 0)
         case [int(left), int(right)] if function in (operator.lshift, operator.mul):
             BITS.check(left.bit_length() + (right if function is operator.lshift else right.bit_length()))
-        case [tuple() | str() | bytes() as items, int(times)] | [int(times), tuple() | str() | bytes() as items]:
-            ELEMENTS.check(len(items) * times if function is operator.mul else 0)
-        case [tuple() | str() | bytes() as first, tuple() | str() | bytes() as second] if function is operator.add:
+        case [items, int(times)] | [int(times), items] if function is operator.mul and isinstance(items, _SEQUENCES):
+            ELEMENTS.check(len(items) * times)
+        case [first, second] if function is operator.add and all(isinstance(arg, _SEQUENCES) for arg in args):
             ELEMENTS.check(len(first) + len(second))
+        case [_, str(spec)] if function is format:
+            ELEMENTS.check(_widths(spec))
+        case [str() | bytes() as template, values] if function is operator.mod:
+            specs = " ".join(re.findall(r"%(?:%|(?:\([^()]*\))?([-+ #\d.*]*))", str(template)))
+            starred = values if "*" in specs and isinstance(values, tuple) else ()
+            ELEMENTS.check(_widths(specs) + sum(abs(value) for value in starred if isinstance(value, int)))
 
 
-def bounded_range(*args: int) -> range:
-    """`range`, for a comprehension, which goes through all of it."""
-    span = range(*args)
-    check_call(tuple, [span])
-    return span
+def spread(items: Iterable[Any]) -> tuple[Any, ...]:
+    """`tuple`, for items that may have no end."""
+    found = tuple(itertools.islice(items, ELEMENTS.most + 1))
+    ELEMENTS.check(len(found))
+    return found
+
+
+def _widths(spec: str) -> int:
+    """The characters that the numbers in a format ask for."""
+    return sum(map(int, re.findall(r"[1-9]\d{0,18}", spec)))

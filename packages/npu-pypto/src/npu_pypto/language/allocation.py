@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from npu_core import ir
 from npu_core.chips import Space
+from npu_pypto import limits
 from npu_pypto.errors import AddressError, ArgumentError, MutexError, ShapeError
 from npu_pypto.tracing.emitter import Emitter
 from npu_pypto.values import scalars
@@ -122,6 +123,7 @@ def make_tensor(
 ) -> Value:
     """A tensor over the memory of a pointer or of another tensor. Strides count elements; by default it has no gaps."""
     sizes = scalars.indices(shape, "the shape")
+    limits.AXES.check(len(sizes))
     strides = None if stride is None else scalars.indices(stride, "the strides")
     if not sizes or any((ir.static(size) or 0) < 0 for size in sizes) or len(strides or sizes) != len(sizes):
         raise ShapeError(
@@ -197,7 +199,9 @@ def _mutexes(mutex_ids: Value, depth: int | None) -> list[tuple[int, ...]]:
             raise ArgumentError(
                 "a group without mutex ids needs a positive `depth`", hint="give `mutex_ids` or `depth`"
             )
+        limits.GROUP_TILES.check(depth)
         return [()] * depth
+    limits.GROUP_TILES.check(len(mutex_ids))
     entries = (entry if isinstance(entry, tuple) else (entry,) for entry in mutex_ids)
     found = [tuple(scalars.constant(id, "a mutex id") for id in entry) for entry in entries]
     for ids in found:

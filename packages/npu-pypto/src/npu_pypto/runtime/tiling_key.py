@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 
+from npu_pypto import limits
 from npu_pypto.errors import TilingKeyError
 from npu_pypto.reporting import entry_point
 
@@ -19,7 +21,7 @@ class TilingKeyField:
         if not isinstance(values, Iterable):
             raise TilingKeyError(f"a field cannot have the values {values!r}", hint="list them, as in [0, 1]")
         self.bits = bits
-        self.values = tuple(values)
+        self.values = limits.spread(values)
 
 
 class TilingKeySchema:
@@ -47,8 +49,10 @@ class TilingKeySchema:
     def field_names(self) -> list[str]:
         return list(self.fields)
 
+    @entry_point
     def enumerate_valid(self) -> list[tuple[int, ...]]:
         """Every allowed combination of values, in the order of the fields."""
+        limits.KEYS.check(math.prod(len(field.values) for field in self.fields.values()))
         return list(filter(self._allows, itertools.product(*(field.values for field in self.fields.values()))))
 
     def pack(self, key: Mapping[str, int]) -> int:

@@ -14,12 +14,14 @@ from npu_pypto import limits
 from npu_pypto.errors import NotConstantError, ParserSyntaxError, ParserTypeError, UndefinedVariableError
 from npu_pypto.tracing import calls
 from npu_pypto.tracing.emitter import Local
+from npu_pypto.tracing.metering import evaluate_in_python
 from npu_pypto.tracing.source import adopt, assigned_names
 from npu_pypto.tracing.tracer import Tracer, usable
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Bundle, Value, describe, is_constant, is_scalar
 from npu_pypto.values.control import Range
 from npu_pypto.values.places import checked_index, choose
+from npu_pypto.values.sizes import checked_size
 
 OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -50,6 +52,8 @@ def evaluate(tracer: Tracer, node: ast.expr) -> Value:
     try:
         limits.EXPRESSION_DEPTH.check(frame.expression_depth)
         value = _evaluate(node, tracer)
+        if not isinstance(node, ast.Name | ast.Constant | ast.Attribute):
+            checked_size(value)
     except NpuError as error:
         error.at(tracer.locate(node))
         raise
@@ -66,6 +70,7 @@ def evaluate_all(tracer: Tracer, nodes: Sequence[ast.expr]) -> tuple[Value, ...]
     for node in nodes:
         if isinstance(node, ast.Starred):
             values += elements(tracer, evaluate(tracer, node.value))
+            limits.ELEMENTS.check(len(values))
         else:
             values.append(evaluate(tracer, node))
     return tuple(values)
@@ -80,7 +85,8 @@ def elements(tracer: Tracer, value: Value) -> tuple[Value, ...]:
         return value.items(tracer.emitter)
     if isinstance(value, ir.Expr):
         raise ParserTypeError(f"{describe(value)} is not a sequence", hint="use a tuple or a list here")
-    return tuple(map(adopt, scalars.in_python(tuple, value)))
+    found: tuple[Value, ...] = adopt(scalars.in_python(limits.spread, value))
+    return found
 
 
 def arithmetic(tracer: Tracer, op: ast.AST, left: Value, right: Value) -> Value:
@@ -139,10 +145,7 @@ def _evaluate(node: ast.expr, tracer: Tracer) -> Value:
             f"`{name}` is a run-time value, and this expression is evaluated at compile time",
             hint="comprehensions, dicts, sets and f-strings take constants only",
         )
-    if names.get("range") is range:
-        names["range"] = limits.bounded_range
-    code = compile(ast.Expression(node), tracer.locate(node).file, "eval")
-    value = scalars.in_python(eval, code, names)
+    value = evaluate_in_python(node, tracer.locate(node).file, names)
     return elements(tracer, value) if isinstance(node, ast.GeneratorExp) else adopt(value)
 
 

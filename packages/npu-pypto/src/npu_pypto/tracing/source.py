@@ -20,6 +20,7 @@ from npu_core.limits import parse_python
 from npu_pypto import limits
 from npu_pypto.errors import ParserSyntaxError
 from npu_pypto.values.base import Value
+from npu_pypto.values.sizes import checked_size
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,15 @@ def globals_in_reach(kernel: FunctionType) -> dict[str, Any]:
 
 def adopt(value: object) -> Value:
     """An object from outside as a value: lists become tuples, and the numbers of other libraries Python's."""
+    if isinstance(value, list | tuple):
+        checked_size(value)
+    return _adopted(value)
+
+
+def _adopted(value: object) -> Value:
     if type(value) in (list, tuple):
         assert isinstance(value, list | tuple)
-        return tuple(map(adopt, value))
+        return tuple(map(_adopted, value))
     if isinstance(value, numbers.Real) and not isinstance(value, int):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     return value

@@ -19,6 +19,7 @@ from npu_pypto.values import scalars
 from npu_pypto.values.base import Bundle, Value, describe, is_scalar
 from npu_pypto.values.control import Range, Section
 from npu_pypto.values.datatypes import DataType, to_ir
+from npu_pypto.values.sizes import checked_size
 
 
 def execute_all(tracer: Tracer, body: Sequence[ast.stmt]) -> bool:
@@ -106,7 +107,9 @@ def _named(tracer: Tracer, target: ast.expr, node: ast.expr) -> Value:
             tracer.emitter.target = name
         case ast.Tuple(elts=names), ast.Tuple(elts=parts) if len(names) == len(parts):
             if not any(isinstance(part, ast.Starred) for part in parts):
-                return tuple(_named(tracer, name, part) for name, part in zip(names, parts, strict=True))
+                values = tuple(_named(tracer, name, part) for name, part in zip(names, parts, strict=True))
+                checked_size(values)
+                return values
     return evaluate(tracer, node)
 
 

@@ -61,6 +61,10 @@ class Bundle:
         """The elements, for `len`, `in` and unpacking."""
         raise ParserTypeError(f"{self.describe()} is not a sequence", hint="use a tuple or a list here")
 
+    def members(self) -> tuple[Value, ...]:
+        """What it holds any number of, and so what makes it large."""
+        return ()
+
     def plus(self, emitter: Emitter, other: Value) -> Value:
         raise ParserTypeError(
             f"`+` does not work on {self.describe()}", hint="compute on tiles with instructions such as pl.add"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from npu_core import ir
+from npu_pypto import limits
 from npu_pypto.errors import ArgumentError, DTypeError, ShapeError, UndefinedVariableError
 from npu_pypto.values import scalars
 from npu_pypto.values.base import Bundle, Place, Value, describe, is_scalar
@@ -38,6 +39,9 @@ class Record(Bundle):
     def items(self, emitter: Emitter) -> tuple[Value, ...]:
         return tuple(self.attribute(emitter, name) for name in self.names)
 
+    def members(self) -> tuple[Value, ...]:
+        return self.parts
+
     def item(self, emitter: Emitter, index: Value) -> Value:
         return choose(emitter, checked_index(emitter, index, len(self.names), self.noun), self.items(emitter))
 
@@ -58,6 +62,9 @@ class ListField(Bundle):
 
     def items(self, emitter: Emitter) -> tuple[Value, ...]:
         return tuple(place.read(emitter) for place in self.places)
+
+    def members(self) -> tuple[Value, ...]:
+        return self.places
 
     def _place(self, emitter: Emitter, index: Value) -> Place:
         place: Place = choose(emitter, checked_index(emitter, index, len(self.places), self.noun), self.places)
@@ -100,8 +107,13 @@ class Struct(Record):
 
 def make_structs(emitter: Emitter, count: int, type_name: str, initial: Mapping[str, Value]) -> tuple[Struct, ...]:
     """`count` structs with the same first values. Each field is one array in the IR."""
+    limits.STRUCT_SCALARS.check(count * sum(map(_width, initial.values())))
     columns = [_make_field(emitter, count, name, value) for name, value in initial.items()]
     return tuple(Struct(tuple(initial), parts, type_name) for parts in zip(*columns, strict=True))
+
+
+def _width(value: Value) -> int:
+    return len(value.places) if isinstance(value, ListField) else len(value) if isinstance(value, tuple) else 1
 
 
 def _make_field(emitter: Emitter, count: int, name: str, value: Value) -> list[Place | ListField]:

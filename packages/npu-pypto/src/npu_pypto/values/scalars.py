@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from npu_core import ir
-from npu_core.errors import NpuError
+from npu_core.errors import NpuError, TooLargeError
 from npu_core.ir import DType
 from npu_pypto import limits
 from npu_pypto.errors import ArgumentError, DTypeError, NotConstantError, ParserTypeError
@@ -138,6 +138,8 @@ def in_python(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
         return function(*args, **kwargs)
     except NpuError:
         raise
+    except MemoryError:
+        raise TooLargeError("computing this at compile time ran out of memory", hint="check the sizes") from None
     except Exception as error:
         raise ParserTypeError(
             f"computing this at compile time failed: {type(error).__name__}: {error}",

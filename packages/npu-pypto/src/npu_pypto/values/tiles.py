@@ -180,6 +180,9 @@ class TileGroup(Bundle):
     def items(self, emitter: Emitter) -> tuple[Value, ...]:
         return self.tiles
 
+    def members(self) -> tuple[Value, ...]:
+        return self.tiles
+
     def turned(self, emitter: Emitter, turns: int) -> ir.Expr:
         """Where the cursor would be after `turns`."""
         return emitter.let(f"{emitter.target}_slot", (self.cursor.read(emitter) + turns) % len(self.tiles))
