@@ -33,4 +33,6 @@ def as_diagnosed(cause: Exception) -> NpuError:
     """What Python raised for a kernel's code, as an error of the kernel."""
     if isinstance(cause, RecursionError):
         return TooLargeError("this is nested too deeply", hint="assign parts to variables, and use loops for recursion")
+    if isinstance(cause, MemoryError):
+        return TooLargeError("computing this at compile time ran out of memory", hint="check the sizes")
     return cause if isinstance(cause, NpuError) else TileLangError(f"{type(cause).__name__}: {cause}")

@@ -89,6 +89,7 @@ ODD_VALUES = """
 0; 1; -1; 3; 2**31; 2**70; 10**10**10; 0.5; 1e400; True; None; ...; ""; "int8"; "bool"; (); []; [1, 0]; [0] * 10**12; {}
 T; T.tile; T.int64; T.int32(); T.symbolic("n"); T.serial(4); A; A[0, 0]; C[:, 1]; C[5:2, :]; scale; M // 0; missing
 lambda: 1; range(10**15); (x for x in A); T.alloc_var("float32"); T.alloc_shared((), "float32"); T.Kernel(1)
+[[0] * 10**4] * 10**4; [1] * 10**3; f"{1:>{10**15}}"; "%*d" % (10**15, 1); 10**12; (10**9, 10**9)
 """
 ODD = [statement.value for statement in ast.parse(ODD_VALUES).body]
 REQUEST = Request(pass_configs={"tl.ascend_auto_sync": True})

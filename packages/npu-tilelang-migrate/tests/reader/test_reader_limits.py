@@ -58,6 +58,45 @@ def test_a_kernel_past_a_limit_is_refused(model_of, words):
     assert found.location.file.endswith("kernel.py")
 
 
+NEST = "a = [1] * 900\na = [a] * 900\n"
+NEVER_BUILT = {
+    "doubling": NEST + "a = (a, a); " * 60 + "s = f'{a}'",
+    "operand": NEST + "T.fill(A, [a] * 10**5)",
+    "key": "a = (1,) * 10**5\n{((a,) * 10**5,) * 10**5: 1}",
+    "grown in place": "a = []\nb = [[a] * 500] * 500\na.extend([1] * 10**5)\nf'{b}'",
+    "inside itself": "a = [0]\na[0] = a\nT.fill(A, a)",
+    "expressions": f"T.fill(A, [{'twice(' * 13}cid{')' * 13}] * 10**5)",
+    "strings": "str(['x' * 10**6] * 10**6)",
+    "width": "f'{1:>{10**15}}'",
+    "percent": "'%999999999999999d' % 1",
+    "starred percent": "'%*d' % (10**15, 1)",
+    "starred": "a = [*itertools.count()]",
+    "unpacking": "a, b = itertools.count()",
+    "pow": "pow(9, 9**12)",
+    "T.pow": "T.pow(T.pow(T.pow(T.pow(3, 1000), 1000), 1000), 1000)",
+    "axes": "T.alloc_shared([1] * 10**5, 'int32')",
+    "size": "T.alloc_shared((10**5000,), 'int32')",
+    "coordinates": "T.index_to_coordinates(cid, [2] * 10**5)",
+    "any_of": "b = T.alloc_shared((10**6, 10**6), 'int32')\nA[0] = T.any_of(b)",
+    "memory": "'x'.ljust(2**60)",
+}
+
+
+@pytest.mark.parametrize("case", NEVER_BUILT)
+def test_a_size_that_could_never_be_built_is_refused_at_its_line(model_of, case):
+    with pytest.raises(NpuError) as caught:
+        model_of(NEVER_BUILT[case])
+    found = caught.value.diagnostic
+    assert (found.kind, found.location.line) == ("TOO_LARGE", len((HEAD + NEVER_BUILT[case]).splitlines()))
+
+
+def test_one_part_of_a_long_list_takes_one_step(model_of):
+    kernel = model_of(
+        "a = [0] * 10**5\nfor i in list(range(2000)):\n    a[i + 1] = a[i] + 2\n    a.pop()\nA[0] = a[2000]"
+    )
+    assert [store.value for store in m.find(kernel.body, m.Store)] == [4000]
+
+
 def test_thousands_of_unrolled_statements_are_read(model_of):
     kernel = model_of("for i in list(range(4096)):\n    A[i % 64] = i")
     assert [store.value for store in m.find(kernel.body, m.Store)] == list(range(4096))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
+from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.language import scalars
@@ -71,6 +73,7 @@ def _quantified(op: str, buffer: m.Buffer | m.Region) -> Any:
     sizes = [m.static(size) for size in buffer.shape]
     if None in sizes:
         raise TileLangError(f"the shape of `{buffer}` must be known at compile time")
+    limits.EXPRESSION_SIZE.check(math.prod(max(size or 0, 1) for size in sizes))
     places = itertools.product(*(range(size or 0) for size in sizes))
     values = [m.Load(buffer.buffer, tuple(map(sum, zip(buffer.starts, at, strict=True)))) != 0 for at in places]
     while len(values) > 1:  # As a tree, because a chain would nest as deep as the buffer is long.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
 
 
@@ -73,7 +74,10 @@ class Frame:
 
 
 def as_shape(shape: Any) -> tuple[m.Scalar, ...]:
-    sizes = map(m.scalar, shape if isinstance(shape, Sequence) else [shape])
+    axes = shape if isinstance(shape, Sequence) else [shape]
+    limits.AXES.check(len(axes))
+    sizes = list(map(m.scalar, axes))
+    limits.SIZE_BITS.check(max(((m.static(size) or 0).bit_length() for size in sizes), default=0))
     return tuple(size if (known := m.static(size)) is None else known for size in sizes)
 
 

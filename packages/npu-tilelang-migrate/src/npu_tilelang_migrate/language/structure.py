@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.language.constructs import Frame, Grid, Iteration, Reference, TensorType, as_dtype, as_shape
@@ -144,12 +145,14 @@ def thread_binding(start: Any, stop: Any = None, thread: str | None = None, **op
 
 @NAMES.function()
 def index_to_coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
+    limits.AXES.check(len(shape))
     return [index // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
 
 
 @NAMES.function("Persistent")
 def persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8) -> Iteration:
     """Tiles are dealt out row by row. The GPU's grouping changes only which block takes which."""
+    limits.AXES.check(len(domain))
 
     def coordinates(tile: m.Var) -> Any:
         return tile if len(domain) == 1 else index_to_coordinates(tile, domain)

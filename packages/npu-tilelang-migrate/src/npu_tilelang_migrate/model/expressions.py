@@ -226,6 +226,8 @@ def apply(op: str, *operands: Any) -> Any:
     args = tuple(map(scalar, operands))
     if op in ("pow", "shl") and static(args[0]) is not None and (static(args[-1]) or 0) > MAX_EXPONENT:
         raise TileLangError(f"an exponent of {args[-1]} gives an integer that no dtype holds", kind="TOO_LARGE")
+    if op == "pow":
+        limits.VALUE_SIZE.check(((static(args[0]) or 0).bit_length() - 1) * max(static(args[-1]) or 0, 0))
     if op in _AT_COMPILE_TIME and not any(isinstance(arg, Expr) for arg in args):
         return _AT_COMPILE_TIME[op](*args)
     if op in ("select", "if_then_else"):

@@ -18,6 +18,7 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.language.constructs import Reference
 from npu_tilelang_migrate.language.names import Instruction, Name, resolve, vocabulary
+from npu_tilelang_migrate.reader import sizes
 from npu_tilelang_migrate.reader.expressions import Evaluator
 from npu_tilelang_migrate.reader.grammar import GRAMMARS
 from npu_tilelang_migrate.reader.source import Macro, Source, written_defaults
@@ -98,6 +99,8 @@ class Caller(Evaluator):
                 return functools.reduce(functools.partial(m.apply, _OF_SCALARS[function]), args)
             if function in (int, float, bool):
                 return m.cast(args[0], function) if m.static(args[0]) is None else function(m.static(args[0]))
+        if function is pow and len(args) == 2:
+            sizes.check_operator(ast.Pow(), *args)
         result = function(*args, **kwargs)
         if isinstance(result, range):
             limits.VALUE_SIZE.check((result.stop - result.start) // result.step)

@@ -15,6 +15,7 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.language.constructs import Ended, Reference
 from npu_tilelang_migrate.language.names import Name, resolve
+from npu_tilelang_migrate.reader import sizes
 from npu_tilelang_migrate.reader.source import written_defaults
 
 OPERATORS: dict[type, Any] = {
@@ -46,6 +47,7 @@ OPERATORS: dict[type, Any] = {
     ast.NotIn: lambda item, group: _negate(_contains(group, item)),
     ast.Not: lambda value: _negate(value),
 }
+_ELEMENTS_IN_A_STEP = 256
 
 
 def _negate(value: Any) -> Any:
@@ -63,19 +65,8 @@ def operate(op: ast.AST, *values: Any) -> Any:
     if unknown is not None and not any(isinstance(v, m.Expr) and not isinstance(v, m.Unknown) for v in values):
         return unknown
     if len(values) == 2:
-        limits.VALUE_SIZE.check(_size_of_result(op, *values))
+        sizes.check_operator(op, *values)
     return OPERATORS[type(op)](*values)
-
-
-def _size_of_result(op: ast.AST, left: Any, right: Any) -> int:
-    """Its bits or elements, for the operators that can make a huge value from small ones."""
-    a, b = m.static(left), m.static(right)
-    if a is not None and b is not None:
-        bits = a.bit_length()
-        grown: dict[type, int] = {ast.Pow: (bits - 1) * b, ast.LShift: bits + b, ast.Mult: bits + b.bit_length()}
-        return grown.get(type(op), 0)
-    lengths = [len(value) for value in (left, right) if isinstance(value, list | tuple | str | bytes)]
-    return sum(lengths) * (a or b or 1 if isinstance(op, ast.Mult) else 1) if isinstance(op, ast.Mult | ast.Add) else 0
 
 
 class Evaluator:
@@ -85,8 +76,8 @@ class Evaluator:
     scope: ChainMap[str, Any]
     steps = 0
 
-    def step(self) -> None:
-        self.steps += 1
+    def step(self, count: int = 1) -> None:
+        self.steps += count
         limits.STEPS.check(self.steps)
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], node: ast.Call | None = None) -> Any:
@@ -102,6 +93,13 @@ class Evaluator:
             self.scope[leaf.id] = part
 
     def value(self, node: ast.expr | None) -> Any:
+        """A value that is small enough to go through. Lists can change, so it is measured at each use."""
+        found = self.owner(node)
+        self.step(sizes.checked_size(found) // _ELEMENTS_IN_A_STEP)
+        return found
+
+    def owner(self, node: ast.expr | None) -> Any:
+        """As `value`, but of any size, for taking or setting one part of it."""
         found = self.place(node)
         return found.element if isinstance(found, Reference) else found
 
@@ -115,7 +113,9 @@ class Evaluator:
         found: list[Any] = []
         for node in nodes:
             value = self.value(node.value if isinstance(node, ast.Starred) else node)
-            found += value if isinstance(node, ast.Starred) and not isinstance(value, m.Unknown) else [value]
+            is_spread = isinstance(node, ast.Starred) and not isinstance(value, m.Unknown)
+            found += sizes.spread(value) if is_spread else [value]
+            limits.VALUE_SIZE.check(len(found))
         return found
 
     def _evaluate(self, node: ast.expr | None) -> Any:
@@ -127,7 +127,7 @@ class Evaluator:
             case ast.Name(name):
                 return _still_bound(name, self._look_up(name))
             case ast.Attribute(base, attribute):
-                owner = self.value(base)
+                owner = self.owner(base)
                 return m.Unknown(ast.unparse(node)) if isinstance(owner, m.Unknown) else getattr(owner, attribute)
             case ast.Subscript(base, index):
                 return self._subscript(self.place(base), self.value(index))
@@ -157,7 +157,7 @@ class Evaluator:
                 return "".join(map(str, self.values(parts)))
             case ast.FormattedValue(inner, conversion, spec):
                 value = self.value(inner)
-                return format(repr(value) if conversion == ord("r") else value, self.value(spec) or "")
+                return sizes.formatted(repr(value) if conversion == ord("r") else value, self.value(spec) or "")
             case ast.ListComp(item, loops) | ast.GeneratorExp(item, loops):
                 return [self.value(item) for _ in self._comprehend(loops)]
             case ast.SetComp(item, loops):
@@ -251,7 +251,7 @@ def unpack(target: ast.expr, value: Any) -> Iterator[tuple[ast.expr, Any]]:
         yield target, value
         return
     count = len(target.elts)
-    parts = [value] * count if isinstance(value, m.Unknown) else [value] if m.is_scalar(value) else list(value)
+    parts = [value] * count if isinstance(value, m.Unknown) else [value] if m.is_scalar(value) else sizes.spread(value)
     if len(parts) != count:
         raise TileLangError(f"`{ast.unparse(target)}` has {count} names for {len(parts)} values")
     for leaf, part in zip(target.elts, parts, strict=True):

@@ -148,7 +148,7 @@ class Reader(Caller):
             elif isinstance(leaf, ast.Name):
                 self.scope[leaf.id] = self._named(leaf, part)
                 self.assigned.add(leaf.id)
-            elif isinstance(leaf, ast.Subscript) and isinstance(owner := self.value(leaf.value), list | dict):
+            elif isinstance(leaf, ast.Subscript) and isinstance(owner := self.owner(leaf.value), list | dict):
                 owner[self.value(leaf.slice)] = part
             elif isinstance(element := self.value(leaf), m.Load):
                 self.emit(m.Store(element, m.scalar(part.element if isinstance(part, Reference) else part)))

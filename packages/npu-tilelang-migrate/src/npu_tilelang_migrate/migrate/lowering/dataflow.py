@@ -92,9 +92,11 @@ def pruned(block: m.Block, live: set[m.Buffer], observe: Observer | None = None)
             size = -1
             while size != (size := len(live)):
                 inner = set(live)
-                pruned(statement.body, inner)
+                body = pruned(statement.body, inner)
                 live |= inner
-            statement = dataclasses.replace(statement, body=pruned(statement.body, set(live), observe))
+            if observe is not None:  # A further pass at every level would double the work with each loop of a nest.
+                pruned(statement.body, set(live), observe)
+            statement = dataclasses.replace(statement, body=body)
         elif isinstance(statement, m.If):
             other = set(live)
             arms = pruned(statement.body, live, observe), pruned(statement.otherwise, other, observe)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, contains, is_static
 from npu_tilelang_migrate.migrate.symbolic.polynomials import Polynomial
@@ -32,6 +33,8 @@ def polynomial(value: m.Scalar) -> Polynomial:
         return Polynomial.of(_parts_simplified(value))
     parts = [_in_width(polynomial(arg), value.dtype, _is_data) for arg in value.args]
     first, count = parts[0], parts[-1].constant
+    if value.op in ("shl", "shr"):
+        limits.SHIFT.check(count or 0)
     match value.op:
         case "mul" | "shl" | "cast" if _may_wrap(value, parts):
             return Polynomial.of(_parts_simplified(value))

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
+from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
 
 Term: TypeAlias = tuple[int, tuple[m.Expr, ...]]
@@ -51,6 +52,7 @@ class Polynomial:
         return opposite
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
+        limits.TERMS.check(len(self._terms) * len(_lifted(other)._terms))
         return Polynomial((a * b, left + right) for a, left in self for b, right in _lifted(other))
 
     def __eq__(self, other: object) -> bool:
