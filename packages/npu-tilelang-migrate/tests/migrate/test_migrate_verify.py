@@ -107,3 +107,19 @@ def test_the_command_takes_inputs_from_the_files_own_test(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "inputs: 2 from the file's own test, 1 from ragged shapes" in done.stdout
+
+
+def test_a_terminal_shows_progress_while_ports_are_verified(tmp_path, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    shown = []
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    monkeypatch.setattr(batch, "_verify", lambda outcome, request: shown.append("Verifying" in terminal.getvalue()))
+    sources = [tmp_path / "first.py", tmp_path / "second.py"]
+    for source in sources:
+        source.write_text("SIZE = 1\n")
+    assert len(list(batch.run(find_jobs(sources, None), batch.Request(verify=True)))) == 2
+    assert shown == [True, True]

@@ -57,7 +57,8 @@ def run(jobs: Sequence[Job], request: Request) -> Iterator[Outcome]:
         yield from (_port(job, request) for job in jobs)
         return
     # All ports are written before any is verified, because they may import each other.
-    for outcome in [_port(job, request) for job in track(jobs, "Porting")]:
+    outcomes = [_port(job, request) for job in track(jobs, "Porting")]
+    for outcome in track(outcomes, "Verifying"):
         _verify(outcome, request)
         yield outcome
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import shutil
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -62,7 +64,12 @@ def migrate(
     for outcome in batch.run(jobs, request):
         outcomes.append(outcome)
         if form is Format.TEXT:
-            print(report.of_file(outcome), end="", flush=True)
+            print((_blank_line() if verify else "") + report.of_file(outcome), end="", flush=True)
     print(report.summary(outcomes) if form is Format.TEXT else report.as_json(outcomes))
     if any(outcome.failed for outcome in outcomes) or not any(outcome.kernels for outcome in outcomes):
         raise typer.Exit(1)
+
+
+def _blank_line() -> str:
+    """What wipes the progress bar off a terminal's last line, so that a report can start there."""
+    return f"\r{' ' * (shutil.get_terminal_size().columns - 1)}\r" if sys.stdout.isatty() else ""
