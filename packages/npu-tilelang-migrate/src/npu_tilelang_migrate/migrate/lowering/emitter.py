@@ -182,18 +182,24 @@ class Emitter:
             rest = m.apply("mod", m.apply("mod", top, bottom) + bottom, bottom)
             return rest if op == "mod" else m.apply("floordiv", top - rest, bottom)
         if op in ("shl", "shr") or (op == "pow" and dtype.is_integer and m.static(args[0]) == 2):
-            power = self.name(_two_to_the(value.args[1]), "power_of_two")
-            return (
-                power
-                if op == "pow"
-                else self.scalar(m.apply("mul" if op == "shl" else "floordiv", value.args[0], power))
-            )
+            return self._shifted(value)
         if op == "abs":
             return m.apply("max", args[0], -args[0])
         if op == "cast" and m.dtype_of(args[0]) == m.BOOL:
             return m.apply("select", args[0], m.cast(1, dtype), m.cast(0, dtype))
         made = m.Op(op, tuple(args), dtype)
         return made if (known := self._known(made)) is None else known
+
+    def _shifted(self, value: m.Op) -> Any:
+        (source, count), last = value.args, value.dtype.bits - 1
+        power = self.name(self.scalar(_two_to_the(count, value.dtype)), "power_of_two")
+        if value.op == "pow":
+            return power
+        result = m.apply("mul" if value.op == "shl" else "floordiv", source, power)
+        if value.op == "shr" and not algebra.at_most(count, last - 1):
+            # The last power of two is negative in the dtype.
+            result = m.apply("select", count >= last, m.apply("select", source < 0, -1, 0), result)
+        return self.scalar(result)
 
     def _element(self, load: m.Load) -> m.Scalar:
         """Past the edge of a tensor it is zero."""
@@ -230,11 +236,12 @@ def in_range(load: m.Load) -> list[m.Scalar]:
     return [test for test in tests if test is not True]
 
 
-def _two_to_the(count: m.Scalar) -> m.Scalar:
+def _two_to_the(count: m.Scalar, dtype: m.DType) -> m.Scalar:
     """npuir's scalars have no shift, so this goes by the bits of the count."""
-    bits = next((bits for bits in range(1, 5) if algebra.at_most(count, 2**bits - 1)), 5)
+    most, one = (6, m.cast(1, dtype)) if dtype.bits == 64 else (5, 1)
+    bits = next((bits for bits in range(1, most) if algebra.at_most(count, 2**bits - 1)), most)
     tests = (algebra.simplified(m.apply("eq", m.apply("mod", count // 2**bit, 2), 1)) for bit in range(bits))
-    first, *others = (m.apply("select", test, 2**2**bit, 1) for bit, test in enumerate(tests))
+    first, *others = (m.apply("select", test, 2**2**bit, one) for bit, test in enumerate(tests))
     return math.prod(others, start=first)  # type: ignore[no-any-return]
 
 

@@ -50,7 +50,7 @@ def polynomial(value: m.Scalar) -> Polynomial:
             return first
         case "shl" if count is not None and count >= 0:
             return _product(first, Polynomial.of(1 << count), value.dtype)
-        case "shr" if count is not None and count >= 0:
+        case "shr" if count is not None and 0 <= count < value.dtype.bits - 1:
             return _division("floordiv", first, Polynomial.of(2**count))
         case "and" if count is not None and count >= 0 and count & (count + 1) == 0:
             return _division("mod", first, Polynomial.of(count + 1))
