@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from npu_core.commands import track
+from npu_core.commands import if_slow, track
 from npu_core.diagnostics import Diagnostic, Severity
 from npu_core.errors import NpuError
 from npu_tilelang_migrate.migrate import output
@@ -59,7 +59,8 @@ def run(jobs: Sequence[Job], request: Request) -> Iterator[Outcome]:
     # All ports are written before any is verified, because they may import each other.
     outcomes = [_port(job, request) for job in track(jobs, "Porting")]
     for outcome in track(outcomes, "Verifying"):
-        _verify(outcome, request)
+        with if_slow("Still verifying") if len(outcomes) == 1 else contextlib.nullcontext():
+            _verify(outcome, request)
         yield outcome
 
 
