@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from npu_core.limits import Limit
@@ -44,20 +42,6 @@ def check_call(function: Callable[..., Any], args: Sequence[Any]) -> None:
         case [first, second] if function is operator.add and all(isinstance(arg, _SEQUENCES) for arg in args):
             ELEMENTS.check(len(first) + len(second))
         case [_, str(spec)] if function is format:
-            ELEMENTS.check(_widths(spec))
+            ELEMENTS.check_format(spec)
         case [str() | bytes() as template, values] if function is operator.mod:
-            specs = " ".join(re.findall(r"%(?:%|(?:\([^()]*\))?([-+ #\d.*]*))", str(template)))
-            starred = values if "*" in specs and isinstance(values, tuple) else ()
-            ELEMENTS.check(_widths(specs) + sum(abs(value) for value in starred if isinstance(value, int)))
-
-
-def spread(items: Iterable[Any]) -> tuple[Any, ...]:
-    """`tuple`, for items that may have no end."""
-    found = tuple(itertools.islice(items, ELEMENTS.most + 1))
-    ELEMENTS.check(len(found))
-    return found
-
-
-def _widths(spec: str) -> int:
-    """The characters that the numbers in a format ask for."""
-    return sum(map(int, re.findall(r"[1-9]\d{0,18}", spec)))
+            ELEMENTS.check_template(template, values)

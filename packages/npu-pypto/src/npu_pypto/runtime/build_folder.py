@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 from pathlib import Path
 
+from npu_core.files import write_whole
 from npu_core.logs import log
 from npu_core.pipeline import Artifact
 from npu_core.settings import WORK_PATH
@@ -42,12 +42,11 @@ def publish(artifact: Artifact, folder: Path, listing: str | None) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / ".lock"):
-            for name, content in files.items():
-                _replace(folder / name, content)
+            write_whole({folder / name: content for name, content in files.items()})
             base = folder.parents[1] if _DTYPE_FOLDER.fullmatch(folder.parent.name) else folder.parent
             for path in (folder / _LISTING, base / _LISTING):
                 if listing is not None:
-                    _replace(path, listing.encode())
+                    write_whole({path: listing})
                 elif not runs_a_listing:
                     path.unlink(missing_ok=True)
             for old in (*folder.glob("call_kernel_*.so"), *folder.glob("*_tiling.h")):
@@ -58,12 +57,6 @@ def publish(artifact: Artifact, folder: Path, listing: str | None) -> None:
             f"The kernel's files stay in {artifact.folder}, because {folder} cannot be written: {error.strerror}."
             f" Set {WORK_PATH.variable} to a folder that can."
         )
-
-
-def _replace(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_bytes(content)
-    draft.replace(path)
 
 
 def _digest(content: bytes) -> str:

@@ -21,7 +21,7 @@ class TilingKeyField:
         if not isinstance(values, Iterable):
             raise TilingKeyError(f"a field cannot have the values {values!r}", hint="list them, as in [0, 1]")
         self.bits = bits
-        self.values = limits.spread(values)
+        self.values = limits.ELEMENTS.spread(values)
 
 
 class TilingKeySchema:

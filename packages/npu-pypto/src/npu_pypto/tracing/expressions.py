@@ -85,7 +85,7 @@ def elements(tracer: Tracer, value: Value) -> tuple[Value, ...]:
         return value.items(tracer.emitter)
     if isinstance(value, ir.Expr):
         raise ParserTypeError(f"{describe(value)} is not a sequence", hint="use a tuple or a list here")
-    found: tuple[Value, ...] = adopt(scalars.in_python(limits.spread, value))
+    found: tuple[Value, ...] = adopt(scalars.in_python(limits.ELEMENTS.spread, value))
     return found
 
 

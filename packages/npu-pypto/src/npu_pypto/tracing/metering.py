@@ -46,7 +46,7 @@ class _Meter:
         return self.call(getattr(operator, name), left, right)
 
     def padding(self, spec: str) -> str:
-        limits.check_call(format, ["", spec])
+        limits.ELEMENTS.check_format(spec)
         return spec
 
     def turns(self, items: Iterable[Value]) -> Iterable[Value]:

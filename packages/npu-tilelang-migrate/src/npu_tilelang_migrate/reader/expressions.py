@@ -114,7 +114,7 @@ class Evaluator:
         for node in nodes:
             value = self.value(node.value if isinstance(node, ast.Starred) else node)
             is_spread = isinstance(node, ast.Starred) and not isinstance(value, m.Unknown)
-            found += sizes.spread(value) if is_spread else [value]
+            found += limits.VALUE_SIZE.spread(value) if is_spread else [value]
             limits.VALUE_SIZE.check(len(found))
         return found
 
@@ -157,7 +157,8 @@ class Evaluator:
                 return "".join(map(str, self.values(parts)))
             case ast.FormattedValue(inner, conversion, spec):
                 value = self.value(inner)
-                return sizes.formatted(repr(value) if conversion == ord("r") else value, self.value(spec) or "")
+                limits.VALUE_SIZE.check_format(padding := self.value(spec) or "")
+                return format(repr(value) if conversion == ord("r") else value, padding)
             case ast.ListComp(item, loops) | ast.GeneratorExp(item, loops):
                 return [self.value(item) for _ in self._comprehend(loops)]
             case ast.SetComp(item, loops):
@@ -251,7 +252,13 @@ def unpack(target: ast.expr, value: Any) -> Iterator[tuple[ast.expr, Any]]:
         yield target, value
         return
     count = len(target.elts)
-    parts = [value] * count if isinstance(value, m.Unknown) else [value] if m.is_scalar(value) else sizes.spread(value)
+    parts = (
+        [value] * count
+        if isinstance(value, m.Unknown)
+        else [value]
+        if m.is_scalar(value)
+        else limits.VALUE_SIZE.spread(value)
+    )
     if len(parts) != count:
         raise TileLangError(f"`{ast.unparse(target)}` has {count} names for {len(parts)} values")
     for leaf, part in zip(target.elts, parts, strict=True):
