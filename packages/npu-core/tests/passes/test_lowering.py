@@ -70,6 +70,22 @@ def test_strided_accesses_run_on_both_chips(parse, chip):
     assert ("transpose" in work_of(kernel, chip)) == (chip == "910B")
 
 
+def test_a_double_buffered_column_of_at_most_one_element_is_loaded_on_the_910b(parse):
+    kernel = parse("""
+        @logical(version=1)
+        def first_column(x: pointer(f32), y: pointer(f32), m: i64):
+            X = tensor(x, f32, [m, 8], [8, 1])
+            Y = tensor(y, f32, [m, 8], [8, 1])
+            for row in range(0, m, 1, stages=2):
+                rows = min(1, m - row)
+                for r, c in parallel((rows, 1), (8, 8)):
+                    Y[row + r, c] = X[row + r, c] + X[row + r, 0]
+        """)
+    x, y = torch.randn(5, 8), torch.zeros(5, 8)
+    pipeline.build(kernel, pipeline.Options(find_chip("910B"))).launch(x, y, 5)
+    assert torch.equal(y, x + x[:, :1])
+
+
 @pytest.mark.parametrize(("rows", "cols"), [(32, 1), (1, 32), (1, 1)])
 def test_an_axis_of_at_most_one_element_can_be_strided(parse, rows, cols):
     kernel = parse(f"""

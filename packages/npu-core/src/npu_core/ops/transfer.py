@@ -37,7 +37,7 @@ def is_column_major(tile: Window) -> bool:
     if isinstance(tile, Tile):
         return tile.type.layout is Layout.DN
     long_axes = [axis for axis, size in enumerate(tile.base.shape) if size != 1]
-    return long_axes[-1:] == [tile.dims[-2].axis]
+    return max(long_axes, default=len(tile.base.shape) - 1) == tile.dims[-2].axis
 
 
 def needs_strided_dma(view: Window, tile: Window) -> bool:
