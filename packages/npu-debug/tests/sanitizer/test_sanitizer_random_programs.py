@@ -264,7 +264,7 @@ def compare_with_model(built, seed):
     assert sum(finding.count for finding in errors) == program.undefined_stores, seed
 
     while not program.access(must_race=True):
-        pass
+        program.access(must_race=False)  # After a sync_all there is nothing to race with.
     found = {(kind, frozenset(marks)) for kind, *marks in built.found(*program.arguments()) if kind.endswith("_RACE")}
     assert found and found <= program.races, seed
 
