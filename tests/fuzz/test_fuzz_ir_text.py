@@ -78,6 +78,11 @@ def test_the_undamaged_texts_build(level):
     assert build_or_refuse(TEXTS[level])
 
 
+@pytest.mark.parametrize("name", ["x", "seen"])
+def test_what_is_no_window_is_refused_as_an_operand(name):
+    assert not build_or_refuse(TEXTS["placed"].replace("a.at(64), ", f"{name}, "))
+
+
 @pytest.mark.fuzz
 @pytest.mark.parametrize("level", TEXTS)
 @settings(deadline=None)

@@ -134,8 +134,12 @@ def _pair(call: Call, instruction: Instruction) -> Iterator[tuple[Port, Operand]
         raise InvalidKernelError(f"`{call.op}` takes {len(ports)} operands, not {len(call.operands)}")
     for index, port in enumerate(ports):
         value = call.operands[index] if index < len(call.operands) else None
-        if value is not None:
+        if isinstance(value, Operand):
             yield port, value
+        elif value is not None:
+            raise InvalidKernelError(
+                f"`{port.name}` of `{call.op}` must be a window or a scalar, not a `{type(value).__name__}`"
+            )
         elif not port.optional:
             raise InvalidKernelError(f"`{call.op}` needs the operand `{port.name}`")
 
