@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import enum
 import functools
@@ -23,6 +24,7 @@ def register(library: ctypes.PyDLL, count: int) -> None:
     backend_registration.rename_privateuse1_backend("npu")
     if failure := library.npu_device_start(count):
         raise DeviceError(f"torch refused the simulated npu device: {failure.decode()}")
+    atexit.register(ctypes.CFUNCTYPE(None)(("npu_device_settle", library)))  # This kind of call releases the GIL.
     attach(count)
     npu.default_generators = tuple(map(npu.random.default_generator, range(count)))
     torch._register_device_module("npu", npu)

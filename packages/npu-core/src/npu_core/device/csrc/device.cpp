@@ -16,6 +16,8 @@ NPU_EXPORT int npu_device_limit() {
   return AutogradEngine::queue_count() ? int(AutogradEngine::queue_count()) : -1;
 }
 
+NPU_EXPORT void npu_device_settle() { settle_autograd_threads(); }
+
 NPU_EXPORT std::atomic<int>* npu_device_queue_flag() { return &has_queued_work; }
 
 NPU_EXPORT PyObject* npu_device_shortcut(int index, PyObject* tensor_type, size_t offset) {

@@ -1,0 +1,61 @@
+"""A script that trained on the device ends with its own exit status."""
+
+
+def test_a_script_may_end_while_autograds_thread_frees_its_backward_pass(run_python, monkeypatch):
+    monkeypatch.setenv("NPU_DEVICE_COUNT", "2")
+    result = run_python("""
+        import contextvars, os, sys, threading, time
+        import npu_core.device
+
+        npu_core.device.ensure_device()
+        import torch
+
+        class SlowEnd:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.5)
+
+        class KeptByThePass:
+            def __del__(self):
+                if threading.current_thread() is not threading.main_thread():
+                    freeing.set()
+                    time.sleep(0.2)
+                    print("freed")
+
+        def let_the_main_thread_go_first(gradient):
+            os.sched_setaffinity(0, core)
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+        core = [min(os.sched_getaffinity(0))]
+        os.sched_setaffinity(0, core)
+        sys.slow_end, freeing, kept = SlowEnd(), threading.Event(), contextvars.ContextVar("kept")
+        x = torch.ones(1, device="npu:1", requires_grad=True)
+        x.register_hook(let_the_main_thread_go_first)
+        while not freeing.wait(0.05):
+            token = kept.set(KeptByThePass())
+            (x * 3).sum().backward()
+            kept.reset(token)
+    """)
+    assert result.stdout.endswith("freed\n")
+
+
+def test_a_fork_and_a_daemon_thread_in_an_endless_backward_pass_do_not_prevent_the_end(run_python, monkeypatch):
+    monkeypatch.setenv("TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT", "0")  # torch itself would wait ten seconds more.
+    result = run_python("""
+        import os, sys, threading
+        import npu_core.device
+
+        npu_core.device.ensure_device()
+        import torch
+
+        x = torch.ones(1, device="npu", requires_grad=True)
+        (x * 3).sum().backward()
+        if os.fork() == 0:
+            sys.exit(7)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+
+        inside = threading.Event()
+        x.register_hook(lambda gradient: inside.set() or threading.Event().wait())
+        threading.Thread(target=(x * 3).sum().backward, daemon=True).start()
+        inside.wait()
+    """)
+    assert result.stdout == "7\n"
