@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parent
 PACKAGES = sorted(path.parent for path in ROOT.glob("packages/*/pyproject.toml"))
 BIN = ROOT / ".venv" / "bin"
 SIMULATOR_TESTS = ["packages/npu-core/tests/simulator", "packages/npu-core/tests/ops"]
+ON_OTHER_HOSTS = "not slow or hosts"
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "typecheck", "test"]
@@ -66,7 +67,7 @@ def python312(session: nox.Session) -> None:
 def narrow(session: nox.Session) -> None:
     """Run the simulator's tests with no AVX or SVE at all, or for the `-march` in NPU_HOST_ARCH."""
     arch = os.environ.get("NPU_HOST_ARCH") or ("x86-64" if platform.machine() == "x86_64" else "armv8-a")
-    run(session, "pytest", "-q", "-m", "not slow", *(session.posargs or SIMULATOR_TESTS), NPU_HOST_ARCH=arch)
+    run(session, "pytest", "-q", "-m", ON_OTHER_HOSTS, *(session.posargs or SIMULATOR_TESTS), NPU_HOST_ARCH=arch)
 
 
 @nox.session
@@ -76,7 +77,7 @@ def aarch64(session: nox.Session) -> None:
     run(session, "python", "tools/emulated_arm.py", folder)
     run(session, "pytest", "-q", "-k", "arm_host", "packages/npu-core/tests/simulator/test_other_hosts.py")
     tests = session.posargs or SIMULATOR_TESTS
-    session.run(folder / "emulated" / "python", "-m", "pytest", "-q", "-m", "not slow", *tests)
+    session.run(folder / "emulated" / "python", "-m", "pytest", "-q", "-m", ON_OTHER_HOSTS, *tests)
 
 
 @nox.session

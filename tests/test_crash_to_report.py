@@ -80,6 +80,7 @@ def elsewhere(tmp_path_factory):
     return elsewhere
 
 
+@pytest.mark.slow
 def test_an_overrun_inside_a_helper_is_traced_to_its_line(elsewhere):
     tool = ROOT / "tools/scripts/debug_aicore_error_pro_repro.py"
     cache = str(elsewhere / "empty-cache")

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples" / "tilelang" / "gpu").glob("*.py"))
 EACH_AS_MAIN = "import runpy, sys\nfor path in sys.argv[1:]:\n    runpy.run_path(path, run_name='__main__')\n"
 
@@ -15,6 +17,7 @@ def run(tmp_path, options, scripts):
     assert (done.returncode, done.stdout.split()) == (0, ["ok"] * len(scripts)), done.stderr
 
 
+@pytest.mark.slow
 def test_the_examples_pass_their_own_checks(tmp_path):
     assert len(EXAMPLES) >= 6
     run(tmp_path, [], EXAMPLES)

@@ -7,6 +7,8 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 SOFTMAX = Path(__file__).parents[1] / "examples" / "pypto" / "softmax.py"
 SCRIPT = f"""\
 import runpy, sys, torch, inductor_npu_ext
@@ -25,6 +27,7 @@ def npu_profile(folder, script, *arguments):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_it_prints_a_table_and_writes_a_trace_and_a_memory_map(tmp_path):
     result = npu_profile(tmp_path, SCRIPT, "--top", "mine")
     assert result.returncode == 7, result.stderr

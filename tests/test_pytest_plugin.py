@@ -113,6 +113,7 @@ def test_npu_sanitize_fails_a_race_and_lists_warnings_under_xdist(user, tmp_path
     assert "3 passed" in output
 
 
+@pytest.mark.slow
 def test_a_warning_of_the_sanitizer_can_be_made_to_fail(user):
     output = user("--npu-sanitize", "-k", "repeat or right", "-W", "error:npu[", files={"test_it.py": TESTS}, code=1)
     assert failed(output) == {"test_blocks_that_repeat_each_other"}

@@ -149,7 +149,7 @@ class RandomKernel:
 
 @pytest.mark.parametrize(
     ("seed", "chip"),
-    [pytest.param(seed, CHIPS[seed % 2], marks=pytest.mark.slow if seed >= 6 else ()) for seed in range(100)],
+    [pytest.param(seed, CHIPS[seed % 2], marks=pytest.mark.slow if seed >= 2 else ()) for seed in range(100)],
 )
 def test_a_random_logical_kernel_is_clean(sanitized, seed):
     made = RandomKernel(seed)

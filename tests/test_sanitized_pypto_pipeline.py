@@ -24,6 +24,7 @@ def sanitized(monkeypatch):
     monkeypatch.setenv("NPU_SANITIZE", "1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

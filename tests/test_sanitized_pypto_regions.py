@@ -21,7 +21,7 @@ X, kernel_of, run, swapping, scan = *map(FUNCTIONS.get, ("X", "kernel_of", "run"
 
 globals().update({name: FIXTURES[name] for name in FIXTURE_NAMES})
 # These tests of the package run again here, where they must give the same bits and no finding.
-globals().update({name: test for name, test in LANES.items() if name.startswith("test_")})
+globals().update({name: pytest.mark.slow(test) for name, test in LANES.items() if name.startswith("test_")})
 test_loads = MEMORY["test_loads_distribute_their_elements"]
 test_stores = MEMORY["test_stores_write_only_the_lanes_of_their_mask"]
 test_control_flow = FUNCTIONS["test_registers_pass_through_loops_branches_and_calls"]

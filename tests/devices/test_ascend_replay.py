@@ -36,6 +36,7 @@ def replay(machine, home, out, **variables):
     return re.sub(" +", " ", (out / "reproduction_report.txt").read_text())
 
 
+@pytest.mark.slow
 def test_on_a_chip_the_pc_of_this_runs_plog_is_resolved_to_the_users_line(machine, crash, tmp_path):
     report = replay(machine, crash, tmp_path, DOUBLE_FAILS="core")
     expected = ["Result: reproduced", "Device: 0 (Ascend910B3)", "in this run", "Core: vector core 5", "Error PC: 0x40"]

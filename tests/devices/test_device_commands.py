@@ -46,6 +46,7 @@ def results(folder):
     }
 
 
+@pytest.mark.slow
 def test_compile_writes_each_kernel_names_what_it_cannot_and_replaces_only_its_own_files(folder):
     said = npu(folder, "compile", "--target", "ascend", "-o", "out", "script.py", "exp", "sin", "log", "exp", code=1)
     assert results(folder) == {"twice": "written", "sin": "failed", "twice-2": "written"}

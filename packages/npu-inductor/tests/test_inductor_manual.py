@@ -165,6 +165,7 @@ def test_3_1_the_kernels_of_a_graph_compile_side_by_side(monkeypatch, capfd):
     assert len(re.findall("Async compile for .*autofused", capfd.readouterr().err)) == 2
 
 
+@pytest.mark.slow
 def test_3_2_1_asc_graph_generates_the_same_code_again(debug_run, cache):
     folder = debug_run(dynamic=True)
     result = shell(f"python3 '{folder}/asc_graph.py'")
@@ -213,6 +214,7 @@ def test_3_2_4_a_graphviz_that_fails_costs_only_the_picture(debug_run, tmp_path,
     assert "Graphviz failed" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_3_2_5_the_benchmark_builds_its_own_sources_or_with_e2e_the_graph(debug_run):
     script = debug_run(dynamic=True) / "benchmark.py"
     edit(script, r"(?m)^namespace \{$(?=\n\nusing)", 'extern "C" int dprintf(int, const char*, ...);\nnamespace {')
@@ -234,6 +236,7 @@ def test_4_an_entry_has_the_manuals_files_and_serves_every_graph_of_its_pattern(
     assert run_model()[0] == SUM and (folder / "kernel.so").exists()
 
 
+@pytest.mark.slow
 def test_5_1_failed_codegen_shows_the_graph_and_a_command_that_fails_alike(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(BROKEN_PASS + "plugins.manager().register(Broken())\n")
     names = {}
@@ -263,6 +266,7 @@ class Broken:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what, file", [("ascend kernel", "tiling.cpp"), ("wrapper", "inductor_wrapper.cpp")])
 def test_5_2_and_5_3_a_failed_build_gives_a_command_that_fails_alike(what, file):
     with tampering(file, r"\Z", "int wrong = undeclared_name;\n"), pytest.raises(RuntimeError) as caught:
@@ -314,6 +318,7 @@ def test_5_5_a_launch_that_fails_has_its_cause_above_the_error(cause, capfd):
     assert re.search(rf"\[ERROR\] autofused_sum_\w+ kernel {cause}\n", capfd.readouterr().err)
 
 
+@pytest.mark.slow
 def test_a_cuda_script_compiles_after_transfer_to_npu(tmp_path):
     (tmp_path / "gpu.py").write_text(
         "import torch, inductor_npu_ext\n"

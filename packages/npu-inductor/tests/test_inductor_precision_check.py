@@ -46,7 +46,7 @@ def test_the_first_kernel_that_differs_is_named_with_its_line(function, kernel, 
     assert line in str(caught.value)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [pytest.param(torch.float32, marks=pytest.mark.slow), torch.bfloat16])
 def test_a_training_step_that_is_right_passes(dtype, capfd):
     def loss(x, weight, total):
         hidden = F.dropout(F.gelu(F.layer_norm(x, x.shape[-1:]) @ weight), 0.2)

@@ -276,6 +276,7 @@ def test_the_sanitizer_option_names_the_extra_that_it_needs(monkeypatch):
         kernel(1)
 
 
+@pytest.mark.slow
 def test_processes_can_build_one_kernel_at_once_in_the_current_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("ASCEND_WORK_PATH")
     script = tmp_path / "script.py"

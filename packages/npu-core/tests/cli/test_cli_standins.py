@@ -77,6 +77,7 @@ def test_enable_serves_plain_python_until_disable(enabled):
     assert "No module named 'vendor'" in enabled.python("-c", "import vendor", code=1).stderr
 
 
+@pytest.mark.slow
 def test_enable_loads_next_to_nothing_and_leaves_torch_alone(enabled):
     program = """
 import sys
@@ -100,6 +101,7 @@ def test_after_enable_a_real_package_wins_only_if_it_works(enabled):
     assert "no driver" in result.stderr
 
 
+@pytest.mark.slow
 def test_after_enable_a_broken_torch_npu_does_not_break_torch(enabled):
     install_broken_torch_npu(enabled)
     assert enabled.python("-c", "import torch, torch_npu; print(torch.ones(1).npu().device)").stdout == "npu:0\n"
@@ -128,6 +130,7 @@ def test_after_enable_a_bad_configuration_is_one_message_at_the_line_of_the_user
         assert hint.startswith("  hint:")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "variable"), [("COMPILER_MISSING", "PATH"), ("CACHE", "XDG_CACHE_HOME")])
 def test_a_machine_that_cannot_build_the_device_gives_one_message(user, kind, variable):
     user.write("a.py", "import torch\ntorch.ones(1).npu()\n")
@@ -137,6 +140,7 @@ def test_a_machine_that_cannot_build_the_device_gives_one_message(user, kind, va
     assert "Traceback" not in message
 
 
+@pytest.mark.slow
 def test_an_error_that_torch_wrapped_shows_only_the_frames_of_the_user(user):
     user.write(
         "a.py",

@@ -1,5 +1,7 @@
 """A script that trained on the device ends with its own exit status."""
 
+import pytest
+
 
 def test_a_script_may_end_while_autograds_thread_frees_its_backward_pass(run_python, monkeypatch):
     monkeypatch.setenv("NPU_DEVICE_COUNT", "2")
@@ -38,6 +40,7 @@ def test_a_script_may_end_while_autograds_thread_frees_its_backward_pass(run_pyt
     assert result.stdout.endswith("freed\n")
 
 
+@pytest.mark.slow
 def test_a_fork_and_a_daemon_thread_in_an_endless_backward_pass_do_not_prevent_the_end(run_python, monkeypatch):
     monkeypatch.setenv("TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT", "0")  # torch itself would wait ten seconds more.
     result = run_python("""

@@ -52,6 +52,7 @@ atexit.register(signal.setitimer, signal.ITIMER_REAL, 0.5)
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_kernel_that_nothing_waits_for_is_no_success(tmp_path):
     del os.environ["ASCEND_LAUNCH_BLOCKING"]
     done = subprocess.run([sys.executable, "-c", ENDS_BEFORE_ITS_KERNEL], capture_output=True, text=True)
@@ -96,6 +97,7 @@ def footprint():
     return resident, len(os.listdir(me / "fd")), len(os.listdir(me / "task")), (me / "maps").read_bytes().count(b"\n")
 
 
+@pytest.mark.slow
 def test_100_000_launches_leave_memory_and_handles_as_they_were(tmp_path):
     def launch(compiled, count):
         x, gate = operands("npu")

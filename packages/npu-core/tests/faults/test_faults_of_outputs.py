@@ -35,6 +35,7 @@ def test_a_full_disk_costs_nothing_that_npu_compile_wrote_before(tmp_path):
     assert found()["first/kernel.ir"] == bytes(3)
 
 
+@pytest.mark.slow
 def test_a_full_disk_under_the_shared_libraries_names_their_variable(tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path))

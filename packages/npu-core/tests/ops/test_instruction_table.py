@@ -14,6 +14,7 @@ from npu_core.ops.plugin import npu_instructions
 CHIPS = ["Ascend950", "Ascend910B"]
 DTYPES = [DType.F32, DType.F16, DType.BF16, DType.I8, DType.U8, DType.I16, DType.I32, DType.I64]
 ROWS, COLS = 37, 43
+SLOW = [pytest.mark.slow, pytest.mark.hosts]
 INEXACT = {"exp", "log", "sin", "cos", "pow", "rsqrt", "sigmoid", "tanh", "erf", "erfc"}
 INEXACT |= {"exp2", "expm1", "log1p", "log2", "log10", "fma", "tan", "asin", "acos", "atan", "atan2", "hypot"}
 INEXACT |= {"sinh", "cosh", "asinh", "acosh", "atanh", "erfinv", "logaddexp", "lgamma", "digamma"}
@@ -118,8 +119,15 @@ def cast_reference(values, dtype):
     return torch.tensor(whole).view(values.shape).to(dtype.to_torch())
 
 
-@pytest.mark.parametrize("chip", CHIPS)
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "chip"),
+    [
+        pytest.param(dtype, chip, marks=SLOW * ((row + column) % 2))
+        for row, dtype in enumerate(DTYPES)
+        for column, chip in enumerate(CHIPS)
+    ],
+    ids=str,
+)
 def test_elementwise_instructions_and_casts_match_torch(chip, dtype):
     instructions = [instruction for instruction in npu_instructions() if applies(instruction, dtype)]
     targets = [*DTYPES, DType.BOOL]
@@ -164,6 +172,8 @@ def same_bits(first, second):
     return torch.equal(*(tensor.masked_fill(both_nan, 0).view(torch.uint8) for tensor in (first, second)))
 
 
+@pytest.mark.slow
+@pytest.mark.hosts
 @pytest.mark.parametrize("dtype", [DType.F32, DType.F16], ids=str)
 def test_a_host_without_the_native_vector_instructions_gives_the_same_bits(dtype, monkeypatch, baseline_arch):
     functions = [as_function(instruction) for instruction in npu_instructions() if applies(instruction, dtype)]

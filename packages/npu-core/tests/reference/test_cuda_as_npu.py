@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
 import subprocess, sys
 import torch
@@ -20,6 +22,7 @@ subprocess.run([sys.executable, "-c", "import torch; print(torch.ones(1, device=
 """
 
 
+@pytest.mark.slow
 def test_cuda_means_the_npu_in_a_script_and_its_children(tmp_path):
     (script := tmp_path / "gpu.py").write_text(SCRIPT)
     command = [sys.executable, "-m", "npu_core", "run", "--cuda-as-npu", script]

@@ -111,7 +111,13 @@ def random_kernel(seed):
     return b.finish(f"random_{seed}", ir.Level.PLACED)
 
 
-@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 120))])
+@pytest.mark.parametrize(
+    "seed",
+    [
+        *range(3),
+        *(pytest.param(seed, marks=[pytest.mark.slow] + [pytest.mark.hosts] * (seed < 8)) for seed in range(3, 120)),
+    ],
+)
 def test_random_placed_kernels_give_the_same_bits_in_both_modes(seed):
     kernel = random_kernel(seed)
     x = torch.randint(-1000, 1000, (64, 8, 24), dtype=torch.int32, generator=torch.Generator().manual_seed(seed))

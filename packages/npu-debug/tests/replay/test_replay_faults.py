@@ -52,6 +52,7 @@ def test_the_report_has_the_core_the_pc_its_symbol_and_the_source(desk, error):
     assert sorted(path.name for path in desk.reports.iterdir()) == ["reproduction_report.txt", "test_single_op.py"]
 
 
+@pytest.mark.slow
 def test_without_launch_arguments_one_block_runs(desk, error):
     (desk.device / "lookup_launch_args.json").unlink()
     assert "uses block_dim 1" in desk.replay(code=0).stderr

@@ -44,6 +44,7 @@ def endless(n: i64):
 """
 
 
+@pytest.mark.slow
 def test_a_raced_loop_bound_is_put_down_to_timing(desk):
     desk.crash(RACED_BOUND, torch.tensor([2**60]), NPU_KERNEL_TIMEOUT="0.1", NPU_THREADS="1")
     desk.replay()
@@ -58,6 +59,7 @@ def test_a_raced_loop_bound_is_put_down_to_timing(desk):
     assert "| n = run.getval(B)" in race
 
 
+@pytest.mark.slow
 def test_an_orphan_wait_is_not_put_down_to_timing(desk):
     desk.crash(ORPHAN_WAIT)
     desk.replay()
