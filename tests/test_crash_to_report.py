@@ -95,6 +95,7 @@ def test_an_overrun_inside_a_helper_is_traced_to_its_line(elsewhere):
     assert not (elsewhere / "out/reproduction_report--singlecommit.txt").exists()
 
 
+@pytest.mark.slow
 def test_a_deadlock_is_traced_to_its_wait(elsewhere):
     python("-P", "-m", "npu_core", "replay", "-p", "deadlock/1", cwd=elsewhere, code=1)
     reports = elsewhere / "deadlock/1/aicore_error_debug"

@@ -23,6 +23,7 @@ def test_the_examples_pass_their_own_checks(tmp_path):
     run(tmp_path, [], EXAMPLES)
 
 
+@pytest.mark.slow
 def test_the_sanitizer_finds_nothing_in_a_right_kernel(tmp_path):
     scripts = [path for path in EXAMPLES if path.stem in ("leaky_relu_threads", "matmul_bias_relu")]
     run(tmp_path, ["--sanitize", "--findings", "found.json"], scripts)

@@ -173,6 +173,7 @@ def test_3_2_1_asc_graph_generates_the_same_code_again(debug_run, cache):
     assert next(cache.glob("*/*/kernel.cpp")).read_text() in result.stdout
 
 
+@pytest.mark.slow
 def test_3_2_2_an_edited_asc_kernel_changes_the_next_run(debug_run, capfd):
     script = debug_run(lambda x: x * 3.0, X) / "asc_kernel.py"
     edit(script, r"\b3\.0f", "5.0f")

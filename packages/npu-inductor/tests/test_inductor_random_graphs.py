@@ -219,7 +219,7 @@ def _bytes(tensor):
 
 
 @pytest.mark.filterwarnings("ignore:var")
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 200))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 200))])
 def test_a_random_graph_is_lowered_and_matches_eager_and_step_mode(seed, to_npu, observed, monkeypatch):
     monkeypatch.setenv("NPU_SOC", ["Ascend950", "Ascend910B"][seed % 2])
     torch.manual_seed(seed)

@@ -36,6 +36,7 @@ def test_threads_bring_the_device_up_once_even_after_a_backward_pass(run_python,
     assert result.stderr.count("simulated on the host, as Ascend910B3") == 1
 
 
+@pytest.mark.slow
 def test_a_torch_npu_without_cann_is_passed_over(run_python, install_torch_npu):
     install_torch_npu("raise ImportError('libhccl.so: cannot open shared object file')")
     assert run_python("import npu_core.device as device; print(device.is_simulated())").stdout == "True\n"

@@ -57,6 +57,7 @@ def test_a_kill_at_any_step_of_a_build(tmp_path):
             shutil.rmtree(cache.kernel_root())
 
 
+@pytest.mark.slow
 def test_a_kill_that_leaves_the_compiler_running(tmp_path):
     check(9)
     seeded = random.Random(0)

@@ -27,6 +27,7 @@ def whole_dumps(root):
     return len(found)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_a_dump(tmp_path):
     root = tmp_path / "crashes"
     write = crash(root)

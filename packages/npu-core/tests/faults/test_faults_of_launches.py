@@ -60,6 +60,7 @@ def test_ctrl_c_in_a_kernel_that_nothing_waits_for_is_no_success(tmp_path):
     assert "a queued kernel was stopped" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_fork_loses_no_fault_by_ending_without_a_wait(tmp_path):
     def fault():
         with pytest.raises(AICError):

@@ -11,6 +11,7 @@ from npu_core.errors import CacheError
 from npu_core.toolchain import find_compiler
 
 
+@pytest.mark.slow
 def test_a_full_disk_costs_nothing_that_npu_compile_wrote_before(tmp_path):
     def publish(**sizes):
         kernels = []

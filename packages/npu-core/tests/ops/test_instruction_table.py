@@ -14,7 +14,6 @@ from npu_core.ops.plugin import npu_instructions
 CHIPS = ["Ascend950", "Ascend910B"]
 DTYPES = [DType.F32, DType.F16, DType.BF16, DType.I8, DType.U8, DType.I16, DType.I32, DType.I64]
 ROWS, COLS = 37, 43
-SLOW = [pytest.mark.slow, pytest.mark.hosts]
 INEXACT = {"exp", "log", "sin", "cos", "pow", "rsqrt", "sigmoid", "tanh", "erf", "erfc"}
 INEXACT |= {"exp2", "expm1", "log1p", "log2", "log10", "fma", "tan", "asin", "acos", "atan", "atan2", "hypot"}
 INEXACT |= {"sinh", "cosh", "asinh", "acosh", "atanh", "erfinv", "logaddexp", "lgamma", "digamma"}
@@ -119,15 +118,18 @@ def cast_reference(values, dtype):
     return torch.tensor(whole).view(values.shape).to(dtype.to_torch())
 
 
-@pytest.mark.parametrize(
-    ("dtype", "chip"),
-    [
-        pytest.param(dtype, chip, marks=SLOW * ((row + column) % 2))
-        for row, dtype in enumerate(DTYPES)
+def on_each_chip(dtypes):
+    """The quick tests take each dtype on one chip, and the slow ones on the other."""
+    slow = [pytest.mark.slow, pytest.mark.hosts]
+    pairs = [
+        pytest.param(dtype, chip, marks=slow * ((row + column) % 2))
+        for row, dtype in enumerate(dtypes)
         for column, chip in enumerate(CHIPS)
-    ],
-    ids=str,
-)
+    ]
+    return pytest.mark.parametrize(("dtype", "chip"), pairs, ids=str)
+
+
+@on_each_chip(DTYPES)
 def test_elementwise_instructions_and_casts_match_torch(chip, dtype):
     instructions = [instruction for instruction in npu_instructions() if applies(instruction, dtype)]
     targets = [*DTYPES, DType.BOOL]
@@ -184,8 +186,7 @@ def test_a_host_without_the_native_vector_instructions_gives_the_same_bits(dtype
     assert all(map(same_bits, native, portable))
 
 
-@pytest.mark.parametrize("chip", CHIPS)
-@pytest.mark.parametrize("dtype", [DType.F32, DType.BF16, DType.I8, DType.I64, DType.BOOL], ids=str)
+@on_each_chip([DType.F32, DType.BF16, DType.I8, DType.I64, DType.BOOL])
 def test_reductions_match_torch_over_each_axis(chip, dtype):
     generator = torch.Generator().manual_seed(3)
     # Small whole numbers, so that every order of adding or multiplying gives the same.

@@ -214,6 +214,7 @@ def npu_run(*words):
     )
 
 
+@pytest.mark.slow
 def test_npu_run_collects_from_child_processes_and_leaves_the_writers_behind(tmp_path):
     (tmp_path / "child.py").write_text(
         textwrap.dedent(f"""

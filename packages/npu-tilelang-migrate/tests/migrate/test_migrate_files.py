@@ -306,6 +306,7 @@ def test_ports_may_go_to_the_folder_above_but_not_over_a_source(tmp_path):
         find_jobs([folder], tmp_path)
 
 
+@pytest.mark.slow
 def test_the_command_keeps_folders_goes_on_after_faults_and_overwrites_nothing(tmp_path):
     (folder := tmp_path / "gpu" / "my ops").mkdir(parents=True)
     (folder / "good.py").write_text(KERNEL + "open('ran', 'w')\n")

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 
 from npu_tilelang_migrate.lint.engine import lint_text
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def ported(port):
