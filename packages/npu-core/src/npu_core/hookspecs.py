@@ -15,6 +15,7 @@ import pluggy
 if TYPE_CHECKING:
     from npu_core.cache import Entry
     from npu_core.device.observing import StreamObserver
+    from npu_core.device.operators import Operator
     from npu_core.diagnostics import Diagnostic
     from npu_core.ir import Kernel
     from npu_core.ops import Instruction
@@ -34,6 +35,7 @@ SHAPING_HOOKS = (
     "npu_codegen",
     "npu_compile",
     "npu_lowerings",
+    "npu_operators",
 )
 """The hooks that decide what a kernel becomes. The code behind them is part of its cache key."""
 
@@ -145,6 +147,15 @@ def npu_lowerings() -> Iterable[tuple[str, Callable[..., Any]]]:
 
     The function takes the operator's arguments and works its result out from operators that are lowered, or returns
     `NotImplemented`. A later plugin's lowering replaces an earlier's.
+    """
+    return ()
+
+
+@hookspec
+def npu_operators() -> Iterable[Operator]:
+    """Add operators to the simulated device's `torch.ops.npu` and `torch_npu`: a schema and a formula for each.
+
+    A later plugin's operator replaces an earlier's.
     """
     return ()
 

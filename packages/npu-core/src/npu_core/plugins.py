@@ -31,6 +31,7 @@ _ITEM_TYPES: dict[str, str | tuple[str]] = {
     "npu_settings": "npu_core.settings:Setting",
     "npu_standins": ("builtins:str",),
     "npu_lowerings": ("collections.abc:Callable",),
+    "npu_operators": "npu_core.device.operators:Operator",
     "npu_pl_names": ("builtins:object",),
     "npu_tilelang_names": ("builtins:object",),
 }

@@ -15,6 +15,7 @@ from npu_core.device.distributed import register_hccl
 from npu_core.device.errors import DeviceError
 from npu_core.device.npu.devices import set_device_count
 from npu_core.device.observing import register_observing
+from npu_core.device.operators.table import define_operators
 from npu_core.device.recurrent import register_cells
 from npu_core.torch_compat import dlpack, printing, sharing
 from npu_core.torch_compat.cpu_factories import poison_cpu_factories
@@ -37,6 +38,7 @@ def register(library: ctypes.PyDLL, count: int) -> None:
     install(dlpack.patch(), printing.patch(), sharing.patch_share_memory(), sharing.patch_is_shared())
     register_cells()
     register_hccl()
+    define_operators()
 
 
 def publish(package: ModuleType, name: str) -> None:

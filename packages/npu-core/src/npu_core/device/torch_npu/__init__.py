@@ -14,15 +14,18 @@ from npu_core.device import DeviceError, is_simulated
 if not is_simulated():
     raise DeviceError("the torch_npu stand-in cannot serve a real chip", hint="import the real torch_npu")
 
-from typing import NoReturn
+from typing import Any
+
+import torch
 
 from npu_core.device import npu
 from npu_core.device.missing import not_provided
+from npu_core.device.operators.table import all_operators, define_operators
 from npu_core.device.registration import publish
 from npu_core.device.torch_npu import _C as _C
 from npu_core.device.torch_npu.attention import npu_fusion_attention
 from npu_core.device.torch_npu.formats import Format, get_npu_format, npu_format_cast, npu_format_cast_
-from npu_core.device.torch_npu.fused import npu_dtype_cast, npu_rms_norm, npu_rotary_mul, npu_swiglu
+from npu_core.device.torch_npu.fused import npu_dtype_cast, npu_rms_norm, npu_rotary_mul
 from npu_core.device.torch_npu.quantization import hifloat8, npu_trans_quant_param
 
 __all__ = [
@@ -36,7 +39,6 @@ __all__ = [
     "npu_fusion_attention",
     "npu_rms_norm",
     "npu_rotary_mul",
-    "npu_swiglu",
     "npu_trans_quant_param",
 ]
 
@@ -45,5 +47,17 @@ __version__ = "2.13.0+simulated"
 publish(npu, f"{__name__}.npu")
 
 
-def __getattr__(name: str) -> NoReturn:
-    raise not_provided("torch_npu", name)
+def _operator_namespaces() -> dict[str, str]:
+    return {name: namespace for namespace, name in (found.parsed.name.split("::") for found in all_operators())}
+
+
+def __getattr__(name: str) -> Any:
+    """torch_npu offers its operators under its own name too."""
+    if name.startswith("__") or (namespace := _operator_namespaces().get(name)) is None:
+        raise not_provided("torch_npu", name)
+    define_operators()
+    return globals().setdefault(name, getattr(getattr(torch.ops, namespace), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_operator_namespaces()})

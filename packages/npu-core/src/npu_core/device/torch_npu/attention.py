@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from npu_core.device.operators.checks import require_floats, require_npu
 from npu_core.device.torch_npu.attention_masks import Masking, kept_by
-from npu_core.device.torch_npu.operands import require_floats, require_npu
 
 _UNLIMITED = 2**31 - 1
 _RANKS = {"BSH": 3, "SBH": 3, "BSND": 4, "BNSD": 4, "TND": 3}

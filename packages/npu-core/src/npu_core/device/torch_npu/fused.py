@@ -8,7 +8,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from npu_core.device.torch_npu.operands import require_floats, require_npu
+from npu_core.device.operators.checks import require_floats, require_npu
 from npu_core.device.torch_npu.quantization import hifloat8, to_hifloat8
 
 
@@ -20,15 +20,6 @@ def npu_rms_norm(input: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[T
     x = input.float()
     rstd = (x.square().mean(tuple(range(-gamma.ndim, 0)), keepdim=True) + epsilon).rsqrt()
     return (x * rstd * gamma).to(input.dtype), rstd
-
-
-def npu_swiglu(input: Tensor, dim: int = -1) -> Tensor:
-    """SiLU of the first half along `dim`, times the second half."""
-    require_floats(input=input)
-    if input.shape[dim] % 2:
-        raise ValueError(f"dimension {dim} has the odd size {input.shape[dim]}, and cannot be halved")
-    gate, up = input.float().chunk(2, dim)
-    return (torch.nn.functional.silu(gate) * up).to(input.dtype)
 
 
 def npu_rotary_mul(

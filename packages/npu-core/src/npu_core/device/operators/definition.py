@@ -1,0 +1,110 @@
+"""How an operator of torch_npu is declared, and how its formula becomes a kernel."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from npu_core.torch_compat.schemas import Schema, parse_schema, tree_leaves, tree_map_only
+
+Arguments = dict[str, Any]
+"""Every argument of a call by its name, with the schema's defaults filled in."""
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An operator of the simulated device, which scripts call as `torch_npu.NAME` or `torch.ops.npu.NAME`."""
+
+    schema: str
+    """In torch's notation. It may start with another namespace than `npu::`. torch_npu renames `self` to `input`."""
+    formula: Callable[..., Any]
+    """Takes every argument by name, refuses what the chip refuses, and computes the results with torch's operators."""
+    shapes: Callable[..., Any] | None = None
+    """The meta kernel, with the same arguments. Only a formula that reads the values of tensors needs one."""
+    gradients: tuple[str, ...] = ()
+    """The arguments that get a gradient. The backward pass runs the formula again and differentiates it."""
+    differentiable_results: int = 1
+    """How many of the first results carry a gradient."""
+    repeated_with: Callable[[Any], Mapping[str, Any]] | None = None
+    """For a random formula: given its results, the arguments that make it draw the same numbers again."""
+    on_host: tuple[str, ...] = ()
+    """The tensor arguments that may be on the CPU."""
+    one_kernel: bool = False
+    """Keeps `torch.compile` from fusing the formula, as it must if the temporaries are much larger than the results."""
+
+    @functools.cached_property
+    def parsed(self) -> Schema:
+        name, _, rest = self.schema.strip().partition("(")
+        namespace = "" if "::" in name else "npu::"
+        return parse_schema(f"{namespace}{name}({re.sub(r'(?<= )self(?=[,)=])', 'input', rest)}")
+
+    @property
+    def name(self) -> str:
+        """Such as `npu::npu_swiglu`, or `npu::npu_swiglu.out` for an overload."""
+        return ".".join(filter(None, (self.parsed.name, self.parsed.overload_name)))
+
+    @property
+    def fuses(self) -> bool:
+        return not (self.one_kernel or self.shapes or self.parsed.is_mutable)
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+        """torch's dispatcher has checked the call, but leaves out the arguments that equal their defaults."""
+        return {
+            parameter.name: args[index] if index < len(args) else kwargs.get(parameter.name, parameter.default_value)
+            for index, parameter in enumerate(self.parsed.arguments)
+        }
+
+    def kernel(self, *args: Any, **kwargs: Any) -> Any:
+        arguments = self._on_one_device(self.bind(args, kwargs))
+        return self._as_new_tensors(run_as_one_kernel(self.formula, arguments))
+
+    def meta_kernel(self, *args: Any, **kwargs: Any) -> Any:
+        arguments = self._on_one_device(self.bind(args, kwargs))
+        with torch.autocast("npu", enabled=False):
+            return self._as_new_tensors((self.shapes or self.formula)(**arguments))
+
+    def lowering(self, *args: Any, **kwargs: Any) -> Any:
+        return self.formula(**self.bind(args, kwargs))
+
+    def _on_one_device(self, arguments: Arguments) -> Arguments:
+        devices = {
+            leaf.device: name
+            for name, value in arguments.items()
+            if name not in self.on_host
+            for leaf in tree_leaves(value)
+            if isinstance(leaf, Tensor)
+        }
+        for device, name in devices.items():
+            if device.type not in ("npu", "meta"):
+                raise NotImplementedError(f"torch_npu's operators run only on the npu, but {name} is on {device}")
+        if len(devices) > 1:
+            found = " and ".join(f"{name} is on {device}" for device, name in devices.items())
+            raise RuntimeError(f"Expected all tensors to be on the same device, but {found}")
+        return arguments
+
+    def _as_new_tensors(self, results: Any) -> Any:
+        """A kernel's results are contiguous and share no memory, unless the schema says that one is an argument."""
+        returns = self.parsed.returns
+        copy = functools.partial(torch.clone, memory_format=torch.contiguous_format)
+        made = tuple(
+            result if declared.alias_info else tree_map_only(Tensor, copy, result)
+            for declared, result in zip(returns, (results,) if len(returns) == 1 else results or (), strict=True)
+        )
+        return made[0] if len(made) == 1 else made or None
+
+
+def operator(schema: str, **fields: Any) -> Callable[[Callable[..., Any]], Operator]:
+    """Declare an `Operator` whose formula is the decorated function."""
+    return lambda formula: Operator(schema, formula, **fields)
+
+
+def run_as_one_kernel(formula: Callable[..., Any], arguments: Arguments) -> Any:
+    """Run a formula as the inside of a kernel, which autograd and autocast do not see."""
+    with torch.no_grad(), torch.autocast("npu", enabled=False):
+        return formula(**arguments)

@@ -1,0 +1,21 @@
+"""The private names of torch that defining an operator from its schema takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._C import FunctionSchema as Schema
+from torch._C import _AutoDispatchBelowAutograd as below_autograd
+from torch._C import parse_schema
+from torch._subclasses.fake_tensor import is_fake
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+__all__ = ["Schema", "below_autograd", "is_fake", "overload_named", "parse_schema", "tree_leaves", "tree_map_only"]
+
+
+def overload_named(name: str) -> Callable[..., Any]:
+    """The operator with a name such as `npu::npu_swiglu`."""
+    found: Callable[..., Any] = torch._library.utils.lookup_op(name)
+    return found
