@@ -20,18 +20,18 @@ import torch
 
 from npu_core.device import npu
 from npu_core.device.missing import not_provided
+from npu_core.device.operators.dtypes import CONSTANTS as _DTYPES
 from npu_core.device.operators.table import all_operators, define_operators
 from npu_core.device.registration import publish
 from npu_core.device.torch_npu import _C as _C
 from npu_core.device.torch_npu.attention import npu_fusion_attention
 from npu_core.device.torch_npu.formats import Format, get_npu_format, npu_format_cast, npu_format_cast_
 from npu_core.device.torch_npu.fused import npu_dtype_cast, npu_rms_norm, npu_rotary_mul
-from npu_core.device.torch_npu.quantization import hifloat8, npu_trans_quant_param
+from npu_core.device.torch_npu.quantization import npu_trans_quant_param
 
 __all__ = [
     "Format",
     "get_npu_format",
-    "hifloat8",
     "npu",
     "npu_dtype_cast",
     "npu_format_cast",
@@ -52,7 +52,9 @@ def _operator_namespaces() -> dict[str, str]:
 
 
 def __getattr__(name: str) -> Any:
-    """torch_npu offers its operators under its own name too."""
+    """torch_npu offers its operators under its own name too, and has a number for each dtype."""
+    if name in _DTYPES:
+        return _DTYPES[name]
     if name.startswith("__") or (namespace := _operator_namespaces().get(name)) is None:
         raise not_provided("torch_npu", name)
     define_operators()
@@ -60,4 +62,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_operator_namespaces()})
+    return sorted({*globals(), *_DTYPES, *_operator_namespaces()})
