@@ -1,22 +1,146 @@
-"""What torch_npu's fused operators ask of their tensors."""
+"""The limits of a chip's operators, as checks for formulas to call.
+
+Each check takes the arguments by keyword, so that its error can name them, and passes over a tensor that is None.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32)
+from npu_core.chips import Arch, current_chip
+
+T = TypeVar("T")
+
+HALVES = (torch.float16, torch.bfloat16)
+FLOATS = (*HALVES, torch.float32)
+INDICES = (torch.int32, torch.int64)
 
 
-def require_npu(**tensors: Tensor | None) -> None:
-    """The operators have no CPU kernel."""
-    for name, tensor in tensors.items():
-        if tensor is not None and tensor.device.type not in ("npu", "meta"):
-            raise NotImplementedError(f"torch_npu's operators run only on the npu, but {name} is on {tensor.device}")
+class Refusal(RuntimeError):
+    """A call that the chip refuses. The operator puts its name before the message."""
+
+
+def is_950() -> bool:
+    return current_chip().arch is Arch.A5
+
+
+def by_chip(*, a3: T, a5: T) -> T:
+    """The limit for the chosen chip: `a3` for the 910B and the 910_93, and `a5` for the 950."""
+    return a5 if is_950() else a3
+
+
+def refusal(found: str, taken: str) -> Refusal:
+    """Such as `refusal("x has 3 columns", "an even number")`."""
+    return Refusal(f"{found}, but the {current_chip().name} takes {taken}")
+
+
+def require_chip(*families: str, what: str = "this operator") -> None:
+    """The families are `Ascend910B`, `Ascend910_93` and `Ascend950`."""
+    if not (name := current_chip().name).startswith(families):
+        raise Refusal(f"the {name} lacks {what}, which needs an {_either(families)}")
+
+
+def require_dtype(allowed: Collection[torch.dtype], /, **tensors: Tensor | None) -> None:
+    for name, tensor in _given(tensors):
+        if tensor.dtype not in allowed:
+            raise refusal(f"{name} is {_show(tensor.dtype)}", _either(allowed))
 
 
 def require_floats(**tensors: Tensor | None) -> None:
     require_npu(**tensors)
-    for name, tensor in tensors.items():
-        if tensor is not None and tensor.dtype not in _FLOATS:
-            raise RuntimeError(f"{name} is {tensor.dtype}, but the chip takes only float16, bfloat16 or float32 here")
+    require_dtype(FLOATS, **tensors)
+
+
+def require_same_dtype(**tensors: Tensor | None) -> None:
+    given = _given(tensors)
+    for name, tensor in given[1:]:
+        first_name, first = given[0]
+        if tensor.dtype != first.dtype:
+            raise refusal(f"{name} is {_show(tensor.dtype)}", f"the dtype of {first_name}, {_show(first.dtype)}")
+
+
+def require_rank(allowed: int | Collection[int], /, **tensors: Tensor | None) -> None:
+    ranks = (allowed,) if isinstance(allowed, int) else allowed
+    for name, tensor in _given(tensors):
+        if tensor.ndim not in ranks:
+            raise refusal(f"{name} has the shape {tuple(tensor.shape)}", f"a rank of {_either(ranks)}")
+
+
+def require_shape(*allowed: Sequence[int | None], **tensors: Tensor | None) -> None:
+    """Each tensor must have one of the shapes, in which None stands for any size."""
+    for name, tensor in _given(tensors):
+        if not any(_matches(tensor.shape, shape) for shape in allowed):
+            shapes = (f"({', '.join('any' if size is None else str(size) for size in shape)})" for shape in allowed)
+            raise refusal(f"{name} has the shape {tuple(tensor.shape)}", _either(dict.fromkeys(shapes)))
+
+
+def require_choice(allowed: Collection[object], /, **values: object) -> None:
+    """A `range` may stand for the choices."""
+    for name, value in values.items():
+        if not _is_among(value, allowed):
+            raise refusal(
+                f"{name} is {value!r}", _either(allowed if isinstance(allowed, range) else map(repr, allowed))
+            )
+
+
+def require_multiple(factor: int, /, **sizes: int) -> None:
+    for name, size in sizes.items():
+        if size % factor:
+            raise refusal(f"{name} is {size}", f"a multiple of {factor}")
+
+
+def require_given(reason: str, /, **arguments: object) -> None:
+    """`reason` is such as `with quant_mode=1`."""
+    for name, value in arguments.items():
+        if value is None:
+            raise Refusal(f"{name} is needed {reason}")
+
+
+def require_absent(reason: str, /, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise Refusal(f"{name} must be None {reason}")
+
+
+def require_npu(**tensors: Tensor | None) -> None:
+    """For plain functions. A declared operator checks its devices by itself."""
+    for name, tensor in _given(tensors):
+        if tensor.device.type not in ("npu", "meta"):
+            raise NotImplementedError(f"torch_npu's operators run only on the npu, but {name} is on {tensor.device}")
+
+
+def not_simulated(what: str) -> NotImplementedError:
+    """For a mode that the chip has and the formula lacks."""
+    return NotImplementedError(f"the simulated device does not provide {what}")
+
+
+def _given(tensors: dict[str, Tensor | None]) -> list[tuple[str, Tensor]]:
+    return [(name, tensor) for name, tensor in tensors.items() if tensor is not None]
+
+
+def _matches(shape: Sequence[int], pattern: Sequence[int | None]) -> bool:
+    return len(shape) == len(pattern) and all(
+        wanted is None or size == wanted for size, wanted in zip(shape, pattern, strict=True)
+    )
+
+
+def _is_among(value: object, allowed: Collection[object]) -> bool:
+    if isinstance(allowed, range) and isinstance(value, torch.SymInt):
+        # A search would fix a dynamic size to its present value.
+        return bool(allowed.start <= value < allowed.stop and (value - allowed.start) % allowed.step == 0)
+    return value in allowed
+
+
+def _either(choices: Iterable[object]) -> str:
+    if isinstance(choices, range) and len(choices) > 2:
+        return f"{choices[0]} to {choices[-1]}" + (f" in steps of {choices.step}" if choices.step > 1 else "")
+    *others, last = [*map(_show, choices)] or ["none"]
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _show(value: object) -> str:
+    return str(value).removeprefix("torch.")

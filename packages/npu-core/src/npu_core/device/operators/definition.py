@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from npu_core.device.operators.checks import Refusal
 from npu_core.torch_compat.schemas import Schema, parse_schema, tree_leaves, tree_map_only
 
 Arguments = dict[str, Any]
@@ -62,15 +64,24 @@ class Operator:
 
     def kernel(self, *args: Any, **kwargs: Any) -> Any:
         arguments = self._on_one_device(self.bind(args, kwargs))
-        return self._as_new_tensors(run_as_one_kernel(self.formula, arguments))
+        with self._named_in_errors():
+            return self._as_new_tensors(run_as_one_kernel(self.formula, arguments))
 
     def meta_kernel(self, *args: Any, **kwargs: Any) -> Any:
         arguments = self._on_one_device(self.bind(args, kwargs))
-        with torch.autocast("npu", enabled=False):
+        with self._named_in_errors(), torch.autocast("npu", enabled=False):
             return self._as_new_tensors((self.shapes or self.formula)(**arguments))
 
     def lowering(self, *args: Any, **kwargs: Any) -> Any:
         return self.formula(**self.bind(args, kwargs))
+
+    @contextlib.contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (Refusal, NotImplementedError) as error:
+            error.args = (f"{self.parsed.name.partition('::')[2]}: {error}",)
+            raise
 
     def _on_one_device(self, arguments: Arguments) -> Arguments:
         devices = {

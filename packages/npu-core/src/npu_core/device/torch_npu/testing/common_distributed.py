@@ -1,0 +1,13 @@
+"""For tests that need several devices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from npu_core.device import npu
+from npu_core.device.torch_npu.testing.common_utils import Test, skip_when
+
+
+def skipIfUnsupportMultiNPU(npu_number_needed: int) -> Callable[[Test], Test]:
+    reason = f"the test needs {npu_number_needed} devices"
+    return skip_when(lambda: reason if npu.device_count() < npu_number_needed else None)
