@@ -17,6 +17,7 @@ from npu_core.errors import TargetError, UnknownChipError
 __all__ = ["CHIPS", "Arch", "Chip", "Pipe", "Space", "current_chip", "find_chip"]
 
 KIB = 1024
+GIB = KIB**3
 
 BLOCK_BYTES = 32
 """The unit in which the chip moves and aligns data."""
@@ -122,6 +123,9 @@ class Chip:
     gm_bytes_per_cycle: int = field(compare=False, repr=False)
     """What device memory delivers for each cube core and its vector cores, by PyPTO's platform files."""
 
+    gm_bytes: int = field(compare=False, repr=False)
+    """The size of device memory."""
+
     @property
     def vector_cores(self) -> int:
         return SUBBLOCKS * self.cube_cores
@@ -191,6 +195,21 @@ _A5_MODELS = {
 }
 """What follows `Ascend950` in each name, by the number of cube cores."""
 _A5_VERSION = 260
+_GM_GIB = {
+    16: "950DT_950y",
+    24: "950DT_950x 950PR_950z",
+    32: "910B4 910B4-1 910_9363",
+    56: "950DT_9578 950DT_9588",
+    64: "950DT_9576 950DT_9586 950DT_9596",
+    84: "950DT_9574 950DT_9577 950DT_9584 950DT_9587 950PR_957c",
+    96: "950DT_9572 950DT_9572x 950DT_9575 950DT_9582 950DT_9582x 950DT_9585 950DT_9592 950DT_9595 950DT_95A2"
+    " 950PR_957d",
+    112: "950PR_957b 950PR_957bx 950PR_958b 950PR_958bx",
+    126: "950DT_9573 950DT_9583",
+    144: "950DT_9571 950DT_9581 950DT_9581x 950DT_9591 950DT_95A1",
+}
+"""The models by the `memory_size` in the platform files of CANN's runtime, but for those with the usual size."""
+_USUAL_GM_GIB = {Arch.A3: 64, Arch.A5: 128}
 _UNSUPPORTED = {
     "first-generation 910": ("Ascend910PremiumA", "Ascend910ProA", "Ascend910A", "Ascend910ProB", "Ascend910B"),
     "310P": ("Ascend310P", *(f"Ascend310P{model}" for model in (1, 2, 3, 4, 5, 7))),
@@ -200,7 +219,10 @@ _UNSUPPORTED = {
 
 
 def _chip(name: str, arch: Arch, cores: int, version: int) -> Chip:
-    return Chip(name, arch, cores, version, _MEMORY[arch], _L2_BYTES[arch], _CLOCK_MHZ[arch], _GM_BYTES_PER_CYCLE[arch])
+    listed = (size for size, models in _GM_GIB.items() if name.removeprefix("Ascend") in models.split())
+    rates = _CLOCK_MHZ[arch], _GM_BYTES_PER_CYCLE[arch]
+    gm_bytes = next(listed, _USUAL_GM_GIB[arch]) * GIB
+    return Chip(name, arch, cores, version, _MEMORY[arch], _L2_BYTES[arch], *rates, gm_bytes)
 
 
 CHIPS: Mapping[str, Chip] = {name: _chip(name, Arch.A3, cores, version) for name, cores, version in _A3_MODELS} | {

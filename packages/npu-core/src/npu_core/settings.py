@@ -102,6 +102,14 @@ def integer(lowest: int, highest: int) -> ValueType[int]:
     return ValueType(f"a whole number from {lowest} to {highest}", parse)
 
 
+def _fraction(allocator_options: str) -> float:
+    pairs = (option.partition(":") for option in allocator_options.split(","))
+    fraction = float({name.strip(): value for name, _, value in pairs}.get("per_process_memory_fraction", 1))
+    if not 0 <= fraction <= 1:
+        raise ValueError(fraction)
+    return fraction
+
+
 def _seconds(text: str) -> float:
     if not 0 <= float(text) < math.inf:
         raise ValueError(text)
@@ -170,6 +178,13 @@ DEVICE_COUNT = Setting(
     integer(1, 16),
     8,
     "How many simulated devices torch sees. It is read when the device starts.",
+    rebuilds=False,
+)
+MEMORY_FRACTION = Setting(
+    "PYTORCH_NPU_ALLOC_CONF",
+    ValueType("`name:value` pairs with commas between, and a `per_process_memory_fraction` from 0 to 1", _fraction),
+    1.0,
+    "Options of torch_npu's allocator. Only `per_process_memory_fraction` is read, when the device starts.",
     rebuilds=False,
 )
 CUDA_AS_NPU = Setting(

@@ -4,6 +4,9 @@ import os
 import pytest
 import torch
 
+from npu_core import settings
+from npu_core.device import allocator
+
 MIB = 1 << 20
 
 
@@ -55,10 +58,78 @@ def test_a_failed_operator_leaks_nothing(unused):
     assert torch.npu.memory_reserved(unused) == 0 and on_cpu.is_cpu
 
 
-def test_running_out_of_memory_is_an_error_to_recover_from():
-    with pytest.raises(torch.OutOfMemoryError, match="NPU out of memory"):
-        torch.empty(1 << 50, device="npu")
-    assert torch.ones(2, device="npu").sum().item() == 2
+@pytest.fixture
+def small(unused):
+    """A device that may hold 16 MiB."""
+    torch.npu.set_per_process_memory_fraction(16 * MIB / torch.npu.mem_get_info(unused)[1], unused)
+    yield unused
+    torch.npu.set_per_process_memory_fraction(1.0, unused)
+
+
+@pytest.mark.parametrize(("chip", "gib", "for_512_bytes"), [("910B4", 32, 1024), ("950DT_9581", 144, 512)])
+def test_the_memory_is_that_of_the_chosen_chip(unused, monkeypatch, chip, gib, for_512_bytes):
+    with monkeypatch.context() as changed:
+        changed.setenv("NPU_SOC", chip)
+        assert torch.npu.mem_get_info(unused) == (gib << 30, torch.npu.get_device_properties(unused).total_memory)
+        x = torch.ones(128, device=unused)
+        assert torch.npu.memory_allocated(unused) == for_512_bytes
+        with pytest.raises(
+            torch.OutOfMemoryError, match=rf"allocate {gib}.00 GiB \(NPU 5; {gib}.00 GiB total capacity"
+        ):
+            torch.empty(gib << 30, dtype=torch.uint8, device=unused)
+    assert torch.npu.mem_get_info(unused)[1] == 128 << 30 and x.sum().item() == 128
+
+
+TOO_LARGE = {
+    "factory": lambda x: x.new_zeros(3 * MIB),
+    "result": lambda x: torch.cat([x, x]),
+    "result of a size that only the values tell": lambda x: x.nonzero(),
+    "second result": lambda x: x[:MIB].sort(),
+    "out": lambda x: torch.cat([x, x], out=x.new_empty(0)),
+    "resize_": lambda x: x.resize_(3 * MIB),
+    "copy from the host": lambda x: torch.ones(3 * MIB).to(x.device),
+    "generated code": lambda x: allocator(str(x.device), x.dtype)((3 * MIB,), (1,)),
+    "result that no host could hold": lambda x: x[:, None] + x,
+}
+
+
+@pytest.mark.parametrize("request_too_much", TOO_LARGE)
+def test_passing_the_allowed_memory_is_an_error_to_recover_from(small, request_too_much):
+    x = torch.ones(2 * MIB, device=small)
+    with pytest.raises(torch.OutOfMemoryError, match=r"NPU out of memory\. Tried to allocate .* 16.00 MiB allowed"):
+        TOO_LARGE[request_too_much](x)
+    gc.collect()
+    assert torch.npu.memory_allocated(small) == 8 * MIB
+    assert (x[:MIB] + 1).sum().item() == 2 * MIB
+
+
+def test_the_temporaries_of_a_stand_in_take_no_memory(small, torch_npu):
+    x = torch.ones(2, MIB, dtype=torch.float16, device=small, requires_grad=True)
+    y = torch_npu.npu_swiglu(x, 0)  # Its formula makes 16 MiB in float32.
+    assert torch.npu.max_memory_allocated(small) == torch.npu.max_memory_reserved(small) == 6 * MIB
+    y.backward(y.detach())
+    assert torch.npu.max_memory_allocated(small) == torch.npu.memory_allocated(small) == 10 * MIB
+    with pytest.raises(torch.OutOfMemoryError):
+        torch_npu.npu_swiglu(x.detach().expand(4, 2, MIB), 1)
+
+
+def test_a_fraction_is_checked_and_may_come_from_the_environment(monkeypatch):
+    with pytest.raises(ValueError, match="Allowed range"):
+        torch.npu.set_per_process_memory_fraction(1.5)
+    monkeypatch.setenv("PYTORCH_NPU_ALLOC_CONF", "expandable_segments:True, per_process_memory_fraction:0.25")
+    assert settings.MEMORY_FRACTION.get() == 0.25
+
+
+def test_a_snapshot_lists_the_blocks_of_a_pool(unused):
+    pool, outside = torch.npu.MemPool(), torch.ones(1, device=unused)
+    with torch.npu.use_mem_pool(pool):
+        address = torch.npu.caching_allocator_alloc(1000, unused)
+    [segment] = pool.snapshot()
+    assert (segment["address"], segment["total_size"], segment["blocks"][0]["requested_size"]) == (address, 1024, 1000)
+    torch.npu.caching_allocator_delete(address)
+    assert [each["address"] for each in torch.npu.memory_snapshot() if each["device"] == 5] == [outside.data_ptr()]
+    with pytest.raises(RuntimeError, match="invalid device pointer"):
+        torch.npu.caching_allocator_delete(address)
 
 
 UNWRITTEN = {

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import torch
 
 from npu_core import plugins
+from npu_core.device.inside_kernel import is_inside_kernel
 from npu_core.device.library import load_library
 from npu_core.torch_compat.uncompiled import never_compiled
 
@@ -53,9 +54,11 @@ def register_observing() -> None:
 
 
 def note_launch(name: str, reads: Sequence[torch.Tensor | None], writes: Sequence[torch.Tensor | None]) -> None:
-    """A kernel with tensors on the npu has been given to their device's current stream."""
+    """A kernel or an operator with tensors on the npu has been given to their device's current stream."""
+    if observer is None:
+        return
     read, written = ([x for x in tensors if x is not None and x.device.type == "npu"] for tensors in (reads, writes))
-    if tensors := read or written:
+    if (tensors := read or written) and not is_inside_kernel():
         device = tensors[0].get_device()
         _access(name, device, torch._C._accelerator_getStream(device).stream_id, read, written)
 

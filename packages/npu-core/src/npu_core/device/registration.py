@@ -22,13 +22,15 @@ from npu_core.torch_compat.cpu_factories import poison_cpu_factories
 from npu_core.torch_compat.patching import install
 
 
-def register(library: ctypes.PyDLL, count: int) -> None:
+def register(library: ctypes.PyDLL, count: int, memory_fraction: float) -> None:
     backend_registration.rename_privateuse1_backend("npu")
     if failure := library.npu_device_start(count):
         raise DeviceError(f"torch refused the simulated npu device: {failure.decode()}")
     atexit.register(ctypes.CFUNCTYPE(None)(("npu_device_settle", library)))  # This kind of call releases the GIL.
     register_observing()
     set_device_count(count)
+    for index in range(count):
+        npu.set_per_process_memory_fraction(memory_fraction, index)
     npu.default_generators = tuple(map(npu.random.default_generator, range(count)))
     torch._register_device_module("npu", npu)
     publish(npu, "torch.npu")

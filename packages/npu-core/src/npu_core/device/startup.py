@@ -98,7 +98,7 @@ def _start_simulated_device() -> None:
 
     from npu_core.device.library import load_library
 
-    chip, count = current_chip(), settings.DEVICE_COUNT.get()
+    chip, count, memory_fraction = current_chip(), settings.DEVICE_COUNT.get(), settings.MEMORY_FRACTION.get()
     if (owner := torch._C._get_privateuse1_backend_name()) != "privateuseone":
         raise DeviceError(
             f"it is too late to simulate an npu: torch has room for one external device, and {owner!r} has taken it",
@@ -113,5 +113,5 @@ def _start_simulated_device() -> None:
     # Everything that can fail for an ordinary reason comes before torch is changed.
     from npu_core.device.registration import register
 
-    register(library, count)
+    register(library, count, memory_fraction)
     log.info(f"The npu device is simulated on the host, as {chip.name}.", chip=chip.name, devices=count)

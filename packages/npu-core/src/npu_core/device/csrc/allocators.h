@@ -11,14 +11,12 @@
 
 namespace npu_device {
 
-using c10::CachingAllocator::Stat;
-
 constexpr int kPoison = 0xff;
 
 inline void free_block(void* data) { Pool::get().give_back(data); }
 
-inline c10::DataPtr take_block(int arena, size_t bytes, bool counted, c10::Device device) {
-  void* data = Pool::get().take(arena, bytes, counted);
+inline c10::DataPtr take_block(int arena, size_t bytes, bool for_device, c10::Device device) {
+  void* data = Pool::get().take(arena, bytes, for_device);
   forget_failures(data, bytes);
   return {data, data, &free_block, device};
 }
@@ -51,6 +49,14 @@ inline void note_copy(const void* to, const void* from) {
   pool.set_writes(to, writes <= 0 ? writes : std::max<int64_t>(pool.writes(to), 0) + 1);
 }
 
+inline Ledger::Stats stats_of(int arena) {
+  return Pool::get().with_ledger(arena, [](Ledger& ledger) { return ledger.stats; });
+}
+
+inline void reset_stats(int arena, void (Stat::*reset)()) {
+  Pool::get().with_ledger(arena, [&](Ledger& ledger) { ledger.reset(reset); });
+}
+
 struct DeviceAllocator final : c10::DeviceAllocator {
   static DeviceAllocator* get() {
     static auto* allocator = new DeviceAllocator;
@@ -66,16 +72,15 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     note_copy(to, from);
   }
   bool initialized() override { return true; }
-  void emptyCache(c10::MempoolId_t) override { Pool::get().release_idle(); }
+  void emptyCache(c10::MempoolId_t) override { Pool::get().empty_cache(); }
   void recordStream(const c10::DataPtr&, c10::Stream) override {}
-  Pool::Stats getDeviceStats(c10::DeviceIndex device) override { return Pool::get().stats(resolve(device)); }
+  Ledger::Stats getDeviceStats(c10::DeviceIndex device) override { return stats_of(resolve(device)); }
   void resetAccumulatedStats(c10::DeviceIndex device) override {
-    Pool::get().reset_stats(resolve(device), &Stat::reset_accumulated);
+    reset_stats(resolve(device), &Stat::reset_accumulated);
   }
-  void resetPeakStats(c10::DeviceIndex device) override { Pool::get().reset_stats(resolve(device), &Stat::reset_peak); }
+  void resetPeakStats(c10::DeviceIndex device) override { reset_stats(resolve(device), &Stat::reset_peak); }
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
-    const size_t total = host_memory(), reserved = getDeviceStats(device).reserved_bytes[0].current;
-    return {total - std::min(total, reserved), total};
+    return Pool::get().with_ledger(resolve(device), [](Ledger& ledger) { return std::pair(ledger.unreserved(), ledger.limits.total); });
   }
 };
 
@@ -88,9 +93,9 @@ struct PinnedAllocator final : at::HostAllocator {
   c10::DataPtr allocate(size_t bytes) override { return take_poisoned(kPinned, bytes, c10::kCPU); }
   void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
   bool record_event(void* data, void*, c10::Stream) override { return Pool::get().holds(kPinned, data); }
-  void empty_cache() override { Pool::get().release_idle(); }
+  void empty_cache() override { Pool::get().empty_cache(); }
   at::HostStats get_stats() override {
-    const auto pool = Pool::get().stats(kPinned);
+    const auto pool = stats_of(kPinned);
     at::HostStats stats;
     stats.active_requests = pool.active[0];
     stats.active_bytes = pool.active_bytes[0];
@@ -98,8 +103,8 @@ struct PinnedAllocator final : at::HostAllocator {
     stats.allocated_bytes = pool.reserved_bytes[0];
     return stats;
   }
-  void reset_accumulated_stats() override { Pool::get().reset_stats(kPinned, &Stat::reset_accumulated); }
-  void reset_peak_stats() override { Pool::get().reset_stats(kPinned, &Stat::reset_peak); }
+  void reset_accumulated_stats() override { reset_stats(kPinned, &Stat::reset_accumulated); }
+  void reset_peak_stats() override { reset_stats(kPinned, &Stat::reset_peak); }
 };
 
 // Stands in front of torch's CPU allocator. While a thread runs a CPU kernel for a device, its
@@ -110,10 +115,16 @@ struct HostRouter final : c10::Allocator {
   static inline thread_local bool poisons = false;  // Set while a script asks for unwritten memory.
   static inline c10::Allocator* stock = nullptr;
 
+  // A CPU kernel does not say which of its allocations are results. So the first that the device has no room for calls this,
+  // which finds out, and throws before the host is asked.
+  static inline thread_local c10::function_ref<void()> when_short;
+
   struct Scope {
-    explicit Scope(int device) : outer(std::exchange(arena, device)) {}
-    ~Scope() { arena = outer; }
+    explicit Scope(int device, c10::function_ref<void()> check = {})
+        : outer(std::exchange(arena, device)), outer_check(std::exchange(when_short, check)) {}
+    ~Scope() { arena = outer, when_short = outer_check; }
     const int outer;
+    const c10::function_ref<void()> outer_check;
   };
 
   static HostRouter* get() {
@@ -127,6 +138,10 @@ struct HostRouter final : c10::Allocator {
   }
 
   c10::DataPtr allocate(size_t bytes) override {
+    constexpr size_t kWorthAsking = 1 << 20;  // A smaller result is refused when it becomes a device tensor.
+    if (bytes > kWorthAsking && when_short && !is_inside_kernel &&
+        bytes > Pool::get().with_ledger(arena, [](Ledger& ledger) { return ledger.room(); }))
+      std::exchange(when_short, {})();
     c10::DataPtr data = arena < 0 ? stock->allocate(bytes) : take_block(arena, bytes, false, c10::kCPU);
     if (poisons && data) std::memset(data.get(), kPoison, bytes);
     return data;

@@ -27,6 +27,16 @@ NPU_EXPORT QueueLink* npu_device_queue_link() {
 
 NPU_EXPORT int64_t npu_device_writes_since_poison(const void* block) { return Pool::get().writes(block); }
 
+NPU_EXPORT void npu_device_set_memory_limits(int device, size_t total, size_t allowed, size_t padding) {
+  Pool::get().with_ledger(device, [&](Ledger& ledger) { ledger.limits = {total, allowed, padding}; });
+}
+
+NPU_EXPORT int64_t npu_device_exchange_pool(int64_t pool) { return std::exchange(chosen_pool, pool); }
+
+NPU_EXPORT int npu_device_is_inside_kernel() { return is_inside_kernel; }
+
+NPU_EXPORT int npu_device_exchange_inside_kernel(int is_inside) { return std::exchange(is_inside_kernel, is_inside); }
+
 NPU_EXPORT void npu_device_set_observed(bool wanted) { set_observed(wanted); }
 
 NPU_EXPORT bool npu_device_was_in_flight(const void* block) {
@@ -56,6 +66,8 @@ NPU_EXPORT const char* npu_device_start(int count) try {
   (new torch::Library(torch::Library::DEF, "npu_device", std::nullopt, __FILE__, __LINE__))
       ->def("default_generator", +[](int64_t device) { return at::Generator(default_generator(device)); })
       .def("host_twin", +[](const at::Tensor& tensor) { return HostView(tensor.device().index()).to_host(tensor, true); })
+      .def("list_blocks", +[] { return Pool::get().list_blocks(); })
+      .def("count_storage", +[](const at::Tensor& tensor) { Pool::get().adopt(tensor.get_device(), tensor.storage().mutable_data()); })
       .def("share", &share)
       .def("is_shared", &is_shared);
   if (AutogradEngine::has_started() && AutogradEngine::queue_count() == 0) AutogradEngine::start_again();

@@ -6,39 +6,9 @@
 #include "generator.h"
 #include "host_view.h"
 #include "observing.h"
+#include "shapes.h"
 
 namespace npu_device {
-
-// Calls `visit` on each tensor of an argument or a result.
-template <class Visit>
-void for_tensors(const c10::IValue& value, Visit visit) {
-  if (value.isTensor()) {
-    visit(value.toTensor());
-  } else if (value.isList()) {
-    for (const c10::IValue& item : value.toListRef())
-      if (item.isTensor()) visit(item.toTensor());
-  }
-}
-
-// Replaces each tensor of an argument or a result. A list is the caller's, so a new one is made.
-inline void map_tensors(c10::IValue& value, c10::function_ref<at::Tensor(const at::Tensor&)> map) {
-  if (value.isTensor()) {
-    value = map(value.toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
-    c10::impl::GenericList mapped(value.toList().elementType());
-    for (const c10::IValue& item : value.toListRef()) mapped.push_back(item.isTensor() ? map(item.toTensor()) : item);
-    value = std::move(mapped);
-  }
-}
-
-inline bool is_written(const c10::Argument& argument) {
-  return argument.alias_info() && argument.alias_info()->isWrite();
-}
-
-inline bool is_generator(const c10::Argument& argument) {
-  const auto* optional = argument.type()->castRaw<c10::OptionalType>();
-  return (optional ? optional->getElementType() : argument.type())->kind() == c10::TypeKind::GeneratorType;
-}
 
 // The device that a call runs on: that of its first device tensor, or the one that it names.
 inline c10::DeviceIndex device_of(c10::ArrayRef<c10::IValue> arguments) {
@@ -75,7 +45,7 @@ inline at::Generator host_generator(const c10::IValue& value, c10::DeviceIndex d
 
 // While this lives, the thread runs CPU kernels on behalf of `device`.
 struct OnHost {
-  explicit OnHost(c10::DeviceIndex device) : memory(device) {}
+  explicit OnHost(c10::DeviceIndex device, c10::function_ref<void()> when_short = {}) : memory(device, when_short) {}
 
   HostRouter::Scope memory;
   c10::impl::ExcludeDispatchKeyGuard keys{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
@@ -97,7 +67,7 @@ inline bool makes_host_wait(const c10::OperatorHandle& op, c10::ArrayRef<c10::IV
 
 inline void collect_tensors(const c10::IValue& value, Tensors& tensors) {
   for_tensors(value, [&](const at::Tensor& tensor) {
-    if (tensor.defined() && tensor.is_privateuseone()) tensors.push_back(tensor);
+    if (is_on_device(tensor)) tensors.push_back(tensor);
   });
 }
 
@@ -105,13 +75,17 @@ inline void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack)
   const c10::FunctionSchema& schema = op.schema();
   const size_t count = schema.arguments().size(), first = stack->size() - count;
   const c10::Device device(kNpu, device_of(torch::jit::last(*stack, count)));
-  const bool waits_for_stream = makes_host_wait(op, torch::jit::last(*stack, count)), observed = is_observed;
+  const bool waits_for_stream = makes_host_wait(op, torch::jit::last(*stack, count)), observed = is_watched();
   Tensors reads, writes;
   for (size_t index = 0; observed && index < count; ++index) {
     if (is_read(schema, schema.arguments()[index])) collect_tensors((*stack)[first + index], reads);
     if (is_written(schema.arguments()[index])) collect_tensors((*stack)[first + index], writes);
   }
   if (!reads.empty()) note_access(schema.name(), device.index(), reads, {});
+  const c10::SmallVector<c10::IValue, 8> given(stack->begin() + first, stack->end());
+  const auto check_results_fit = [&] {
+    if (const size_t bytes = predict_result_bytes(op, given)) Pool::get().require_room(device.index(), bytes);
+  };
   HostView view(device.index());
   for (size_t index = 0; index < count; ++index) {
     const c10::Argument& argument = schema.arguments()[index];
@@ -126,7 +100,7 @@ inline void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack)
     }
   }
   {
-    OnHost on_host(device.index());
+    OnHost on_host(device.index(), check_results_fit);
     op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
   }
   view.write_back();

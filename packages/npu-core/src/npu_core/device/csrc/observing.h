@@ -15,6 +15,8 @@ using Tensors = std::vector<at::Tensor>;
 inline std::atomic<bool> is_observed = false;
 inline int64_t waits_when_observing_began = 0;
 
+inline bool is_watched() { return is_observed && !is_inside_kernel; }
+
 inline void offer_observing() {
   if (!is_observed) call_python("npu_device::start_observing");
 }
@@ -26,17 +28,17 @@ inline void set_observed(bool wanted) {
 
 // `what` names a method of the observer.
 inline void note_order(const char* what, std::vector<int64_t> numbers) {
-  if (is_observed) call_python("npu_device::order", {what, std::move(numbers)});
+  if (is_watched()) call_python("npu_device::order", {what, std::move(numbers)});
 }
 
 inline void note_host_wait(const char* what, std::vector<int64_t> numbers) {
-  ++host_waits;
+  if (!is_inside_kernel) ++host_waits;
   note_order(what, std::move(numbers));
 }
 
 inline void note_wait_for_current_stream(c10::DeviceIndex device) {
-  ++host_waits;
-  if (is_observed) note_order("synchronize_stream", {device, current_stream[device]});
+  if (!is_inside_kernel) ++host_waits;
+  if (is_watched()) note_order("synchronize_stream", {device, current_stream[device]});
 }
 
 // Work on a device's current stream, or with the device -1 on the host.
@@ -61,7 +63,7 @@ inline bool is_read(const c10::FunctionSchema& schema, const c10::Argument& argu
 
 // Sees every operator of the process, and reports those that read pinned memory on the host.
 inline std::unique_ptr<at::ObserverContext> on_any_operator(const at::RecordFunction& call) {
-  if (!is_observed || HostRouter::arena >= 0) return nullptr;
+  if (!is_watched() || HostRouter::arena >= 0) return nullptr;
   const auto inputs = call.inputs();
   std::vector<std::pair<size_t, at::Tensor>> pinned;
   bool has_device_tensor = false;
@@ -109,12 +111,12 @@ inline void note_transfer(const at::Tensor& source, const at::Tensor& target, bo
       });
   }
   if (!on_host && source.device() != target.device()) {  // It is ordered with the current streams of both devices.
-    if (is_observed) note_access("aten::copy_", source.device().index(), {source}, {});
+    if (is_watched()) note_access("aten::copy_", source.device().index(), {source}, {});
     note_wait_for_current_stream(source.device().index());
-    if (is_observed) note_access("aten::copy_", device, {}, {target});
+    if (is_watched()) note_access("aten::copy_", device, {}, {target});
     return;
   }
-  if (is_observed) note_access("aten::copy_", device, {source}, {target});
+  if (is_watched()) note_access("aten::copy_", device, {source}, {target});
   if (!is_deferred) note_wait_for_current_stream(device);
 }
 

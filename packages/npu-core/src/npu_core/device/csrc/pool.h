@@ -2,7 +2,6 @@
 // several times the kernel that fills it.
 #pragma once
 
-#include <c10/core/CachingDeviceAllocator.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -11,50 +10,53 @@
 #include <mutex>
 #include <vector>
 
+#include "ledger.h"
 #include "state.h"
 
 namespace npu_device {
 
-constexpr size_t kAlignment = 512;
 constexpr int kPinned = kMaxDevices;  // Pinned host memory has an arena after those of the devices.
 constexpr int64_t kNotPoisoned = -1;
 
 inline size_t host_memory() { return size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE); }
 
+// The `MemPool` that this thread's new tensors belong to, or 0.
+inline thread_local int64_t chosen_pool = 0;
+
 class Pool {
  public:
-  using Stats = c10::CachingDeviceAllocator::DeviceStats;
-
   // Never destroyed: tensors outlive static destructors.
   static Pool& get() {
     static Pool* pool = new Pool;
     return *pool;
   }
 
-  // A block is `counted` as allocated only once it backs a device tensor. The temporaries of CPU
-  // kernels are not, so the statistics do not depend on the host's libraries.
-  void* take(int arena_index, size_t bytes, bool counted) {
+  // A block is counted only once it backs a tensor of the script's. The temporaries of CPU kernels are not, so the
+  // statistics do not depend on the host's libraries.
+  void* take(int arena_index, size_t bytes, bool for_device) {
     if (bytes == 0) return nullptr;
     std::lock_guard lock(mutex_);
     Arena& arena = arenas_[arena_index];
-    return hand_out(bytes <= total_ ? reuse_or_reserve(arena, capacity(bytes), counted) : nullptr, {bytes, arena_index, counted});
+    const bool counted = for_device && !is_inside_kernel;
+    if (counted) arena.ledger.require_room(arena_index, bytes);
+    return hand_out(bytes <= host_bytes_ ? reuse_or_reserve(arena, capacity(bytes), for_device) : nullptr, {bytes, arena_index}, counted);
   }
 
   // A block that stays one memory across a fork. It is never reused, since another process may still have it.
   void* take_shared(int arena_index, size_t bytes) {
     std::lock_guard lock(mutex_);
     void* data = mmap(nullptr, capacity(bytes), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (data != MAP_FAILED) count_reserved(arenas_[arena_index], capacity(bytes), true);
-    return hand_out(data == MAP_FAILED ? nullptr : data, {.bytes = bytes, .arena = arena_index, .counted = true, .shared = true});
+    return hand_out(data == MAP_FAILED ? nullptr : data, {.bytes = bytes, .arena = arena_index, .shared = true}, true);
   }
 
-  // Counts a block that was taken uncounted. False when `data` is no such block of this arena.
+  // Makes an uncounted block that of a device tensor. False when `data` is no such block of this arena.
   bool adopt(int arena_index, void* data) {
     std::lock_guard lock(mutex_);
-    auto found = live_.find(data);
-    if (found == live_.end() || found->second.arena != arena_index || found->second.counted) return false;
-    found->second.counted = true;
-    count(found->second, true);
+    Block* block = find(data);
+    if (!block || block->arena != arena_index || block->charged) return false;
+    if (is_inside_kernel) return true;
+    arenas_[arena_index].ledger.require_room(arena_index, block->bytes);
+    count(*block);
     return true;
   }
 
@@ -65,7 +67,7 @@ class Pool {
     if (found == live_.end()) return false;
     const Block block = found->second;
     live_.erase(found);
-    if (block.counted) count(block, false);
+    if (block.charged) arenas_[block.arena].ledger.count(block.bytes, block.charged, false);
     if (block.shared) {
       idle_shared_.emplace_back(data, block);
     } else {
@@ -113,35 +115,44 @@ class Pool {
     return block && block->writes != 0 ? block->waits_before_write : -1;
   }
 
-  void release_idle() {
+  void empty_cache() {
     wait_for_queued_work();
     std::lock_guard lock(mutex_);
-    release_idle_locked();
+    release_idle();
+    for (Arena& arena : arenas_) arena.ledger.empty_cache();
   }
 
-  Stats stats(int arena_index) {
+  template <class Use>
+  auto with_ledger(int arena_index, Use use) {
     std::lock_guard lock(mutex_);
-    return arenas_[arena_index].stats;
+    return use(arenas_[arena_index].ledger);
   }
 
-  void reset_stats(int arena_index, void (c10::CachingAllocator::Stat::*reset)()) {
+  void require_room(int arena_index, size_t bytes) {
+    with_ledger(arena_index, [&](Ledger& ledger) { ledger.require_room(arena_index, bytes); });
+  }
+
+  // Five numbers for each counted block of a device: its device, address, size, requested size and pool.
+  std::vector<int64_t> list_blocks() {
     std::lock_guard lock(mutex_);
-    Stats& stats = arenas_[arena_index].stats;
-    for (auto* array : {&stats.allocation, &stats.segment, &stats.active, &stats.allocated_bytes,
-                        &stats.reserved_bytes, &stats.active_bytes, &stats.requested_bytes})
-      for (auto& stat : *array) (stat.*reset)();
+    std::vector<int64_t> rows;
+    for (const auto& [data, block] : live_)
+      if (block.charged && block.arena != kPinned)
+        rows.insert(rows.end(), {block.arena, int64_t(data), int64_t(block.charged), int64_t(block.bytes), block.pool});
+    return rows;
   }
 
  private:
   struct Block {
     size_t bytes;
     int arena;
-    bool counted, shared = false;
-    int64_t writes = kNotPoisoned, waits_before_write = host_waits;
+    bool shared = false;
+    size_t charged = 0;  // What the ledger has for it, or 0 if it is not counted.
+    int64_t pool = chosen_pool, writes = kNotPoisoned, waits_before_write = host_waits;
   };
   struct Arena {
     ska::flat_hash_map<size_t, std::vector<void*>> idle;  // By capacity.
-    Stats stats;
+    Ledger ledger;
   };
 
   Pool() {
@@ -155,17 +166,15 @@ class Pool {
     return found == live_.end() ? nullptr : &found->second;
   }
 
-  void* hand_out(void* data, const Block& block) {
-    arenas_[block.arena].stats.num_ooms += data == nullptr;
-    TORCH_CHECK_WITH(OutOfMemoryError, data, "NPU out of memory. Tried to allocate ",
-                     c10::CachingAllocator::format_size(block.bytes), "; the simulated devices share the host's ",
-                     c10::CachingAllocator::format_size(total_), ".");
+  void* hand_out(void* data, Block block, bool counted) {
+    arenas_[block.arena].ledger.stats.num_ooms += data == nullptr;
+    TORCH_CHECK_WITH(OutOfMemoryError, data, "NPU out of memory. Tried to allocate ", format_size(block.bytes),
+                     ", for which the host has no room: the simulated devices live in its ", format_size(host_bytes_),
+                     ", and hold ", format_size(held_bytes_), " of it.");
+    if (counted) count(block);
     live_[data] = block;
-    if (block.counted) count(block, true);
     return data;
   }
-
-  static size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
 
   // Four sizes to each doubling, so that changing shapes still find blocks to reuse.
   static size_t capacity(size_t bytes) {
@@ -173,26 +182,10 @@ class Pool {
     return round_up(bytes, std::max(kAlignment, power_below / 4));
   }
 
-  static void record(c10::CachingAllocator::StatArray& array, size_t block_bytes, size_t amount, bool up) {
-    using c10::CachingAllocator::StatType;
-    for (auto type : {StatType::AGGREGATE, block_bytes <= (1 << 20) ? StatType::SMALL_POOL : StatType::LARGE_POOL})
-      up ? array[size_t(type)].increase(amount) : array[size_t(type)].decrease(amount);
-  }
-
-  void count(const Block& block, bool up) {
-    Stats& stats = arenas_[block.arena].stats;
-    const size_t rounded = round_up(block.bytes, kAlignment);
-    record(stats.allocation, rounded, 1, up);
-    record(stats.active, rounded, 1, up);
-    record(stats.allocated_bytes, rounded, rounded, up);
-    record(stats.active_bytes, rounded, rounded, up);
-    record(stats.requested_bytes, rounded, block.bytes, up);
-  }
-
-  static void count_reserved(Arena& arena, size_t size, bool up) {
-    record(arena.stats.segment, size, 1, up);
-    record(arena.stats.reserved_bytes, size, size, up);
-    ++(up ? arena.stats.num_device_alloc : arena.stats.num_device_free);
+  void count(Block& block) {
+    Ledger& ledger = arenas_[block.arena].ledger;
+    block.charged = ledger.charge(block.bytes);
+    ledger.count(block.bytes, block.charged, true);
   }
 
   // A queued kernel may still use an idle block. A new device tensor can have it all the same, since
@@ -205,46 +198,40 @@ class Pool {
       return data;
     }
     // The host overcommits, so a cache that waited for a failed allocation would meet the OOM killer first.
-    if (idle_bytes_ > total_ / 8) release_idle_locked();
+    if (idle_bytes_ > host_bytes_ / 8 || held_bytes_ + size > host_bytes_) release_idle();
+    if (held_bytes_ - idle_bytes_ + size > host_bytes_) return nullptr;
     void* data = std::aligned_alloc(kAlignment, size);
     if (!data) {
-      release_idle_locked();
-      ++arena.stats.num_alloc_retries;
+      release_idle();
       data = std::aligned_alloc(kAlignment, size);
     }
-    if (data) count_reserved(arena, size, true);
+    if (data) held_bytes_ += size;
     return data;
   }
 
   void unmap_idle_shared() {
     if (queue.has_work) return;
-    for (const auto& [data, block] : idle_shared_) {
-      munmap(data, capacity(block.bytes));
-      count_reserved(arenas_[block.arena], capacity(block.bytes), false);
-    }
+    for (const auto& [data, block] : idle_shared_) munmap(data, capacity(block.bytes));
     idle_shared_.clear();
   }
 
-  void release_idle_locked() {
+  void release_idle() {
     if (queue.has_work) return;
     unmap_idle_shared();
     for (Arena& arena : arenas_) {
       for (auto& [size, blocks] : arena.idle)
-        for (void* data : blocks) {
-          std::free(data);
-          count_reserved(arena, size, false);
-        }
+        for (void* data : blocks) std::free(data);
       arena.idle.clear();
     }
-    idle_bytes_ = 0;
+    held_bytes_ -= std::exchange(idle_bytes_, 0);
   }
 
-  const size_t total_ = host_memory();
+  const size_t host_bytes_ = host_memory();
   std::mutex mutex_;
   Arena arenas_[kPinned + 1];
   ska::flat_hash_map<void*, Block> live_;
   std::vector<std::pair<void*, Block>> idle_shared_;  // A queued kernel may still use them.
-  size_t idle_bytes_ = 0;
+  size_t held_bytes_ = 0, idle_bytes_ = 0;
 };
 
 }  // namespace npu_device

@@ -16,6 +16,10 @@ inline c10::DeviceIndex device_count = 0;
 inline thread_local c10::DeviceIndex current_device = 0;
 inline thread_local c10::StreamId current_stream[kMaxDevices] = {};
 
+// Set while the thread runs the formula of one of torch_npu's operators. A chip runs that as one kernel, so the formula's
+// temporaries take none of the device's memory, and its operators are no work of their own on a stream.
+inline thread_local bool is_inside_kernel = false;
+
 // The device that `index` names. -1 names the current one.
 inline c10::DeviceIndex resolve(c10::DeviceIndex index) {
   TORCH_CHECK(index < device_count, "invalid device npu:", int(index), ": there are ", int(device_count),

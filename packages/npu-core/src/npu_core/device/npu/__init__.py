@@ -34,7 +34,12 @@ from npu_core.device.npu.devices import (
     synchronize,
 )
 from npu_core.device.npu.memory import (
+    caching_allocator_alloc,
+    caching_allocator_delete,
     empty_cache,
+    get_allocator_backend,
+    get_per_process_memory_fraction,
+    host_empty_cache,
     max_memory_allocated,
     max_memory_cached,
     max_memory_reserved,
@@ -49,7 +54,9 @@ from npu_core.device.npu.memory import (
     reset_max_memory_allocated,
     reset_max_memory_cached,
     reset_peak_memory_stats,
+    set_per_process_memory_fraction,
 )
+from npu_core.device.npu.pools import MemPool, graph_pool_handle, memory_snapshot, use_mem_pool
 from npu_core.device.npu.random import (
     get_rng_state,
     get_rng_state_all,

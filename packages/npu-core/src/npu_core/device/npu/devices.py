@@ -137,10 +137,9 @@ def get_device_properties(device_name: DeviceLike = None) -> DeviceProperties:
 
 @functools.cache
 def _properties(chip: Chip, index: int) -> DeviceProperties:
-    total = torch._C._accelerator_getMemoryInfo(0)[1]
     identity = DeviceUuid(str(uuid.uuid5(uuid.NAMESPACE_OID, f"simulated npu:{index}")))
     cores = chip.cube_cores, chip.vector_cores, chip.vector_cores
-    return DeviceProperties(chip.name, total, *cores, chip.l2_bytes, identity)
+    return DeviceProperties(chip.name, chip.gm_bytes, *cores, chip.l2_bytes, identity)
 
 
 def can_device_access_peer(device_id: DeviceLike, peer_device_id: DeviceLike) -> bool:

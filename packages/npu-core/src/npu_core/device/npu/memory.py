@@ -1,12 +1,60 @@
-"""The caching allocator's statistics."""
+"""Device memory: its statistics, and the limits that the chip and the script set. csrc/ledger.h keeps the books."""
 
 from __future__ import annotations
 
+import ctypes
 from typing import Any
 
 import torch
 
+from npu_core.chips import Arch, current_chip
+from npu_core.device.library import load_library
 from npu_core.device.npu.devices import DeviceLike, device_index
+
+_PADDING = {Arch.A3: 32, Arch.A5: 0}
+"""The bytes that torch_npu adds to each request before it rounds (`AddPadSize` in NPUCachingAllocator.cpp)."""
+
+_fractions: dict[int, float] = {}
+_raw_blocks: dict[int, torch.Tensor] = {}
+
+
+def set_per_process_memory_fraction(fraction: float, device: DeviceLike = None) -> None:
+    """Make an allocation fail that would take the device's tensors past this share of its memory."""
+    if not isinstance(fraction, float):
+        raise TypeError("Invalid type for fraction argument, must be `float`")
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
+    index = device_index(device)
+    _fractions[index] = fraction
+    _apply_limits(index)
+
+
+def get_per_process_memory_fraction(device: DeviceLike = None) -> float:
+    return _fractions[device_index(device)]
+
+
+def _apply_limits(index: int) -> None:
+    chip = current_chip()
+    limits = chip.gm_bytes, int(chip.gm_bytes * _fractions[index]), _PADDING[chip.arch]
+    load_library().npu_device_set_memory_limits(index, *map(ctypes.c_size_t, limits))
+
+
+def caching_allocator_alloc(size: int, device: DeviceLike = None, stream: torch.Stream | int | None = None) -> int:
+    """The address of a new block, which lives until `caching_allocator_delete`. All streams share their blocks."""
+    if not isinstance(stream, torch.Stream | int | None):
+        raise TypeError("Invalid type for stream argument, must be `torch_npu.npu.Stream` or `int`")
+    block = torch.empty(size, dtype=torch.uint8, device=torch.device("npu", device_index(device)))
+    _raw_blocks[block.data_ptr()] = block
+    return block.data_ptr()
+
+
+def caching_allocator_delete(mem_ptr: int) -> None:
+    if _raw_blocks.pop(mem_ptr, None) is None and mem_ptr:
+        raise RuntimeError(f"invalid device pointer: {mem_ptr:#x} is not from caching_allocator_alloc, or was deleted")
+
+
+def get_allocator_backend() -> str:
+    return "native"
 
 
 def empty_cache() -> None:
@@ -50,17 +98,22 @@ def reset_accumulated_memory_stats(device: DeviceLike = None) -> None:
 
 
 def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
-    """The host's memory less what this device has reserved, and the host's memory."""
-    return torch._C._accelerator_getMemoryInfo(device_index(device))
+    """The chip's memory less what this process has reserved, and the chip's memory."""
+    index = device_index(device)
+    _apply_limits(index)  # The script may have chosen another chip since the device started.
+    return torch._C._accelerator_getMemoryInfo(index)
 
 
 def memory_summary(device: DeviceLike = None, abbreviated: bool = False) -> str:
     figures = ("current", "peak", "allocated", "freed")
     rows = [[f"npu:{device_index(device)} (bytes)", *figures]]
-    rows += [[kind, *(f"{_bytes(device, kind, figure):,}" for figure in figures)] for kind in ("allocated", "reserved")]
+    kinds = ("allocated", "requested", "reserved")
+    rows += [[kind, *(f"{_bytes(device, kind, figure):,}" for figure in figures)] for kind in kinds]
+    rows += [["failed requests", str(memory_stats_as_nested_dict(device)["num_ooms"])]]
     return "".join(f"{name:<16}{''.join(cell.rjust(20) for cell in cells)}\n" for name, *cells in rows)
 
 
+host_empty_cache = empty_cache
 memory_cached = memory_reserved
 max_memory_cached = max_memory_reserved
 reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats

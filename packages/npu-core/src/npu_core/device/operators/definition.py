@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from npu_core.device import observing
+from npu_core.device.inside_kernel import inside_kernel
 from npu_core.device.operators.checks import Refusal
 from npu_core.torch_compat.schemas import Schema, parse_schema, tree_leaves, tree_map_only
 
@@ -65,7 +67,7 @@ class Operator:
     def kernel(self, *args: Any, **kwargs: Any) -> Any:
         arguments = self._on_one_device(self.bind(args, kwargs))
         with self._named_in_errors():
-            return self._as_new_tensors(run_as_one_kernel(self.formula, arguments))
+            return run_as_one_kernel(self, arguments)
 
     def meta_kernel(self, *args: Any, **kwargs: Any) -> Any:
         arguments = self._on_one_device(self.bind(args, kwargs))
@@ -115,7 +117,27 @@ def operator(schema: str, **fields: Any) -> Callable[[Callable[..., Any]], Opera
     return lambda formula: Operator(schema, formula, **fields)
 
 
-def run_as_one_kernel(formula: Callable[..., Any], arguments: Arguments) -> Any:
-    """Run a formula as the inside of a kernel, which autograd and autocast do not see."""
-    with torch.no_grad(), torch.autocast("npu", enabled=False):
-        return formula(**arguments)
+def run_as_one_kernel(declared: Operator, arguments: Arguments) -> Any:
+    """Run a formula as a chip runs the operator: as one task on the stream, whose results alone take memory."""
+    reads, writes = _accesses(declared, arguments)
+    observing.note_launch(declared.name, reads, writes)
+    with inside_kernel():
+        results = declared.formula(**arguments)
+    for tensor in writes:  # The formula may have given an `out=` a larger storage.
+        torch.ops.npu_device.count_storage(tensor)
+    return declared._as_new_tensors(results)
+
+
+def _accesses(declared: Operator, arguments: Arguments) -> tuple[list[Tensor], list[Tensor]]:
+    """The tensors on the npu that a call reads, and those that it writes."""
+    reads: list[Tensor] = []
+    writes: list[Tensor] = []
+    for parameter in declared.parsed.arguments:
+        leaves = tree_leaves(arguments[parameter.name])
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.device.type == "npu"]
+        is_written = parameter.alias_info is not None and parameter.alias_info.is_write
+        if is_written:
+            writes += tensors
+        if not (is_written and parameter.kwarg_only):
+            reads += tensors
+    return reads, writes
