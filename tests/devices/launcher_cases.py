@@ -148,13 +148,19 @@ def test_a_device_exception_is_dumped(shift, monkeypatch, tmp_path):
     assert dump.arguments()[0].tolist() == x.tolist()
 
 
-def test_arguments_that_a_chip_cannot_take_are_refused(shift, x, monkeypatch):
-    private = x.clone()
-    monkeypatch.setattr(torch_npu, "private_formats", {private.data_ptr()})
+def test_only_a_hand_written_kernel_takes_fractals(shift, x, monkeypatch):
+    monkeypatch.setattr(torch_npu, "private_formats", {x.data_ptr()})
+    with pytest.raises(LaunchError, match="cannot read `x`, which is in a private format"):
+        build(SHIFT.format(name="shift"), extras={"generated": "1"})(x, x, 8, 1, 0.5)
+    shift(x, x, 8, 1, 0.5)
+    device.synchronize()
+    assert len(torch_npu.launches()) == 1
+
+
+def test_arguments_that_a_chip_cannot_take_are_refused(shift, x):
     refusals = {
         "needs a tensor on the npu for `y`, not a tensor on cpu": (x, x.cpu(), 8, 1, 0.5),
         "on several devices: `x` on npu:0 and `y` on npu:1": (x, x.to("npu:1"), 8, 1, 0.5),
-        "cannot read `x`, which is in a private format": (private, x, 8, 1, 0.5),
         "needs i32 for `parts`": (x, x, 8, 1 << 31, 0.5),
         "takes 5 arguments, not 2": (x, x),
     }

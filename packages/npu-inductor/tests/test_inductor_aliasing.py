@@ -286,3 +286,19 @@ if __name__ == "__main__":
             print(f"WRONG {seed} {error}", flush=True)
         except Exception as error:
             print(f"FAILED {draw(seed)}\n{type(error).__name__}: {str(error)[:400]}", flush=True)
+
+
+def test_kernels_read_the_values_of_nz_tensors_and_only_casts_have_that_format():
+    cast, format_of = torch.ops.npu.npu_format_cast, torch.ops.npu.get_npu_format
+
+    def function(x, weight):
+        inner = cast(x * weight, 29)
+        return cast(x, 29), inner.sum(0) * x, cast(x + 1, 29) + 1
+
+    x, weight = torch.randn(2, 20, 24, device="npu")
+    weight = cast(weight, 29)
+    results = torch.compile(function, fullgraph=True)(x, weight)
+    torch.testing.assert_close(results, function(x, weight))
+    assert [format_of(result) for result in results] == [29, 2, 2]
+    add_format = torch.compile(lambda tensor: tensor + format_of(tensor), backend="eager")
+    assert torch.equal(add_format(x), x + 2) and torch.equal(add_format(weight), weight + 29)

@@ -207,7 +207,12 @@ def test_a_tile_whose_rows_no_chip_can_hold_is_warned_of(define, capfd):
 def test_the_guide_explains_every_code():
     guide = (Path(__file__).parents[3] / "docs/guides/pypto.md").read_text()
     codes = {getattr(errors, name).kind for name in errors.__all__} - {errors.ParserError.kind}
-    codes |= {"PL_NOT_PORTABLE", "PL_SIX_DECIMALS", "PL_VENDOR_REFUSES"}  # These have no class of their own.
+    codes |= {
+        "PL_NOT_PORTABLE",
+        "PL_NZ_ORDER",
+        "PL_SIX_DECIMALS",
+        "PL_VENDOR_REFUSES",
+    }  # These have no class of their own.
     assert codes == set(re.findall(r"^\| `(PL_\w+)`", guide, re.MULTILINE))
 
 

@@ -388,19 +388,3 @@ def test_a_kernel_keeps_the_text_that_it_was_defined_with(define):
     x = torch.zeros(1, dtype=torch.int32, device="npu")
     kernel(x)
     assert x.item() == 1
-
-
-def test_an_nz_parameter_takes_only_a_tensor_in_that_format(monkeypatch):
-    from npu_core.device import torch_npu
-
-    monkeypatch.setitem(sys.modules, "torch_npu", torch_npu)
-
-    @pl.jit()
-    def kernel(x: pl.Tensor[[16, 32], pl.DT_FP16, pl.NZ]):
-        x[3, 17] = 1
-
-    x = torch.zeros(16, 32, dtype=torch.float16, device="npu")
-    with pytest.raises(errors.LaunchArgumentError, match="npu_format_cast"):
-        kernel(x)
-    kernel(fractals := torch_npu.npu_format_cast(x, 29))
-    assert fractals.cpu().nonzero().tolist() == [[3, 17]]

@@ -53,13 +53,6 @@ def test_switches_read_back():
     assert torch.npu.is_jit_compile_false()
 
 
-def test_a_format_cast_keeps_the_values(torch_npu):
-    x = torch.randn(16, 32, device="npu")
-    packed = torch_npu.npu_format_cast(x, 29)
-    assert [torch_npu.get_npu_format(y) for y in (x, packed, packed[1:], packed + 1)] == [2, 29, 29, 2]
-    assert torch.equal(torch_npu.npu_format_cast(packed, torch_npu.Format.ND), x)
-
-
 @pytest.mark.parametrize("layout", FROM_BNSD)
 def test_fusion_attention_and_its_gradients_in_each_layout(torch_npu, qkv, layout):
     arrange, pse = FROM_BNSD[layout], torch.randn(1, 4, 3, 5, device="npu")

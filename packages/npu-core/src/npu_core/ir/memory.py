@@ -9,7 +9,7 @@ from typing import Self, TypeAlias
 
 from npu_core.chips import BLOCK_BYTES, FRACTAL_ROWS, Space
 from npu_core.ir.dtypes import DType
-from npu_core.ir.expr import INDEX, ONE, ZERO, Const, Expr, ExprLike, Node, as_expr, cast, static
+from npu_core.ir.expr import INDEX, ONE, ZERO, Const, Expr, ExprLike, Node, as_expr, cast, ceil_div, static
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -17,7 +17,7 @@ def round_up(value: int, multiple: int) -> int:
 
 
 class Layout(enum.StrEnum):
-    """How a tile's elements lie in memory. A fractal is 16 lines of one 32-byte block each.
+    """How the elements of a tile or a tensor lie in memory. A fractal is 16 lines of one 32-byte block each.
 
     In L0C a fractal is 16 x 16, and for the scales of an MX product 16 x 2.
     """
@@ -53,13 +53,18 @@ class Pointer(Node):
 
 @dataclass(frozen=True, slots=True)
 class Tensor(Node):
-    """A shape laid over GM. `offset` is in bytes from the pointer; strides are in elements."""
+    """A shape laid over GM. `offset` is in bytes from the pointer; strides are in elements.
+
+    With the layout NZ, the last axis is cut into strips that are as wide as the stride of the rows, and the last
+    stride leads from one strip to the next.
+    """
 
     pointer: Pointer
     dtype: DType
     shape: tuple[Expr, ...]
     strides: tuple[Expr, ...]
     offset: Expr = ZERO
+    layout: Layout = Layout.ND
 
     @classmethod
     def dense(cls, pointer: Pointer, shape: Sequence[ExprLike]) -> Self:
@@ -69,6 +74,19 @@ class Tensor(Node):
         for size in reversed(sizes[1:]):
             strides.insert(0, strides[0] * size)
         return cls(pointer, pointer.dtype, sizes, tuple(strides[: len(sizes)]))
+
+    def in_fractals(self, block: int) -> Tensor:
+        """The NZ tensor at this address. Each matrix is padded to whole fractals of 16 rows and `block` columns."""
+        *batches, rows, cols = self.shape
+        rows, cols = (ceil_div(size, unit) * unit for size, unit in ((rows, FRACTAL_ROWS), (cols, block)))
+        padded = Tensor.dense(self.pointer, (*batches, rows, cols))
+        strides = (*padded.strides[:-2], Const(block), rows * block)
+        return replace(self, shape=padded.shape, strides=strides, layout=Layout.NZ)
+
+    @property
+    def block(self) -> int | None:
+        """The columns of one fractal, if the layout is NZ."""
+        return static(self.strides[-2]) if self.layout is Layout.NZ and self.rank > 1 else None
 
     @property
     def name(self) -> str:
@@ -182,6 +200,10 @@ class View(Node):
         return self.base.space
 
     @property
+    def layout(self) -> Layout:
+        return self.base.layout if isinstance(self.base, Tensor) else Layout.ND
+
+    @property
     def shape(self) -> tuple[Expr, ...]:
         return tuple(dim.size for dim in self.dims)
 
@@ -213,7 +235,7 @@ class View(Node):
         if axis is None:
             return False
         if isinstance(self.base, Tensor):
-            return step * self.base.strides[axis] == ONE
+            return self.base.layout is Layout.ND and step * self.base.strides[axis] == ONE
         return step == ONE and all(size == 1 for size in self.base.shape[axis + 1 :])
 
     @property

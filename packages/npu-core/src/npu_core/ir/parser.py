@@ -177,10 +177,12 @@ class _Parser:
             case _:
                 return isinstance(node, ast.AnnAssign) and node.value is None
         match kind, args:
-            case "tensor", [pointer, dtype, shape, strides, *offset]:
+            case "tensor", [pointer, dtype, shape, strides, *offset] if len(offset) <= 1:
                 base = _expect(self._value(pointer), m.Pointer)
                 geometry = self._exprs(_items(shape)), self._exprs(_items(strides))
-                self._scope[alias] = m.Tensor(base, _dtype(dtype), *geometry, *self._exprs(offset))
+                start = self._expr(offset[0]) if offset else e.ZERO
+                order = m.Layout(_keywords(keywords).get("layout", "ND"))
+                self._scope[alias] = m.Tensor(base, _dtype(dtype), *geometry, start, order)
             case "buffer", [space, dtype, shape, *at] if len(at) <= 1:
                 place = (_expect(self._named(a), m.Buffer) if isinstance(a, ast.Name) else _integer(a) for a in at)
                 sizes = tuple(map(_integer, _items(shape)))

@@ -16,7 +16,7 @@ from npu_core.ir.names import Names
 from npu_core.ir.traversal import blocks_of, find
 
 TEXT_VERSION = 2
-"""The newest version, which adds `user_sync`. A kernel is written in the oldest version that can hold it."""
+"""The newest version, which adds `user_sync` and NZ tensors. A kernel is written in the oldest that can hold it."""
 
 INFIX = {
     "add": ("+", 2),
@@ -71,7 +71,8 @@ class _Printer:
         self._block(kernel.body, 1, may_be_empty=True)
         name = Names(keyword.kwlist).fresh(kernel.name if kernel.name.isidentifier() else "kernel")
         renamed = "" if name == kernel.name else f", name={kernel.name!r}"
-        version = 1 if kernel.user_sync is None else 2
+        has_layouts = any(isinstance(key, m.Tensor) and key.layout is not m.Layout.ND for key in self._name_of)
+        version = 2 if kernel.user_sync is not None or has_layouts else 1
         head = [
             f"@{kernel.level}(version={version}{renamed}{self._user_sync(kernel.user_sync)})",
             f"def {name}({params}):{self._location_comment(kernel.location)}",
@@ -204,9 +205,10 @@ class _Printer:
                 return self._view(node)
             case m.Tile():
                 return self._tile(node)
-            case m.Tensor(pointer, dtype, shape, strides, offset):
+            case m.Tensor(pointer, dtype, shape, strides, offset, layout):
                 parts = [self.value(pointer), str(dtype), f"[{self._list(shape)}]", f"[{self._list(strides)}]"]
                 parts += [] if offset == e.ZERO else [self.value(offset)]
+                parts += [] if layout is m.Layout.ND else [f"layout={layout.value!r}"]
                 return self._declare(node, pointer.name.upper(), "tensor", *parts)
             case m.Buffer(name, dtype, sizes, space, at):
                 place = [] if at is None else [self.value(at) if isinstance(at, m.Buffer) else str(at)]

@@ -106,7 +106,13 @@ INSTRUCTIONS = (
         "Copy out of L0C: apply `relu`, round to the dtype of `dst` (ties to even), and write or, with `atomic`, add."
         " With a `phase` it waits until the unit flag of `src` is set, and `final` then clears it.",
         (
-            Port("dst", atomic_or(Access.WRITE), dtype="any", spaces=frozenset({Space.GM, Space.UB, Space.L1})),
+            Port(
+                "dst",
+                atomic_or(Access.WRITE),
+                dtype="any",
+                spaces=frozenset({Space.GM, Space.UB, Space.L1}),
+                fractals=True,
+            ),
             Port("src", spaces=frozenset({Space.L0C})),
         ),
         pipe=Pipe.FIX,

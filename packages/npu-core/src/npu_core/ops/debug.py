@@ -96,7 +96,7 @@ INSTRUCTIONS = (
     Instruction(
         "dump_data",
         "Print a heading as `printf` would, and then a line for each row of `src`.",
-        (Port("src", footprint=Footprint.OWN, spaces=frozenset(Space)), _VALUES),
+        (Port("src", footprint=Footprint.OWN, spaces=frozenset(Space), fractals=True), _VALUES),
         pipe=lambda bound: _DUMP_PIPES.get(bound.window("src").space, Pipe.S),
         options={"format": Option(""), "loc": SWITCH},
         domain="src",

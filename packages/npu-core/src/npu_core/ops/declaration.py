@@ -89,6 +89,8 @@ class Port:
     """Whether this last port takes all the remaining operands."""
     register: bool = False
     """Whether it takes a register, in place of memory."""
+    fractals: bool = False
+    """Whether it takes a window of an NZ tensor."""
 
 
 @dataclass(frozen=True)

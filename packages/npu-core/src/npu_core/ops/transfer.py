@@ -44,6 +44,8 @@ def needs_strided_dma(view: Window, tile: Window) -> bool:
     """Whether elements that are neighbours in a UB tile may be apart in GM."""
     if not isinstance(view, View) or not isinstance(view.base, Tensor) or tile.space is not Space.UB:
         return False
+    if view.layout is Layout.NZ:
+        return False
     inner = -2 if is_column_major(tile) else -1
     return view.dims[inner].axis is not None and view.dims[inner].size != ONE and not view.is_dense(inner)
 
@@ -115,7 +117,7 @@ INSTRUCTIONS = (
         " what the data leaves of them, and is set to `value`, or to zero.",
         (
             Port("dst", Access.WRITE, spaces=_LOADED),
-            Port("src", spaces=GM),
+            Port("src", spaces=GM, fractals=True),
             Port("rest", Access.WRITE, Footprint.OWN, spaces=_LOADED, optional=True),
             Port("value", Access.VALUE, optional=True),
         ),
@@ -127,7 +129,7 @@ INSTRUCTIONS = (
     Instruction(
         "store",
         "Copy a UB tile to a window of GM or, with `atomic`, add it.",
-        (Port("dst", atomic_or(Access.WRITE), spaces=GM), Port("src")),
+        (Port("dst", atomic_or(Access.WRITE), spaces=GM, fractals=True), Port("src")),
         pipe=Pipe.MTE3,
         options=ATOMIC,
         domain="src",

@@ -10,7 +10,7 @@ from npu_core.analysis.units import is_one_program, unit_of
 from npu_core.chips import MAX_SIMT_THREADS, Chip, Space
 from npu_core.errors import InvalidKernelError, UnsupportedError, attach_location
 from npu_core.ops.cube import is_staged_by_pass
-from npu_core.passes.verify_call import check_call, check_region, check_window
+from npu_core.passes.verify_call import check_call, check_region, check_tensor, check_window
 from npu_core.passes.verify_reference import check_reference
 
 MAX_ARRAY_BYTES = 256 * 1024
@@ -186,8 +186,8 @@ class _Verifier:
                 _check_apply(node, place.in_region)
             elif isinstance(node, ir.Element):
                 self._check_element(node, place)
-            elif isinstance(node, ir.Tensor) and len(node.shape) != len(node.strides):
-                raise InvalidKernelError(f"`{node.name}` has {node.rank} sizes but {len(node.strides)} strides")
+            elif isinstance(node, ir.Tensor):
+                check_tensor(node, self._kernel.level)
             elif isinstance(node, ir.View | ir.Tile):
                 check_window(node, self._chip, self._kernel.level)
 

@@ -8,6 +8,20 @@ from npu_core.errors import InvalidKernelError, MemoryOverflowError, Unsupported
 from npu_core.ops.cube import is_staged_by_pass
 
 
+def check_tensor(tensor: ir.Tensor, level: ir.Level) -> None:
+    if len(tensor.shape) != len(tensor.strides):
+        raise InvalidKernelError(f"`{tensor.name}` has {tensor.rank} sizes but {len(tensor.strides)} strides")
+    if tensor.layout is ir.Layout.ND:
+        return
+    if tensor.layout is not ir.Layout.NZ or level is not ir.Level.PLACED:
+        raise InvalidKernelError(f"in a {level} kernel, the tensor `{tensor.name}` cannot be {tensor.layout}")
+    if (block := tensor.block or 0) < 2 or block.bit_count() != 1:
+        raise InvalidKernelError(
+            f"the NZ tensor `{tensor.name}` needs rows, whose stride is the width of a fractal",
+            hint="use a constant power of two, such as 16",
+        )
+
+
 def check_window(window: ir.Window, chip: Chip, level: ir.Level) -> None:
     if isinstance(window, ir.View):
         rank = window.base.rank
@@ -15,6 +29,10 @@ def check_window(window: ir.Window, chip: Chip, level: ir.Level) -> None:
             raise InvalidKernelError(f"this view does not match the {rank} axes of `{window.name}`")
         if level is not ir.Level.LOGICAL and len(window.dims) != 2:
             raise InvalidKernelError(f"a {level} kernel needs a 2-D view of `{window.name}`")
+        if window.layout is ir.Layout.NZ:
+            steps = [dim.step for dim in window.dims if dim.axis == rank - 1]
+            if steps not in ([], [ir.ONE]):
+                raise InvalidKernelError(f"a view of the NZ tensor `{window.name}` must take its columns one by one")
         return
     kind = window.type
     if level is not ir.Level.PLACED:
@@ -91,6 +109,8 @@ def _check_argument(argument: ops.Argument, bound: ops.Bound, level: ir.Level) -
         raise InvalidKernelError(f"{what} must be a scalar")
     elif isinstance(value, ir.Broadcast) and not port.broadcast:
         raise UnsupportedError(f"{what} cannot be a row or a column", hint="`broadcast` it to a whole tile first")
+    elif isinstance(window, ir.View) and window.layout is ir.Layout.NZ and not port.fractals:
+        raise InvalidKernelError(f"{what} cannot be an NZ tensor", hint="lay an ND tensor over the same bytes")
     elif window.space not in port.spaces and level is not ir.Level.REFERENCE and not is_moved_later:
         allowed = " or ".join(space.name for space in Space if space in port.spaces)
         raise InvalidKernelError(f"{what} is in {window.space.name}, but must be in {allowed}", kind="WRONG_SPACE")

@@ -42,6 +42,11 @@ class Options:
     rebuild: bool = False
     """Compile the kernel even if the cache holds it. A front end sets this when its own cache is switched off."""
 
+    @property
+    def is_generated(self) -> bool:
+        """Whether a compiler wrote the kernel, and no user. A front end says so with the extra `generated`."""
+        return "generated" in self.extras
+
 
 @dataclass(frozen=True)
 class Site:

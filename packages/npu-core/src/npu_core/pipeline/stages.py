@@ -104,18 +104,24 @@ def compile_sources(sources: Sources, options: Options, folder: Path) -> None:
 
 def build_lowered(kernel: Kernel, options: Options) -> CompiledKernel:
     """`build_once`, for a kernel that `lower` has returned and options that are final."""
-    hooks = plugins.manager().hook
     artifact = compile_lowered(kernel, options)
     try:
-        return CompiledKernel(artifact, hooks.npu_launch(artifact=artifact))
+        return _load(artifact)
     except LoadError as error:
         log.warning(f"{error.diagnostic.message}. It is built again.")
     cache.discard(_entry(kernel, artifact.sources, options))
     artifact = compile_lowered(kernel, options)
     try:
-        return CompiledKernel(artifact, hooks.npu_launch(artifact=artifact))
+        return _load(artifact)
     except LoadError as error:
         raise wrapper.init_failed(artifact, error) from None
+
+
+def _load(artifact: Artifact) -> CompiledKernel:
+    from npu_core.pipeline.formats import with_formats  # It imports torch.
+
+    # Outside all plugins, so that dumps and the sanitizer see the bytes that the kernel sees.
+    return CompiledKernel(artifact, with_formats(artifact, plugins.manager().hook.npu_launch(artifact=artifact)))
 
 
 def _write(sources: Sources, folder: Path) -> None:

@@ -14,6 +14,7 @@ from npu_core import device, ir, ops, pipeline
 from npu_core.base.tensor_memory import is_readable, span_in_bytes
 from npu_core.diagnostics import Location, Related, Severity
 from npu_core.errors import AICError
+from npu_core.pipeline.formats import with_formats
 from npu_core.simulator import Order, Simulation
 from npu_debug import builds
 from npu_debug.sanitizer import ledger, records, switches, unwritten
@@ -47,7 +48,8 @@ class _Output(NamedTuple):
 
 def check(artifact: pipeline.Artifact, args: Sequence[Any], order: Order = Order.FREE) -> Outcome:
     """Launch a kernel on the simulator, sanitized. It reports nothing, and neither findings nor faults raise."""
-    return Checker(builds.observable(artifact)).run(args, order)
+    checker = Checker(builds.observable(artifact))
+    return with_formats(artifact, lambda *packed: checker.run(packed, order))(*args)
 
 
 class Checker:

@@ -41,7 +41,7 @@ def npu_options(kernel: Kernel, options: Options) -> Options | None:
     if kernel.level is Level.PLACED:
         extras[switches.PLACED_BY_USER] = "1"
     if not switches.is_sanitized(options) and not SANITIZE.get():
-        is_hand_written = kernel.level is not Level.REFERENCE and switches.GENERATED not in extras
+        is_hand_written = kernel.level is not Level.REFERENCE and not options.is_generated
         if not (CHECK.get() and is_hand_written and options.target == "sim"):
             return None
         return replace(options, mode="step", extras={switches.CHECKED: options.mode, **extras})

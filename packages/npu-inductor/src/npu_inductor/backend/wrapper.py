@@ -48,6 +48,13 @@ class NpuWrapper(PythonWrapperCodegen):
                 f"npu_runtime.note_operator{count, operator.name, operator.signature, operator.reason}"
             )
 
+    def can_reuse(self, input_buffer: Any, output_buffer: Any = None) -> bool:
+        """A storage keeps its format, so another result must not move into that of a format cast."""
+        maker = getattr(input_buffer, "node", input_buffer)
+        if any("_npu_format_cast" in str(origin.target) for origin in getattr(maker, "origins", ())):
+            return False
+        return bool(super().can_reuse(input_buffer, output_buffer))  # type: ignore[no-untyped-call]
+
     def make_allocation(
         self,
         name: str,

@@ -112,6 +112,7 @@ INSTRUCTIONS = (
                 lambda attributes: Access.ATOMIC if attributes["atomic"] else Access.WRITE,
                 dtype="any",
                 spaces=frozenset({Space.GM, Space.UB}),
+                fractals=True,
             ),
             Port("src", spaces=frozenset({Space.L0C})),
             Port("scale", dtype=DType.I64, spaces=frozenset({Space.SCALING}), scalar=True, broadcast=True),

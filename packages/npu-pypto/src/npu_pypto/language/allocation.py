@@ -12,11 +12,11 @@ from npu_core.chips import FRACTAL_BYTES, Space
 from npu_core.tracing.values import Scalar, Value
 from npu_pypto.datatypes import DataType, to_ir
 from npu_pypto.emitting.emitter import Emitter
-from npu_pypto.errors import AddressError, ArgumentError, MutexError, ShapeError
+from npu_pypto.errors import AddressError, ArgumentError, LayoutError, MutexError, ShapeError
 from npu_pypto.values import scalars
 from npu_pypto.values.base import describe
 from npu_pypto.values.control import intrinsic
-from npu_pypto.values.enums import TilePad
+from npu_pypto.values.enums import TensorLayout, TilePad
 from npu_pypto.values.tensors import Pointer, Tensor, as_tensor
 from npu_pypto.values.tile_type import TileType
 from npu_pypto.values.tiles import Tile, TileGroup, as_tile
@@ -142,6 +142,8 @@ def set_stride(emitter: Emitter, tensor: Value, stride: Sequence[Scalar]) -> Non
     Offsets count as before, which in a tensor of 4-bit elements is in bytes.
     """
     target, steps = as_tensor(tensor, "tensor"), scalars.indices(stride, "the strides")
+    if target.layout is TensorLayout.NZ:
+        raise LayoutError(f"the strides of the NZ tensor `{target.name}` are fixed", hint="use pl.make_tensor first")
     if len(steps) != 2:
         raise ShapeError(f"pl.set_stride takes 2 strides, not {len(steps)}", hint="write [row_stride, column_stride]")
     for place, value in zip((target.stepped, *target.steps), (ir.as_expr(True), *steps), strict=True):

@@ -19,6 +19,7 @@ from npu_pypto.errors import ArgumentError, DTypeError, FormatError, LayoutError
 from npu_pypto.values import scalars
 from npu_pypto.values.base import describe
 from npu_pypto.values.control import intrinsic
+from npu_pypto.values.enums import TensorLayout
 from npu_pypto.values.tensors import Pointer, Tensor, as_tensor
 from npu_pypto.values.tiles import Tile, check_offset
 
@@ -200,7 +201,8 @@ def _dump_tensor(emitter: Emitter, tensor: Tensor, window: tuple[Sizes, Sizes] |
         with _batches(emitter, starts[:-2], sizes[:-2]) as batch:
             if batch:
                 heading, values = f"  Batch {_list(batch)}:", batch
-            view = ir.View.of(base, (*batch, *starts[-2:]), sizes[-2:])
+            laid_out = base.in_fractals(tensor.block) if tensor.layout is TensorLayout.NZ else base
+            view = ir.View.of(laid_out, (*batch, *starts[-2:]), sizes[-2:])
             issue(emitter, "dump_data", [view, *values], format=heading, loc=loc and not batch)
 
 

@@ -12,12 +12,12 @@ from npu_core.tracing.values import Scalar, Value
 from npu_pypto.datatypes import dt_names
 from npu_pypto.emitting.emitter import Emitter
 from npu_pypto.emitting.issue import issue
-from npu_pypto.errors import ArgumentError, DTypeError, ShapeError
-from npu_pypto.language import fixpipe, padding
+from npu_pypto.errors import ArgumentError, DTypeError, LayoutError, ShapeError
+from npu_pypto.language import fixpipe, fractals, padding
 from npu_pypto.language.operands import require_that
 from npu_pypto.values import scalars
 from npu_pypto.values.control import intrinsic
-from npu_pypto.values.enums import AtomicType, ReluPreMode, STPhase, member
+from npu_pypto.values.enums import AtomicType, ReluPreMode, STPhase, TensorLayout, member
 from npu_pypto.values.tensors import Tensor, as_tensor
 from npu_pypto.values.tiles import Tile, as_tile
 
@@ -112,7 +112,7 @@ def _load(emitter: Emitter, dst: Value, src: Value, offsets: Value, order: Value
     if tile.space is Space.L1 and tile.type.layout in (ir.Layout.ZZ, ir.Layout.NN):
         _load_scales(emitter, tile, tensor, offsets, order, in_tiles)
         return
-    for view in _views(emitter, tensor, window, offsets, _axes(tensor, window, order), in_tiles):
+    for view in _views(emitter, tensor, window, offsets, _axes(tensor, window, order), in_tiles, stores=False):
         issue(emitter, "load", [window, view, *padding.rest_of_load(tile, window)], [tile])
 
 
@@ -120,6 +120,8 @@ def _load_scales(emitter: Emitter, tile: Tile, tensor: Tensor, offsets: Value, o
     """GM holds the scales of an MX product in pairs along K, and a last axis of 2 goes through a pair."""
     if in_tiles:
         raise ArgumentError("the scales of an MX product cannot be loaded by tile offsets", hint="use pl.load")
+    if tensor.layout is TensorLayout.NZ:
+        raise LayoutError("the scales of an MX product cannot come from an NZ tensor", hint="declare it ND")
     if len(tensor.shape) < 3:
         raise ShapeError(f"`{tensor.name}` has too few axes for scales", hint="use [M, K / 64, 2] or [K / 64, N, 2]")
     error = ShapeError(f"the last axis of `{tensor.name}` must hold a pair of scales", hint="give it the size 2")
@@ -153,7 +155,7 @@ def _store(
     if tile.space is Space.UB:
         options.require_none()
         tensor = _as_dtype_of(tile, tensor)
-    for view in _views(emitter, tensor, window, offsets, axes, in_tiles):
+    for view in _views(emitter, tensor, window, offsets, axes, in_tiles, stores=True):
         if tile.space is Space.UB:
             issue(emitter, "store", [view, window], [tile], atomic=adds)
         else:
@@ -204,6 +206,7 @@ def _views(
     offsets: Value,
     axes: tuple[int | None, int | None],
     in_tiles: bool,
+    stores: bool,
 ) -> Iterator[ir.View]:
     """The part of a tensor that goes with a tile's window. What the caller emits runs for the right one."""
     starts = tensor.coordinates(offsets if isinstance(offsets, tuple) else (offsets,))
@@ -218,6 +221,9 @@ def _views(
     stepped, skipped = tensor.stepped.read(emitter), tensor.linear(starts) * tensor.dtype.bytes_for(1)
     tensor, starts = tensor.unpacked(starts)
     for base in tensor.bases(emitter):
+        if tensor.layout is TensorLayout.NZ:
+            yield fractals.view(emitter, tensor, ir.View(base, starts, dims), window, stores)
+            continue
         if ir.static(stepped) != 1:
             with emitter.when(opposite(stepped)):
                 yield ir.View(base, starts, dims)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-import sys
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +12,7 @@ import torch
 
 from npu_core import ir
 from npu_core.diagnostics import Diagnostic, Location, Related, Severity
+from npu_core.storage_formats import label_of
 from npu_core.tracing.values import Value
 from npu_pypto.datatypes import dt_names
 from npu_pypto.emitting.emitter import Emitter
@@ -26,7 +26,6 @@ from npu_pypto.values.tensors import Pointer, Tensor
 
 Maker = Callable[[Emitter], Value]
 
-_FRACTAL_NZ = 29
 _PLAIN_FLOATS = {dtype.to_torch(): dtype for dtype in (ir.DType.F16, ir.DType.BF16, ir.DType.F32)}
 _CARRIERS = {
     ir.DType.U16: (torch.uint16, torch.int16),
@@ -202,6 +201,18 @@ class TensorParameter(PointerParameter):
             Tensor.over(emitter, self.name, pointer, shape), layout=self.layout, declared=frozenset({self.position})
         )
 
+    def fractal_warning(self, value: Any, blocks: Collection[int]) -> Diagnostic | None:
+        """`blocks` are the widths of the fractals that the kernel moves. torch_npu's differ for elements of 4 bytes."""
+        label = None if value is None else label_of(value)
+        if label is None or not label.block or set(blocks) == {label.block}:
+            return None
+        message = (
+            f"the tensor for `{self.name}` is in fractals of {label.block} columns, but the kernel's have"
+            f" {min(set(blocks) - {label.block})}, so torch and the kernel see its elements in different places"
+        )
+        hint, declared = "pass a plain tensor, and pack or unpack it yourself", Related("declared here", self.location)
+        return Diagnostic("PL_NZ_ORDER", message, Severity.WARNING, hint, launch_location(), (declared,))
+
     def dtype_warning(self, value: Any, accessed_as: Collection[ir.DType]) -> str:
         return ""  # It has the declared dtype, so an access as another dtype is deliberate.
 
@@ -210,12 +221,6 @@ class TensorParameter(PointerParameter):
         if by_declared_shape and not tensor.is_contiguous():
             hint = "the kernel takes it to have no gaps: pass .contiguous(), or give pl.make_tensor the strides"
             raise self.mismatch("be contiguous", f"strided by {tensor.stride()}", hint)
-        # The simulated device labels an NZ tensor and leaves its bytes in order, so the IR treats it as ND.
-        if by_declared_shape and self.layout is TensorLayout.NZ:
-            torch_npu = sys.modules.get("torch_npu")
-            if torch_npu is None or torch_npu.get_npu_format(tensor) != _FRACTAL_NZ:
-                hint = f"convert it with torch_npu.npu_format_cast(tensor, {_FRACTAL_NZ})"
-                raise self.mismatch("be in the format FRACTAL_NZ", "row-major", hint)
 
     def _fixed_sizes(self, value: Any) -> tuple[int | None, ...]:
         sizes = self.sizes if value is None else value.shape

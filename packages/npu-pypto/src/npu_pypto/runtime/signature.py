@@ -58,6 +58,8 @@ def _parse(name: str, position: int, location: Location, annotation: object) -> 
                     hint="use pl.ND or pl.NZ, and transpose with `order=[1, 0]` in pl.load",
                 )
             sizes = _sizes(name, shape[:-1] if open_ended else shape)
+            if layout is TensorLayout.NZ and len(sizes) < 2:
+                raise LayoutError(f"`{name}` is NZ, so it needs rows and columns", hint="list at least two sizes")
             return TensorParameter(name, position, location, to_ir(dtype), sizes, open_ended, layout or TensorLayout.ND)
         case type() if dataclasses.is_dataclass(annotation) and annotation not in (annotated.Ptr, annotated.Tensor):
             return TilingParameter(name, position, location, layout_of(annotation))

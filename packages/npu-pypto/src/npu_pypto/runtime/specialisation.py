@@ -27,6 +27,7 @@ from npu_pypto.runtime.parameters import (
 from npu_pypto.tracing.checks import without_checks, without_proven_checks
 from npu_pypto.tracing.kernel import Program, Traced, trace
 from npu_pypto.tracing.refused_forms import high_flag_ids
+from npu_pypto.values.enums import TensorLayout
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class Build:
             if not isinstance(parameter, TensorParameter)
         }
         self._not_yet_refused = set(self._scalars)
+        self._fractals = _fractal_widths(translation, parameters)
         declared = filter(None, (scalar.declaration_warning() for scalar in self._scalars))
         for warning in (*declared, *translation.traced.warnings, *high_flag_ids(translation.kernel)):
             warnings.give(warning)
@@ -110,10 +112,24 @@ class Build:
             if refusal := scalar.argument_warning(args[scalar.position]):
                 self._not_yet_refused.discard(scalar)
                 self._warnings.give(refusal)
+        for tensor, blocks in self._fractals.items():
+            if mismatch := tensor.fractal_warning(args[tensor.position], blocks):
+                self._warnings.give(mismatch)
         for parameter, accessed_as in tuple(self._not_yet_warned.items()):
             if warning := parameter.dtype_warning(args[parameter.position], accessed_as):
                 self._not_yet_warned.pop(parameter, None)
                 log.warning(f"{parameter.location}: for `{parameter.name}`, {warning}.")
+
+
+def _fractal_widths(translation: Translation, parameters: Sequence[Parameter]) -> dict[TensorParameter, set[int]]:
+    """For each NZ parameter that is moved or printed, the widths of its fractals, in elements of the torch tensor."""
+    positions = {binding.parameter: binding.position for binding in translation.bindings}
+    widths: dict[TensorParameter, set[int]] = {}
+    if any(isinstance(parameter, TensorParameter) and parameter.layout is TensorLayout.NZ for parameter in parameters):
+        for tensor in ir.find(translation.kernel.body, ir.Tensor):
+            if tensor.block and isinstance(parameter := parameters[positions[tensor.pointer]], TensorParameter):
+                widths.setdefault(parameter, set()).add(tensor.block // 2 if tensor.dtype.bits == 4 else tensor.block)
+    return widths
 
 
 def _bit_patterns(translation: Translation) -> set[int]:

@@ -88,6 +88,11 @@ class Tensor(StructuredValue):
     def dtype(self) -> ir.DType:
         return self.pointer.dtype
 
+    @property
+    def block(self) -> int:
+        """The columns of one fractal, if the layout is NZ. PyPTO Pro makes a line 32 bytes long."""
+        return ir.BLOCK_BYTES * 8 // self.dtype.bits
+
     def describe(self) -> str:
         return f"a {len(self.shape)}D tensor of {dt_names(self.dtype)}"
 
@@ -129,11 +134,19 @@ class Tensor(StructuredValue):
 
     def flat(self) -> Tensor:
         """All the memory that the tensor spans, as one axis."""
+        if self.layout is TensorLayout.NZ:
+            padded = ir.Tensor.dense(ir.Pointer(self.name, self.dtype), self.shape).in_fractals(self.block)
+            return replace(
+                self, shape=(math.prod(padded.shape, start=ir.ONE),), strides=(ir.ONE,), layout=TensorLayout.ND
+            )
         last = self.linear([size - 1 for size in self.shape])
         return self if self.strides == (ir.ONE,) else replace(self, shape=(last + 1,), strides=(ir.ONE,))
 
     def bases(self, emitter: Emitter) -> Iterator[ir.Tensor]:
-        """The tensor in the IR, once for each parameter that it can lie in. What the caller emits runs for that one."""
+        """The tensor in the IR, once for each parameter that it can lie in. What the caller emits runs for that one.
+
+        It is always ND: on the chip, only transfers and printing know of fractals.
+        """
         pointer = self.pointer
         emitter.dense |= self.declared
         for position, parameter in sorted(pointer.candidates, key=lambda candidate: candidate[0]):
@@ -150,14 +163,21 @@ class Tensor(StructuredValue):
         return replace(self, shape=shape, strides=strides), (*position[:-1], 2 * position[-1])
 
     def get(self, emitter: Emitter, position: tuple[ir.Expr, ...]) -> ir.Expr:
+        self._warn_of_fractals(emitter)
         result = emitter.var(emitter.target, require_scalars(self.dtype))
         for base in self.bases(emitter):
             issue(emitter, "getval", [ir.View.of(base, position, [1])], result=result)
         return result
 
     def set(self, emitter: Emitter, position: tuple[ir.Expr, ...], value: Value) -> None:
+        self._warn_of_fractals(emitter)
         for base in self.bases(emitter):
             issue(emitter, "setval", [ir.View.of(base, position, [1]), portability.convert(emitter, value, self.dtype)])
+
+    def _warn_of_fractals(self, emitter: Emitter) -> None:
+        if self.layout is TensorLayout.NZ:
+            message = f"these indices count through the bytes of the NZ tensor `{self.name}` as if it were ND"
+            emitter.warn("PL_NZ_ORDER", message, "give pl.getval or pl.setval the element's place among the fractals")
 
 
 def as_tensor(value: Value, what: str) -> Tensor:

@@ -2,9 +2,24 @@
 
 from __future__ import annotations
 
+import warnings
 from types import SimpleNamespace
 
-config = SimpleNamespace(allow_internal_format=False)
+from npu_core.chips import Arch, current_chip
+
+
+class _Config:
+    @property
+    def allow_internal_format(self) -> bool:
+        """Whether `npu_format_cast` may give the private formats other than FRACTAL_NZ."""
+        return _options.get("ALLOW_INTERNAL_FORMAT") == "enable"
+
+    @allow_internal_format.setter
+    def allow_internal_format(self, allowed: bool) -> None:
+        set_option({"ALLOW_INTERNAL_FORMAT": "enable" if allowed else "disable"})
+
+
+config = _Config()
 matmul = SimpleNamespace(allow_hf32=False)
 conv = SimpleNamespace(allow_hf32=True)
 
@@ -15,6 +30,9 @@ def set_option(option: dict[str, object]) -> None:
     if not isinstance(option, dict):
         raise TypeError(f"npu options must be a dict, not {type(option).__name__}")
     _options.update(option)
+    if config.allow_internal_format and current_chip().arch is Arch.A5:
+        warnings.warn(f"the {current_chip().name} keeps allow_internal_format off", stacklevel=2)
+        _options["ALLOW_INTERNAL_FORMAT"] = "disable"
 
 
 def set_compile_mode(jit_compile: bool = False) -> None:

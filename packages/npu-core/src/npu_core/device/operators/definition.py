@@ -41,6 +41,8 @@ class Operator:
     """The tensor arguments that may be on the CPU."""
     one_kernel: bool = False
     """Keeps `torch.compile` from fusing the formula, as it must if the temporaries are much larger than the results."""
+    composite: bool = False
+    """The formula only calls other operators. Autograd and `torch.compile` see those, and nothing is copied."""
 
     @functools.cached_property
     def parsed(self) -> Schema:
@@ -55,7 +57,7 @@ class Operator:
 
     @property
     def fuses(self) -> bool:
-        return not (self.one_kernel or self.shapes or self.parsed.is_mutable)
+        return not (self.one_kernel or self.composite or self.shapes or self.parsed.is_mutable)
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
         """torch's dispatcher has checked the call, but leaves out the arguments that equal their defaults."""

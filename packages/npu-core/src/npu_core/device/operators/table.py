@@ -14,6 +14,7 @@ from npu_core import plugins
 from npu_core.device import operators
 from npu_core.device.operators.definition import Operator
 from npu_core.device.operators.gradients import autograd_kernel, backward_of
+from npu_core.torch_compat.uncompiled import never_compiled
 
 _defined: set[str] = set()
 
@@ -50,11 +51,19 @@ def _define(declared: Operator) -> torch.library.Library:
     namespace, _, schema = str(declared.parsed).partition("::")
     library = _library(namespace)
     library.define(schema)
+    if declared.composite:
+        library.impl(declared.name, _uncompiled(declared.lowering), "CompositeImplicitAutograd")
+        return library
     # The CPU gets the kernel too, because the kernel's refusal is clearer than the dispatcher's.
     for key in ("PrivateUse1", "CPU"):
-        library.impl(declared.name, declared.kernel, key)
+        library.impl(declared.name, _uncompiled(declared.kernel), key)
     torch.library.register_fake(declared.name, declared.meta_kernel, lib=library)
     return library
+
+
+def _uncompiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """An operator that breaks a graph runs eagerly, where Dynamo would go on to compile its Python kernel."""
+    return never_compiled(lambda *args, **kwargs: kernel(*args, **kwargs))
 
 
 @functools.cache

@@ -25,7 +25,7 @@ from npu_core.device.operators.table import all_operators, define_operators
 from npu_core.device.registration import publish
 from npu_core.device.torch_npu import _C as _C
 from npu_core.device.torch_npu.attention import npu_fusion_attention
-from npu_core.device.torch_npu.formats import Format, get_npu_format, npu_format_cast, npu_format_cast_
+from npu_core.device.torch_npu.formats import Format, get_npu_format
 from npu_core.device.torch_npu.fused import npu_dtype_cast, npu_rms_norm, npu_rotary_mul
 from npu_core.device.torch_npu.quantization import npu_trans_quant_param
 
@@ -34,8 +34,6 @@ __all__ = [
     "get_npu_format",
     "npu",
     "npu_dtype_cast",
-    "npu_format_cast",
-    "npu_format_cast_",
     "npu_fusion_attention",
     "npu_rms_norm",
     "npu_rotary_mul",

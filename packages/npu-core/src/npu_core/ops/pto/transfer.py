@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from npu_core.chips import FRACTAL_ROWS, Arch, Chip, Space
 from npu_core.errors import NoSpellingError
-from npu_core.ir import ZERO, DType, Layout, is_multiple, round_up, static
+from npu_core.ir import BLOCK_BYTES, ZERO, DType, Layout, Tensor, Tile, View, is_multiple, round_up, static
 from npu_core.ops.binding import Bound
 from npu_core.ops.pto import vector
 from npu_core.ops.pto.tiles import by_rows, column_stride, is_aligned, is_whole, no_path, tile_at
@@ -19,8 +19,32 @@ def _atomic(bound: Bound) -> str:
     return f"AtomicType::Atomic{'Add' if bound.attributes['atomic'] else 'None'}"
 
 
+def _is_nz(bound: Bound, port: str, tile: Tile) -> bool:
+    """Whether a port has a window of an NZ tensor. PTO moves those only in whole fractals, and converts nothing."""
+    view = bound.window(port)
+    if not (isinstance(view, View) and isinstance(view.base, Tensor) and (block := view.base.block)):
+        return False
+    # Out of L0C, f32 can be split into fractals of 8 columns, and i32 cannot.
+    widths = {DType.F32: (8, 16), DType.I32: (16,)}.get(view.dtype) if tile.space is Space.L0C else None
+    widths = widths or (BLOCK_BYTES * 8 // view.dtype.bits,)
+    if tile.type.layout is not Layout.NZ or block not in widths:
+        raise NoSpellingError(
+            f"`{view.name}` is in fractals of {block} columns, and `{tile.name}` is not",
+            hint="give the tile the layout NZ, or pass an ND tensor",
+        )
+    if any((static(size) or 0) % unit for size, unit in zip(view.shape, (FRACTAL_ROWS, block), strict=True)):
+        raise NoSpellingError(f"it moves `{view.name}` only in whole fractals", hint="take the padding along")
+    if tile.space is Space.L0C:
+        rows, cols, strip = *map(static, view.shape), static(view.base.strides[-1])
+        if rows and cols and strip and cols > block and strip != rows * block:
+            raise NoSpellingError(f"it writes all rows of `{view.name}` at once", hint="give the tile as many")
+    return True
+
+
 def load(bound: Bound, chip: Chip) -> str:
     dst, pads = tile_at(bound, "dst"), bound.get("rest") is not None
+    if _is_nz(bound, "src", dst):
+        return "npu::load_nz($bits_dst, $bits_src)"
     if dst.space is Space.UB:
         if dst.type.layout is not Layout.ND:
             return "npu::load_apart($bits_dst, $bits_src)"
@@ -42,6 +66,8 @@ def load(bound: Bound, chip: Chip) -> str:
 def store(bound: Bound, chip: Chip) -> str:
     src = tile_at(bound, "src")
     mode, words = (f"<{_atomic(bound)}>", "$dst, $src") if bound.attributes["atomic"] else ("", "$bits_dst, $bits_src")
+    if _is_nz(bound, "dst", src):
+        return f"npu::store_nz<{_atomic(bound)}>({words})"
     if src.type.layout is Layout.ND and is_aligned(src) and column_stride(bound, "dst") == 1:
         return f"npu::store{mode}({words})"
     return f"npu::store_apart{mode}({words}, $tmp)"
@@ -129,7 +155,7 @@ def drain(bound: Bound, chip: Chip) -> str:
     relu = f"ReluPreMode::{'NormalRelu' if bound.attributes['relu'] else 'NoRelu'}"
     phase, words = _phase(bound, "src", "STPhase"), f"${prefix}dst, ${prefix}src"
     if target is Space.GM:
-        if column_stride(bound, "dst", prefix) not in (1, None):
+        if not _is_nz(bound, "dst", tile_at(bound, "src")) and column_stride(bound, "dst", prefix) not in (1, None):
             raise NoSpellingError("it writes only rows that are contiguous in GM")
         return f"npu::drain<{phase}, {_atomic(bound)}, {relu}>({words})"
     dst = tile_at(bound, "dst", prefix)

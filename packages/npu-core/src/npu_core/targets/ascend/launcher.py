@@ -18,14 +18,13 @@ from npu_core.base.logs import is_logged
 from npu_core.device.startup import explain_faults_with
 from npu_core.errors import AICError, LaunchError, LoadError, NpuError, TargetError, UnknownChipError
 from npu_core.pipeline import Artifact, wrapper
+from npu_core.pipeline.formats import require_format
 from npu_core.pipeline.wrapper import Cause
 from npu_core.targets.arguments import Parameters
 from npu_core.targets.ascend import building, plog
 from npu_core.targets.ascend.runtime import require_chip, runtime
 from npu_core.toolchain import load_library
 
-_PLAIN_FORMATS = frozenset({0, 1, 2, 30})
-"""NCHW, NHWC, ND and NCDHW. In torch_npu's other formats, a tensor's strides do not describe its memory."""
 _TIMED_OUT = (507014, 507034)
 _KINDS = {Cause.WORKSPACE: "OUT_OF_MEMORY", Cause.STREAM: "DEVICE"}
 
@@ -80,7 +79,7 @@ class Launcher:
 
     def _tensors(self, args: Sequence[Any]) -> tuple[int, list[int]]:
         """The device of the tensor arguments, and their addresses."""
-        parameters, params = self._parameters, self.artifact.kernel.params
+        parameters = self._parameters
         addresses, devices = [], set()
         for index in parameters.pointers:
             if (tensor := args[index]) is None:
@@ -88,11 +87,7 @@ class Launcher:
                 continue
             if tensor.device.type != "npu":
                 raise parameters.wrong_tensor(index, tensor)
-            if int(self._format_of(tensor)) not in _PLAIN_FORMATS:
-                raise parameters.refusal(
-                    f"cannot read `{params[index].name}`, which is in a private format of torch_npu",
-                    hint="convert it with torch_npu.npu_format_cast(tensor, 2)",
-                )
+            require_format(self.artifact, index, int(self._format_of(tensor)))
             addresses.append(tensor.data_ptr())
             devices.add(tensor.device.index)
         return devices.pop() if devices else self._npu.current_device(), addresses

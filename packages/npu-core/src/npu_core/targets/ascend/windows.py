@@ -58,6 +58,8 @@ def _as_bytes(window: ir.Window) -> ir.Window:
         return replace(window, type=halved, col=_half(window.col), cols=_half(window.cols), pitch=pitch)
     tensor = window.base
     assert isinstance(tensor, ir.Tensor)
+    if tensor.layout is Layout.NZ:
+        raise NoSpellingError(f"it cannot move the 4-bit elements of the NZ tensor `{tensor.name}`", hint="move bytes")
     dense = [axis for axis, stride in enumerate(tensor.strides) if ir.static(stride) == 1]
     packed = next((dim.axis for dim in window.dims if dim.axis in dense and ir.static(dim.step) == 1), None)
     if packed is None:
@@ -92,7 +94,29 @@ def whole(tile: ir.Tile) -> ir.Tile:
 
 def construction(window: ir.Window, spell: Scalars) -> tuple[str, list[ir.Expr]]:
     """The call that makes a window, and the conditions that it must meet at run time."""
-    return _tile(window, spell) if isinstance(window, ir.Tile) else (_view(window, spell), [])
+    if isinstance(window, ir.Tile):
+        return _tile(window, spell)
+    return _fractals(window, spell) if window.layout is Layout.NZ else (_view(window, spell), [])
+
+
+def _fractals(view: ir.View, spell: Scalars) -> tuple[str, list[ir.Expr]]:
+    tensor = view.base
+    assert isinstance(tensor, ir.Tensor) and tensor.block
+    if [(dim.axis, dim.step) for dim in view.dims] != [(tensor.rank - 2, ir.ONE), (tensor.rank - 1, ir.ONE)]:
+        raise NoSpellingError(
+            f"it takes the NZ tensor `{tensor.name}` only by its rows and columns", hint="transpose into a ZN tile"
+        )
+    *starts, col = (ir.cast(at, ir.INDEX) for at in view.offsets)
+    strides = [ir.cast(stride, ir.INDEX) for stride in tensor.strides]
+    offset = sum((at * stride for at, stride in zip((*starts, col // tensor.block), strides, strict=True)), ir.ZERO)
+    numbers = ", ".join(map(spell, (offset, *(ir.cast(size, ir.INDEX) for size in view.shape), strides[-1])))
+    text = f"npu::gm_fractals<{element_type(tensor.dtype)}, {tensor.block}>({_first_byte(tensor, spell)}, {numbers})"
+    return text, _alignment_conditions(view, col, tensor.block)
+
+
+def _first_byte(tensor: ir.Tensor, spell: Scalars) -> str:
+    pointer = spell.names.of(tensor.pointer, tensor.name)
+    return pointer if ir.static(tensor.offset) == 0 else f"{pointer} + ({spell(tensor.offset)})"
 
 
 def _view(view: ir.View, spell: Scalars) -> str:
@@ -105,9 +129,7 @@ def _view(view: ir.View, spell: Scalars) -> str:
         default if dim.axis is None or ir.static(dim.size) == 1 else ir.cast(dim.step, ir.INDEX) * strides[dim.axis]
         for dim, default in zip(view.dims, (cols, ir.ONE), strict=True)
     )
-    base = spell.names.of(tensor.pointer, tensor.name)
-    if ir.static(tensor.offset) != 0:
-        base = f"{base} + ({spell(tensor.offset)})"
+    base = _first_byte(tensor, spell)
     return f"npu::gm<{element_type(tensor.dtype)}>({base}, {', '.join(map(spell, (offset, rows, cols, *steps)))})"
 
 
@@ -155,7 +177,7 @@ def _geometry(tile: ir.Tile) -> tuple[tuple[int, int], tuple[ir.Expr, ir.Expr], 
     return (ir.round_up(kind.rows, FRACTAL_ROWS), pitch), (rows, cols), address, conditions
 
 
-def _alignment_conditions(tile: ir.Tile, start: ir.Expr, unit: int) -> list[ir.Expr]:
+def _alignment_conditions(tile: ir.Window, start: ir.Expr, unit: int) -> list[ir.Expr]:
     if ir.is_multiple(start, unit):
         return []
     if ir.static(start) is not None:

@@ -79,6 +79,8 @@ def is_contiguous(window: ir.Window, transposed: bool) -> bool:
         return False
     if isinstance(window, ir.Tile):
         return window.type.layout is (ir.Layout.DN if transposed else ir.Layout.ND)
+    if window.layout is ir.Layout.NZ:
+        return False
     dim = 0 if transposed else 1
     return window.shape[dim] == ir.ONE or (isinstance(window.base, ir.Tensor) and window.is_dense(dim))
 

@@ -43,8 +43,10 @@ class Scalars(Expressions):
     def _view(self, view: ir.View, is_written: bool) -> str:
         tensor = view.base
         assert isinstance(tensor, ir.Tensor), "the verifier allows no buffer in a placed kernel"
-        axes = zip(tensor.shape, tensor.strides, view.offsets, strict=True)
-        extents = ", ".join(f"{{{', '.join(map(self._index, axis))}}}" for axis in axes) or "{1, 0, 0}"
+        axes = [[*map(self._index, axis)] for axis in zip(tensor.shape, tensor.strides, view.offsets, strict=True)]
+        if tensor.block:
+            axes[-1].append(str(tensor.block))
+        extents = ", ".join(f"{{{', '.join(axis)}}}" for axis in axes) or "{1, 0, 0}"
         place = f"{self.pointers.index(tensor.pointer)}, {tensor.dtype.bits}, {self(tensor.offset)}"
         use = ", npu::Use::write" if is_written else ""
         return f"core.view({self.site}, {place}, {{{extents}}}, {self._dims(view)}{use})"

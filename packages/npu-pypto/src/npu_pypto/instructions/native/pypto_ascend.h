@@ -84,11 +84,12 @@ NPU_FUNCTION void drain_to_ub(Dst& dst, Src& src, Scale scale) {
 
 #endif
 
-template <STPhase Phase, AtomicType Atomic, ReluPreMode Relu, class T, class Src, class Scale>
-NPU_FUNCTION void drain(Gm<T>& dst, Src& src, Scale scale) {
-  require_rows(dst);
-  if constexpr (std::is_integral<Scale>::value) TSTORE<Phase, Src, Gm<T>, Atomic, Relu>(dst, src, uint64(scale));
-  else TSTORE_FP<Src, Gm<T>, Scale, Atomic, Relu>(dst, src, scale);
+template <STPhase Phase, AtomicType Atomic, ReluPreMode Relu, class Dst, class Src, class Scale>
+NPU_FUNCTION void drain(Dst& dst, Src& src, Scale scale) {
+  auto target = drain_target(dst);
+  using Target = decltype(target);
+  if constexpr (std::is_integral<Scale>::value) TSTORE<Phase, Src, Target, Atomic, Relu>(target, src, uint64(scale));
+  else TSTORE_FP<Src, Target, Scale, Atomic, Relu>(target, src, scale);
 }
 
 }  // namespace npu::pypto

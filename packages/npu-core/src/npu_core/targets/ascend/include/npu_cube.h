@@ -4,11 +4,10 @@
 // height and width of its tiles, and only the depth is exact. What lies outside the valid shape gives rubbish there.
 #pragma once
 
+#include "npu_fractals.h"
 #include "npu_vector.h"
 
 namespace npu {
-
-constexpr int kFractalLines = 16;
 
 template <TileType Space, class T, int Rows, int Cols>
 NPU_FUNCTION auto factor(uint64 address, int64 depth) {
@@ -114,17 +113,25 @@ NPU_FUNCTION void clear(Dst& dst, Lhs& lhs, Rhs& rhs, Zeros& zeros) {
   pipe_barrier(PIPE_ALL);
 }
 
-// What the way out of L0C needs of its destination.
+// The destination in GM of the way out of L0C, as PTO takes it.
 template <class T>
-NPU_FUNCTION void require_rows(Gm<T>& dst) {
+NPU_FUNCTION Gm<T> drain_target(Gm<T>& dst) {
   require(dst.GetShape(GlobalTensorDim::DIM_4) == 1 || col_stride(dst) == 1);
   require(row_stride(dst) > 0 && row_stride(dst) >> 32 == 0);
+  return dst;
 }
 
-template <STPhase Phase, AtomicType Atomic, ReluPreMode Relu, class T, class Src>
-NPU_FUNCTION void drain(Gm<T>& dst, Src& src) {
-  require_rows(dst);
-  TSTORE<Phase, Src, Gm<T>, Atomic, Relu>(dst, src);
+// PTO takes the distance between strips from the window's height, so the window must be as high as its tensor.
+template <class T, int Block>
+NPU_FUNCTION Fractals<T, Block> drain_target(GmFractals<T, Block>& dst) {
+  require(dst.cols % kFractalLines == 0 && (dst.cols == Block || dst.strip_stride == dst.rows * Block));
+  return whole_fractals(dst);
+}
+
+template <STPhase Phase, AtomicType Atomic, ReluPreMode Relu, class Dst, class Src>
+NPU_FUNCTION void drain(Dst& dst, Src& src) {
+  auto target = drain_target(dst);
+  TSTORE<Phase, Src, decltype(target), Atomic, Relu>(target, src);
 }
 
 template <STPhase Phase, AccToVecMode Core, ReluPreMode Relu, class Dst, class Src>

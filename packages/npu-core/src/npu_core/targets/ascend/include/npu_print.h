@@ -1,6 +1,7 @@
 // Printing. It needs the flag --cce-enable-print, so only kernels that print instantiate any of this.
 #pragma once
 
+#include "npu_fractals.h"
 #include "npu_transfer.h"
 
 namespace npu {
@@ -34,6 +35,12 @@ template <class T>
 NPU_FUNCTION void dump(Gm<T>& src) {
   forget_cached(src);
   dump(src, src.GetShape(GlobalTensorDim::DIM_3), src.GetShape(GlobalTensorDim::DIM_4));
+}
+
+template <class T, int Block>
+NPU_FUNCTION void dump(GmFractals<T, Block>& src) {
+  forget_cached(src.tensor);
+  dump(src, src.rows, src.cols);
 }
 #endif
 

@@ -9,8 +9,8 @@ constexpr int kRowsInOneTransfer = 4088;
 constexpr int64 kLongestFractalStride = 65535;
 
 // The scalar unit reads GM through a cache, which knows nothing of transfers.
-template <class T>
-NPU_FUNCTION void forget_cached(Gm<T>& window) {
+template <class Window>
+NPU_FUNCTION void forget_cached(Window& window) {
   pipe_barrier(PIPE_ALL);
   dcci(reinterpret_cast<__gm__ void*>(window.data()), cache_line_t::ENTIRE_DATA_CACHE);
 }

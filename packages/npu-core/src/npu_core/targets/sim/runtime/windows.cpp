@@ -3,6 +3,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <optional>
+#include <utility>
 
 #include "launch.h"
 
@@ -67,7 +68,17 @@ Fiber* owner_of(Fiber& core, Space space, int subblock) {
 
 // A byte of a GM window that belongs to no element of its argument, if there is one. The window must not be empty.
 std::optional<int64> foreign_byte(const OwnBytes& own, Window window) {
-  if (window.row.stride == 1 && window.col.stride != 1) window = window.transposed();
+  if (window.row.blocked() || (window.row.stride == 1 && window.col.stride != 1)) window = window.transposed();
+  if (window.col.blocked()) {
+    Window strip = window;
+    strip.col = {1};
+    for (int64 col = 0; col < window.cols; col += strip.cols) {
+      strip.cols = std::min(window.col.run(col), window.cols - col);
+      strip.address = window.address + (window.col.offset(col) * window.bits >> 3);
+      if (const auto found = foreign_byte(own, strip)) return found;
+    }
+    return std::nullopt;
+  }
   const auto check = [&](int64 first, int64 last) -> std::optional<int64> {
     const int64 end = window.address + (((last + 1) * window.bits + 7) >> 3);
     const int64 found = own.first_foreign(window.address + (first * window.bits >> 3), end);
@@ -148,15 +159,23 @@ Window Core::view(int site, int pointer, int bits, int64 byte_offset, const Exte
   for (int axis = 0; axis < rank && !wild; ++axis) {
     const Extent& extent = axes[axis];
     int128 least = extent.start, greatest = extent.start;
-    wild = is_huge(extent.stride);
+    const int shift = extent.block ? __builtin_ctz(extent.block) : 0;
+    int64 in_block = extent.start & ((1ll << shift) - 1);
+    wild = is_huge(extent.stride) || (extent.block && extent.stride < 0);
     for (const Dim* dim : {&rows, &cols}) {
       if (dim->axis != axis || wild) continue;
       const int128 reach = int128(dim->size - 1) * dim->step;
+      Axis& along = dim == &rows ? window.row : window.col;
       (reach < 0 ? least : greatest) += reach;
-      (reach * extent.stride < 0 ? below : above) += reach * extent.stride;
-      (dim == &rows ? window.row : window.col).stride = dim->step * extent.stride;
+      if (extent.block) {
+        along = {1, std::exchange(in_block, 0), extent.stride, shift};
+        above += farthest(along, dim->size);
+      } else {
+        along.stride = dim->step * extent.stride;
+        (reach * extent.stride < 0 ? below : above) += reach * extent.stride;
+      }
     }
-    first += int128(extent.start) * extent.stride;
+    first += int128(extent.start >> shift) * extent.stride + in_block;
     if (crossed < 0 && (least < 0 || greatest >= extent.size)) crossed = axis, from = least, to = greatest;
   }
   const int128 begin = byte_offset + ((first + below) * bits >> 3), end = byte_offset + (((first + above + 1) * bits + 7) >> 3);

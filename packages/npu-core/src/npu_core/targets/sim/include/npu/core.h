@@ -8,6 +8,7 @@ namespace npu {
 // One axis of a tensor, and where a window starts on it.
 struct Extent {
   int64 size, stride, start;
+  int block = 0;  // For the columns of an NZ tensor, how many lie side by side. `stride` then leads to the next such.
 };
 
 // One dimension of a window of a tensor: `size` steps along `axis`, or along none if that is -1.
