@@ -102,6 +102,14 @@ def npu_stream_observer() -> StreamObserver | None:
     """
 
 
+@hookspec(firstresult=True)
+def npu_inductor_backend() -> str | None:
+    """Register the Inductor backend for the simulated device with torch, and return the backend's name.
+
+    The first result is used. It is called once, when Dynamo first traces or a script imports Inductor's compiler.
+    """
+
+
 @hookspec
 def npu_targets() -> Iterable[str]:
     """Name the targets that this plugin can build for."""

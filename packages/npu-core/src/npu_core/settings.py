@@ -235,7 +235,16 @@ CHECK_PRECISION = Setting(
     "NPU_CHECK_PRECISION",
     FLAG,
     False,
-    "Compare each fused kernel with its eager operators, and stop at one that differs.",
+    "Compare each fused kernel with its eager operators, and stop at one that differs. "
+    "torch_npu's INDUCTOR_ASCEND_CHECK_ACCURACY switches it on too.",
+    detect=lambda: os.environ.get("INDUCTOR_ASCEND_CHECK_ACCURACY", "") not in ("", "0") or None,
+)
+FALLBACK_LIST = Setting(
+    "NPU_INDUCTOR_FALLBACK_LIST",
+    TEXT,
+    "",
+    "Operators that `torch.compile` runs eagerly, such as `aten.div,aten.add.Tensor`, or `allfallback`.",
+    rebuilds=False,
 )
 LOG_LEVEL = Setting(
     "NPU_LOG_LEVEL", choice("debug", "info", "warning", "error"), "info", "The least level to log.", rebuilds=False

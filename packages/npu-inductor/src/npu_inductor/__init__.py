@@ -4,6 +4,7 @@ The public API is `__all__`. Data flows from `lowerings` (Inductor's loops) thro
 `ascir` (a graph for each kernel) and `codegen` (the logical tile IR) to `runtime` (a launch).
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from npu_inductor.statistics import Operator, Statistics, recording
@@ -21,6 +22,8 @@ def enable() -> None:
     from npu_core.device import ensure_device
 
     ensure_device()
+    # The core calls this function again as Inductor's import ends, so none of our modules may be half imported then.
+    import_module("torch._inductor.compile_fx")
 
     from npu_inductor.backend.registration import register
 

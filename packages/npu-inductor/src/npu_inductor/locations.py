@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import os
 import re
+import site
 from collections.abc import Iterable
 
 import torch
 from torch.fx import Node
 
+import npu_core
 from npu_core.diagnostics import Location
 
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_LIBRARY_FOLDERS = tuple(
+    folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages(), *npu_core.__path__)
+)
 
 
 def location_of(origins: Iterable[Node]) -> Location | None:
@@ -25,3 +30,10 @@ def location_of(origins: Iterable[Node]) -> Location | None:
         if place is not None:
             return place
     return None
+
+
+def users_line(node: Node) -> str:
+    """The innermost line that led to a node and is in no installed library. If a library was compiled, its line."""
+    if (place := location_of([node])) is None:
+        return ""
+    return str(next((call for call in place.chain() if not call.file.startswith(_LIBRARY_FOLDERS)), place))

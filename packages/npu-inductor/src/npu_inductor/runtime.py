@@ -54,8 +54,8 @@ def view_of(
         return base.as_strided(size, stride, base.storage_offset() + offset).view(dtype).detach()
 
 
-def note_operator(count: int, name: str, signature: str, reason: str) -> None:
-    statistics.note_operator(statistics.Operator(name, signature, reason), count)
+def note_operator(count: int, name: str, signature: str, reason: str, place: str = "") -> None:
+    statistics.note_operator(statistics.Operator(name, signature, reason), count, place)
 
 
 def _following(text: str, rebuild: bool) -> pipeline.PerSettings[pipeline.CompiledKernel]:

@@ -13,7 +13,7 @@ import typer
 
 from npu_core import chips, plugins, settings
 from npu_core.cli import process
-from npu_core.standins import offers, switch
+from npu_core.standins import finder, offers, switch
 
 Script = Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="The script and its arguments.")]
 """In a command that has a parameter of this type, all that follows the script belongs to the script."""
@@ -34,7 +34,7 @@ def prepare(script: list[str], is_module: bool, soc: str | None) -> tuple[list[s
     offers.check_configuration()
     standins = offers.offered()
     if not offers.is_simulated():
-        standins.pop("torch_npu", None)
+        standins = {name: package for name, package in standins.items() if name not in finder.DEVICE_NAMES}
     return [sys.executable, *(["-m"] if is_module else []), *script], switch.run_environment(standins)
 
 

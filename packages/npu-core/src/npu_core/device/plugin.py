@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 @hookimpl
 def npu_standins() -> Iterable[tuple[str, str]]:
-    return [("torch_npu", "npu_core.device.torch_npu")]
+    package = "npu_core.device.torch_npu"
+    return [("torch_npu", package), *((name, f"{package}.dynamo.{name}") for name in ("torchair", "npugraph_ex"))]
 
 
 @hookimpl

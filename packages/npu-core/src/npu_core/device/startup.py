@@ -37,6 +37,10 @@ def ensure_device() -> None:
 
                 import_module(f"{'npu_core.device.' if simulated else ''}torch_npu.contrib.transfer_to_npu")
                 disguise_npu_as_cuda()
+            if simulated:
+                from npu_core.device.compiling.startup import prepare_compiler
+
+                prepare_compiler()  # It may load a backend, which asks for the device, so it comes last.
 
 
 def is_simulated() -> bool:

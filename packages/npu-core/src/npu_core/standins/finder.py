@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 _DEVICE = "torch_npu"
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
-_TOOLKIT_NAMES = (_DEVICE, "pypto", "tilelang")
+DEVICE_NAMES = (_DEVICE, "torchair", "npugraph_ex")
+"""torch_npu and the packages that come with it. Their stand-ins serve only the simulator."""
+_TOOLKIT_NAMES = (*DEVICE_NAMES, "pypto", "tilelang")
 """Plugins are asked about these even if they were installed after `npu enable`."""
 
 
@@ -111,7 +113,7 @@ class StandinFinder:
         from npu_core.standins.offers import check_configuration, is_simulated
 
         check_configuration()
-        if name == _DEVICE and not is_simulated():
+        if name in DEVICE_NAMES and not is_simulated():
             raise failure or ModuleNotFoundError(f"No module named {name!r}, which a device target needs", name=name)
         if failure is not None:
             log.warning(f"The installed {name} does not import, so its stand-in is used: {failure}")

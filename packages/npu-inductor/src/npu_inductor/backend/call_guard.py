@@ -15,7 +15,11 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from npu_inductor.backend.eager_graph import log_eager
+from npu_core.base.logs import log
+
+
+def log_eager(reason: str) -> None:
+    log.warning(f"A graph runs eagerly, because {reason}.")
 
 
 def graph_inputs(model: torch.nn.Module, example: Sequence[Any]) -> Callable[[Sequence[Any]], Sequence[Any]]:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._functorch import config as aot_config
 from torch._inductor import compile_fx as inductor
 from torch._inductor import config
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
 from npu_core import settings
+from npu_core.device.compiling.notices import say_once
 from npu_core.errors import UnsupportedError
-from npu_inductor.backend.call_guard import graph_inputs, guard_calls
-from npu_inductor.backend.eager_graph import eager_form, log_eager, stream_of
+from npu_core.torch_compat.dynamo_graphs import eager_form, is_npu_tensor, nodes_of, stream_of, uses_npu
+from npu_inductor.backend.call_guard import graph_inputs, guard_calls, log_eager
 from npu_inductor.backend.stride_dependence import has_write_that_depends_on_strides
 from npu_inductor.errors import NeedsEager
+from npu_inductor.locations import location_of
 from npu_inductor.torch_compat import overlapping_inputs, scopes
 
 
@@ -25,13 +30,15 @@ def compile_graph(
 ) -> Any:
     """Stands in for Inductor's `compile_fx`, which is `stock`, and so has its parameters' names."""
     model, inputs = model_, example_inputs_
-    if not _uses_npu(model, inputs):
+    if not uses_npu(model, inputs):
         return stock(model, inputs, *args, **kwargs)
     if config.cpp_wrapper:
         hint = "leave the option `cpp_wrapper` and TORCHINDUCTOR_CPP_WRAPPER off"
         raise UnsupportedError("npu graphs have no C++ wrapper, and so no AOTInductor", hint=hint)
     # As `config_patches` they also reach the backward graph. Inductor applies them, and then comes back here.
     patches, options = kwargs.get("config_patches") or {}, _options(model)
+    if patches.get("triton.cudagraphs", config.triton.cudagraphs):
+        say_once("npu-inductor stands in for the graph capture of this mode: it launches its kernels one by one.")
     if patches or any(getattr(config, name) != value for name, value in options.items()):
         return stock(model, inputs, *args, **kwargs | {"config_patches": patches | options})
     try:
@@ -43,14 +50,14 @@ def compile_graph(
 
 
 def _check_graph(model: GraphModule, inputs: Sequence[Any]) -> None:
-    if any(_is_npu_tensor(value) and value.is_neg() for value in inputs):
+    if any(is_npu_tensor(value) and value.is_neg() for value in inputs):
         # Inductor would read its memory as it lies, with the wrong sign.
         raise NeedsEager("an input is lazily negated. Call `resolve_neg()` on it first")
-    on_streams = (node.meta.get("example_value") for node in _nodes(model) if stream_of(node) is not None)
+    on_streams = (node.meta.get("example_value") for node in nodes_of(model) if stream_of(node) is not None)
     if any(isinstance(value, torch.Tensor) and value.grad_fn for value in on_streams):
         # A backward graph finds its streams in one table of Dynamo's, which each compiled call overwrites.
         raise NeedsEager("it needs gradients of what it computes inside `with stream`")
-    if has_write_that_depends_on_strides(_nodes(model)):
+    if has_write_that_depends_on_strides(nodes_of(model)):
         raise NeedsEager("a write depends on whether `contiguous` or `reshape` copies. Use `clone` or `view` instead")
 
 
@@ -63,8 +70,10 @@ def _compile_with_patches(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
+    tagged = functools.partial(torch.compiler.config.patch, cache_key_tag=_cache_tag(model))  # type: ignore[attr-defined]
+
     def lower(*args: Any, **kwargs: Any) -> Any:
-        with scopes.while_lowering():
+        with tagged(), scopes.while_lowering():
             return inner_compile(*args, **kwargs)
 
     inputs_of = graph_inputs(model, inputs)
@@ -72,6 +81,7 @@ def _compile_with_patches(
     # AOTAutograd may fix a Python float in the graph, and its cache would not know that the entry is for one value.
     is_cached = aot_config.enable_autograd_cache and not _escapes_cache_keys(model) and not _takes_floats(model)
     with (
+        tagged(),
         aot_config.patch(enable_autograd_cache=is_cached),
         scopes.while_tracing(),
         overlapping_inputs.patch() as written,
@@ -82,6 +92,8 @@ def _compile_with_patches(
 
 def _options(model: GraphModule) -> dict[str, bool]:
     options = {
+        # It is what the modes `reduce-overhead` and `max-autotune` switch on, and needs CUDA.
+        "triton.cudagraphs": False,
         # Convolutions run eagerly, so changing their layout only adds copies.
         "layout_optimization": False,
         # It turns `x * 0` into zeros, though x may hold NaN, and `x + zeros` into x itself.
@@ -93,35 +105,30 @@ def _options(model: GraphModule) -> dict[str, bool]:
     return options
 
 
+def _cache_tag(model: GraphModule) -> str:
+    """A cached graph names the user's lines in its faults and fallbacks, and torch's keys do not hold them."""
+    graphs = (part for part in model.modules() if isinstance(part, GraphModule))
+    places = (location_of([node]) for graph in graphs for node in nodes_of(graph))
+    lines = " ".join(str(call) for place in places if place for call in place.chain())
+    return f"{torch.compiler.config.cache_key_tag} {hashlib.sha256(os.fsencode(lines)).hexdigest()}"
+
+
 def _escapes_cache_keys(model: GraphModule) -> bool:
     """The keys of torch's caches hold neither the streams of a graph's nodes nor the storage offsets of its inputs."""
-    return _uses_as_strided(model) or any(stream_of(node) is not None for node in _nodes(model))
+    return _uses_as_strided(model) or any(stream_of(node) is not None for node in nodes_of(model))
 
 
 def _uses_as_strided(model: torch.nn.Module) -> bool:
-    return any("as_strided" in str(node.target) for node in _nodes(model) if node.op.startswith("call_"))
+    return any("as_strided" in str(node.target) for node in nodes_of(model) if node.op.startswith("call_"))
 
 
 def _fixed_offsets(model: torch.nn.Module, inputs: Sequence[Any]) -> dict[int, int]:
     """The inputs' storage offsets, if the graph may name a place in a storage. Inductor takes them for constants."""
     if not _uses_as_strided(model):
         return {}
-    offsets = {at: value.storage_offset() for at, value in enumerate(inputs) if _is_npu_tensor(value)}
+    offsets = {at: value.storage_offset() for at, value in enumerate(inputs) if is_npu_tensor(value)}
     return {at: offset if isinstance(offset, int) else offset.node.hint for at, offset in offsets.items()}
 
 
 def _takes_floats(model: torch.nn.Module) -> bool:
-    return any(isinstance(node.meta.get("example_value"), torch.SymFloat) for node in _nodes(model))
-
-
-def _uses_npu(model: torch.nn.Module, inputs: Sequence[Any]) -> bool:
-    examples = (node.meta.get("example_value", node.meta.get("val")) for node in _nodes(model))
-    return any(map(_is_npu_tensor, (*inputs, *examples)))
-
-
-def _nodes(model: torch.nn.Module) -> Iterable[Node]:
-    return model.graph.nodes if isinstance(model, GraphModule) else ()
-
-
-def _is_npu_tensor(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.device.type == "npu"
+    return any(isinstance(node.meta.get("example_value"), torch.SymFloat) for node in nodes_of(model))

@@ -36,7 +36,12 @@ class _NpuPass(CustomGraphModulePass):
 
     def uuid(self) -> str:
         """Inductor's cache key holds this, and nothing else about the backend."""
-        choices = current_chip().name, pipeline.device_targets(), settings.LAYOUT_CHECK.get()
+        choices = (
+            current_chip().name,
+            pipeline.device_targets(),
+            settings.LAYOUT_CHECK.get(),
+            settings.FALLBACK_LIST.get(),
+        )
         return f"{_source_digest()}-{plugins.fingerprint()}-{choices}"
 
 

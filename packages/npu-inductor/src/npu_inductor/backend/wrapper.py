@@ -43,9 +43,9 @@ class NpuWrapper(PythonWrapperCodegen):
     def write_header(self) -> None:
         super().write_header()
         self.imports.writelines(["import inductor_npu_ext", "from npu_inductor import runtime as npu_runtime"])
-        for operator, count in operators_of(V.graph.module).items():
+        for (operator, place), count in operators_of(V.graph.module).items():
             self.header.writeline(
-                f"npu_runtime.note_operator{count, operator.name, operator.signature, operator.reason}"
+                f"npu_runtime.note_operator{count, operator.name, operator.signature, operator.reason, place}"
             )
 
     def can_reuse(self, input_buffer: Any, output_buffer: Any = None) -> bool:

@@ -15,6 +15,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from npu_core import settings
+from npu_inductor.locations import users_line
 from npu_inductor.lowerings import index_checks, matmul, pointwise, pooling, reductions, scans, unwritten  # noqa: F401
 from npu_inductor.lowerings.coverage import fallback_reason, is_host_scalar, is_on_npu, tensors_in
 from npu_inductor.lowerings.expansion import expansion_of, lower_expansion
@@ -34,7 +35,7 @@ def lower_node(stock: Callable[..., Any], graph: GraphLowering, target: Any, arg
         graph.garbage_collect_values = False  # The check asks which buffer holds each node.
     assert isinstance(node.target, OpOverload)
     args, kwargs = snapshot_operands(node.target, args, kwargs)
-    if fallback_reason(node):
+    if _reason(node):
         # Collectives and plugins' operators have lowerings that only wrap the eager call in the right way.
         if node.target.namespace in ("aten", "prims"):
             node.meta["should_fallback"] = True
@@ -52,6 +53,20 @@ def lower_node(stock: Callable[..., Any], graph: GraphLowering, target: Any, arg
     if any(isinstance(made, ir.ExternKernel) for made in graph.operations[known:]):
         node.meta[_REASON] = "Inductor has no lowering for these arguments"
     return copy_if_operand(node, result, (args, kwargs))
+
+
+def _reason(node: Node) -> str:
+    assert isinstance(node.target, OpOverload)
+    return fallback_reason(node) or (f"{settings.FALLBACK_LIST.variable} names it" if _is_listed(node.target) else "")
+
+
+def _is_listed(target: OpOverload) -> bool:
+    # Views and writes only say where memory is, and Inductor's own operators have no equal in eager mode.
+    if target.is_view or target._schema.is_mutable or "inductor" in target.name() or not target._schema.returns:
+        return False
+    listed = {name.strip().removeprefix("torch.ops.") for name in settings.FALLBACK_LIST.get().split(",")}
+    is_tensor = isinstance(target._schema.returns[0].type, torch.TensorType)
+    return is_tensor and not listed.isdisjoint({"allfallback", str(target), str(target.overloadpacket)})
 
 
 def _own_lowering(node: Node, args: Any, kwargs: dict[str, Any]) -> Value:
@@ -89,15 +104,16 @@ def keep_host_scalars_eager(graph: Graph) -> None:
             node.meta["should_fallback"] = True
 
 
-def operators_of(module: torch.nn.Module) -> Counter[Operator]:
-    """The npu operators of a graph that has been lowered, and of its subgraphs."""
+def operators_of(module: torch.nn.Module) -> Counter[tuple[Operator, str]]:
+    """The npu operators of a graph that has been lowered, and of its subgraphs. A fallback has the user's line."""
     graphs = (part.graph for part in module.modules() if isinstance(part, GraphModule))
     return Counter(_describe(node) for graph in graphs for node in graph.nodes if is_on_npu(node))
 
 
-def _describe(node: Node) -> Operator:
+def _describe(node: Node) -> tuple[Operator, str]:
     signature = f"({_describe_tensors((node.args, node.kwargs))}) -> ({_describe_tensors(node)})"
-    return Operator(str(node.target), signature, node.meta.get(_REASON) or fallback_reason(node))
+    reason = node.meta.get(_REASON) or _reason(node)
+    return Operator(str(node.target), signature, reason), users_line(node) if reason else ""
 
 
 def _describe_tensors(values: Any) -> str:

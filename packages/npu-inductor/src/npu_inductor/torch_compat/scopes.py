@@ -14,9 +14,11 @@ from npu_inductor.torch_compat import (
     cast_chains,
     cat_index,
     constant_cumsum,
+    current_device,
     custom_operator_clones,
     custom_operator_slices,
     data_assignment,
+    device_calls,
     dropout_alias,
     expanded_writes,
     float64_casts,
@@ -27,14 +29,15 @@ from npu_inductor.torch_compat import (
     returned_views,
     saved_tensors,
     storage_changes,
-    stream_contexts,
     tensor_device_flags,
 )
 
 
 def while_registered() -> Patch:
     """The patches of Dynamo, which traces before a graph's device is known. They leave other devices alone."""
-    return _applied(data_assignment, dropout_alias, float64_casts, foreach_lerp, stream_contexts, tensor_device_flags)
+    return _applied(
+        current_device, data_assignment, device_calls, dropout_alias, float64_casts, foreach_lerp, tensor_device_flags
+    )
 
 
 def while_tracing() -> Patch:

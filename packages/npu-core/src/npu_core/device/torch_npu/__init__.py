@@ -14,6 +14,7 @@ from npu_core.device import DeviceError, is_simulated
 if not is_simulated():
     raise DeviceError("the torch_npu stand-in cannot serve a real chip", hint="import the real torch_npu")
 
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -24,6 +25,8 @@ from npu_core.device.operators.dtypes import CONSTANTS as _DTYPES
 from npu_core.device.operators.table import all_operators, define_operators
 from npu_core.device.registration import publish
 from npu_core.device.torch_npu import _C as _C
+from npu_core.device.torch_npu import dynamo as dynamo
+from npu_core.device.torch_npu import utils as utils
 from npu_core.device.torch_npu.attention import npu_fusion_attention
 from npu_core.device.torch_npu.formats import Format, get_npu_format
 from npu_core.device.torch_npu.fused import npu_dtype_cast, npu_rms_norm, npu_rotary_mul
@@ -43,6 +46,9 @@ __all__ = [
 __version__ = "2.13.0+simulated"
 
 publish(npu, f"{__name__}.npu")
+setattr(npu, "npugraph_ex", dynamo.npugraph_ex)  # noqa: B010
+for _parent in ("torch", __name__):
+    publish(dynamo.npugraph_ex, f"{_parent}.npu.npugraph_ex")
 
 
 def _operator_namespaces() -> dict[str, str]:
@@ -53,6 +59,8 @@ def __getattr__(name: str) -> Any:
     """torch_npu offers its operators under its own name too, and has a number for each dtype."""
     if name in _DTYPES:
         return _DTYPES[name]
+    if name == "_inductor":  # The real one is there after the first `torch.compile`.
+        return import_module(f"{__name__}.{name}")
     if name.startswith("__") or (namespace := _operator_namespaces().get(name)) is None:
         raise not_provided("torch_npu", name)
     define_operators()

@@ -1,0 +1,1 @@
+"""`torch.compile` on the simulated device, as torch_npu offers it. Nothing here imports Dynamo before a script does."""
