@@ -1,4 +1,3 @@
-import functools
 import importlib
 import uuid
 
@@ -8,27 +7,6 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from npu_core.plugins import manager
-
-FROM_BNSD = {
-    "BNSD": lambda x: x,
-    "BSND": lambda x: x.transpose(1, 2),
-    "BSH": lambda x: x.transpose(1, 2).flatten(2),
-    "SBH": lambda x: x.permute(2, 0, 1, 3).flatten(2),
-}
-reference = functools.partial(functional.scaled_dot_product_attention, scale=0.3, enable_gqa=True)
-
-
-@pytest.fixture
-def qkv():
-    torch.manual_seed(0)
-    return [
-        torch.randn(2, heads, size, 8, device="npu", requires_grad=True) for heads, size in [(4, 3), (2, 5), (2, 5)]
-    ]
-
-
-@pytest.fixture
-def compressed_mask():
-    return torch.ones(2048, 2048, dtype=torch.bool, device="npu").triu(1)
 
 
 def test_the_stand_in_is_offered_and_describes_the_chip(torch_npu):
@@ -51,79 +29,6 @@ def test_switches_read_back():
     assert not torch.npu.is_jit_compile_false()
     torch.npu.set_option({"jitCompile": "disable"})
     assert torch.npu.is_jit_compile_false()
-
-
-@pytest.mark.parametrize("layout", FROM_BNSD)
-def test_fusion_attention_and_its_gradients_in_each_layout(torch_npu, qkv, layout):
-    arrange, pse = FROM_BNSD[layout], torch.randn(1, 4, 3, 5, device="npu")
-    out, maximum, total, *_ = torch_npu.npu_fusion_attention(*map(arrange, qkv), 4, layout, pse=pse, scale=0.3)
-    expected = arrange(reference(*qkv, attn_mask=pse * 0.3))
-    assert_close(out, expected)
-    assert_close(*(torch.autograd.grad(y.square().sum(), qkv) for y in (out, expected)))
-    scores = (qkv[0] @ qkv[1].repeat_interleave(2, 1).mT + pse) * 0.3
-    assert_close(maximum + total.log(), scores.logsumexp(-1, keepdim=True).expand(2, 4, 3, 8))
-
-
-@pytest.mark.parametrize(
-    ("options", "visible"),
-    [
-        ({"sparse_mode": 2}, ["10000", "11000", "11100"]),
-        ({"sparse_mode": 3}, ["11100", "11110", "11111"]),
-        ({"sparse_mode": 4, "pre_tockens": 1, "next_tockens": 0}, ["01100", "00110", "00011"]),
-        ({"sparse_mode": 0, "inner_precise": 2}, ["10101", "00000", "01110"]),
-    ],
-)
-def test_fusion_attention_masks(torch_npu, qkv, compressed_mask, options, visible):
-    visible = torch.tensor([[digit == "1" for digit in row] for row in visible], device="npu")
-    mask = compressed_mask if options["sparse_mode"] else ~visible
-    out = torch_npu.npu_fusion_attention(*qkv, 4, "BNSD", atten_mask=mask, scale=0.3, **options)[0]
-    assert_close(out, reference(*qkv, attn_mask=visible))
-
-
-def test_fusion_attention_keeps_packed_sequences_apart(torch_npu, compressed_mask):
-    x, ends = torch.randn(7, 2, 8, device="npu"), {"actual_seq_qlen": [3, 3, 7], "actual_seq_kvlen": [3, 3, 7]}
-    out = torch_npu.npu_fusion_attention(x, x, x, 2, "TND", None, None, compressed_mask, 0.3, sparse_mode=3, **ends)[0]
-    pieces = [reference(*[piece.transpose(0, 1)] * 3, is_causal=True) for piece in x.split([3, 4])]
-    assert_close(out, torch.cat(pieces, 1).transpose(0, 1))
-
-
-def test_fusion_attention_refuses_what_it_would_get_wrong(torch_npu, qkv):
-    with pytest.raises(ValueError, match="head_num is 2"):
-        torch_npu.npu_fusion_attention(*qkv, 2, "BNSD")
-    with pytest.raises(NotImplementedError, match="sparse_mode 0 to 4"):
-        torch_npu.npu_fusion_attention(*qkv, 4, "BNSD", sparse_mode=7)
-    with pytest.raises(ValueError, match="outside the window"):
-        torch_npu.npu_fusion_attention(*qkv, 4, "BNSD", atten_mask=torch.zeros(3, 5).bool().npu(), next_tockens=0)
-
-
-def test_fusion_attention_holds_masks_to_their_rules(torch_npu, qkv, compressed_mask):
-    future = compressed_mask[:3, :5]
-    for reason, options in [
-        ("holds other values", {"atten_mask": ~compressed_mask, "sparse_mode": 2}),
-        (r"its shape is \(3, 5\)", {"atten_mask": future, "sparse_mode": 3}),
-        ("bool or uint8", {"atten_mask": future.half()}),
-        ("SS, 11SS", {"atten_mask": future[None]}),
-        ("inner_precise=2", {"atten_mask": torch.ones_like(future)}),
-        ("the query's dtype", {"pse": torch.zeros(1, 4, 3, 5, device="npu").half()}),
-        ("at least 120 bits", {"dropout_mask": future[0].byte(), "keep_prob": 0.5}),
-    ]:
-        with pytest.raises(ValueError, match=reason):
-            torch_npu.npu_fusion_attention(*qkv, 4, "BNSD", **options)
-
-
-@pytest.mark.parametrize("tokens", [5, 7])
-def test_fusion_attention_leaves_out_sequences_whose_end_is_zero(torch_npu, tokens):
-    x, ends = torch.randn(tokens, 2, 8, device="npu"), {"actual_seq_qlen": [5, 0], "actual_seq_kvlen": [5, 0]}
-    out, maximum, *_ = torch_npu.npu_fusion_attention(x, x, x, 2, "TND", scale=0.3, **ends)
-    assert_close(out[:5], reference(*[x[:5].transpose(0, 1)] * 3).transpose(0, 1))
-    assert out.shape == maximum.shape == x.shape and out[5:].isnan().all()
-
-
-def test_fusion_attention_drops_what_a_dropout_mask_says(torch_npu):
-    q, v = torch.zeros(1, 1, 2, 2, device="npu"), torch.eye(2, device="npu")[None, None]
-    bits = torch.tensor([0b1101], dtype=torch.uint8, device="npu")
-    out = torch_npu.npu_fusion_attention(q, q, v, 1, "BNSD", keep_prob=0.5, dropout_mask=bits, seed=1, offset=4)[0]
-    assert out.flatten().tolist() == [1, 0, 1, 1]
 
 
 @pytest.mark.parametrize(("options", "reason"), [({}, "on cpu"), ({"device": "npu", "dtype": torch.double}, "float64")])

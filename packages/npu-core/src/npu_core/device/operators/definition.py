@@ -35,8 +35,6 @@ class Operator:
     """The arguments that get a gradient. The backward pass runs the formula again and differentiates it."""
     differentiable_results: int = 1
     """How many of the first results carry a gradient."""
-    repeated_with: Callable[[Any], Mapping[str, Any]] | None = None
-    """For a random formula: given its results, the arguments that make it draw the same numbers again."""
     on_host: tuple[str, ...] = ()
     """The tensor arguments that may be on the CPU."""
     one_kernel: bool = False
@@ -54,6 +52,11 @@ class Operator:
     def name(self) -> str:
         """Such as `npu::npu_swiglu`, or `npu::npu_swiglu.out` for an overload."""
         return ".".join(filter(None, (self.parsed.name, self.parsed.overload_name)))
+
+    @property
+    def is_public(self) -> bool:
+        """The namespace `npu_internal` holds the parts of composite operators, which torch_npu does not have."""
+        return not self.name.startswith("npu_internal::")
 
     @property
     def fuses(self) -> bool:
@@ -105,13 +108,14 @@ class Operator:
 
     def _as_new_tensors(self, results: Any) -> Any:
         """A kernel's results are contiguous and share no memory, unless the schema says that one is an argument."""
-        returns = self.parsed.returns
+        if not (returns := self.parsed.returns):
+            return None
         copy = functools.partial(torch.clone, memory_format=torch.contiguous_format)
         made = tuple(
             result if declared.alias_info else tree_map_only(Tensor, copy, result)
-            for declared, result in zip(returns, (results,) if len(returns) == 1 else results or (), strict=True)
+            for declared, result in zip(returns, (results,) if len(returns) == 1 else results, strict=True)
         )
-        return made[0] if len(made) == 1 else made or None
+        return made[0] if len(made) == 1 else made
 
 
 def operator(schema: str, **fields: Any) -> Callable[[Callable[..., Any]], Operator]:

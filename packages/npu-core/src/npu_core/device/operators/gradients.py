@@ -45,8 +45,6 @@ def autograd_kernel(forward: Operator, backward: Operator) -> Callable[..., Any]
         def forward(context: Any, arguments: Arguments, *_differentiable: Tensor) -> Any:
             with below_autograd():
                 results = run_forward(**arguments)
-            if forward.repeated_with:
-                arguments = arguments | dict(forward.repeated_with(results))
             saved = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
             context.save_for_backward(*saved.values())
             context.saved_names = list(saved)

@@ -27,7 +27,6 @@ from npu_core.device.registration import publish
 from npu_core.device.torch_npu import _C as _C
 from npu_core.device.torch_npu import dynamo as dynamo
 from npu_core.device.torch_npu import utils as utils
-from npu_core.device.torch_npu.attention import npu_fusion_attention
 from npu_core.device.torch_npu.formats import Format, get_npu_format
 from npu_core.device.torch_npu.fused import npu_dtype_cast, npu_rms_norm, npu_rotary_mul
 from npu_core.device.torch_npu.quantization import npu_trans_quant_param
@@ -37,7 +36,6 @@ __all__ = [
     "get_npu_format",
     "npu",
     "npu_dtype_cast",
-    "npu_fusion_attention",
     "npu_rms_norm",
     "npu_rotary_mul",
     "npu_trans_quant_param",
@@ -52,7 +50,8 @@ for _parent in ("torch", __name__):
 
 
 def _operator_namespaces() -> dict[str, str]:
-    return {name: namespace for namespace, name in (found.parsed.name.split("::") for found in all_operators())}
+    names = (found.parsed.name.split("::") for found in all_operators() if found.is_public)
+    return {name: namespace for namespace, name in names}
 
 
 def __getattr__(name: str) -> Any:

@@ -25,7 +25,7 @@ _LIBRARIES = (
 )
 _GENERATED = ("<eval_with_key>", os.path.join(os.path.dirname(torch.__file__), ""))
 """How the file names of torch's generated functions begin. They belong to no module."""
-_TOOLS = ("npu_debug.", "npu_core.dumps.", "npu_inductor.checks.", "npu_core.device.torch_npu.attention_masks.")
+_TOOLS = ("npu_debug.", "npu_core.dumps.", "npu_inductor.checks.", "npu_core.device.operators.attention.dropout.")
 """These read tensors and wait for the device in order to check them, which a chip would not do."""
 
 
