@@ -92,6 +92,32 @@ def repeated(x: pointer(f32), y: pointer(f32)):
         {more}
 """
 
+PAIRS = """
+@placed(version=1)
+def pairs(y: pointer(f32), step: i64):
+    Y = tensor(y, f32, [1, 16], [16, 1])
+    a = tile(ub, f32, [1, 8], ND)
+    with host:
+        block_dim = 4
+    unused: i64 = block_idx % 2
+    fill(a.at(0), 1.0)
+    barrier(pipe='ALL')
+    store(Y[0, block_idx // 2 * step].window(1, 8), a.at(0))
+"""
+
+MIXED = """
+@placed(version=1)
+def mixed(y: pointer(f32)):
+    Y = tensor(y, f32, [1, 8], [8, 1])
+    a = tile(ub, f32, [1, 8], ND)
+    with cube:
+        barrier(pipe='ALL')
+    with vector:
+        fill(a.at(0), {value})
+        barrier(pipe='ALL')
+        store(Y[0, block_idx].window(1, 8), a.at(0))
+"""
+
 
 @pytest.fixture
 def pipes(kernel):
@@ -181,7 +207,7 @@ def test_cores_race_on_a_shared_element_in_any_order(cores, order):
         ("if block_idx == 99: barrier(pipe='ALL')", False, "error"),
         ("barrier(pipe='ALL'); load(a.at(0), Y); barrier(pipe='ALL'); store(Y, a.at(0))", False, "error"),
         ("store(Y, a.at(0), atomic=True)", False, "error"),
-        ("\n    with cube: barrier(pipe='ALL')", False, "error"),
+        ("\n    with cube: barrier(pipe='ALL')", False, "warning"),
     ],
 )
 def test_racing_writes_are_a_warning_only_if_all_blocks_must_write_the_same(kernel, more, aliased, worst):
@@ -195,6 +221,23 @@ def test_blocks_that_all_write_the_first_part_of_an_output_have_forgotten_their_
     [finding] = kernel(REPEATED.format(more="")).check(torch.ones(8), torch.zeros(16)).findings
     assert (finding.kind, finding.severity) == ("CORE_RACE", "error")
     assert "none writes the rest of `y`" in finding.message
+
+
+def test_two_vector_cores_that_cannot_tell_which_they_are_race_with_a_warning(kernel):
+    def severities(text, *args):
+        return {finding.severity for finding in kernel(text).check(*args).findings if finding.kind == "CORE_RACE"}
+
+    assert severities(PAIRS, torch.zeros(16), 8) == {"warning"}
+    assert "error" in severities(PAIRS, torch.zeros(16), 0)
+    for value, severity in (("1.0", "warning"), ("cast(subblock_idx, f32)", "error")):
+        assert severities(MIXED.format(value=value), torch.zeros(8)) == {severity}
+
+
+def test_the_hint_for_an_unpaired_flag_names_its_pipes(kernel):
+    for given, wanted in (("set_flag", "wait_flag"), ("wait_flag", "set_flag")):
+        text = REPEATED.format(more=f"{given}(0, src='V', dst='MTE2')")
+        hints = [finding.hint for finding in kernel(text).check(torch.ones(8), torch.zeros(8)).findings]
+        assert f"`{wanted}(id, src='V', dst='MTE2')`" in hints[-1]
 
 
 def test_a_launch_that_was_stopped_is_not_blamed_for_the_rest_of_its_output(kernel):

@@ -126,7 +126,8 @@ class Program:
         self.mutexes = defaultdict(int)
         self.touched = defaultdict(list)
         self.defined = {("G", index) for index in range(GM_ROWS * GM_COLS)}
-        self.steps = self.undefined_stores = 0
+        self.steps = 0
+        self.spoiled_by = defaultdict(set)  # The steps that left each undefined element of G.
         self.races = set()
         self.largest = self.random.choice((3, 12, 32))
 
@@ -177,11 +178,14 @@ class Program:
             for place in places:
                 self.touched[place].append(made)
         known = [place in self.defined for place in cells[1]] if sides[1] else [True] * len(cells[0])
-        if sides[0] == "G":
-            self.undefined_stores += not all(known)
-        else:
-            for place, is_defined in zip(cells[0], known, strict=True):
-                (self.defined.add if is_defined else self.defined.discard)(place)
+        for place, is_known in zip(cells[0], known, strict=True):
+            if uses[0] == "write":
+                self.defined.add(place)
+                self.spoiled_by.pop(place, None)
+            if not is_known:
+                self.defined.discard(place)
+                if sides[0] == "G":
+                    self.spoiled_by[place].add(self.steps)
         return True
 
     def flag(self, key=None):
@@ -261,7 +265,10 @@ def compare_with_model(built, seed):
     program.grow({3: 3000, 12: 500, 32: 120}[program.largest])
     errors = [finding for finding in built.check(*program.arguments()).findings if finding.severity == "error"]
     assert {finding.kind for finding in errors} <= {"UNINITIALIZED_READ"}, seed
-    assert sum(finding.count for finding in errors) == program.undefined_stores, seed
+    # Of atomic adds that spoil one element, the first to run is blamed, and nothing need order them.
+    causes = program.spoiled_by.values()
+    surely, maybe = set().union(*(steps for steps in causes if len(steps) == 1)), set().union(*causes)
+    assert len(surely) <= sum(finding.count for finding in errors) <= len(maybe), seed
 
     while not program.access(must_race=True):
         program.access(must_race=False)  # After a sync_all there is nothing to race with.

@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from npu_debug.sanitizer.checker import Checker
+
 # `a` holds 3 x 5 defined elements. Each case computes `b` from all of it, and stores the window that is asked for.
 VECTOR = """
 @placed(version=1)
@@ -84,6 +86,37 @@ def cube(x: pointer(f16), y: pointer(f32), depth: i64, rows: i64, cols: i64):
         drain(Y[0, 0].window(rows, cols), product.at(0, rows, cols))  # store
 """
 
+# The last four rows of `a` are undefined. They go to `y`, and each case does something more with them.
+STORED = """
+@placed(version=1)
+def stored(y: pointer(f32), z: pointer(f32), case: i64, rows: i64, delay: i64):
+    Y = tensor(y, f32, [8, 8], [8, 1])
+    Z = tensor(z, f32, [8, 8], [8, 1])
+    a = tile(ub, f32, [8, 8], ND)
+    b = tile(ub, f32, [8, 8], ND)
+    at = tile(ub, i64, [1, 64], ND)
+    fill(a.at(0, 4, 8), 1.0)
+    iota(at.at(512), 0, axis=1)
+    barrier(pipe='ALL')
+    if case == 3:
+        scatter_gm(Y, a.at(0, 1, 8, row=7), at.at(512, 1, 8, col=56))  # scatter
+    else:
+        store(Y, a.at(0))  # store
+    for i in range(0, delay + 1):
+        fill(b.at(256), 2.0)
+    barrier(pipe='ALL')
+    if case == 1:
+        store(Y, b.at(256), atomic=True)
+    if case == 2:
+        load(a.at(0), Y)
+        barrier(pipe='ALL')
+        store(Z, a.at(0))  # copy
+    if case == 4:
+        scatter_gm(Y, b.at(256, 1, 8), at.at(512, 1, 8, col=56))
+    barrier(pipe='ALL')
+    store(Y[4, 0].window(rows, 8), b.at(256, rows, 8))
+"""
+
 SPOILED = [("UNINITIALIZED_READ", "store", "origin")]
 
 
@@ -125,3 +158,28 @@ def test_the_finding_says_which_elements_and_from_which_tile(kernel):
     (finding,) = kernel(VECTOR).check(torch.randn(8, 8), torch.zeros(8, 8), 0, 3, 7).findings
     assert "to `y`: 6 of 3 x 7, the first at [0, 5]" in finding.message
     assert finding.related[0].message == "`neg` reads bytes of `a` (UB) here that nothing has written"
+
+
+@pytest.mark.parametrize(
+    ("case", "rows", "blamed"),
+    [
+        pytest.param(0, 4, [], id="overwritten"),
+        pytest.param(0, 3, ["store"], id="one row is left"),
+        pytest.param(1, 0, ["store"], id="added to"),
+        pytest.param(1, 4, [], id="added to and overwritten"),
+        pytest.param(2, 4, ["copy"], id="read before it is overwritten"),
+        pytest.param(3, 4, [], id="scattered and overwritten"),
+        pytest.param(3, 3, ["scatter"], id="scattered and left"),
+        pytest.param(4, 3, [], id="overwritten by a scatter"),
+    ],
+)
+def test_an_undefined_store_is_an_error_only_if_it_shows_when_the_launch_ends(kernel, case, rows, blamed):
+    found = kernel(STORED).found(torch.zeros(8, 8), torch.zeros(8, 8), case, rows, 0)
+    assert [finding[:2] for finding in found] == [("UNINITIALIZED_READ", line) for line in blamed]
+
+
+@pytest.mark.parametrize(("case", "rows", "errors"), [(0, 4, 0), (0, 3, 1), (1, 0, 1), (4, 3, 0)])
+def test_the_unchecked_part_of_a_long_launch_can_overwrite_an_undefined_store(kernel, case, rows, errors):
+    args = torch.zeros(8, 8), torch.zeros(8, 8), case, rows, 100
+    outcome = Checker(kernel(STORED).artifact).run(args, most_work=50)
+    assert outcome.is_partial and len(outcome.findings) == errors

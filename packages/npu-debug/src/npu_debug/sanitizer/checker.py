@@ -21,7 +21,7 @@ from npu_debug.sanitizer import ledger, records, switches, unwritten
 from npu_debug.sanitizer.findings import HINTS, Finding, fold, fold_barrier_warnings
 from npu_debug.sanitizer.hints import spell_calls
 from npu_debug.sanitizer.observer import Observation, Observer
-from npu_debug.sanitizer.repetition import blocks_repeat_each_other
+from npu_debug.sanitizer.repetition import repetition
 from npu_debug.sanitizer.scalar_flow import scalar_flows
 from npu_debug.sanitizer.writers import BEGIN, END, Writers, WriteSite
 
@@ -61,7 +61,7 @@ class Checker:
         self._sites = artifact.sources.sites
         self._simulation = Simulation(artifact)
         self._check_overlaps = switches.PLACED_BY_USER in artifact.options.extras
-        self._blocks_repeat = blocks_repeat_each_other(kernel)
+        self._repetition = repetition(kernel)
         self._flows = scalar_flows(kernel, self._sites)
         self._steps = tuple(WriteSite(kernel.name, site.op, site.location) for site in self._sites)
         written = ops.written_pointers(kernel)
@@ -79,7 +79,7 @@ class Checker:
         inputs = {number: tensors[at] for at, number in self._inputs.items() if at in tensors}
         suspects = {number: found for number, tensor in inputs.items() if (found := unwritten.suspect(tensor))}
         earlier = {at: unwritten.written_so_far(tensors[at]) for at in self.outputs if at in tensors}
-        with Observer(self._check_overlaps, self._blocks_repeat, self._flows, suspects, most_work) as observer:
+        with Observer(self._check_overlaps, self._repetition, self._flows, suspects, most_work) as observer:
             observer.set_chip(self._options.chip)
             try:
                 with ledger.ignoring_diagnostics():
@@ -89,7 +89,8 @@ class Checker:
             observations, is_partial = list(observer.observations()), observer.is_partial
             outputs = [] if is_partial else list(self._written(observer, args))
         if error is None:  # A launch that was stopped may not have come to the rest of its outputs.
-            observations = [_escalate_partial_writes(seen, outputs) for seen in observations]
+            results = [output for output in outputs if output.position not in self._inputs]
+            observations = [_escalate_partial_writes(seen, results) for seen in observations]
         observations.sort(key=lambda seen: (seen.site, seen.kind, seen.other_site, seen.severity))
         findings = fold_barrier_warnings(fold(map(self._finding, observations)))
         if self._kernel.level is not ir.Level.REFERENCE:  # Such a kernel tells an observer nothing.
@@ -120,16 +121,19 @@ class Checker:
 
     def _fault(self, error: AICError) -> Finding:
         diagnostic = error.diagnostic
-        there = {site.op for site in self._sites if site.location == diagnostic.location and site.pipe == error.pipe}
-        if diagnostic.kind == "DEADLOCK" and "wait_flag" in there:
-            return Finding.of(
-                diagnostic, kind="SYNC_UNPAIRED_DST", hint=spell_calls(HINTS["SYNC_UNPAIRED_DST"], self._options)
-            )
-        return Finding.of(diagnostic)
+        there = [site for site in self._sites if site.location == diagnostic.location and site.pipe == error.pipe]
+        waits = [site.statement for site in there if site.op == "wait_flag"]
+        flags = {"{src} {dst}".format_map(dict(wait.attributes)) for wait in waits if isinstance(wait, ir.Call)}
+        if diagnostic.kind != "DEADLOCK" or not flags:
+            return Finding.of(diagnostic)
+        hint = HINTS["SYNC_UNPAIRED_DST"]
+        if len(flags) == 1:
+            hint = f"set it first with <set_flag {flags.pop()}>, or remove this wait"
+        return Finding.of(diagnostic, kind="SYNC_UNPAIRED_DST", hint=spell_calls(hint, self._options))
 
 
 def _escalate_partial_writes(seen: Observation, outputs: Sequence[_Output]) -> Observation:
-    """Blocks that repeat each other only waste time, unless they leave out the parts that were meant for them."""
+    """Cores that repeat each other only waste time, unless they leave out the parts that were meant for them."""
     if (seen.kind, seen.severity) != ("CORE_RACE", Severity.WARNING):
         return seen
     for _, name, tensor, ranges in outputs:

@@ -31,8 +31,8 @@ HINTS = {
     "PHASE_MISMATCH": "open a chain with a plain matmul, accumulate in place, and give a phase to every write and read"
     " of it or to none",
     "PHASE_DEADLOCK": "give the phase Final to the last write of each chain and to its last read, and to no other",
-    "SYNC_UNPAIRED_SRC": "wait for it with <wait_flag SRC DST>, on the same pipes and id, or remove this set",
-    "SYNC_UNPAIRED_DST": "set it first with <set_flag SRC DST>, on the same pipes and id, or remove this wait",
+    "SYNC_UNPAIRED_SRC": "wait for it with the same pipes and id, or remove this set",
+    "SYNC_UNPAIRED_DST": "set it first with the same pipes and id, or remove this wait",
     "SYNC_EVENT_REUSE": "a flag is one bit: wait for it before setting it again, or use another id",
 }
 """What to do about each kind, where the check has nothing more exact to say. `spell_calls` fills in the calls."""

@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from npu_core import simulator
 from npu_core.chips import Arch, Chip, Pipe
+from npu_debug.sanitizer.repetition import Repetition
 from npu_debug.sanitizer.scalar_flow import Flow
 from npu_debug.sanitizer.unwritten import Suspect
 
@@ -42,12 +43,12 @@ class Observation(NamedTuple):
 @functools.cache
 def _library() -> ctypes.PyDLL:
     library = simulator.load_plugin_library("sanitizer", [_SOURCE])
-    pointer, size = ctypes.c_void_p, ctypes.c_int64
+    pointer, size, flag = ctypes.c_void_p, ctypes.c_int64, ctypes.c_bool
     signatures: list[tuple[Any, ...]] = [
-        (library.sanitizer_new, pointer, ctypes.c_bool, ctypes.c_bool, pointer, ctypes.c_int, pointer, ctypes.c_int),
+        (library.sanitizer_new, pointer, flag, flag, flag, pointer, ctypes.c_int, pointer, ctypes.c_int),
         (library.sanitizer_limit, None, pointer, size),
-        (library.sanitizer_is_partial, ctypes.c_bool, pointer),
-        (library.sanitizer_set_chip, None, pointer, ctypes.c_uint, ctypes.c_bool),
+        (library.sanitizer_is_partial, flag, pointer),
+        (library.sanitizer_set_chip, None, pointer, ctypes.c_uint, flag),
         (library.sanitizer_delete, None, pointer),
         (library.sanitizer_findings, _Bytes, pointer),
         (library.sanitizer_writers, _Bytes, pointer, ctypes.c_int, size),
@@ -69,7 +70,7 @@ class Observer:
     def __init__(
         self,
         check_overlaps: bool,
-        blocks_repeat: bool,
+        repetition: Repetition,
         flows: Sequence[Flow],
         suspects: Mapping[int, Suspect],
         most_work: int,
@@ -80,7 +81,7 @@ class Observer:
         rows = [(at, *sizes, written.ctypes.data, len(written)) for at, (*sizes, written) in suspects.items()]
         table = np.array(rows, np.int64)
         self.address: int = _library().sanitizer_new(
-            check_overlaps, blocks_repeat, numbers.ctypes.data, len(flows), table.ctypes.data, len(table)
+            check_overlaps, *repetition, numbers.ctypes.data, len(flows), table.ctypes.data, len(table)
         )
         _library().sanitizer_limit(self.address, most_work)
 

@@ -1,4 +1,4 @@
-// Follows undefined values through a kernel, and reports those that reach an argument.
+// Follows undefined values through a kernel, and notes the stores that take them to an argument.
 #pragma once
 
 #include "findings.h"
@@ -13,9 +13,10 @@ class Definedness {
     int core, site;
     const std::vector<Located>& operands;
     Tag scalar;  // Of the instruction's scalar operands.
+    std::unique_lock<SpinLock>* gm_shadow_lock = nullptr;  // It is held if an operand in GM has a shadow.
   };
 
-  explicit Definedness(Findings& findings) : findings_(findings) {}
+  explicit Definedness(const Findings& findings) : findings_(findings) {}
 
   // Returns the tag of the instruction's scalar result, if it has one.
   Tag run(const Call& call, const Site& site) {
@@ -41,13 +42,9 @@ class Definedness {
       // Under a mask, it is not known here whether the scalar is picked.
       Tags result(one.footprint.rows, one.footprint.cols, rule == Spread::select ? kDefined : call.scalar);
       spread(site, sources, result);
-      if (!one.is_argument()) {
-        one.shadow()->write(one.footprint, result);
-        continue;
-      }
-      // Once reported, they count as defined.
-      report(call, one, result);
-      if (one.shadow()) one.shadow()->fill(one.footprint, kDefined);
+      const auto store = one.is_argument() ? undefined_store(call, one, result) : nullptr;
+      if (Shadow* shadow = store ? locked_shadow(call, one) : one.shadow()) shadow->write(one.footprint, result);
+      if (store) note_store(store, one, result, [&](auto visit) { one.footprint.for_each_element(visit); });
     }
     if (clean || has_result) return kDefined;
     Tag first = call.scalar;
@@ -60,7 +57,6 @@ class Definedness {
     if (!operands.tile) return;
     const Located& tile = *operands.tile;
     const bool gathers = tile.is_result();
-    const bool to_argument = !gathers && operands.gm && operands.gm->is_argument();
     Shadow* memory = operands.gm ? operands.gm->shadow() : nullptr;
     const Tags mask = tags_of(call, operands.mask), index = tags_of(call, operands.index);
     const Tags values = gathers ? Tags() : tags_of(call, &tile);
@@ -70,6 +66,7 @@ class Definedness {
     Tags result(tile.footprint.rows, tile.footprint.cols);
     taint_each(result, [&](int64 r, int64 c) { return mask.at(r, c); });
     taint_each(result, [&](int64 r, int64 c) { return operands.is_active(r, c) ? std::max(index.at(r, c), values.at(r, c)) : kDefined; });
+    if (!gathers && operands.gm) memory = locked_shadow(call, *operands.gm);
     if (memory) {
       memory->open(operands.gm->footprint);
       operands.for_each([&](int64 r, int64 c, int64 position) {
@@ -77,11 +74,16 @@ class Definedness {
           const Tag found = memory->get(position, tile.footprint.bits);
           taint(result(r, c), found == kFresh ? origin(call.site, *operands.gm) : found);
         }
-        if (!gathers) memory->set(position, tile.footprint.bits, to_argument ? kDefined : result(r, c));
+        if (!gathers) memory->set(position, tile.footprint.bits, result(r, c));
       });
     }
-    if (gathers) tile.shadow()->write(tile.footprint, result);
-    else if (to_argument) report(call, *operands.gm, result);
+    if (gathers) return tile.shadow()->write(tile.footprint, result);
+    if (!operands.gm || !operands.gm->is_argument()) return;
+    if (const auto store = undefined_store(call, *operands.gm, result)) {
+      note_store(store, *operands.gm, result, [&](auto visit) {
+        operands.for_each([&](int64 r, int64 c, int64 position) { visit(r * result.cols + c, position); });
+      });
+    }
   }
 
   // Gives the marks of a load, or takes those of a store. The one operand is the part of the run that is in its tile.
@@ -127,28 +129,45 @@ class Definedness {
     return Tag(kFirstOrigin + i);
   }
 
-  void report(const Call& call, const Located& target, const Tags& tags) {
+  // An argument's shadow is not used until undefined values come to it.
+  static Shadow* locked_shadow(const Call& call, const Located& target) {
+    if (!call.gm_shadow_lock->owns_lock()) call.gm_shadow_lock->lock();
+    return target.region->shadow.get();
+  }
+
+  // `for_each_element` calls its argument with each element's index in `tags` and its position in the tensor.
+  template <class Elements>
+  static void note_store(const UndefinedStores::Store& store, const Located& target, const Tags& tags, Elements for_each_element) {
+    RunJoiner runs(target.footprint.bits, [&](int64 begin, int64 end) { target.region->undefined_stores->add(begin, end, store); });
+    for_each_element([&](int64 i, int64 position) {
+      if (tags.values[i] != kDefined) runs.add(position);
+    });
+  }
+
+  // Null if all that is stored is defined.
+  UndefinedStores::Store undefined_store(const Call& call, const Located& target, const Tags& tags) {
     const auto first = std::find_if(tags.values.begin(), tags.values.end(), [](Tag tag) { return tag != kDefined; });
-    if (first == tags.values.end()) return;
+    if (first == tags.values.end()) return nullptr;
     const std::lock_guard lock(lock_);
     const Origin* from = *first < kLastTag ? &origins_[*first - kFirstOrigin] : nullptr;
-    findings_.error("UNINITIALIZED_READ", {call.core, call.site, from && from->site != call.site ? from->site : -1}, [&] {
-      const int64 at = first - tags.values.begin(), count = tags.values.size() - std::count(first, tags.values.end(), kDefined) - at;
-      Texts texts{text("`%s` writes undefined values to `%s`: %lld of %lld x %lld, the first at [%lld, %lld] (%s)", findings_.op(call.site),
-                       target.window().name, count, tags.rows, tags.cols, at / tags.cols, at % tags.cols, findings_.label(call.core).c_str())};
-      if (!from) return texts;
+    const int64 at = first - tags.values.begin(), count = tags.values.size() - std::count(first, tags.values.end(), kDefined) - at;
+    Texts texts{text("`%s` writes undefined values to `%s`: %lld of %lld x %lld, the first at [%lld, %lld] (%s)", findings_.op(call.site),
+                     target.window().name, count, tags.rows, tags.cols, at / tags.cols, at % tags.cols, findings_.label(call.core).c_str())};
+    if (from) {
       const char* op = findings_.op(from->site);
       if (from->is_scratch) texts.related = text("`%s` leaves its scratch tile `%s` undefined here", op, from->name);
       else if (from->is_past_end) texts.related = text("`%s` reads past the end of `%s` here", op, from->name);
       else texts.related = text("`%s` reads bytes of `%s` (%s) here that nothing has written", op, from->name, name(from->space));
       if (from->site == call.site) texts.message += text("; nothing has written those bytes of `%s`", from->name);
-      return texts;
-    });
+    }
+    const Place place{call.core, call.site, from && from->site != call.site ? from->site : -1};
+    return std::make_shared<UndefinedStore>(UndefinedStore{store_count_++, place, std::move(texts)});
   }
 
-  Findings& findings_;
+  const Findings& findings_;
   SpinLock lock_;
   std::vector<Origin> origins_;
+  int64 store_count_ = 0;
 };
 
 }  // namespace npu::sanitizer

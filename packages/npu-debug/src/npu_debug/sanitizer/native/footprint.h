@@ -60,6 +60,18 @@ struct Footprint {
     }
   }
 
+  // Calls visit(index, position) for the elements, row by row.
+  template <class Visit>
+  void for_each_element(Visit visit) const {
+    const int64 step = col.stride * bits;
+    for (int64 r = 0, i = 0; r < rows; ++r) {
+      for (int64 c = 0; c < cols;) {
+        const int64 stop = c + std::min(col.run(c), cols - c);
+        for (int64 at = position(r, c); c < stop; ++c, at += step) visit(i++, at);
+      }
+    }
+  }
+
   // The first byte that both touch, or -1.
   int64 first_shared(const Footprint& other) const {
     if (!is_near(other)) return -1;

@@ -19,7 +19,7 @@ struct Plan {
   };
 
   bool check_overlaps;
-  bool blocks_repeat;  // All blocks must do the same, whatever the arguments.
+  Repetition repetition;
   unsigned overlapping_pipes = 0;  // A bit for each pipe whose dependent instructions need a barrier.
   bool event_overflow_is_error = false;
   std::vector<Scalars> scalars;  // By site.
@@ -125,12 +125,30 @@ class LaunchState {
         CheckedAccess touch(own.pipes, findings, own.pipes.stamp(pipe, site, one.operand->use), one.window());
         one.chip->races.access(touch, one.footprint);
       }
+      note_overwrites(own.operands, site);
       follow_undefined(own, site);
     }
     for (const Located& one : own.operands) {
       if (one.region && one.region->history) check_gm(own, site, pipe, one);
     }
     if (phase.phase != Phase::absent) own.phases.after(phase);
+  }
+
+  // An instruction in the part of a launch that is not checked. What it stores counts as defined.
+  void unchecked_access(int site, const Operand* operands, int count) {
+    const auto may_overwrite = [this](const Operand& operand) {
+      const Window& window = *operand.window;
+      return overwrites(operand) && window.space == Space::gm && gm.region(window.owner).has_undefined_stores();
+    };
+    if (std::none_of(operands, operands + count, may_overwrite)) return;
+    std::vector<Located> located;
+    for (const Operand* operand = operands; operand < operands + count; ++operand) {
+      const Window& window = *operand->window;
+      if (window.empty()) continue;
+      Region* region = window.space == Space::gm ? &gm.region(window.owner) : nullptr;
+      located.push_back({operand, Footprint(window, region ? window.data - region->begin : window.address), nullptr, region});
+    }
+    note_overwrites(located, site);
   }
 
   void strand(const Core& core, int64 thread) { member(*blocks_[core.block_idx], core.index).strands.start(thread); }
@@ -272,31 +290,38 @@ class LaunchState {
   }
 
   void follow_undefined(Member& own, int site) {
-    const Definedness::Call call{own.pipes.core(), site, own.operands, scalar_tag(own, site)};
     std::unique_lock lock(gm.shadow_lock, std::defer_lock);
+    const Definedness::Call call{own.pipes.core(), site, own.operands, scalar_tag(own, site), &lock};
     if (std::any_of(own.operands.begin(), own.operands.end(), [](auto& one) { return one.region && one.shadow(); })) lock.lock();
     if (traits_[site].indexed) return definedness_.run_indexed(call);
     set_scalar(own, site, definedness_.run(call, program_.sites[site]));
   }
 
   void check_gm(Member& own, int site, Pipe pipe, const Located& one) {
-    CheckedAccess touch(own.pipes, findings, own.pipes.stamp(pipe, site, one.operand->use), one.window(), plan_.blocks_repeat);
+    CheckedAccess touch(own.pipes, findings, own.pipes.stamp(pipe, site, one.operand->use), one.window(), plan_.repetition);
     GmAccess races(touch, *one.region->history, gm.offset(one.window().owner), own.last_write, isolated_);
-    const auto apply = [&](int64 begin, int64 end) {
+    for_each_gm_run(own.operands, site, one, [&](int64 begin, int64 end) {
       races(begin, end);
       if (touch.writes() && pipe == Pipe::S) cache_lines_.scalar_store(touch, one, own.dirty_lines);
       else if (touch.writes()) cache_lines_.transfer(touch, one, begin, end);
-    };
-    if (!traits_[site].indexed) return one.footprint.for_each_run(apply);
-    int64 begin = 0, end = 0;
-    Indexed(own.operands).for_each([&](int64, int64, int64 position) {
-      if (position / 8 != end) {
-        if (begin < end) apply(begin, end);
-        begin = position / 8;
-      }
-      end = (position + one.footprint.bits) / 8;
     });
-    if (begin < end) apply(begin, end);
+  }
+
+  // A scatter updates its tensor. An atomic add leaves what was undefined so.
+  static bool overwrites(const Operand& operand) { return operand.use == Use::write || operand.use == Use::update; }
+
+  void note_overwrites(const std::vector<Located>& operands, int site) const {
+    for (const Located& one : operands) {
+      if (!overwrites(*one.operand) || !one.region || !one.region->has_undefined_stores()) continue;
+      for_each_gm_run(operands, site, one, [&](int64 begin, int64 end) { one.region->undefined_stores->overwrite(begin, end); });
+    }
+  }
+
+  template <class Visit>
+  void for_each_gm_run(const std::vector<Located>& operands, int site, const Located& one, Visit visit) const {
+    if (!traits_[site].indexed) return one.footprint.for_each_run(visit);
+    RunJoiner runs(one.footprint.bits, visit);
+    Indexed(operands).for_each([&](int64, int64, int64 position) { runs.add(position); });
   }
 
   const Plan& plan_;

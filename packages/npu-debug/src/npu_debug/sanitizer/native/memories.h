@@ -4,6 +4,7 @@
 #include "chip_races.h"
 #include "gm_races.h"
 #include "overlaps.h"
+#include "undefined_stores.h"
 #include "unwritten.h"
 
 namespace npu::sanitizer {
@@ -21,8 +22,11 @@ struct Region {
   char *begin, *end;
   bool written, is_workspace;
   std::unique_ptr<RangeMap<SharedHistory>> history = {};  // What is never written cannot race, and has none.
-  std::unique_ptr<Shadow> shadow = {};        // What is defined throughout has none.
+  std::unique_ptr<Shadow> shadow = {};                    // What stays defined throughout has none.
   std::unique_ptr<PoisonSearch> poison = {};
+  std::unique_ptr<UndefinedStores> undefined_stores = {};  // Only arguments that are written have them.
+
+  bool has_undefined_stores() const { return undefined_stores && undefined_stores->is_used(); }
 };
 
 class GlobalMemory {
@@ -42,21 +46,31 @@ class GlobalMemory {
       region_of_[pointer] = int(regions_.size()) - 1;
     }
     for (Region& region : regions_) {
-      if (region.written) region.history = std::make_unique<RangeMap<SharedHistory>>(region.end - region.begin);
+      if (!region.written) continue;
+      const int64 size = region.end - region.begin;
+      region.history = std::make_unique<RangeMap<SharedHistory>>(size);
+      if (region.is_workspace) continue;
+      region.shadow = std::make_unique<Shadow>(size, kDefined);
+      region.undefined_stores = std::make_unique<UndefinedStores>(size);
     }
     for (const Suspect& suspect : suspects) {
       Region& own = region(suspect.pointer);
-      if (!own.shadow) {
-        own.shadow = std::make_unique<Shadow>(own.end - own.begin, kDefined);
-        own.poison = std::make_unique<PoisonSearch>(own.begin, own.end - own.begin);
-      }
+      if (!own.shadow) own.shadow = std::make_unique<Shadow>(own.end - own.begin, kDefined);
+      if (!own.poison) own.poison = std::make_unique<PoisonSearch>(own.begin, own.end - own.begin);
       own.poison->add(suspect, offset(suspect.pointer));
     }
   }
 
   // The shadow that a footprint needs, if any.
   Shadow* shadow_for(Region& region, const Footprint& footprint) {
-    return region.poison && !region.poison->reaches_poison(footprint, *region.shadow, shadow_lock) ? nullptr : region.shadow.get();
+    const bool reaches_poison = region.poison && region.poison->reaches_poison(footprint, *region.shadow, shadow_lock);
+    return reaches_poison || region.is_workspace || region.has_undefined_stores() ? region.shadow.get() : nullptr;
+  }
+
+  void report_undefined_stores(Findings& findings) const {
+    for (const Region& region : regions_) {
+      if (region.undefined_stores) region.undefined_stores->report(region.end - region.begin, findings);
+    }
   }
 
   Region& region(int pointer) { return regions_[region_of_[pointer]]; }
@@ -84,6 +98,29 @@ struct Located {
   bool is_argument() const { return region && !region->is_workspace; }
   bool is_source() const { return operand->use != Use::write && operand->use != Use::scratch; }
   bool is_result() const { return operand->use != Use::read && operand->use != Use::scratch; }
+};
+
+// Joins elements that follow each other, and calls visit(begin, end) with the bytes of each such run.
+template <class Visit>
+class RunJoiner {
+ public:
+  RunJoiner(int bits, Visit visit) : bits_(bits), visit_(visit) {}
+  ~RunJoiner() { flush(); }
+
+  // `position` is in bits.
+  void add(int64 position) {
+    if (position != end_) flush(), begin_ = position;
+    end_ = position + bits_;
+  }
+
+ private:
+  void flush() {
+    if (begin_ < end_) visit_(begin_ / 8, (end_ + 7) / 8);
+  }
+
+  const int bits_;
+  Visit visit_;
+  int64 begin_ = 0, end_ = 0;
 };
 
 // The operands of gather_gm or scatter_gm, whose elements in GM follow from a tile of indices.

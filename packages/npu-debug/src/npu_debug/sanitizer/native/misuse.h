@@ -20,7 +20,10 @@ inline void report_misuse(Findings& findings, const sync_model::Misuse& misuse) 
         return Texts{flag() + " is set again before a wait has cleared it", "it was set here"};
       });
     case Misuse::flag_left_set:
-      return findings.error("SYNC_UNPAIRED_SRC", place, [&] { return Texts{flag() + " is set, and nothing waits for it"}; });
+      return findings.error("SYNC_UNPAIRED_SRC", place, [&] {
+        return Texts{flag() + " is set, and nothing waits for it", "",
+                     text("wait for it with <wait_flag %s %s>, or remove this set", pipe, name(misuse.other))};
+      });
     case Misuse::mutex_locked_twice:
       return findings.error("MUTEX_DOUBLE_LOCK", place, [&] {
         return Texts{text("%s locks mutex %d, which it holds already, and would wait for ever", pipe, id), "it was locked here"};

@@ -19,7 +19,7 @@ class Sanitizer final : public Observer {
     if (is_watching()) state->core_begin(core);
   }
   void access(const Core& core, int site, const Operand* operands, int count) override {
-    if (!is_watching()) return;
+    if (!is_watching()) return state->unchecked_access(site, operands, count);
     state->access(core, site, operands, count);
     count_work(1 + (count ? operands->window->rows * operands->window->cols / kElementsPerUnitOfWork : 0));
   }
@@ -46,7 +46,11 @@ class Sanitizer final : public Observer {
   void core_end(const Core& core) override {
     if (is_watching()) state->core_end(core);
   }
-  void launch_end(bool) override { findings = state->findings.serialise(); }
+  void launch_end(bool finished) override {
+    // A launch that was stopped might have gone on to overwrite them.
+    if (finished) state->gm.report_undefined_stores(state->findings);
+    findings = state->findings.serialise();
+  }
 
   // At the limit, the watch ends for all cores at once. So whatever comes before an event that is seen was seen too, and
   // the part that is left out causes no false finding.
@@ -75,11 +79,11 @@ struct Flow {
   int site, variable, is_target;
 };
 
-NPU_EXPORT Observer* sanitizer_new(bool check_overlaps, bool blocks_repeat, const Flow* flows, int flow_count,
-                                   const Suspect* suspects, int suspect_count) {
+NPU_EXPORT Observer* sanitizer_new(bool check_overlaps, bool blocks_repeat, bool vector_cores_repeat, const Flow* flows,
+                                   int flow_count, const Suspect* suspects, int suspect_count) {
   auto* sanitizer = new Sanitizer;
   Plan& plan = sanitizer->plan;
-  plan.check_overlaps = check_overlaps, plan.blocks_repeat = blocks_repeat;
+  plan.check_overlaps = check_overlaps, plan.repetition = {blocks_repeat, vector_cores_repeat};
   plan.suspects.assign(suspects, suspects + suspect_count);
   for (const Flow* flow = flows; flow < flows + flow_count; ++flow) {
     plan.scalars.resize(std::max(plan.scalars.size(), size_t(flow->site) + 1));

@@ -6,11 +6,16 @@
 
 namespace npu::sanitizer {
 
+// Which cores must do the same as each other: a `Repetition` of repetition.py.
+struct Repetition {
+  bool of_blocks = false, of_vector_cores = false;
+};
+
 // One operand of the instruction that a core is about to run.
 class CheckedAccess {
  public:
-  CheckedAccess(Pipes& pipes, Findings& findings, Stamp stamp, const Window& window, bool blocks_repeat = false)
-      : pipes(pipes), stamp(stamp), findings_(findings), window_(window), blocks_repeat_(blocks_repeat) {}
+  CheckedAccess(Pipes& pipes, Findings& findings, Stamp stamp, const Window& window, Repetition repetition = {})
+      : pipes(pipes), stamp(stamp), findings_(findings), window_(window), repetition_(repetition) {}
 
   Pipes& pipes;
   const Stamp stamp;
@@ -54,12 +59,14 @@ class CheckedAccess {
     const Stamp &first = earlier.core < stamp.core ? earlier : stamp, &second = earlier.core < stamp.core ? stamp : earlier;
     const Place place{second.core, second.site, first.site};
     if (repeats(earlier)) {
+      const bool of_blocks = repetition_.of_blocks && pipes.is_counterpart(earlier.core);
       return findings_.warning("CORE_RACE", place, [&] {
-        return Texts{text("%s of %s writes %s, and so does %s: all blocks do the same work",
+        return Texts{text("%s of %s writes %s, and so does %s: %s do the same work",
                           act(second, false).c_str(), findings_.label(second.core).c_str(), what().c_str(),
-                          findings_.label(first.core).c_str()),
+                          findings_.label(first.core).c_str(), of_blocks ? "all blocks" : "both vector cores of a block"),
                      act(first, false) + " of " + findings_.label(first.core) + " writes it here",
-                     "the kernel never reads its block index: launch one block, or give each its own part"};
+                     of_blocks ? "the kernel never reads its block index: launch one block, or give each its own part"
+                               : "the kernel never reads which vector core it is on: let only one store, or give each its own part"};
       });
     }
     if (first.core == last_.core && first.site == last_.site && second.site == last_.other_site) return;
@@ -80,10 +87,12 @@ class CheckedAccess {
     return earlier.use != Use::read && stamp.use != Use::write && stamp.use != Use::scratch && earlier.time > pipes.last_slow_vector_time;
   }
 
-  // Two blocks that do the same write the same bytes in the same order, so the last write to land is the same too.
+  // Two cores that do the same write the same bytes in the same order, so the last write to land is the same too.
   bool repeats(const Stamp& earlier) const {
-    return blocks_repeat_ && earlier.use == Use::write && stamp.use == Use::write && earlier.pipe == stamp.pipe &&
-           pipes.is_counterpart(earlier.core);
+    if (earlier.use != Use::write || stamp.use != Use::write || earlier.pipe != stamp.pipe) return false;
+    if (repetition_.of_blocks && pipes.is_counterpart(earlier.core)) return true;
+    if (!repetition_.of_vector_cores || findings_.is_cube(earlier.core) || findings_.is_cube(stamp.core)) return false;
+    return repetition_.of_blocks || findings_.number(earlier.core) / chip::kSubblocks == findings_.number(stamp.core) / chip::kSubblocks;
   }
 
   static const char* verb(const Stamp& access) {
@@ -108,7 +117,7 @@ class CheckedAccess {
 
   Findings& findings_;
   const Window& window_;
-  const bool blocks_repeat_;
+  const Repetition repetition_;
   Place last_{-1, -1};
 };
 

@@ -62,14 +62,14 @@ class Shadow {
   Tags read(const Footprint& footprint) {
     settle(footprint);
     Tags found(footprint.rows, footprint.cols);
-    for_each_element(footprint, [&](int64 i, int64 position) { found.values[i] = get(position, footprint.bits); });
+    footprint.for_each_element([&](int64 i, int64 position) { found.values[i] = get(position, footprint.bits); });
     return found;
   }
 
   void write(const Footprint& footprint, const Tags& tags) {
     forget(footprint, -1);
     prepare(footprint.begin, footprint.end);
-    for_each_element(footprint, [&](int64 i, int64 position) { set(position, footprint.bits, tags.values[i]); });
+    footprint.for_each_element([&](int64 i, int64 position) { set(position, footprint.bits, tags.values[i]); });
   }
 
   // These two are for one short run of bytes, which is not worth a fact.
@@ -125,17 +125,6 @@ class Shadow {
   static uint8 bit_mask(int64 position, int bits) { return uint8(((1 << bits) - 1) << (position & 7)); }
   uint8 undefined_bits(int64 byte) const { return tags_[byte] & kPartly ? bits_[byte] : tags_[byte] ? 0xff : 0; }
 
-  template <class Visit>
-  static void for_each_element(const Footprint& footprint, Visit visit) {
-    const int64 step = footprint.col.stride * footprint.bits;
-    for (int64 r = 0, i = 0; r < footprint.rows; ++r) {
-      for (int64 c = 0; c < footprint.cols;) {
-        const int64 stop = c + std::min(footprint.col.run(c), footprint.cols - c);
-        for (int64 position = footprint.position(r, c); c < stop; ++c, position += step) visit(i++, position);
-      }
-    }
-  }
-
   void prepare(int64 begin, int64 end) {
     if (!tags_) {
       prepared_.resize((size_ >> kPageShift) + 1);
@@ -151,7 +140,7 @@ class Shadow {
     const Footprint& footprint = fact.footprint;
     prepare(footprint.begin, footprint.end);
     if (footprint.bits < 8 && !footprint.dense) {
-      return for_each_element(footprint, [&](int64, int64 position) { set(position, footprint.bits, fact.tag); });
+      return footprint.for_each_element([&](int64, int64 position) { set(position, footprint.bits, fact.tag); });
     }
     footprint.for_each_run([&](int64 begin, int64 end) { std::memset(&tags_[begin], fact.tag, end - begin); });
   }
