@@ -159,3 +159,13 @@ def test_a_cast_to_float64_gives_float32_unless_it_names_a_device():
 def test_reordering_to_channels_last_is_refused(reorder):
     with pytest.raises(RuntimeError, match="takes only contiguous_format"):
         reorder(torch.ones(2, 2, 2, 2, device="npu"), memory_format=torch.channels_last)
+
+
+def test_large_float16_products_are_summed_in_float32_and_rounded_once():
+    a, b, c = (torch.randint(-40, 40, (2, 32, 32)).half() for _ in range(3))
+    exact = a.double() @ b.double()
+    left, right, added = a.npu(), b.npu(), c.npu()
+    assert torch.equal((left @ right).cpu(), exact.half())
+    assert torch.equal(torch.addmm(added[0], left[0], right[0], beta=2).cpu(), (exact + 2 * c)[0].half())
+    with pytest.raises(RuntimeError, match="same dtype"):
+        left[0] @ right[0].float()

@@ -4,6 +4,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "generator.h"
+#include "half_products.h"
 #include "host_view.h"
 #include "observing.h"
 #include "shapes.h"
@@ -101,7 +102,8 @@ inline void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack)
   }
   {
     OnHost on_host(device.index(), check_results_fit);
-    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+    if (is_large_half_product(schema, torch::jit::last(*stack, count))) multiply_in_float(op, stack);
+    else op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
   }
   view.write_back();
   for (size_t index = first; index < stack->size(); ++index)
