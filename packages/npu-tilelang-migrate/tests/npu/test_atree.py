@@ -19,6 +19,8 @@ def test_exact_instructions(check_each):
         "T.tile.broadcast(c, column)": column[:, None].expand(4, 16),
         "T.tile.cast(c, a, 'CAST_FLOOR', 64)": a.floor().int(),
         "T.tile.arith_progression(c, 5, 3, 16)": torch.arange(5, 53, 3, dtype=torch.int32),
+        "T.tile.arith_progression(c, 7, 2, 16)": torch.arange(7, 39, 2).to(torch.uint16),
+        "T.tile.createvecindex(c, 2**31 - 8)": torch.arange(2**31 - 8, 2**31 + 8).to(torch.uint32),
         "T.reduce_max(a, c, dim=0)": a.amax(0),
         "T.reduce_min(a, c, real_shape=[4, 9])": a[:, :9].amin(1),
         mask + "T.tile.select(c, m, a, b, 'VSEL_TENSOR_TENSOR_MODE')": a.where(a > 0.5, b),
@@ -95,7 +97,7 @@ def test_the_cores_are_split_and_ordered_automatically(run):
     assert torch.equal(done.C, (torch.stack([a[5], torch.ones(32)] * 16).float() @ a.float().T).abs())
 
 
-def test_automatic_events_pair_the_copies_of_two_separate_loops(run, failure):
+def test_automatic_events_pair_each_write_with_its_read_whatever_their_order(run, failure):
     a, eye = torch.randint(-3, 3, (3, 16, 16)).half(), torch.eye(16).half()
     body = """
         left, right = T.alloc_L1((16, 16), "float16"), T.alloc_L1((16, 16), "float16")
@@ -114,6 +116,8 @@ def test_automatic_events_pair_the_copies_of_two_separate_loops(run, failure):
     """
     tensors = {"A": a, "Eye": eye, "C": a * 0, "workspace_in": eye * 0, "workspace_out": eye * 0}
     assert torch.equal(run("atree", body, **tensors).C, a)
+    one_loop = body.replace("for k in T.serial(3):\n            for i", "    for i")
+    assert one_loop != body and torch.equal(run("atree", one_loop, **tensors).C, a)
     unanswered = "T.copy(half, workspace_in[0, 0])"
     assert failure("atree", f"{body}    {unanswered}", **tensors)[:2] == ("NOT_IN_DIALECT", unanswered)
 

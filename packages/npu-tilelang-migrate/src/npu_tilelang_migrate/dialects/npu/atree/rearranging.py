@@ -19,6 +19,7 @@ NAMES = Vocabulary()
 _PATTERNS = {"P0101": (0, 2), "P1010": (1, 2), "P1111": (0, 1)}
 _PATTERNS |= {"P0001": (0, 4), "P0010": (1, 4), "P0100": (2, 4), "P1000": (3, 4)}
 """The first element that each pattern of `gather_mask` keeps, and the step to the next."""
+_SIGNED = {ir.DType.U16: ir.DType.I16, ir.DType.U32: ir.DType.I32}
 
 
 def _tiles(out: ATreeLowering, *memories: Any) -> list[Window]:
@@ -71,19 +72,31 @@ def transpose(out: ATreeLowering, dst: Any, src: Any) -> None:
 
 @NAMES.instruction("tile.createvecindex", writes="dst")
 def count_up(out: ATreeLowering, dst: Any, firstValue: Any) -> None:
-    target = runs.run(out, runs.tile(out, dst))
-    out.builder.call("iota", runs.row(target), out.scalar(firstValue, target.dtype))
+    target = _as_signed(out, runs.tile(out, dst))
+    _count_from(out, target, out.scalar(firstValue, target.dtype))
 
 
 @NAMES.instruction("tile.arith_progression", writes="buffer")
 def progression(out: ATreeLowering, buffer: Any, first_value: Any, diff_value: Any, count: Any) -> None:
-    target = runs.run(out, runs.tile(out, buffer), out.index(count))
+    target = _as_signed(out, runs.tile(out, buffer), out.index(count))
     first, step = (out.scalar(value, target.dtype) for value in (first_value, diff_value))
     _fill_progression(out, target, first, step)
 
 
+def _as_signed(out: ATreeLowering, tile: Window, count: ir.Expr | None = None) -> Window:
+    """The 910B counts only in signed integers, which gives the same bits."""
+    return runs.run(out, tile, count, _SIGNED.get(tile.dtype, tile.dtype))
+
+
+def _count_from(out: ATreeLowering, target: Window, first: ir.Expr) -> None:
+    out.builder.call("iota", runs.row(target), first)
+    # PTO's TCI is a loop on the scalar unit, so it has ended before the next instruction starts.
+    if out.configs.is_pto:
+        out.builder.call("barrier", pipe="V")
+
+
 def _fill_progression(out: ATreeLowering, target: Window, first: ir.ExprLike, step: ir.ExprLike) -> None:
-    out.builder.call("iota", runs.row(target), ir.const(0, target.dtype))
+    _count_from(out, target, ir.const(0, target.dtype))
     vector.compute(out, target, lambda index: index * step + first, target)
 
 

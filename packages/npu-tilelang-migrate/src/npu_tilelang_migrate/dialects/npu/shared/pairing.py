@@ -59,8 +59,7 @@ def _pairs(block: ir.Block, is_ours: Callable[[str], bool]) -> Iterator[tuple[_C
 def _reads_ahead(first: _Copy | None, second: _Copy | None) -> bool:
     if first is None or second is None or first.writes == second.writes:
         return False
-    shares_a_loop = bool(first.loops and second.loops) and first.loops[0] is second.loops[0]
-    return (first.position < second.position) == second.writes and not shares_a_loop
+    return (first.position < second.position) == second.writes
 
 
 def in_pairs(block: ir.Block, is_ours: Callable[[str], bool]) -> ir.Block | None:
