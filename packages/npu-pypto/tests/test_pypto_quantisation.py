@@ -102,7 +102,7 @@ def test_a_row_of_scales_gives_each_column_its_factor_and_offset_in_gm_and_in_ub
 
     (a, b, sums), (stored, moved) = factors(torch.float16), blank(2, M, N, dtype=torch.int8)
     scales, offsets = (torch.arange(N) - 20) / 16, torch.arange(N) * 3.0 - 100
-    kernel(a, b, npu_trans_quant_param(scales, offsets)[None].npu(), stored, moved)
+    kernel(a, b, npu_trans_quant_param(scales.npu(), offsets.npu())[None], stored, moved)
     assert torch.equal(stored.cpu(), as_int8((sums * scales).round() + offsets))
     assert torch.equal(moved, stored)
 

@@ -76,9 +76,3 @@ def test_small_fused_operators(torch_npu):
         torch_npu.npu_rotary_mul(x[0], *quarter_turn)
     assert torch_npu.npu_rotary_mul(x, *quarter_turn).tolist() == [[[-3, -4, 1, 2]]]
     assert torch_npu.npu_rotary_mul(x, *quarter_turn, "interleave").tolist() == [[[-2, 1, -4, 3]]]
-
-
-def test_quantisation_parameters_are_packed_bit_by_bit(torch_npu):
-    scale, offset = torch.tensor([[0.1, -2.0], [1.0, -300.0]], device="npu")
-    assert torch_npu.npu_trans_quant_param(scale).tolist() == [0x4000_3DCC_C000, 0x4000_C000_0000]
-    assert torch_npu.npu_trans_quant_param(scale, offset).tolist() == [0x4020_3DCC_C000, 0x6000_C000_0000]

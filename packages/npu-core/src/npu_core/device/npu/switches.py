@@ -35,6 +35,10 @@ def set_option(option: dict[str, object]) -> None:
         _options["ALLOW_INTERNAL_FORMAT"] = "disable"
 
 
+def get_option(name: str) -> bytes | None:
+    return str(_options[name]).encode() if name in _options else None
+
+
 def set_compile_mode(jit_compile: bool = False) -> None:
     _options["jitCompile"] = "enable" if jit_compile else "disable"
 

@@ -11,6 +11,8 @@ import enum
 import torch
 from torch import Tensor
 
+from npu_core.device.operators.checks import Refusal, not_simulated
+
 
 class VendorType(enum.Enum):
     """A dtype that no torch tensor has. Its codes travel in integer tensors, and an argument says what they mean."""
@@ -59,9 +61,9 @@ def dtype_of(number: int | None, default: DType | None = None) -> DType:
     if number is None and default is not None:
         return default
     if number not in _NAMES:
-        raise RuntimeError(f"{number} is the number of no dtype that the chip has")
+        raise Refusal(f"{number} is the number of no dtype that the chip has")
     if _NAMES[number] not in _BY_NAME:
-        raise NotImplementedError(f"the simulated device has no torch_npu.{_NAMES[number]}")
+        raise not_simulated(f"torch_npu.{_NAMES[number]}")
     return _BY_NAME[_NAMES[number]]
 
 
@@ -70,7 +72,7 @@ def element_type(tensor: Tensor, number: int | None) -> DType:
     dtype = dtype_of(number, tensor.dtype)
     size = dtype.itemsize if isinstance(dtype, torch.dtype) else 1
     if size != tensor.element_size():
-        raise RuntimeError(f"a tensor of {tensor.dtype} cannot be read as {dtype}, whose elements have another size")
+        raise Refusal(f"a tensor of {tensor.dtype} cannot be read as {dtype}, whose elements have another size")
     return dtype
 
 

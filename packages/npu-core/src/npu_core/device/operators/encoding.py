@@ -9,7 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from npu_core.device.operators.dtypes import E8M0, FLOAT4, FLOAT4_E1M2, FLOAT4_E2M1, FOUR_BITS, HIFLOAT8, INT4, DType
+from npu_core.device.operators.checks import refusal
+from npu_core.device.operators.dtypes import FLOAT4, FLOAT4_E1M2, FLOAT4_E2M1, FOUR_BITS, HIFLOAT8, INT4, DType
 
 ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "rint": torch.round,
@@ -64,19 +65,23 @@ def decode(tensor: Tensor, dtype: DType, packed_axis: int = -1) -> Tensor:
         return torch.tensor(_hifloat8_values(), dtype=torch.float32, device=tensor.device)[
             tensor.view(torch.uint8).int()
         ]
-    if dtype == E8M0:
-        exponent = tensor.view(torch.uint8)
-        return torch.where(exponent == 255, math.nan, torch.exp2(exponent.float() - 127))
     assert isinstance(dtype, torch.dtype)
     return (tensor if tensor.dtype == dtype else tensor.view(dtype)).float()
 
 
 def pack_nibbles(codes: Tensor) -> Tensor:
-    """The low four bits of each integer, two to a byte with the first one low. View it as int32 for eight to a word."""
+    """The low four bits of each integer, two to a byte with the first one low."""
     if codes.shape[-1] % 2:
-        raise RuntimeError(f"4-bit values are stored in pairs, but the last axis has the odd size {codes.shape[-1]}")
+        raise refusal(f"the last axis has {codes.shape[-1]} 4-bit values", "an even number")
     nibbles = (codes & 15).to(torch.uint8)
     return (nibbles[..., 0::2] | (nibbles[..., 1::2] << 4)).contiguous()
+
+
+def as_words(pairs: Tensor) -> Tensor:
+    """Bytes of two int4 values as int32 of eight, which is how operators pass int4 to each other."""
+    if pairs.shape[-1] % 4:
+        raise refusal(f"the last axis has {2 * pairs.shape[-1]} 4-bit values", "a multiple of 8")
+    return torch.unflatten(pairs, -1, (-1, 4)).view(torch.int32).squeeze(-1)
 
 
 def unpack_nibbles(packed: Tensor) -> Tensor:
@@ -117,8 +122,9 @@ def _to_float4(values: Tensor, dtype: DType, rounded: Callable[[Tensor], Tensor]
     if dtype is FLOAT4_E1M2:
         magnitude = rounded(values * 4).abs()
     else:
-        binade = (values.abs() >= 2).float() + (values.abs() >= 4).float()
-        magnitude = rounded(values * torch.exp2(1 - binade)).abs() + 2 * binade
+        size = values.abs()
+        steps = torch.where(size < 2, values * 2, torch.where(size < 4, values, values / 2))
+        magnitude = rounded(steps).abs() + 2 * (size >= 2) + 2 * (size >= 4)
     return (magnitude + _SIGN_OF_FLOAT4 * values.signbit()).to(torch.uint8)
 
 

@@ -1,4 +1,4 @@
-"""The part of torch_npu's extension module that kernel launchers call."""
+"""The part of torch_npu's extension module that kernel launchers and tests call."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ from typing import NoReturn
 
 from npu_core.device.missing import not_provided
 from npu_core.device.npu.streams import current_raw_stream
+from npu_core.device.npu.switches import get_option
 
 _npu_getCurrentRawStream = current_raw_stream
+_npu_getOption = get_option
 
 
 def __getattr__(name: str) -> NoReturn:

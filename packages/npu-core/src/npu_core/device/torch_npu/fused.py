@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from npu_core.device.operators.checks import require_floats, require_npu
-from npu_core.device.torch_npu.quantization import hifloat8, to_hifloat8
 
 
 def npu_rms_norm(input: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
@@ -46,12 +45,3 @@ def npu_rotary_mul(
     # torch_npu rounds both to the input's dtype first.
     cos, sin = (factor.to(input.dtype).expand_as(x) for factor in (r1, r2))
     return (x * cos + rotated * sin).to(input.dtype)
-
-
-def npu_dtype_cast(input: Tensor, dtype: torch.dtype | int) -> Tensor:
-    require_npu(input=input)
-    if isinstance(dtype, torch.dtype):
-        return input.to(input.device, dtype)  # With the device named, float64 stays float64.
-    if dtype != hifloat8:
-        raise NotImplementedError(f"the simulated device has no cast to the type {dtype}")
-    return to_hifloat8(input)
