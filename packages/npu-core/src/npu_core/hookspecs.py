@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from npu_core.ir import Kernel
     from npu_core.ops import Instruction
     from npu_core.pipeline import Artifact, Launcher, Options, Pass, Sources
+    from npu_core.profiling.timing import Timing
     from npu_core.settings import Setting
 
 __all__ = ["hookimpl"]
@@ -107,6 +108,15 @@ def npu_inductor_backend() -> str | None:
     """Register the Inductor backend for the simulated device with torch, and return the backend's name.
 
     The first result is used. It is called once, when Dynamo first traces or a script imports Inductor's compiler.
+    """
+
+
+@hookspec(firstresult=True)
+def npu_time_model(artifact: Artifact) -> Callable[..., Timing | None] | None:
+    """Give a function that takes a launch's arguments and models its time on the chip, without changing a tensor.
+
+    The first result is used. It is called when `torch_npu.profiler` first meets a kernel. If it or the function gives
+    None, a roofline of the kernel's tensors is used.
     """
 
 

@@ -85,6 +85,14 @@ def label_of(tensor: Tensor) -> Label | None:
     return label if label and math.prod(label.shape) * label.itemsize == storage.nbytes() else None
 
 
+def format_of(tensor: Tensor) -> Format:
+    return label.format if (label := label_of(tensor)) else default_format(tensor)
+
+
+def default_format(tensor: Tensor) -> Format:
+    return {4: Format.NCHW, 5: Format.NCDHW}.get(tensor.ndim, Format.ND)
+
+
 def pack(storage: torch.UntypedStorage, label: Label) -> Tensor:
     """A copy of an NZ storage as a chip holds it. Its axes are the batches, strips of columns, rows and columns."""
     padded = values = _elements(storage, label)

@@ -13,6 +13,7 @@ from torch.utils import backend_registration
 from npu_core.device import npu
 from npu_core.device.distributed import register_hccl
 from npu_core.device.errors import DeviceError
+from npu_core.device.missing import MissingModules
 from npu_core.device.npu.devices import set_device_count
 from npu_core.device.observing import register_observing
 from npu_core.device.operators.table import define_operators
@@ -34,6 +35,7 @@ def register(library: ctypes.PyDLL, count: int, memory_fraction: float) -> None:
     npu.default_generators = tuple(map(npu.random.default_generator, range(count)))
     torch._register_device_module("npu", npu)
     publish(npu, "torch.npu")
+    sys.meta_path.append(MissingModules())
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     if factory := poison_cpu_factories(library):
         raise DeviceError(f"torch {torch.__version__} defines `{factory}` in a way that is not known here")

@@ -118,10 +118,12 @@ def build_lowered(kernel: Kernel, options: Options) -> CompiledKernel:
 
 
 def _load(artifact: Artifact) -> CompiledKernel:
-    from npu_core.pipeline.formats import with_formats  # It imports torch.
+    from npu_core.pipeline.formats import with_formats  # These import torch.
+    from npu_core.pipeline.profiled import with_profilers
 
-    # Outside all plugins, so that dumps and the sanitizer see the bytes that the kernel sees.
-    return CompiledKernel(artifact, with_formats(artifact, plugins.manager().hook.npu_launch(artifact=artifact)))
+    # The formats stand outside all plugins, so that dumps and the sanitizer see the bytes that the kernel sees.
+    launch = with_formats(artifact, plugins.manager().hook.npu_launch(artifact=artifact))
+    return CompiledKernel(artifact, with_profilers(artifact, launch))
 
 
 def _write(sources: Sources, folder: Path) -> None:

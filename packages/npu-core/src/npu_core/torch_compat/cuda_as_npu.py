@@ -32,15 +32,45 @@ class _GeneratorType(type):
         return isinstance(instance, torch._C.Generator)
 
 
+class _EventType(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch._C.Event) if cls is _Event else super().__instancecheck__(instance)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(subclass, torch._C.Event) if cls is _Event else super().__subclasscheck__(subclass)
+
+
+class _Event(torch._C.Event, metaclass=_EventType):
+    """It makes events of torch's own class, since `elapsed_time` refuses those of a subclass."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        on_npu = {name: cuda_to_npu(value) for name, value in kwargs.items()}
+        return super().__new__(torch._C.Event if cls is _Event else cls, *map(cuda_to_npu, args), **on_npu)
+
+
 def redirect_constructors() -> None:
-    """Make `with torch.device("cuda")` and `torch.Generator("cuda")` mean the npu, for the rest of the process."""
-    start_context = DeviceContext.__init__
+    """Make `cuda` mean the npu in `with torch.device`, generators, events and storages, for the rest of the process."""
+    start_context, new_storage = DeviceContext.__init__, torch.UntypedStorage.__new__
+
+    def storage_on_npu(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        return new_storage(cls, *args, **{name: cuda_to_npu(value) for name, value in kwargs.items()})
+
     replacements: list[tuple[object, str, Any]] = [
         (DeviceContext, "__init__", lambda self, device: start_context(self, cuda_to_npu(torch.device(device)))),
         (torch, "Generator", _GeneratorType("Generator", (), {})),
+        (torch, "Event", _Event),
+        (torch.UntypedStorage, "__new__", storage_on_npu),
     ]
     for owner, name, value in replacements:
         setattr(owner, name, value)
+
+
+def redirect_internals() -> None:
+    """Call it after `Tensor.to` has been replaced."""
+    # The parameters of lazy modules allow only a list of methods, by identity.
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.to)  # type: ignore[attr-defined]
+    # Checkpoints and `DataParallel` choose their device by this, which asks for CUDA first.
+    setattr(torch._utils, "_get_available_device_type", lambda: "npu")  # noqa: B010
 
 
 def disguise_npu_as_cuda() -> None:

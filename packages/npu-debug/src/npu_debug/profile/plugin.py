@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any
 
 from npu_core import settings
@@ -11,6 +11,7 @@ from npu_debug.profile.launches import INBOX
 
 if TYPE_CHECKING:
     from npu_core.pipeline import Artifact, Launcher
+    from npu_core.profiling.timing import Timing
 
 PRINTED = "profile"
 """A front end sets this key of `Options.extras` to have a kernel's profile printed at its first launch."""
@@ -37,3 +38,10 @@ def npu_launch(artifact: Artifact) -> Generator[None, Launcher | None, Launcher 
     from npu_debug.profile.launcher import profiled
 
     return profiled(artifact, launcher, address)
+
+
+@hookimpl
+def npu_time_model(artifact: Artifact) -> Callable[..., Timing | None] | None:
+    from npu_debug.profile.time_model import TimeModel, can_model
+
+    return TimeModel(artifact) if can_model(artifact) else None

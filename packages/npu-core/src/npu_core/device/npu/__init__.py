@@ -9,7 +9,7 @@ from typing import NoReturn
 import torch
 
 from npu_core.device.missing import not_provided
-from npu_core.device.npu import amp, devices, memory, random, streams
+from npu_core.device.npu import amp, devices, memory, random, streams, utils
 from npu_core.device.npu.amp import (
     get_amp_supported_dtype,
     get_autocast_dtype,
@@ -32,6 +32,13 @@ from npu_core.device.npu.devices import (
     is_initialized,
     set_device,
     synchronize,
+)
+from npu_core.device.npu.limits import (
+    get_device_limit,
+    get_stream_limit,
+    reset_stream_limit,
+    set_device_limit,
+    set_stream_limit,
 )
 from npu_core.device.npu.memory import (
     caching_allocator_alloc,
@@ -56,6 +63,7 @@ from npu_core.device.npu.memory import (
     reset_peak_memory_stats,
     set_per_process_memory_fraction,
 )
+from npu_core.device.npu.mstx import mstx
 from npu_core.device.npu.pools import MemPool, graph_pool_handle, memory_snapshot, use_mem_pool
 from npu_core.device.npu.random import (
     get_rng_state,
@@ -89,6 +97,19 @@ from npu_core.device.npu.switches import (
     set_mm_bmm_format_nd,
     set_option,
 )
+from npu_core.device.npu.tensor_types import (
+    BFloat16Tensor,
+    BoolTensor,
+    ByteTensor,
+    CharTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+    ShortTensor,
+)
+from npu_core.device.npu.utils import clear_npu_overflow_flag, get_npu_overflow_flag, is_support_inf_nan
 
 default_generators: tuple[torch.Generator, ...] = ()
 

@@ -12,11 +12,10 @@ from torch import Tensor
 from npu_core.chips import BLOCK_BYTES, Arch, current_chip
 from npu_core.device.npu.switches import config
 from npu_core.device.operators.definition import Operator, operator
-from npu_core.storage_formats import FRACTAL, PLAIN, Format, label_of, set_label
+from npu_core.storage_formats import FRACTAL, PLAIN, Format, default_format, format_of, set_label
 from npu_core.torch_compat.schemas import is_fake
 
 _DTYPES = "*, int? customize_dtype=None, int? input_dtype=None"
-_BY_RANK = {4: Format.NCHW, 5: Format.NCDHW}
 _BY_BLOCK = {int(format.name.rpartition("_")[2]): format for format in FRACTAL - {Format.FRACTAL_NZ}}
 _UNKNOWN = {Format.UNDEFINED, Format.NC1HWC0_C04, Format.HWCN, Format.NC, Format.NCL}
 """`torch_npu.Format` names these, but torch_npu has no storage shape for them."""
@@ -33,7 +32,7 @@ _NUMBERS_BY_BITS = {
 def _format(tensor: Tensor) -> Format:
     if tensor.device.type != "npu":
         raise RuntimeError(f"only npu tensors have a format, and this one is on {tensor.device}")
-    return label.format if (label := label_of(tensor)) else _BY_RANK.get(tensor.ndim, Format.ND)
+    return format_of(tensor)
 
 
 @operator("get_npu_format(Tensor self) -> int", shapes=lambda input: torch.library.get_ctx().new_dynamic_size())
@@ -104,7 +103,7 @@ def _stored_as(input: Tensor, acl_format: int, **dtypes: int | None) -> tuple[Fo
     """The format that a cast really gives, and the columns of one fractal."""
     if acl_format not in set(Format) - _UNKNOWN:
         raise RuntimeError(f"unknown format type: {acl_format}")
-    format, plain = Format(acl_format), _BY_RANK.get(input.ndim, Format.ND)
+    format, plain = Format(acl_format), default_format(input)
     if format in PLAIN:
         return format, 0
     if format in FRACTAL and input.ndim < 2:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from npu_core.device.operators.definition import Arguments, Operator
-from npu_core.torch_compat.schemas import below_autograd, is_fake, overload_named
+from npu_core.torch_compat.schemas import allowing_transforms, below_autograd, is_fake, overload_named
 
 
 def backward_of(forward: Operator) -> Operator:
@@ -25,8 +25,9 @@ def backward_of(forward: Operator) -> Operator:
             results = forward.formula(**(arguments | dict(zip(names, values, strict=True))))
             return _with_gradients(forward, results)
 
-        pull_back = torch.func.vjp(differentiable_results, *(arguments[name] for name in names))[1]
-        return list(pull_back(list(result_gradients)))
+        with allowing_transforms():
+            pull_back = torch.func.vjp(differentiable_results, *(arguments[name] for name in names))[1]
+            return list(pull_back(list(result_gradients)))
 
     def shapes(result_gradients: Sequence[Tensor], **arguments: Any) -> list[Tensor]:
         return [torch.empty_like(arguments[name]) for name in given(arguments)]

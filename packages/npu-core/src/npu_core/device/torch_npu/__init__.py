@@ -40,6 +40,9 @@ __all__ = [
 
 __version__ = "2.13.0+simulated"
 
+_LOADED_ON_USE = ("_inductor", "optim", "profiler")
+"""Scripts use these modules without importing them. The real `_inductor` is there after the first `torch.compile`."""
+
 publish(npu, f"{__name__}.npu")
 setattr(npu, "npugraph_ex", dynamo.npugraph_ex)  # noqa: B010
 for _parent in ("torch", __name__):
@@ -55,7 +58,7 @@ def __getattr__(name: str) -> Any:
     """torch_npu offers its operators under its own name too, and has a number for each dtype."""
     if name in _DTYPES:
         return _DTYPES[name]
-    if name == "_inductor":  # The real one is there after the first `torch.compile`.
+    if name in _LOADED_ON_USE:
         return import_module(f"{__name__}.{name}")
     if name.startswith("__") or (namespace := _operator_namespaces().get(name)) is None:
         raise not_provided("torch_npu", name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -13,19 +14,30 @@ import torch
 import torch.distributed as dist
 from torch.utils._device import _device_constructors
 
+from npu_core import settings
+from npu_core.base.imports import after_import
 from npu_core.base.logs import log
 from npu_core.device import npu
-from npu_core.device.npu import devices
+from npu_core.device.npu import devices, tensor_types
 from npu_core.device.npu.devices import DeviceLike, DeviceProperties
 from npu_core.torch_compat import compiling_as_cuda
-from npu_core.torch_compat.cuda_as_npu import cuda_to_npu, redirect_constructors
+from npu_core.torch_compat.cuda_as_npu import cuda_to_npu, redirect_constructors, redirect_internals
 from npu_core.torch_compat.patching import install
 
 _MORE_FACTORIES = (
     *("empty_like", "full_like", "ones_like", "rand_like", "randint_like", "randn_like", "zeros_like"),
-    *("normal", "load", "set_default_device", "get_device_module"),
+    *("normal", "set_default_device", "get_device_module"),
 )
-_TENSOR_METHODS = ("to", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
+_TENSOR_METHODS = (
+    "to",
+    "new_empty",
+    "new_empty_strided",
+    "new_full",
+    "new_ones",
+    "new_tensor",
+    "new_zeros",
+    "pin_memory",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +61,13 @@ def _nccl_to_hccl(value: Any) -> Any:
     return cuda_to_npu(value)
 
 
+def _devices_to_npu(value: Any) -> Any:
+    """For a device, a list of them such as `device_ids`, or a map between them such as `map_location`."""
+    if type(value) is dict:
+        return {cuda_to_npu(key): cuda_to_npu(item) for key, item in value.items()}
+    return type(value)(map(cuda_to_npu, value)) if type(value) in (list, tuple) else cuda_to_npu(value)
+
+
 def _redirected(function: Callable[..., Any], convert: Callable[[Any], Any] = cuda_to_npu) -> Callable[..., Any]:
     @functools.wraps(function)
     def on_npu(*args: object, **kwargs: object) -> Any:
@@ -57,9 +76,20 @@ def _redirected(function: Callable[..., Any], convert: Callable[[Any], Any] = cu
     return on_npu
 
 
-def _redirect(owner: object, *names: str) -> None:
+def _redirect(owner: object, *names: str, convert: Callable[[Any], Any] = cuda_to_npu) -> None:
     for name in names:
-        setattr(owner, name, _redirected(getattr(owner, name)))
+        setattr(owner, name, _redirected(getattr(owner, name), convert))
+
+
+def _redirect_on_import(module: str, class_name: str) -> None:
+    after_import(module, lambda: _redirect(getattr(sys.modules[module], class_name), "__init__"))
+
+
+def _redirect_profiler() -> None:
+    from npu_core.device.torch_npu import profiler
+
+    for name in ("profile", "schedule", "tensorboard_trace_handler"):
+        setattr(torch.profiler, name, getattr(profiler, name))
 
 
 def _redirect_distributed() -> None:
@@ -70,7 +100,10 @@ def _redirect_distributed() -> None:
     _redirect(dist, "init_device_mesh")
     _redirect(dist.device_mesh, "init_device_mesh")
     _redirect(dist.device_mesh.DeviceMesh, "__init__")
-    _redirect(torch.nn.parallel.DistributedDataParallel, "__init__")
+    _redirect(dist.ProcessGroup, "_get_backend")
+    _redirect(torch.nn.parallel.DistributedDataParallel, "__init__", convert=_devices_to_npu)
+    _redirect_on_import("torch.distributed.fsdp.fully_sharded_data_parallel", "FullyShardedDataParallel")
+    _redirect_on_import("torch.distributed.pipelining.stage", "PipelineStage")
 
 
 def _transfer() -> None:
@@ -80,7 +113,14 @@ def _transfer() -> None:
     _redirect(torch, *(name for name in factories if hasattr(torch, name)), *_MORE_FACTORIES)
     _redirect(torch.Tensor, *_TENSOR_METHODS)
     _redirect(torch.fft, "fftfreq", "rfftfreq")
+    _redirect(torch, "load", convert=_devices_to_npu)
     redirect_constructors()
+    redirect_internals()
+    # TorchScript cannot compile the functions that were just replaced. As in torch_npu, scripts run as Python.
+    setattr(torch.jit, "script", lambda obj, *args, **kwargs: obj)  # noqa: B010
+    setattr(torch.jit, "script_method", lambda function: function)  # noqa: B010
+    if not settings.CUDA_AS_NPU.get():  # Scripts for a GPU read torch's own tables, which torch_npu's profiler lacks.
+        _redirect_profiler()
     if dist.is_available():
         _redirect_distributed()
     _redirect(torch.nn.Module, "to", "to_empty")
@@ -94,7 +134,12 @@ def _transfer() -> None:
         if not name.startswith("_") and hasattr(torch.cuda, name) and not isinstance(ours, ModuleType):
             setattr(torch.cuda, name, _redirected(ours) if callable(ours) and not isinstance(ours, type) else ours)
     torch.cuda.get_device_properties = _redirected(_gpu_properties)
-    setattr(torch.Tensor, "is_cuda", vars(torch.Tensor)["is_npu"])  # noqa: B010
+    for module, ours in ((torch.cuda.memory, npu.memory), (torch.cuda.random, npu.random)):
+        shared = [name for name in module.__all__ if hasattr(ours, name) and not isinstance(getattr(ours, name), type)]
+        vars(module).update({name: _redirected(getattr(ours, name)) for name in shared})
+    vars(torch.cuda).update(DoubleTensor=tensor_types.FloatTensor)
+    for holder in (torch.Tensor, torch.TypedStorage):
+        setattr(holder, "is_cuda", vars(holder)["is_npu"])  # noqa: B010
     install(compiling_as_cuda.patch_is_cuda())
     log.info("transfer_to_npu: `torch.cuda`, `.cuda()` and the device `cuda` now mean the npu.")
 
