@@ -14,6 +14,7 @@ from npu_core.ops import Bound, Instruction, Spelling
 _TARGET = "ascend"
 _HEADER = Path(__file__).parent / "native" / "pypto_ascend.h"
 _LAYOUT_TRANSFORM_BIT = 51
+_MISSING_CASTS = {(DType.I32, DType.F16), (DType.F16, DType.BF16)}
 
 
 def with_spelling(instruction: Instruction) -> Instruction:
@@ -41,6 +42,19 @@ def _is_column(bound: Bound, port: str) -> bool:
     return tile.type.layout is Layout.DN or tile.type.cols == 1 or tile.shape == (ir.ONE, ir.ONE)
 
 
+def _bits(bound: Bound, port: str) -> int:
+    return bound.window(port).dtype.bits
+
+
+def _need_words(bound: Bound, *ports: str) -> None:
+    for port in ports:
+        _need(_bits(bound, port) == 32, f"`{port}` must hold integers of 32 bits")
+
+
+def _need_lines(bound: Bound) -> None:
+    _need(all(_tile(bound, each.port.name).type.rows == 1 for each, _ in bound.memory()), "it takes tiles of one row")
+
+
 def _as_core(name: str, bound: Bound, chip: Chip) -> str | None:
     """The spelling of the core's instruction that has the same ports, with its refusals."""
     spelling = ops.lookup(name).spelling[_TARGET]
@@ -53,7 +67,8 @@ def _phase(bound: Bound) -> str:
 
 def _cast(saturation: str) -> Spelling:
     def spelling(bound: Bound, chip: Chip) -> str:
-        mode = str(bound.attributes["mode"]).upper()
+        mode, pair = str(bound.attributes["mode"]).upper(), (bound.window("a").dtype, bound.dtype)
+        _need(pair not in _MISSING_CASTS, "PTO has no cast from {} to {}".format(*pair))
         return f"TCVT($dst, $a, RoundMode::CAST_{mode}, SaturationMode::{saturation})"
 
     return spelling
@@ -75,15 +90,22 @@ def _dequantise(bound: Bound, chip: Chip) -> str:
 
 
 def _gather_elements(bound: Bound, chip: Chip) -> str:
-    widths = bound.window("dst").dtype.bits, bound.window("index").dtype.bits
+    widths = _bits(bound, "dst"), _bits(bound, "index")
     allowed = {(8, 16), (16, 16), (16, 32), (32, 32), (64, 32)} if chip.arch is Arch.A5 else {(32, 32)}
     _need(widths in allowed, "it has no gather of {} bits by indices of {}".format(*widths))
     return "TGATHER($bits_dst, $bits_table, $index, $index)"  # These forms leave the scratch operand alone.
 
 
+def _gather_blocks(bound: Bound, chip: Chip) -> str:
+    _need_words(bound, "offsets")
+    return "TGATHERB($bits_dst, $bits_table, $offsets)"
+
+
 def _gather_columns(bound: Bound, chip: Chip) -> str:
     dst, first, step = _tile(bound, "dst"), bound.attributes["first"], int(bound.attributes["step"])
     _need(chip.arch is Arch.A5 or dst.dtype.bits in (16, 32), "it picks only elements of 16 or 32 bits")
+    _need(dst.dtype.bits == _bits(bound, "src"), "its two tiles need elements of one width")
+    _need(int(first) < step, "`first` must be less than `step`")
     pitch = ir.Const(dst.type.pitch) if dst.pitch is None else dst.pitch
     _need(dst.type.rows == 1 or pitch == dst.cols, "it writes its rows without gaps")
     pattern = "".join(str(int(at % step == first)) for at in (3, 2, 1, 0))
@@ -91,17 +113,22 @@ def _gather_columns(bound: Bound, chip: Chip) -> str:
 
 
 def _gather_matches(bound: Bound, chip: Chip) -> str:
+    _need_words(bound, "dst", "counts")
+    _need(_bits(bound, "keys") in (16, 32), "`keys` must hold integers of 16 or 32 bits")
     mode = "GT" if bound.attributes["greater"] else "EQ"
     return f"npu::pypto::gather_matches<CmpMode::{mode}>($dst, $counts, $src, $keys, $first)"
 
 
 def _scatter_elements(bound: Bound, chip: Chip) -> str:
-    _need(chip.arch is Arch.A5 or bound.window("dst").dtype.bits < 64, "it scatters at most 32 bits")
+    _need(chip.arch is Arch.A5 or _bits(bound, "dst") < 64, "it scatters at most 32 bits")
+    wanted = 16 if _bits(bound, "dst") <= 16 else 32
+    _need(_bits(bound, "index") == wanted, f"it scatters these elements by indices of {wanted} bits")
     return "TSCATTER($bits_dst, $bits_src, $index)"
 
 
 def _histogram(bound: Bound, chip: Chip) -> str:
     src, highest = _tile(bound, "src"), bound.attributes["highest"]
+    _need_words(bound, "dst")
     if not highest and src.dtype.bits == 16:
         _need(_is_column(bound, "prefix"), "the bytes to match must be a column")
     elif not highest:
@@ -112,10 +139,17 @@ def _histogram(bound: Bound, chip: Chip) -> str:
 
 
 def _sort_groups(bound: Bound, chip: Chip) -> str:
+    _need_words(bound, "index")
     return f"npu::pypto::sort_groups($dst, $src, $index{'' if bound.get('scratch') is None else ', $scratch'})"
 
 
+def _merge_runs(bound: Bound, chip: Chip) -> str:
+    _need_lines(bound)
+    return "TMRGSORT($dst, $src, $length)"
+
+
 def _merge_lists(bound: Bound, chip: Chip) -> str:
+    _need_lines(bound)
     operands = [f"${argument.port.name}" for argument in bound.arguments]
     types, sources = ", ".join(f"decltype({name})" for name in operands), ", ".join(operands[1:])
     return f"{{ MrgSortExecutedNumList taken; TMRGSORT<{types}, $exhausted>($dst, taken, {sources}); }}"
@@ -131,9 +165,9 @@ def _matmul_mx(bound: Bound, chip: Chip) -> str:
 def _load_scales(bound: Bound, chip: Chip) -> str:
     even, is_left = bound.window("even"), bound.attributes["axis"] == 1
     assert isinstance(even, ir.View) and isinstance(even.base, ir.Tensor)
-    *strides, within_pair = map(ir.static, even.base.strides)
+    strides = list(map(ir.static, even.base.strides))
     steps = [None if dim.axis is None else strides[dim.axis] for dim in even.dims]
-    _need(within_pair == 1 and 2 in steps, "the pairs must lie next to each other along one axis")
+    _need(strides[-1] == 1 and 2 in steps, "the pairs must lie next to each other along one axis")
     transposed = steps[1] != 2
     layout = f"Layout::MX_{'A' if is_left else 'B'}_{'DN' if transposed else 'ND'}"
     return f"npu::pypto::load_scales<{layout}, {str(transposed).lower()}>($dst, $even)"
@@ -172,13 +206,13 @@ _SPELLINGS: dict[str, Spelling] = {
     "cast_wrapping": _cast("OFF"),
     "cast_saturating": _cast("ON"),
     "gather_elements": _gather_elements,
-    "gather_blocks": "TGATHERB($bits_dst, $bits_table, $offsets)",
+    "gather_blocks": _gather_blocks,
     "gather_columns": _gather_columns,
     "gather_matches": _gather_matches,
     "scatter_elements": _scatter_elements,
     "histogram": _histogram,
     "sort_groups": _sort_groups,
-    "merge_runs": "TMRGSORT($dst, $src, $length)",
+    "merge_runs": _merge_runs,
     "merge_lists": _merge_lists,
     "matmul_coded": lambda bound, chip: _as_core("matmul", bound, chip),
     "matmul_mx": _matmul_mx,

@@ -62,6 +62,12 @@ def column_stride(bound: Bound, port: str, prefix: str = "") -> int | None:
     return 1 if dim.axis is None or static(dim.size) == 1 else static(dim.step * view.base.strides[dim.axis])
 
 
+def require_scalars(bound: Bound) -> None:
+    """Refuse a call that would take elements of its main dtype through the scalar unit, which lacks that dtype."""
+    if bound.dtype is not None and bound.dtype.is_coded:
+        raise NoSpellingError(f"the scalar unit has no {bound.dtype}", hint="use its bytes as u8")
+
+
 def no_path(source: Tile | None, target: Tile | None) -> NoSpellingError:
     """None stands for GM."""
     ends = (Space.GM.name if tile is None else f"{tile.type.layout} in {tile.space.name}" for tile in (source, target))

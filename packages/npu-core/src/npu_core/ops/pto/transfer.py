@@ -7,7 +7,7 @@ from npu_core.errors import NoSpellingError
 from npu_core.ir import BLOCK_BYTES, ZERO, DType, Layout, Tensor, Tile, View, is_multiple, round_up, static
 from npu_core.ops.binding import Bound
 from npu_core.ops.pto import vector
-from npu_core.ops.pto.tiles import by_rows, column_stride, is_aligned, is_whole, no_path, tile_at
+from npu_core.ops.pto.tiles import by_rows, column_stride, is_aligned, is_whole, no_path, require_scalars, tile_at
 
 _FACTOR_LAYOUTS = {
     Space.L0A: {Arch.A3: Layout.ZZ, Arch.A5: Layout.NZ},
@@ -19,11 +19,17 @@ def _atomic(bound: Bound) -> str:
     return f"AtomicType::Atomic{'Add' if bound.attributes['atomic'] else 'None'}"
 
 
+def _check_fractal_width(tile: Tile) -> None:
+    if tile.type.layout is Layout.NZ and tile.dtype.bits == 64:
+        raise NoSpellingError("PTO transfers only fractals whose elements have at most 32 bits")
+
+
 def _is_nz(bound: Bound, port: str, tile: Tile) -> bool:
     """Whether a port has a window of an NZ tensor. PTO moves those only in whole fractals, and converts nothing."""
     view = bound.window(port)
     if not (isinstance(view, View) and isinstance(view.base, Tensor) and (block := view.base.block)):
         return False
+    _check_fractal_width(tile)
     # Out of L0C, f32 can be split into fractals of 8 columns, and i32 cannot.
     widths = {DType.F32: (8, 16), DType.I32: (16,)}.get(view.dtype) if tile.space is Space.L0C else None
     widths = widths or (BLOCK_BYTES * 8 // view.dtype.bits,)
@@ -48,12 +54,15 @@ def load(bound: Bound, chip: Chip) -> str:
     if dst.space is Space.UB:
         if dst.type.layout is not Layout.ND:
             return "npu::load_apart($bits_dst, $bits_src)"
+        if bound.get("value") is not None:
+            require_scalars(bound)
         if pads:
             rest = "$bits_rest, 0" if bound.get("value") is None else "$rest, $scalar_value"
             return f"npu::load<false>($bits_dst, $bits_src); npu::fill({rest})"
         return "npu::load<$keeps_rest>($bits_dst, $bits_src)"
     if dst.type.layout not in (Layout.ND, Layout.NZ) or bound.get("value") is not None:
         raise no_path(None, dst)
+    _check_fractal_width(dst)
     if column_stride(bound, "src") not in (1, None):
         raise NoSpellingError(
             f"the lines of `{dst.name}` are not contiguous in GM",
@@ -83,17 +92,23 @@ def move(bound: Bound, chip: Chip) -> str:
         return "npu::to_scales($dst, $whole_src, $row_src, $col_src)"
     is_contiguous = src.type.layout is Layout.ND or (src.type.layout is Layout.NZ and static(src.pitch or ZERO) == 1)
     if dst.space in (Space.BIAS, Space.SCALING) and is_contiguous and dst.type.rows == 1:
+        if chip.arch is Arch.A3 and src.dtype is DType.BF16:
+            raise NoSpellingError("it widens a bias only from f16", hint="give the bias as f32")
         return "npu::to_table($dst, $src)"
     if dst.space is Space.L1 and chip.arch is Arch.A5:
+        if dst.dtype.bits == 64 or dst.dtype is DType.MASK:
+            raise NoSpellingError("PTO moves only elements of up to 32 bits from UB to L1")
         if (src.type.layout, dst.type.layout) == (Layout.ND, Layout.NZ):
             return "npu::insert_fractals($bits_dst, $bits_src)"
         if src.type.layout is dst.type.layout and src.type.layout in (Layout.ND, Layout.NZ):
-            return "TINSERT($bits_dst, $bits_src, 0, 0)"
+            return "npu::insert($bits_dst, $bits_src)"
     raise no_path(src, dst)
 
 
 def _to_factor(bound: Bound, chip: Chip) -> str:
     dst, src = tile_at(bound, "dst"), tile_at(bound, "src")
+    if dst.dtype is DType.F8E8M0 or not (dst.dtype.is_float or dst.dtype.is_coded or dst.dtype is DType.I8):
+        raise NoSpellingError(f"the cube takes no factors of {dst.dtype}")
     _check_factor(bound, "dst", chip)
     transposes = (src.type.layout is Layout.NZ) != (dst.space is Space.L0A)
     unit = max(FRACTAL_ROWS, src.type.block)
@@ -168,12 +183,14 @@ def drain(bound: Bound, chip: Chip) -> str:
 
 
 def getval(bound: Bound, chip: Chip) -> str | None:
+    require_scalars(bound)
     if bound.dtype is DType.MASK:
         return None
     return "npu::read($src)" if bound.window("src").space is Space.GM else "npu::get($src, 0, 0)"
 
 
 def setval(bound: Bound, chip: Chip) -> str | None:
+    require_scalars(bound)
     if bound.dtype is DType.MASK:
         return None
     if bound.window("dst").space is Space.GM:
@@ -190,6 +207,7 @@ def scatter(bound: Bound, chip: Chip) -> str:
 
 
 def _indexed(bound: Bound, lead: str, head: str) -> str:
+    require_scalars(bound)
     masked = bound.get("mask") is not None
     prefix = by_rows(bound, "mask" if masked else lead)
     return f"{head.format(prefix)}, ${prefix}index{f', ${prefix}mask' if masked else ''})"

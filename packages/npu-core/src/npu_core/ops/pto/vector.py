@@ -19,6 +19,7 @@ from npu_core.ops.pto.tiles import (
     if_aligned,
     is_scalar,
     is_whole,
+    require_scalars,
     tile_at,
     with_barriers,
 )
@@ -162,11 +163,18 @@ def cast(bound: Bound, chip: Chip) -> str:
 
 
 def fill(bound: Bound, chip: Chip) -> str:
+    require_scalars(bound)
     if bound.window("dst").space is Space.UB:
         return "npu::fill($dst, $scalar_value)"
     if not is_whole(tile_at(bound, "dst")):
         raise NoSpellingError("PTO fills only whole tiles of L1")
-    return "pipe_barrier(PIPE_ALL); TEXPANDS($dst, $value); pipe_barrier(PIPE_ALL)"
+    return f"pipe_barrier(PIPE_ALL); {_fill_l1(bound, chip)}; pipe_barrier(PIPE_ALL)"
+
+
+def _fill_l1(bound: Bound, chip: Chip) -> str:
+    if chip.arch is Arch.A3 and bound.dtype in _LONG:
+        raise NoSpellingError("PTO fills L1 only with elements of up to 32 bits")
+    return "TEXPANDS($dst, $value)"
 
 
 def broadcast(bound: Bound, chip: Chip) -> str:
@@ -228,7 +236,7 @@ def fill_around(bound: Bound, chip: Chip) -> str:
     if dst.space is Space.L1:
         value = bound.get("value")
         if is_whole(dst) and src is None:
-            return "TEXPANDS($dst, $value)"
+            return _fill_l1(bound, chip)
         in_place = src is not None and src.with_shape(*dst.shape) == replace(dst, name=src.name)
         if is_whole(dst) and in_place and dst.type.layout is Layout.NZ and isinstance(value, Const) and not value.value:
             return f"TFILLPAD(${prefix}src, ${prefix}src)"

@@ -98,9 +98,7 @@ class _Elementwise:
     def _staged(self) -> None:
         """Run a function that only the vector unit has, on aligned copies that the scalar unit makes."""
         words, out = self._words, self._core.out
-        is_plain = all(
-            a.value.dtype is not DType.MASK and not isinstance(a.value, ir.Broadcast) for a in self._bound.arguments
-        )
+        is_plain = all(a.value.dtype.bits >= 8 and not isinstance(a.value, ir.Broadcast) for a in self._bound.arguments)
         if self._code == BY_ELEMENT or not is_plain or len(self._tiles) >= _STAGING_SLOTS or "tmp" in self._wanted:
             raise NoSpellingError("its tiles must all be ND, and start on blocks")
         whole_tiles = {port: words[port] for port in self._tiles}

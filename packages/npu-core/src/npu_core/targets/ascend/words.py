@@ -7,8 +7,8 @@ from string import Template
 
 from npu_core import ir, ops
 from npu_core.analysis.outline import Step
-from npu_core.chips import FRACTAL_ROWS, VECTOR_BYTES, Chip, Space
-from npu_core.errors import PluginError
+from npu_core.chips import FRACTAL_ROWS, VECTOR_BYTES, Arch, Chip, Space
+from npu_core.errors import NoSpellingError, PluginError
 from npu_core.ir import DType
 from npu_core.ops import cpp
 from npu_core.ops.pto.tiles import SCRATCH_BYTES, TRANSPOSED
@@ -107,6 +107,10 @@ class Words:
     def window(self, window: ir.Window) -> str:
         """The name of a variable that holds a window."""
         core = self._core
+        if window.dtype.is_coded and core.chip.arch is Arch.A3:
+            raise NoSpellingError(
+                f"it has no type for the {window.dtype} of `{window.name}`", hint="use its bytes as u8"
+            )
         if window not in core.declared:
             text, conditions = windows.construction(window, core.spell)
             name = core.spell.names.fresh(window.name if isinstance(window, ir.Tile) else f"{window.name}_gm")

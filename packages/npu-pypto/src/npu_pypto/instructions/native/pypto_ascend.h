@@ -78,8 +78,14 @@ NPU_FUNCTION void matmul_mx(Dst& dst, Lhs& lhs, LhsScales& lhs_scales, Rhs& rhs,
 template <AccToVecMode Core, ReluPreMode Relu, class Dst, class Src, class Scale>
 NPU_FUNCTION void drain_to_ub(Dst& dst, Src& src, Scale scale) {
   require(aligned(dst));
-  if constexpr (std::is_integral<Scale>::value) TEXTRACT<Dst, Src, Core, Relu>(dst, src, uint64(scale), 0, 0);
-  else TEXTRACT<Dst, Src, Scale, Core, Relu>(dst, src, scale, 0, 0);
+  constexpr bool is_one = std::is_integral<Scale>::value;
+  if constexpr (Dst::isRowMajor) {
+    if constexpr (is_one) TEXTRACT<Dst, Src, Core, Relu>(dst, src, uint64(scale), 0, 0);
+    else TEXTRACT<Dst, Src, Scale, Core, Relu>(dst, src, scale, 0, 0);
+  } else {  // TEXTRACT writes no fractals.
+    if constexpr (is_one) TMOV<Dst, Src, Core, Relu>(dst, src, uint64(scale));
+    else TMOV<Dst, Src, Scale, Core, Relu>(dst, src, scale);
+  }
 }
 
 #endif

@@ -66,6 +66,14 @@ def _interleaving(name: str, doc: str, on_chip: str) -> Instruction:
     return _declare(name, doc, (result(), result("other"), _A, _B), DType, code, narrow_only(spelling), {"size": SIZE})
 
 
+def _check_packing(bound: Bound, chip: Chip) -> None:
+    dst, a = (argument.value.dtype for argument in bound.arguments)
+    narrow, wide = (dst, a) if bound.call.op == "vf_pack" else (a, dst)
+    doubles = wide.is_integer and wide.bits == 2 * narrow.bits and wide.is_signed == narrow.is_signed
+    if not (doubles or narrow is wide is DType.MASK) or (bound.call.op == "vf_pack" and dst.is_signed):
+        raise InvalidKernelError(f"`{bound.call.op}` cannot turn {a} into {dst}", kind="WRONG_DTYPE")
+
+
 def _spell_packing(bound: Bound) -> str:
     name, half = bound.call.op.removeprefix("vf_"), "HIGHER" if bound.attributes["upper"] else "LOWER"
     if is_mask(bound):
@@ -83,7 +91,14 @@ def _spell_packing(bound: Bound) -> str:
 
 def _reduction(name: str, doc: str, code: str) -> Instruction:
     def spelling(bound: Bound) -> str:
-        return f"vc{'g' if bound.attributes['group'] != REGISTER_BYTES else ''}{name}($dst, $a, $mask, MODE_ZEROING)"
+        if bound.attributes["group"] != REGISTER_BYTES:
+            return f"vcg{name}($dst, $a, $mask, MODE_ZEROING)"
+        if name == "add" and bound.dtype in (DType.I16, DType.U16):
+            # The chip gives this sum in 32 bits, of which the low half is kept.
+            wide = f"(RegTensor<{'' if bound.dtype is DType.I16 else 'u'}int32_t>&)$dst"
+            narrowing = "vpack((RegTensor<uint16_t>&)$dst, (RegTensor<uint32_t>&)$dst, LOWER)"
+            return f"vcadd({wide}, $a, $mask, MODE_ZEROING); {narrowing}"
+        return f"vc{name}($dst, $a, $mask, MODE_ZEROING)"
 
     doc += " It goes to the lowest lane, or those of each `group` of bytes to the lowest lanes. The others are zero."
     ports, call = (result(), _A, MASK), f"npu::vf::{code}($dst, $a, $mask)"
@@ -170,6 +185,7 @@ INSTRUCTIONS = (
         "npu::vf::pack<$N>($dst, $a, $upper)",
         _spell_packing,
         {"upper": SWITCH},
+        check=_check_packing,
     ),
     _declare(
         "unpack",
@@ -179,6 +195,7 @@ INSTRUCTIONS = (
         _unpack,
         _spell_packing,
         {"upper": SWITCH},
+        check=_check_packing,
     ),
     _declare(
         "permute",

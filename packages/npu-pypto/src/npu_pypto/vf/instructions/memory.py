@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from npu_core.chips import Chip
-from npu_core.errors import UnsupportedError
+from npu_core.errors import NoSpellingError, UnsupportedError
 from npu_core.ir import DType
 from npu_core.ops import Access, Bound, Code, Footprint, Instruction, Option, Port
 from npu_core.ops.declaration import SWITCH
@@ -15,7 +15,6 @@ from npu_pypto.vf.instructions.form import (
     SIZE,
     declare_in,
     lane_size,
-    narrow_only,
     require_narrow,
     result,
     source,
@@ -79,13 +78,27 @@ def _spell_store(bound: Bound) -> str:
     return f"vsts($as_src, $at, 0, {how}_B$B, $mask)"
 
 
-def _spell_gather(bound: Bound) -> str:
+def _indices(bound: Bound, *widths: int) -> tuple[int, str]:
+    """The bits of an index, which must be one of `widths`, and the register as unsigned, as the chip takes it."""
     require_narrow(bound)
-    size, index = lane_size(bound), bound.get("index")
+    index = bound.get("index")
     assert index is not None
-    function = "vgather2_bc" if size == 2 and index.dtype.bits == 32 else "vgather2"
+    if index.dtype.bits not in widths:
+        raise NoSpellingError(f"it takes indices of {' or '.join(map(str, widths))} bits for these elements")
+    return index.dtype.bits, f"(RegTensor<uint{index.dtype.bits}_t>&)$index" if index.dtype.is_signed else "$index"
+
+
+def _spell_gather(bound: Bound) -> str:
+    size = lane_size(bound)
+    bits, index = _indices(bound, *{1: (16,), 2: (16, 32)}.get(size, (32,)))
+    function = "vgather2_bc" if (size, bits) == (2, 32) else "vgather2"
     wide = f"(RegTensor<uint{8 * max(size, 2)}_t>&)"
-    return f"{function}({wide}$dst, (__ubuf__ $U*)($tile + $offset), $index, $mask)"
+    return f"{function}({wide}$dst, (__ubuf__ $U*)($tile + $offset), {index}, $mask)"
+
+
+def _spell_scatter(bound: Bound) -> str:
+    _, index = _indices(bound, 16 if lane_size(bound) <= 2 else 32)
+    return f"vscatter($as_src, $at, {index}, $mask)"
 
 
 def _with_mutable_pointer(call: str, pointer: str = "$at") -> str:
@@ -244,6 +257,6 @@ INSTRUCTIONS = (
         _STORE,
         (_SRC, _INDEX, MASK),
         f"npu::vf::scatter<$N, npu::Bits<$T_index>>({_REACH}, $src, $index, $mask)",
-        narrow_only("vscatter($as_src, $at, $index, $mask)"),
+        _spell_scatter,
     ),
 )

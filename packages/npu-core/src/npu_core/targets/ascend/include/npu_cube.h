@@ -48,15 +48,25 @@ NPU_FUNCTION void to_table(Dst& dst, Src& src) {
   TMOV(dst, from);
 }
 
+// From UB to a tile of L1 in the same layout. TINSERT refuses most integers, so they go as another type of their width.
+template <class Dst, class Src>
+NPU_FUNCTION void insert(Dst& dst, Src& src) {
+  using T = std::conditional_t<kWidth<Src> == 1, int8, std::conditional_t<kWidth<Src> == 2, half, float>>;
+  constexpr Order order = Src::isBoxedLayout ? NZ : ND;
+  auto to = tile<L1, T, Dst::Rows, Dst::Cols, order>(address_of(dst), dst.GetValidRow(), dst.GetValidCol());
+  auto from = tile<UB, T, Src::Rows, Src::Cols, order>(address_of(src), src.GetValidRow(), src.GetValidCol());
+  require(aligned(src));
+  TINSERT(to, from, 0, 0);
+}
+
 // From a row-major tile of UB. Each column of fractals is a row-major tile itself.
 template <class Dst, class Src>
 NPU_FUNCTION void insert_fractals(Dst& dst, Src& src) {
   using T = typename Src::DType;
-  require(aligned(src));
   for (int64 col = 0; col < dst.GetValidCol(); col += kBlock<T>) {
     auto strip = part<Src::Rows>(src, 0, col, dst.GetValidRow(), kBlock<T>);
     auto blocks = tile<L1, T, Dst::Rows, kBlock<T>>(address_of(dst) + col * Dst::Rows * sizeof(T));
-    TINSERT(blocks, strip, 0, 0);
+    insert(blocks, strip);
   }
 }
 
@@ -134,10 +144,11 @@ NPU_FUNCTION void drain(Dst& dst, Src& src) {
   TSTORE<Phase, Src, decltype(target), Atomic, Relu>(target, src);
 }
 
+// TEXTRACT takes no phase, and writes no fractals.
 template <STPhase Phase, AccToVecMode Core, ReluPreMode Relu, class Dst, class Src>
 NPU_FUNCTION void drain_to_ub(Dst& dst, Src& src) {
   require(aligned(dst));
-  if constexpr (Phase == STPhase::Unspecified) TEXTRACT<Dst, Src, Core, Relu>(dst, src, 0, 0);
+  if constexpr (Phase == STPhase::Unspecified && Dst::isRowMajor) TEXTRACT<Dst, Src, Core, Relu>(dst, src, 0, 0);
   else TMOV<Phase, Dst, Src, Core, Relu>(dst, src);
 }
 

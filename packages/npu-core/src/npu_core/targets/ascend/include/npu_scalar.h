@@ -117,13 +117,6 @@ NPU_FUNCTION Int shift_right(Int value, Int count) {
   return uint64(count) < 8 * sizeof(Int) ? Int(value >> count) : Int(value >> (8 * sizeof(Int) - 1) >> 1);
 }
 
-NPU_FUNCTION bool complement(bool value) { return !value; }
-
-template <class Int>
-NPU_FUNCTION Int complement(Int value) {
-  return Int(~value);
-}
-
 enum class Round { rint, round, floor, ceil, trunc };
 
 template <Round Mode>

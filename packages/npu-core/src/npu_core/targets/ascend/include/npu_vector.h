@@ -35,7 +35,9 @@ NPU_FUNCTION void copy(Dst& dst, Src& src) {
   auto from = part<Src::Rows, Word>(src, 0, 0, rows, paired);
   if (rows > 0 && paired > 0) TADDS(to, from, Word(0));
   if constexpr (kWidth<Dst> == 1) {
-    for (Sweep at(rows, cols - paired); at.next();) set(dst, at.row, paired, get(src, at.row, paired));
+    for (Sweep at(rows, cols - paired); at.next();) {
+      set(dst, at.row, paired, reinterpreted<typename Dst::DType>(get(src, at.row, paired)));
+    }
   }
 }
 
