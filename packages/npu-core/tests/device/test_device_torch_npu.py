@@ -3,8 +3,6 @@ import uuid
 
 import pytest
 import torch
-from torch.nn import functional
-from torch.testing import assert_close
 
 from npu_core.plugins import manager
 
@@ -62,17 +60,3 @@ def test_transfer_to_npu_redirects_generators_and_process_groups(run_python):
         assert x.is_npu and dist.get_backend() == dist.get_backend(group) == "hccl" and dist.is_nccl_available()
         assert dist.device_mesh.init_device_mesh("cuda", (1,)).device_type == "npu"
     """)
-
-
-def test_small_fused_operators(torch_npu):
-    x, gamma = torch.tensor([[1.0, 2.0, 3.0, 4.0]], device="npu"), torch.randn(4, device="npu")
-    assert_close(torch_npu.npu_rms_norm(x, gamma, 0.5)[0], functional.rms_norm(x, [4], gamma, 0.5))
-    assert_close(torch_npu.npu_swiglu(x), functional.silu(x[:, :2]) * x[:, 2:])
-    x = x[None]
-    quarter_turn = (torch.zeros_like(x), torch.ones_like(x))
-    reverse = torch.eye(4, device="npu").flip(0)
-    assert torch_npu.npu_rotary_mul(input=x, r1=x, r2=x, rotate=reverse).tolist() == [[[5, 10, 15, 20]]]
-    with pytest.raises(ValueError, match="3 or 4 axes"):
-        torch_npu.npu_rotary_mul(x[0], *quarter_turn)
-    assert torch_npu.npu_rotary_mul(x, *quarter_turn).tolist() == [[[-3, -4, 1, 2]]]
-    assert torch_npu.npu_rotary_mul(x, *quarter_turn, "interleave").tolist() == [[[-2, 1, -4, 3]]]

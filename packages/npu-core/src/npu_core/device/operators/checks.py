@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from npu_core.chips import Arch, current_chip
+from npu_core.device.operators.dtypes import DType
+from npu_core.torch_compat.schemas import is_fake
 
 T = TypeVar("T")
 
@@ -26,6 +28,11 @@ class Refusal(RuntimeError):
 
 def is_950() -> bool:
     return current_chip().arch is Arch.A5
+
+
+def has_values(tensor: Tensor) -> bool:
+    """False while a formula runs only to find the shapes of its results."""
+    return not (tensor.is_meta or is_fake(tensor))
 
 
 def by_chip(*, a3: T, a5: T) -> T:
@@ -44,14 +51,13 @@ def require_chip(*families: str, what: str = "this operator") -> None:
         raise Refusal(f"the {name} lacks {what}, which needs an {_either(families)}")
 
 
-def require_dtype(allowed: Collection[torch.dtype], /, **tensors: Tensor | None) -> None:
+def require_dtype(allowed: Collection[DType], /, **tensors: Tensor | None) -> None:
     for name, tensor in _given(tensors):
         if tensor.dtype not in allowed:
             raise refusal(f"{name} is {_show(tensor.dtype)}", _either(allowed))
 
 
 def require_floats(**tensors: Tensor | None) -> None:
-    require_npu(**tensors)
     require_dtype(FLOATS, **tensors)
 
 
@@ -93,6 +99,22 @@ def require_multiple(factor: int, /, **sizes: int) -> None:
             raise refusal(f"{name} is {size}", f"a multiple of {factor}")
 
 
+def require_elements(**tensors: Tensor | None) -> None:
+    """A dynamic size passes, because `torch.compile` may not know yet whether it is zero."""
+    for name, tensor in _given(tensors):
+        if any(isinstance(size, int) and size == 0 for size in tensor.shape):
+            raise refusal(f"{name} has the shape {tuple(tensor.shape)}", "no empty tensor")
+
+
+def require_values(start: int, stop: int, /, **tensors: Tensor | None) -> None:
+    """For indices, from `start` to before `stop`. A fused formula sees no values, so declare it `one_kernel`."""
+    for name, tensor in _given(tensors):
+        if has_values(tensor) and tensor.numel():
+            for value in (int(tensor.min()), int(tensor.max())):
+                if not start <= value < stop:
+                    raise refusal(f"{name} holds {value}", _either(range(start, stop)))
+
+
 def require_given(reason: str, /, **arguments: object) -> None:
     """`reason` is such as `with quant_mode=1`."""
     for name, value in arguments.items():
@@ -106,11 +128,14 @@ def require_absent(reason: str, /, **arguments: object) -> None:
             raise Refusal(f"{name} must be None {reason}")
 
 
-def require_npu(**tensors: Tensor | None) -> None:
-    """For plain functions. A declared operator checks its devices by itself."""
-    for name, tensor in _given(tensors):
-        if tensor.device.type not in ("npu", "meta"):
-            raise NotImplementedError(f"torch_npu's operators run only on the npu, but {name} is on {tensor.device}")
+def refuse_gradient(result: Tensor, reason: str) -> None:
+    """Make a backward pass through `result` fail, for a mode in which the chip has no right gradient."""
+
+    def refuse(_gradient: Tensor) -> None:
+        raise Refusal(f"the {current_chip().name} has no gradient {reason}")
+
+    if result.requires_grad:
+        result.register_hook(refuse)
 
 
 def not_simulated(what: str) -> NotImplementedError:

@@ -37,6 +37,8 @@ class Operator:
     """How many of the first results carry a gradient."""
     on_host: tuple[str, ...] = ()
     """The tensor arguments that may be on the CPU."""
+    in_place: tuple[str, ...] = ()
+    """The arguments that the formula writes into and returns as its first results, whatever the schema says."""
     one_kernel: bool = False
     """Keeps `torch.compile` from fusing the formula, as it must if the temporaries are much larger than the results."""
     composite: bool = False
@@ -60,7 +62,7 @@ class Operator:
 
     @property
     def fuses(self) -> bool:
-        return not (self.one_kernel or self.composite or self.shapes or self.parsed.is_mutable)
+        return not (self.one_kernel or self.composite or self.shapes or self.in_place or self.parsed.is_mutable)
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
         """torch's dispatcher has checked the call, but leaves out the arguments that equal their defaults."""

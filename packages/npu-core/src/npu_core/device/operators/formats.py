@@ -37,7 +37,10 @@ def _format(tensor: Tensor) -> Format:
 
 @operator("get_npu_format(Tensor self) -> int", shapes=lambda input: torch.library.get_ctx().new_dynamic_size())
 def get_npu_format(input: Tensor) -> int:
-    """A compiled graph serves tensors of any format, so the compiler cannot know the result."""
+    """The number of a tensor's storage format.
+
+    A compiled graph serves tensors of any format, so the compiler cannot know the result.
+    """
     return int(_format(input))
 
 
@@ -76,7 +79,7 @@ def npu_format_cast_like(input: Tensor, dst: Tensor, **dtypes: int | None) -> Te
 
 @operator(f"npu_format_cast_.acl_format(Tensor(a!) self, int acl_format, {_DTYPES}) -> Tensor(a!)", composite=True)
 def npu_format_cast_(input: Tensor, acl_format: int, **dtypes: int | None) -> Tensor:
-    """The tensor gets a new storage. Its other views keep the old one."""
+    """Gives a tensor a new storage in another format. Its other views keep the old one."""
     with torch.no_grad():
         copy = npu_format_cast.formula(input, acl_format, **dtypes)
         return input if copy is input else input.set_(copy)
@@ -84,7 +87,7 @@ def npu_format_cast_(input: Tensor, acl_format: int, **dtypes: int | None) -> Te
 
 @operator(f"npu_format_cast_(Tensor(a!) self, Tensor src, {_DTYPES}) -> Tensor(a!)", composite=True)
 def npu_format_cast_from(input: Tensor, src: Tensor, **_: int | None) -> Tensor:
-    """The tensor keeps its format, and gets the values of `src`."""
+    """`npu_format_cast` in place. Given `src`, the tensor keeps its format and gets the values of `src`."""
     return input.copy_(src)
 
 
@@ -94,6 +97,7 @@ def npu_format_cast_from(input: Tensor, src: Tensor, **_: int | None) -> Tensor:
     composite=True,
 )
 def empty_with_format(size: Sequence[int], acl_format: int, base_addr_aligned_kb: int | None, **options: Any) -> Tensor:
+    """`torch.empty` in a storage format."""
     plain = torch.empty(size, **{name: value for name, value in options.items() if value is not None})
     made: Tensor = npu_format_cast.formula(plain, acl_format)
     return made

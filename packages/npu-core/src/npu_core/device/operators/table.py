@@ -14,6 +14,7 @@ from npu_core import plugins
 from npu_core.device import operators
 from npu_core.device.operators.definition import Operator
 from npu_core.device.operators.gradients import autograd_kernel, backward_of
+from npu_core.device.operators.in_place import caller_of, writer_of
 from npu_core.torch_compat.uncompiled import never_compiled
 
 _defined: set[str] = set()
@@ -48,6 +49,9 @@ def define_operators() -> None:
 
 
 def _define(declared: Operator) -> torch.library.Library:
+    if declared.in_place:
+        _define(writer := writer_of(declared))
+        declared = caller_of(declared, writer)
     namespace, _, schema = str(declared.parsed).partition("::")
     library = _library(namespace)
     library.define(schema)

@@ -28,14 +28,11 @@ from npu_core.device.torch_npu import _C as _C
 from npu_core.device.torch_npu import dynamo as dynamo
 from npu_core.device.torch_npu import utils as utils
 from npu_core.device.torch_npu.formats import Format, get_npu_format
-from npu_core.device.torch_npu.fused import npu_rms_norm, npu_rotary_mul
 
 __all__ = [
     "Format",
     "get_npu_format",
     "npu",
-    "npu_rms_norm",
-    "npu_rotary_mul",
 ]
 
 __version__ = "2.13.0+simulated"

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from npu_core.device import npu
+from npu_core.device.npu.devices import device_count
 from npu_core.device.torch_npu.testing.common_utils import Test, skip_when
 
 
 def skipIfUnsupportMultiNPU(npu_number_needed: int) -> Callable[[Test], Test]:
     reason = f"the test needs {npu_number_needed} devices"
-    return skip_when(lambda: reason if npu.device_count() < npu_number_needed else None)
+    return skip_when(lambda: reason if device_count() < npu_number_needed else None)

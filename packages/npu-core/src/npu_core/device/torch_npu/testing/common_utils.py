@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from npu_core.device import npu, torch_npu
+from npu_core.device import torch_npu
+from npu_core.device.npu import devices
 
 Test = Callable[..., Any]
 
@@ -26,7 +27,7 @@ def get_npu_device() -> str:
 
 
 def set_npu_device() -> str:
-    npu.set_device(device := get_npu_device())
+    devices.set_device(device := get_npu_device())
     return device
 
 
@@ -104,7 +105,7 @@ def SupportedDevices(supported_devices: Collection[str]) -> Callable[[Test], Tes
     """Skip the test unless the chip's family is listed. The name of a single model matches nothing."""
 
     def find_reason() -> str | None:
-        name = npu.get_device_name(0)
+        name = devices.get_device_name(0)
         family = next(filter(name.startswith, ("Ascend910B", "Ascend910_93", "Ascend950")))
         return None if family in supported_devices else f"the test is for {supported_devices}, and the chip is {name}"
 

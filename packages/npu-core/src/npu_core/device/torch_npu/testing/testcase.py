@@ -63,7 +63,7 @@ class TestCase(expecttest.TestCase):
             x = x.to(y.dtype)
         self._fail_with(_relative_mismatch(x, y, prec, prec16), message)
 
-    def assertEqual(  # type: ignore[override]
+    def assertEqual(
         self,
         x: Any,
         y: Any,
@@ -108,9 +108,7 @@ class TestCase(expecttest.TestCase):
     ) -> None:
         self.assertEqual(x, y, 10**-places if places else delta, msg, allow_inf)
 
-    def assertNotEqual(  # type: ignore[override]
-        self, x: Any, y: Any, prec: float | str | None = None, message: str | None = ""
-    ) -> None:
+    def assertNotEqual(self, x: Any, y: Any, prec: float | str | None = None, message: str | None = "") -> None:
         """Two tensors must differ by at least `prec` somewhere, or in where they are NaN."""
         tolerance, message = self._tolerance_and_message(prec, message)
         if not (isinstance(x, Tensor) and isinstance(y, Tensor)):
