@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from npu_core.hookspecs import hookimpl
 
 if TYPE_CHECKING:
+    from npu_core.device.operators import Operator
     from npu_core.ops import Instruction
     from npu_core.pipeline import Pass
 
@@ -34,6 +35,13 @@ def npu_lowerings() -> Iterable[tuple[str, Callable[..., Any]]]:
     from npu_softsign.operators import lower_softsign
 
     return [("npu_softsign::softsign", lower_softsign)]
+
+
+@hookimpl
+def npu_operators() -> Iterable[Operator]:
+    from npu_softsign.device_operator import npu_softsign
+
+    return [npu_softsign]
 
 
 @hookimpl

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from npu_core.chips import Arch, current_chip
-from npu_core.device.operators.dtypes import DType
 from npu_core.torch_compat.schemas import is_fake
 
 T = TypeVar("T")
@@ -51,7 +50,7 @@ def require_chip(*families: str, what: str = "this operator") -> None:
         raise Refusal(f"the {name} lacks {what}, which needs an {_either(families)}")
 
 
-def require_dtype(allowed: Collection[DType], /, **tensors: Tensor | None) -> None:
+def require_dtype(allowed: Collection[object], /, **tensors: Tensor | None) -> None:
     for name, tensor in _given(tensors):
         if tensor.dtype not in allowed:
             raise refusal(f"{name} is {_show(tensor.dtype)}", _either(allowed))
