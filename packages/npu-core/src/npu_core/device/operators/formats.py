@@ -54,9 +54,14 @@ class _Cast(Operator):
         return copy
 
 
+def _copy(input: Tensor, **_: int | None) -> Tensor:
+    """`npu_format_cast`, but it always copies."""
+    return input.clone()
+
+
 cast = _Cast(
     f"_npu_format_cast(Tensor self, int acl_format, {_DTYPES}) -> Tensor",
-    lambda input, **_: input.clone(),
+    _copy,
     gradients=("input",),
     one_kernel=True,
 )
