@@ -16,7 +16,10 @@ _GROUP_ALIGNMENT = 32
 _SOFTMAX, _SIGMOID = 0, 1
 
 
-@operator("npu_moe_gating_top_k_softmax(Tensor x, Tensor? finished=None, int k=1) -> (Tensor, Tensor, Tensor)")
+@operator(
+    "npu_moe_gating_top_k_softmax(Tensor x, Tensor? finished=None, int k=1) -> (Tensor, Tensor, Tensor)",
+    one_kernel=True,
+)
 def npu_moe_gating_top_k_softmax(x: Tensor, finished: Tensor | None, k: int) -> tuple[Tensor, Tensor, Tensor]:
     """The `k` largest values of each row's softmax, their experts, and their numbers counted column by column.
 
