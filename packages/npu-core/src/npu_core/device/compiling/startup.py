@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from npu_core.base.imports import after_import
 from npu_core.device.compiling import graph_backends, inductor
-from npu_core.torch_compat import compiler_hooks
+from npu_core.torch_compat import compiler_hooks, flex_attention
 
 
 def prepare_compiler() -> None:
@@ -12,6 +12,7 @@ def prepare_compiler() -> None:
     after_import(compiler_hooks.INDUCTOR_CONFIG, inductor.add_options)
     after_import(compiler_hooks.DYNAMO, _join_dynamo)
     after_import(compiler_hooks.INDUCTOR, inductor.join_inductor)
+    after_import(flex_attention.MODULE, flex_attention.allow_npu)
 
 
 def _join_dynamo() -> None:
