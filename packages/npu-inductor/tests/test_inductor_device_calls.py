@@ -37,6 +37,8 @@ def test_a_device_block_places_what_is_made_inside_it():
 def test_streams_and_events_are_made_for_each_call(backend):
     def function(x):
         main, side, done = torch.npu.current_stream(), torch.npu.Stream(), torch.npu.Event(True)
+        assert isinstance(main, torch.npu.Stream)
+        assert isinstance(done, torch.npu.Event)
         side.wait_stream(main)
         with torch.npu.stream(side):
             y, inside = x * 2, torch.npu.current_stream()

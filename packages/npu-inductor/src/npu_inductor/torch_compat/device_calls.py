@@ -24,7 +24,7 @@ from torch._dynamo.source import GlobalSource
 from torch._dynamo.variables import ConstantVariable, UserDefinedClassVariable, VariableTracker
 from torch._dynamo.variables.builder import wrap_fx_proxy
 from torch._dynamo.variables.ctx_manager import AutocastModeVariable, ContextWrappingVariable, NullContextVariable
-from torch._dynamo.variables.streams import StreamContextVariable, StreamVariable
+from torch._dynamo.variables.streams import EventVariable, StreamContextVariable, StreamVariable
 from torch._dynamo.variables.torch import TorchInGraphFunctionVariable
 
 from npu_core.device import is_simulated
@@ -47,7 +47,13 @@ def patch() -> Iterator[None]:
         yield
         return
     skipped = {*trace_rules.FORCE_SKIP_FILES, npu.streams.__file__}
-    with _patch_rules(), _patch_classes(), mock.patch.object(trace_rules, "FORCE_SKIP_FILES", skipped):
+    with (
+        _patch_rules(),
+        _patch_classes(),
+        around(StreamVariable, "python_type")(_python_type)(),
+        around(EventVariable, "python_type")(_python_type)(),
+        mock.patch.object(trace_rules, "FORCE_SKIP_FILES", skipped),
+    ):
         yield
 
 
@@ -69,6 +75,11 @@ def _patch_classes(stock: Callable[..., Any], variable: Any, tx: Any, args: Any,
         if variable.value in _HANDLERS
         else stock(variable, tx, args, kwargs)
     )
+
+
+def _python_type(stock: Callable[..., type], variable: Any) -> type:
+    """Dynamo takes every stream for a plain `torch.Stream`, so `isinstance` would give another answer than in eager."""
+    return type(variable.value) if isinstance(variable.value, npu.Stream | npu.Event) else stock(variable)
 
 
 def _trace_call(tx: Any, called: Any, args: Any, kwargs: Any) -> Any:
