@@ -228,3 +228,20 @@ def test_a_race_between_streams_is_a_warning_in_a_plain_run(found, monkeypatch):
         x = ones()  # write
     x + 1  # read
     assert found() == [("warning", "read", "write")]
+
+
+def test_races_are_found_inside_a_capture_and_with_its_replay(found):
+    x, graph, side = torch.ones(8, device="npu"), npu.NPUGraph(), npu.Stream()
+    with npu.graph(graph):
+        side.wait_stream(npu.current_stream())
+        with npu.stream(side):
+            branch = x * 2  # branch
+        y = branch + 1  # before the join
+        npu.current_stream().wait_stream(side)
+    graph.replay()
+    y.sum()
+    npu.synchronize()
+    with npu.stream(side):
+        graph.replay()  # replay
+    y.sum()  # no wait
+    assert found() == [("STREAM_RACE", "before the join", "branch"), ("STREAM_RACE", "no wait", "replay")]

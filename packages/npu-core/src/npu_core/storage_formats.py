@@ -72,8 +72,17 @@ labels: dict[int, Label] = {}
 
 def set_label(tensor: Tensor, format: Format, block: int = 0) -> None:
     """Label the storage of a new, contiguous tensor."""
-    storage = tensor.untyped_storage()
-    labels[id(storage)] = Label(format, tuple(tensor.shape), tensor.itemsize, block)
+    _attach(tensor.untyped_storage(), Label(format, tuple(tensor.shape), tensor.itemsize, block))
+
+
+def share_label(source: Tensor, twin: Tensor) -> None:
+    """Give a tensor's label, if it has one, to another storage that stands for the same memory."""
+    if label := label_of(source):
+        _attach(twin.untyped_storage(), label)
+
+
+def _attach(storage: torch.UntypedStorage, label: Label) -> None:
+    labels[id(storage)] = label
     weakref.finalize(storage, labels.pop, id(storage), None).atexit = False
 
 

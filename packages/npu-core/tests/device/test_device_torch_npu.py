@@ -19,7 +19,7 @@ def test_the_stand_in_is_offered_and_describes_the_chip(torch_npu):
 def test_what_is_missing_says_so(torch_npu):
     with pytest.raises(AttributeError, match=r"torch_npu\.npu_moe_init_routing is not provided"):
         torch_npu.npu_moe_init_routing()
-    assert not hasattr(torch.npu, "NPUGraph")
+    assert not hasattr(torch.npu, "NPUPluggableAllocator")
 
 
 def test_switches_read_back():

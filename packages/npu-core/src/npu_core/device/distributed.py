@@ -12,6 +12,9 @@ from torch._compile import _disable_dynamo
 from torch.utils import _pytree as pytree
 
 from npu_core.device.npu.devices import synchronize
+from npu_core.device.recording import streams
+from npu_core.device.recording.rules import before_host_access
+from npu_core.device.recording.tasks import Task, freeze
 
 _operators = torch.library.Library("c10d", "IMPL")
 # Two ranks may both start with one of these, so waiting for it at once would never end.
@@ -27,10 +30,22 @@ def register_hccl() -> None:
     with warnings.catch_warnings(action="ignore"):
         for name in names:
             if torch._C._dispatch_has_kernel_for_dispatch_key(f"c10d::{name}", "PrivateUse1"):
-                _operators.impl(name, functools.partial(_run_on_host, name), "PrivateUse1")
+                _operators.impl(name, functools.partial(_run_or_record, name), "PrivateUse1")
 
 
 @_disable_dynamo
+def _run_or_record(name: str, *args: Any, **kwargs: Any) -> Any:
+    stream = streams.recording_stream(x for x in pytree.tree_leaves(args) if isinstance(x, torch.Tensor))
+    if stream is None or "barrier" in name or name in _POINT_TO_POINT:
+        if stream is not None:
+            before_host_access(f"c10d::{name}", stream.device)
+        return _run_on_host(name, *args, **kwargs)
+    frozen = freeze(args)
+    streams.give(stream, Task(f"c10d::{name}", lambda: _run_on_host(name, *frozen, **kwargs)))
+    work = _finished_work(args[0])  # A collective's first argument is its output.
+    return work if len(getattr(torch.ops.c10d, name).default._schema.returns) == 1 else (args[0], work)
+
+
 def _run_on_host(name: str, *args: Any, **kwargs: Any) -> Any:
     originals: dict[int, torch.Tensor] = {}
 
@@ -56,9 +71,13 @@ def _run_on_host(name: str, *args: Any, **kwargs: Any) -> Any:
         return work
     # The work's own future holds the twins, and callers go on computing with what it gives.
     outputs = pytree.tree_map_only(torch.Tensor, lambda twin: originals[twin._cdata], tensors[0])
+    return outputs, _finished_work(outputs)
+
+
+def _finished_work(outputs: Any) -> Any:
     done: torch.futures.Future[Any] = torch.futures.Future()
     done.set_result(pytree.tree_leaves(outputs))
-    return outputs, torch._C._distributed_c10d._create_work_from_future(done).boxed()  # type: ignore[attr-defined]
+    return torch._C._distributed_c10d._create_work_from_future(done).boxed()  # type: ignore[attr-defined]
 
 
 def _add_cpu_backend(group: dist.ProcessGroup) -> None:

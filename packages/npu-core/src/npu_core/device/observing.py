@@ -47,8 +47,8 @@ def register_observing() -> None:
     """The device calls Python through operators, so that an error or an interrupt reaches the user."""
     for schema, function in (
         ("start_observing() -> ()", _start),
-        ("access(str name, int device, int stream, Tensor[] reads, Tensor[] writes) -> ()", _access),
-        ("order(str what, int[] numbers) -> ()", _order),
+        ("access(str name, int device, int stream, Tensor[] reads, Tensor[] writes) -> ()", note_access),
+        ("order(str what, int[] numbers) -> ()", note_order),
     ):
         _operators.impl(_operators.define(schema), never_compiled(function), "CPU")
 
@@ -60,7 +60,7 @@ def note_launch(name: str, reads: Sequence[torch.Tensor | None], writes: Sequenc
     read, written = ([x for x in tensors if x is not None and x.device.type == "npu"] for tensors in (reads, writes))
     if (tensors := read or written) and not is_inside_kernel():
         device = tensors[0].get_device()
-        _access(name, device, torch._C._accelerator_getStream(device).stream_id, read, written)
+        note_access(name, device, torch._C._accelerator_getStream(device).stream_id, read, written)
 
 
 def was_in_flight(storage: torch.UntypedStorage) -> bool:
@@ -86,11 +86,11 @@ def _start() -> None:
             atexit.register(stop)
 
 
-def _access(*arguments: Any) -> None:
+def note_access(*arguments: Any) -> None:
     if observer is not None:
         observer.access(*arguments)
 
 
-def _order(what: str, numbers: Sequence[int]) -> None:
+def note_order(what: str, numbers: Sequence[int]) -> None:
     if observer is not None:
         getattr(observer, what)(*numbers)

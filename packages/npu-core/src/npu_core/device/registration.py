@@ -17,6 +17,7 @@ from npu_core.device.missing import MissingModules
 from npu_core.device.npu.devices import set_device_count
 from npu_core.device.observing import register_observing
 from npu_core.device.operators.table import define_operators
+from npu_core.device.recording.rules import register_recording
 from npu_core.device.recurrent import register_cells
 from npu_core.torch_compat import dlpack, printing, sharing
 from npu_core.torch_compat.cpu_factories import poison_cpu_factories
@@ -29,9 +30,10 @@ def register(library: ctypes.PyDLL, count: int, memory_fraction: float) -> None:
         raise DeviceError(f"torch refused the simulated npu device: {failure.decode()}")
     atexit.register(ctypes.CFUNCTYPE(None)(("npu_device_settle", library)))  # This kind of call releases the GIL.
     register_observing()
+    register_recording()
     set_device_count(count)
     for index in range(count):
-        npu.set_per_process_memory_fraction(memory_fraction, index)
+        npu.memory.set_per_process_memory_fraction(memory_fraction, index)
     npu.default_generators = tuple(map(npu.random.default_generator, range(count)))
     torch._register_device_module("npu", npu)
     publish(npu, "torch.npu")

@@ -118,12 +118,15 @@ def build_lowered(kernel: Kernel, options: Options) -> CompiledKernel:
 
 
 def _load(artifact: Artifact) -> CompiledKernel:
-    from npu_core.pipeline.formats import with_formats  # These import torch.
+    # These import torch.
+    from npu_core.device.recording.launches import recordable
+    from npu_core.pipeline.formats import with_formats
     from npu_core.pipeline.profiled import with_profilers
 
-    # The formats stand outside all plugins, so that dumps and the sanitizer see the bytes that the kernel sees.
+    # All are outside all plugins. So dumps and the sanitizer see the bytes that the kernel sees, and they act when a
+    # graph is replayed, not when it is captured.
     launch = with_formats(artifact, plugins.manager().hook.npu_launch(artifact=artifact))
-    return CompiledKernel(artifact, with_profilers(artifact, launch))
+    return CompiledKernel(artifact, recordable(artifact.kernel, with_profilers(artifact, launch)))
 
 
 def _write(sources: Sources, folder: Path) -> None:

@@ -11,7 +11,8 @@ from torch._C import FunctionSchema as Schema
 from torch._C import _AutoDispatchBelowAutograd as below_autograd
 from torch._C import parse_schema
 from torch._subclasses.fake_tensor import is_fake
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 __all__ = [
     "Schema",
@@ -20,8 +21,11 @@ __all__ = [
     "is_fake",
     "overload_named",
     "parse_schema",
+    "tree_flatten",
     "tree_leaves",
     "tree_map_only",
+    "tree_unflatten",
+    "without_dispatch_modes",
 ]
 
 

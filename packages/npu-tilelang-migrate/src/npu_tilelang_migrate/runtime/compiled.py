@@ -58,7 +58,7 @@ class JITKernel:
             values = self._binder.bind([*args, *named])
             for built in launches:
                 built.launch(*values.values())
-        if "dump" in program.options.extras:
+        if "dump" in program.options.extras and not torch.get_device_module("npu").is_current_stream_capturing():
             torch.accelerator.synchronize()  # Scripts look for the dump in a `try` around the call.
         returns = self.model.returns
         if returns is not None:

@@ -7,7 +7,7 @@
 
 #include <cstring>
 
-#include "pool.h"
+#include "recording.h"
 
 namespace npu_device {
 
@@ -15,8 +15,8 @@ constexpr int kPoison = 0xff;
 
 inline void free_block(void* data) { Pool::get().give_back(data); }
 
-inline c10::DataPtr take_block(int arena, size_t bytes, bool for_device, c10::Device device) {
-  void* data = Pool::get().take(arena, bytes, for_device);
+inline c10::DataPtr take_block(int arena, size_t bytes, bool for_device, c10::Device device, int64_t pool = chosen_pool) {
+  void* data = Pool::get().take(arena, bytes, for_device, pool);
   forget_failures(data, bytes);
   return {data, data, &free_block, device};
 }
@@ -30,15 +30,28 @@ struct WrittenWhole {
   const bool outer;
 };
 
+inline void fill_with_poison(void* data, size_t bytes, bool on_device) {
+  if (on_device) wait_for_queued_work();  // A queued kernel may be the block's last user.
+  forget_failures(data, bytes);
+  std::memset(data, kPoison, bytes);
+  Pool::get().set_writes(data, 0);
+}
+
 // Memory that a user may get unwritten is filled with poison, which is NaN in every float type. A recycled block would
 // otherwise hold an earlier result, and a kernel that writes nothing could pass its test.
 inline c10::DataPtr take_poisoned(int arena, size_t bytes, c10::Device device) {
-  c10::DataPtr data = take_block(arena, bytes, true, device);
-  if (!data || WrittenWhole::is_promised) return data;
-  if (arena != kPinned) wait_for_queued_work();  // A queued kernel may be the block's last user.
-  forget_failures(data.get(), bytes);
-  std::memset(data.get(), kPoison, bytes);
-  Pool::get().set_writes(data.get(), 0);
+  const int64_t graph_pool = arena == kPinned ? RecordingStreams::kNotRecording : RecordingStreams::pool(arena);
+  if (void* block = graph_pool > 0 ? Pool::get().take_retained(arena, bytes, graph_pool) : nullptr) {
+    c10::DataPtr data(block, block, &free_block, device);
+    // Earlier tasks write this block at each replay, so the poison is a task too.
+    if (!WrittenWhole::is_promised)
+      record_task("aten::empty", arena, [held = hold(block, bytes, device)] { fill_with_poison(held.mutable_data(), held.nbytes(), true); });
+    return data;
+  }
+  c10::DataPtr data = take_block(arena, bytes, true, device, graph_pool > 0 ? graph_pool : chosen_pool);
+  // On a stream that records, the promised write does not come until the task runs.
+  const bool is_written_now = WrittenWhole::is_promised && !RecordingStreams::any();
+  if (data && !is_written_now) fill_with_poison(data.get(), bytes, arena != kPinned);
   return data;
 }
 
@@ -47,6 +60,18 @@ inline void note_copy(const void* to, const void* from) {
   Pool& pool = Pool::get();
   const int64_t writes = pool.writes(from);
   pool.set_writes(to, writes <= 0 ? writes : std::max<int64_t>(pool.writes(to), 0) + 1);
+}
+
+// Has a stream that records copy the start of one block into another.
+inline void record_block_copy(const c10::Storage& to, const c10::Storage& from) {
+  const size_t bytes = std::min(to.nbytes(), from.nbytes());
+  if (!bytes) return;
+  record_task("aten::copy_", to.device().index(), [to = hold(to), from = hold(from), bytes] {
+    wait_for_queued_work();
+    check_finished(from.data(), bytes);
+    std::memcpy(to.mutable_data(), from.data(), bytes);
+    Pool::get().note_write(to.data());
+  });
 }
 
 inline Ledger::Stats stats_of(int arena) {
@@ -92,7 +117,7 @@ struct PinnedAllocator final : at::HostAllocator {
 
   c10::DataPtr allocate(size_t bytes) override { return take_poisoned(kPinned, bytes, c10::kCPU); }
   void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
-  bool record_event(void* data, void*, c10::Stream) override { return Pool::get().holds(kPinned, data); }
+  bool record_event(void* data, void*, c10::Stream) override { return Pool::get().is_in_arena(kPinned, data); }
   void empty_cache() override { Pool::get().empty_cache(); }
   at::HostStats get_stats() override {
     const auto pool = stats_of(kPinned);
@@ -106,6 +131,15 @@ struct PinnedAllocator final : at::HostAllocator {
   void reset_accumulated_stats() override { reset_stats(kPinned, &Stat::reset_accumulated); }
   void reset_peak_stats() override { reset_stats(kPinned, &Stat::reset_peak); }
 };
+
+// The figures of `host_memory_stats` in memory.py, in its order.
+inline std::vector<int64_t> list_pinned_stats() {
+  const Ledger::Stats stats = stats_of(kPinned);
+  std::vector<int64_t> figures;
+  for (const Stat& stat : {stats.segment[0], stats.reserved_bytes[0], stats.active[0], stats.active_bytes[0]})
+    figures.insert(figures.end(), {stat.current, stat.peak, stat.allocated, stat.freed});
+  return figures;
+}
 
 // Stands in front of torch's CPU allocator. While a thread runs a CPU kernel for a device, its
 // allocations come from that device's arena, so results become device tensors without a copy.

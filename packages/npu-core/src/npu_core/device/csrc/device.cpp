@@ -31,11 +31,15 @@ NPU_EXPORT void npu_device_set_memory_limits(int device, size_t total, size_t al
   Pool::get().with_ledger(device, [&](Ledger& ledger) { ledger.limits = {total, allowed, padding}; });
 }
 
+NPU_EXPORT void npu_device_reset_pinned_stats(int peaks) { reset_stats(kPinned, peaks ? &Stat::reset_peak : &Stat::reset_accumulated); }
+
 NPU_EXPORT int64_t npu_device_exchange_pool(int64_t pool) { return std::exchange(chosen_pool, pool); }
 
 NPU_EXPORT int npu_device_is_inside_kernel() { return is_inside_kernel; }
 
 NPU_EXPORT int npu_device_exchange_inside_kernel(int is_inside) { return std::exchange(is_inside_kernel, is_inside); }
+
+NPU_EXPORT void npu_device_set_recording(int device, int64_t stream, int64_t pool) { RecordingStreams::set(device, stream, pool); }
 
 NPU_EXPORT void npu_device_set_observed(bool wanted) { set_observed(wanted); }
 
@@ -67,7 +71,10 @@ NPU_EXPORT const char* npu_device_start(int count) try {
       ->def("default_generator", +[](int64_t device) { return at::Generator(default_generator(device)); })
       .def("host_twin", +[](const at::Tensor& tensor) { return HostView(tensor.device().index()).to_host(tensor, true); })
       .def("list_blocks", +[] { return Pool::get().list_blocks(); })
+      .def("list_pinned_stats", &list_pinned_stats)
       .def("count_storage", +[](const at::Tensor& tensor) { Pool::get().adopt(tensor.get_device(), tensor.storage().mutable_data()); })
+      .def("held_alias", &held_alias)
+      .def("run_task(Capsule task) -> ()", torch::CppFunction::makeFromBoxedFunction<&run_task>())
       .def("share", &share)
       .def("is_shared", &is_shared);
   if (AutogradEngine::has_started() && AutogradEngine::queue_count() == 0) AutogradEngine::start_again();

@@ -63,7 +63,10 @@ inline bool makes_host_wait(const c10::OperatorHandle& op, c10::ArrayRef<c10::IV
       waits |= index.defined() && (index.is_cpu() || index.scalar_type() == at::kBool || index.scalar_type() == at::kByte);
     });
   }
-  return has_indices ? waits : op.hasTag(at::Tag::data_dependent_output) || op.hasTag(at::Tag::dynamic_output_shape);
+  if (has_indices) return waits;
+  if (!op.hasTag(at::Tag::dynamic_output_shape)) return op.hasTag(at::Tag::data_dependent_output);
+  const auto given_size = op.schema().argumentIndexWithName("output_size");  // Of `repeat_interleave`.
+  return !given_size || arguments[*given_size].isNone();
 }
 
 inline void collect_tensors(const c10::IValue& value, Tensors& tensors) {

@@ -28,6 +28,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return {kNpu, std::exchange(current_device, resolve(device.index()))};
   }
   void synchronizeDevice(c10::DeviceIndex device) const override {
+    apply_recording_rule("synchronize_device", {resolve(device)});
     note_host_wait("synchronize_device", {resolve(device)});
     wait_for_queued_work(true);
   }
@@ -46,10 +47,12 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return stream(next.device(), std::exchange(current_stream[resolve(next.device_index())], next.id()));
   }
   void synchronizeStream(const c10::Stream& stream) const override {
+    apply_recording_rule("synchronize_stream", {stream.device_index(), stream.id()});
     note_host_wait("synchronize_stream", {stream.device_index(), stream.id()});
     wait_for_queued_work(true);
   }
   bool queryStream(const c10::Stream& stream) const override {
+    if (!apply_recording_rule("query_stream", {stream.device_index(), stream.id()})) return false;
     synchronizeStream(stream);
     return true;
   }
@@ -58,6 +61,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex, c10::EventFlag) const override {
     wait_for_queued_work(true);
     if (!*event) *event = new Clock::time_point;
+    apply_recording_rule("record_event", {int64_t(*event), stream.device_index(), stream.id()});
     note_order("record_event", {int64_t(*event), stream.device_index(), stream.id()});
     *static_cast<Clock::time_point*>(*event) = Clock::now();
   }
@@ -65,11 +69,19 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     delete static_cast<Clock::time_point*>(event);
   }
   void block(void* event, const c10::Stream& stream) const override {
+    apply_recording_rule("wait_event", {int64_t(event), stream.device_index(), stream.id()});
     note_order("wait_event", {int64_t(event), stream.device_index(), stream.id()});
   }
   // A script that is told "done" may count on it.
-  bool queryEvent(void* event) const override { return synchronizeEvent(event), true; }
-  void synchronizeEvent(void* event) const override { note_host_wait("synchronize_event", {int64_t(event)}); }
+  bool queryEvent(void* event) const override {
+    if (!apply_recording_rule("query_event", {int64_t(event)})) return false;
+    synchronizeEvent(event);
+    return true;
+  }
+  void synchronizeEvent(void* event) const override {
+    apply_recording_rule("synchronize_event", {int64_t(event)});
+    note_host_wait("synchronize_event", {int64_t(event)});
+  }
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
     const auto span = *static_cast<Clock::time_point*>(end) - *static_cast<Clock::time_point*>(start);
     return std::chrono::duration<double, std::milli>(span).count();

@@ -22,23 +22,28 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex device) const override { return exchangeDevice(device); }
 
   const at::Generator& getDefaultGenerator(c10::DeviceIndex device) const override { return default_generator(device); }
-  at::Generator getNewGenerator(c10::DeviceIndex device) const override { return new_generator(device); }
+  at::Generator getNewGenerator(c10::DeviceIndex device) const override {
+    refuse_in_capture("Cannot construct a new NPUGeneratorImpl");
+    return new_generator(device);
+  }
 
   c10::Allocator* getPinnedMemoryAllocator() const override { return PinnedAllocator::get(); }
-  bool isPinnedPtr(const void* data) const override { return Pool::get().holds(kPinned, data); }
+  bool isPinnedPtr(const void* data) const override { return Pool::get().is_in_arena(kPinned, data); }
 
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
     TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
     const c10::Device device(kNpu, resolve(storage.device().index()));
     wait_for_queued_work();
     check_finished(storage.data(), storage.nbytes());
+    const c10::Storage before = is_recording(device.index()) ? hold(storage) : c10::Storage();
     c10::DataPtr data = take_poisoned(device.index(), bytes, device);
-    if (data && storage.data()) {
+    if (data && storage.data() && !before) {
       std::memcpy(data.get(), storage.data(), std::min(bytes, storage.nbytes()));
       Pool::get().note_write(data.get());
     }
     storage.set_data_ptr_noswap(std::move(data));
     storage.set_nbytes(bytes);
+    if (before && before.data() && !before.is_alias_of(storage)) record_block_copy(storage, before);
   }
 };
 

@@ -12,6 +12,16 @@
 
 namespace npu_device {
 
+// A tensor with the dtype and the layout of another, on a given storage and backend.
+inline at::Tensor retag(const at::Tensor& like, c10::Storage storage, c10::DispatchKey key) {
+  constexpr c10::DispatchKeySet lazy({c10::DispatchKey::Conjugate, c10::DispatchKey::Negative,
+                                      c10::DispatchKey::ZeroTensor});
+  const auto keys = c10::DispatchKeySet(key) | (like.key_set() & lazy);
+  auto tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, like.dtype());
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(like.sizes(), like.strides(), like.storage_offset());
+  return tensor;
+}
+
 class HostView {
  public:
   explicit HostView(c10::DeviceIndex device) : device_(device) { wait_for_queued_work(); }
@@ -67,15 +77,6 @@ class HostView {
     at::Tensor device, host;
     bool written;
   };
-
-  static at::Tensor retag(const at::Tensor& like, c10::Storage storage, c10::DispatchKey key) {
-    constexpr c10::DispatchKeySet lazy({c10::DispatchKey::Conjugate, c10::DispatchKey::Negative,
-                                        c10::DispatchKey::ZeroTensor});
-    const auto keys = c10::DispatchKeySet(key) | (like.key_set() & lazy);
-    auto tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, like.dtype());
-    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(like.sizes(), like.strides(), like.storage_offset());
-    return tensor;
-  }
 
   static c10::Storage make_storage(size_t bytes, c10::DataPtr data, c10::Allocator* allocator, bool resizable) {
     return c10::Storage(c10::Storage::use_byte_size_t(), bytes, std::move(data), allocator, resizable);

@@ -69,7 +69,7 @@ class Ledger {
 
   // A captured graph keeps a block that no tensor has. It stays reserved, and no eager operator can get it.
   void retain(size_t charged, bool up) {
-    for (size_t kind : {kAll, kind_of(charged)}) up ? retained_[kind] += charged : retained_[kind] -= charged;
+    for (size_t kind : {kAll, kind_of(charged)}) change(retained_bytes_[kind], charged, up), change(retained_blocks_[kind], 1, up);
   }
 
   void empty_cache() {
@@ -90,12 +90,12 @@ class Ledger {
   static size_t kind_of(size_t charged) { return charged <= (1 << 20) ? kSmall : kLarge; }
   static void change(Stat& stat, size_t amount, bool up) { up ? stat.increase(amount) : stat.decrease(amount); }
 
-  size_t in_use(size_t kind) const { return stats.allocated_bytes[kind].current + retained_[kind]; }
+  size_t in_use(size_t kind) const { return stats.allocated_bytes[kind].current + retained_bytes_[kind].current; }
 
-  // Each block that a tensor has counts as a segment of its own.
+  // Each block that a tensor or a graph has counts as a segment of its own.
   void reserve_what_is_in_use(size_t kind) {
     const int64_t bytes = in_use(kind) - stats.reserved_bytes[kind].current;
-    const int64_t segments = stats.allocation[kind].current - stats.segment[kind].current;
+    const int64_t segments = stats.allocation[kind].current + retained_blocks_[kind].current - stats.segment[kind].current;
     for (size_t each : {kAll, kind}) {
       change(stats.reserved_bytes[each], std::abs(bytes), bytes > 0);
       change(stats.segment[each], std::abs(segments), segments > 0);
@@ -103,7 +103,7 @@ class Ledger {
     if (bytes) ++(bytes > 0 ? stats.num_device_alloc : stats.num_device_free);
   }
 
-  size_t retained_[size_t(StatType::NUM_TYPES)] = {};
+  c10::CachingAllocator::StatArray retained_bytes_, retained_blocks_;
 };
 
 }  // namespace npu_device

@@ -10,8 +10,6 @@
 
 namespace npu_device {
 
-using Tensors = std::vector<at::Tensor>;
-
 inline std::atomic<bool> is_observed = false;
 inline int64_t waits_when_observing_began = 0;
 
@@ -96,20 +94,27 @@ inline std::unique_ptr<at::ObserverContext> on_any_operator(const at::RecordFunc
 }
 
 // As in torch_npu (CopyKernelOpApi.cpp), a copy to or from the host waits for the stream, unless it is non-blocking and
-// goes straight to or from pinned memory.
+// goes straight to or from pinned memory. A copy between two devices waits too.
+inline bool is_asynchronous_copy(const at::Tensor& source, const at::Tensor& target, bool non_blocking) {
+  if (!source.is_cpu() && !target.is_cpu()) return source.device() == target.device();
+  const at::Tensor& on_host = source.is_cpu() ? source : target;
+  return non_blocking && on_host.has_storage() && on_host.is_contiguous() && source.dtype() == target.dtype() &&
+         Pool::get().is_in_arena(kPinned, on_host.storage().data());
+}
+
+inline void watch_pinned_memory() {
+  offer_observing();
+  static std::once_flag once;
+  if (is_observed)
+    std::call_once(once, [] {
+      at::addGlobalCallback(at::RecordFunctionCallback(&on_any_operator).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+    });
+}
+
 inline void note_transfer(const at::Tensor& source, const at::Tensor& target, bool non_blocking) {
   const c10::DeviceIndex device = (target.is_privateuseone() ? target : source).device().index();
-  const at::Tensor* on_host = source.is_cpu() ? &source : target.is_cpu() ? &target : nullptr;
-  const bool is_deferred = !on_host || (non_blocking && on_host->has_storage() && on_host->is_contiguous() &&
-                                        source.dtype() == target.dtype() && Pool::get().holds(kPinned, on_host->storage().data()));
-  if (is_deferred && target.is_cpu()) {
-    offer_observing();
-    static std::once_flag once;
-    if (is_observed)
-      std::call_once(once, [] {
-        at::addGlobalCallback(at::RecordFunctionCallback(&on_any_operator).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
-      });
-  }
+  const bool on_host = source.is_cpu() || target.is_cpu(), is_deferred = is_asynchronous_copy(source, target, non_blocking);
+  if (is_deferred && target.is_cpu()) watch_pinned_memory();
   if (!on_host && source.device() != target.device()) {  // It is ordered with the current streams of both devices.
     if (is_watched()) note_access("aten::copy_", source.device().index(), {source}, {});
     note_wait_for_current_stream(source.device().index());

@@ -14,19 +14,10 @@
 #include <ATen/ops/set_native.h>
 #include <ATen/ops/view_native.h>
 
-#include "fallback.h"
+#include "recorded_operators.h"
 #include "registry.h"
 
 namespace npu_device {
-
-// Makes a device the current one for a scope.
-struct OnDevice {
-  explicit OnDevice(c10::Device device) : outer(std::exchange(current_device, resolve(device.index()))) {}
-  ~OnDevice() { current_device = outer; }
-  const c10::DeviceIndex outer;
-};
-
-constexpr c10::DispatchKeySet kDeviceKeys(c10::DispatchKey::PrivateUse1);
 
 inline at::Tensor empty(c10::IntArrayRef size, std::optional<at::ScalarType> dtype, std::optional<at::Layout>,
                         std::optional<at::Device> device, std::optional<bool> pinned,
@@ -45,31 +36,27 @@ inline at::Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride, 
                                            c10::dtype_or_default(dtype));
 }
 
-// The CPU kernels of `resize_` and `set_` grow a storage through its own allocator, so they serve
-// here within this scope.
-struct MayGrow {
-  MayGrow(c10::Device device, const c10::Storage& storage) : on_device(device), storage(storage), before(storage.data()) {
-    wait_for_queued_work();
-  }
-  // What the storage held has been copied over the poison of its new block.
-  ~MayGrow() {
-    if (before && storage.data() != before) Pool::get().note_write(storage.data());
-  }
-
-  const OnDevice on_device;
-  const c10::Storage storage;
-  const void* const before;
-};
+// The CPU kernels of `resize_` and `set_` grow a storage through its own allocator, so they serve here.
+inline void run_growing(c10::Device device, const c10::Storage storage, c10::function_ref<void()> kernel) {
+  const OnDevice on_device(device);
+  wait_for_queued_work();
+  const void* const before = storage.data();
+  const c10::Storage held = before && is_recording(current_device) ? hold(storage) : c10::Storage();
+  kernel();
+  if (!before || storage.data() == before) return;
+  Pool::get().note_write(storage.data());  // What the storage held has been copied over the poison of its new block.
+  if (held) record_block_copy(storage, held);
+}
 
 inline const at::Tensor& resize(const at::Tensor& self, c10::IntArrayRef size, std::optional<at::MemoryFormat> format) {
-  MayGrow scope(self.device(), self.storage());
-  return at::native::resize_(self, size, format);
+  run_growing(self.device(), self.storage(), [&] { at::native::resize_(self, size, format); });
+  return self;
 }
 
 inline at::Tensor& set_storage(at::Tensor& self, at::Storage source, int64_t offset, c10::IntArrayRef size,
                                c10::IntArrayRef stride) {
-  MayGrow scope(self.device(), source);
-  return at::native::set_storage_cpu_(self, std::move(source), offset, size, stride);
+  run_growing(self.device(), source, [&] { at::native::set_storage_cpu_(self, source, offset, size, stride); });
+  return self;
 }
 
 inline at::Tensor& set_empty(at::Tensor& self) {
@@ -78,6 +65,7 @@ inline at::Tensor& set_empty(at::Tensor& self) {
 
 inline at::Tensor copy_from(const at::Tensor& source, const at::Tensor& target, bool non_blocking) {
   const auto device = (target.is_privateuseone() ? target : source).device().index();
+  if (record_copy(source, target, non_blocking, device)) return target;
   HostView view(device);
   OnHost on_host(device);
   view.to_host(target, true).copy_(view.to_host(source));
@@ -93,7 +81,11 @@ inline at::Tensor lazy_clone(const at::Tensor& self) {
   WrittenWhole promise;
   const size_t bytes = self.storage().nbytes();
   const at::Tensor memory = empty({int64_t(bytes)}, at::kByte, {}, self.device(), {}, {});
-  if (bytes) DeviceAllocator::get()->copy_data(memory.mutable_data_ptr(), self.storage().data(), bytes);
+  if (is_recording(self.get_device())) {
+    record_block_copy(memory.storage(), self.storage());
+  } else if (bytes) {
+    DeviceAllocator::get()->copy_data(memory.mutable_data_ptr(), self.storage().data(), bytes);
+  }
   auto clone = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(memory.storage()), self.key_set(), self.dtype());
   clone.unsafeGetTensorImpl()->set_sizes_and_strides(self.sizes(), self.strides(), self.storage_offset());
   return clone;
@@ -142,7 +134,7 @@ inline bool can_swap_data(const at::Tensor& self, const at::Tensor& from) {
 // compiled graphs rely on that.
 inline void run_contiguous(const char* name, torch::jit::Stack* stack) {
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, "");
-  run_on_host(op, stack);
+  run_or_record(op, stack);
   for (size_t index = stack->size() - op.schema().returns().size(); index < stack->size(); ++index)
     if (c10::IValue& result = (*stack)[index]; result.toTensor().defined()) result = result.toTensor().contiguous();
 }
@@ -190,8 +182,8 @@ inline void register_operators() {
   // A composite kernel would win over the backend fallback, and it rounds and allocates in other ways.
   for (const c10::OperatorName& name : aten_operators_with(c10::DispatchKey::CPU))
     if (!has_kernel(name, c10::DispatchKey::PrivateUse1))
-      aten->impl(c10::toString(name).c_str(), CppFunction::makeFromBoxedFunction<&run_on_host>());
-  library("_", c10::DispatchKey::PrivateUse1)->fallback(CppFunction::makeFromBoxedFunction<&run_on_host>());
+      aten->impl(c10::toString(name).c_str(), CppFunction::makeFromBoxedFunction<&run_or_record>());
+  library("_", c10::DispatchKey::PrivateUse1)->fallback(CppFunction::makeFromBoxedFunction<&run_or_record>());
 
   // Without a choice of its own, attention would always hold the whole score matrix.
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&at::native::_fused_sdp_choice_cpp);

@@ -8,6 +8,7 @@
 
 #include <cstdlib>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "ledger.h"
@@ -33,13 +34,29 @@ class Pool {
 
   // A block is counted only once it backs a tensor of the script's. The temporaries of CPU kernels are not, so the
   // statistics do not depend on the host's libraries.
-  void* take(int arena_index, size_t bytes, bool for_device) {
+  void* take(int arena_index, size_t bytes, bool for_device, int64_t pool) {
     if (bytes == 0) return nullptr;
     std::lock_guard lock(mutex_);
     Arena& arena = arenas_[arena_index];
     const bool counted = for_device && !is_inside_kernel;
     if (counted) arena.ledger.require_room(arena_index, bytes);
-    return hand_out(bytes <= host_bytes_ ? reuse_or_reserve(arena, capacity(bytes), for_device) : nullptr, {bytes, arena_index}, counted);
+    return hand_out(bytes <= host_bytes_ ? reuse_or_reserve(arena, capacity(bytes), for_device) : nullptr,
+                    {.bytes = bytes, .arena = arena_index, .pool = pool}, counted);
+  }
+
+  // A block that the tasks of a graph in this pool still use, though no tensor has it. Later tasks may use it again, as on
+  // a chip. Null if there is none of this size.
+  void* take_retained(int arena_index, size_t bytes, int64_t pool) {
+    std::lock_guard lock(mutex_);
+    if (bytes == 0 || bytes > host_bytes_) return nullptr;
+    const auto found = retained_.lower_bound({pool, arena_index, capacity(bytes), nullptr});
+    if (found == retained_.end() || *found != Retained{pool, arena_index, capacity(bytes), std::get<void*>(*found)}) return nullptr;
+    void* data = std::get<void*>(*found);
+    Block& block = *find(data);
+    stop_retaining(data, block);
+    block.bytes = bytes, block.is_freed = false;
+    count(block);
+    return data;
   }
 
   // A block that stays one memory across a fork. It is never reused, since another process may still have it.
@@ -53,7 +70,7 @@ class Pool {
   bool adopt(int arena_index, void* data) {
     std::lock_guard lock(mutex_);
     Block* block = find(data);
-    if (!block || block->arena != arena_index || block->charged) return false;
+    if (!block || block->arena != arena_index || block->charged || block->is_freed) return false;
     if (is_inside_kernel) return true;
     arenas_[arena_index].ledger.require_room(arena_index, block->bytes);
     count(*block);
@@ -63,22 +80,36 @@ class Pool {
   // False when `data` is not from the pool.
   bool give_back(void* data) {
     std::lock_guard lock(mutex_);
-    auto found = live_.find(data);
-    if (found == live_.end()) return false;
-    const Block block = found->second;
-    live_.erase(found);
-    if (block.charged) arenas_[block.arena].ledger.count(block.bytes, block.charged, false);
-    if (block.shared) {
-      idle_shared_.emplace_back(data, block);
-    } else {
-      arenas_[block.arena].idle[capacity(block.bytes)].push_back(data);
-      idle_bytes_ += capacity(block.bytes);
+    Block* block = find(data);
+    if (!block) return false;
+    Ledger& ledger = arenas_[block->arena].ledger;
+    const size_t charged = std::exchange(block->charged, 0);
+    if (charged) ledger.count(block->bytes, charged, false);
+    block->is_freed = true;
+    if (!block->holders) {
+      retire(data, *block);
+    } else if (charged && (block->pool || block->arena == kPinned) && !block->shared) {
+      ledger.retain(block->retained = charged, true);
+      retained_.insert({block->pool, block->arena, capacity(block->bytes), data});
     }
-    unmap_idle_shared();
     return true;
   }
 
-  bool holds(int arena_index, const void* data) {
+  // A recorded task keeps a block from eager use until it releases it. False when `data` is not from the pool.
+  bool hold(const void* data) {
+    std::lock_guard lock(mutex_);
+    Block* block = find(data);
+    return block && ++block->holders;
+  }
+  void release(void* data) {
+    std::lock_guard lock(mutex_);
+    Block& block = *find(data);
+    if (--block.holders || !block.is_freed) return;
+    stop_retaining(data, block);
+    retire(data, block);
+  }
+
+  bool is_in_arena(int arena_index, const void* data) {
     std::lock_guard lock(mutex_);
     const Block* block = find(data);
     return block && block->arena == arena_index;
@@ -147,9 +178,14 @@ class Pool {
     size_t bytes;
     int arena;
     bool shared = false;
-    size_t charged = 0;  // What the ledger has for it, or 0 if it is not counted.
-    int64_t pool = chosen_pool, writes = kNotPoisoned, waits_before_write = host_waits;
+    int64_t pool = 0;
+    size_t charged = 0;   // What the ledger has for it as allocated, or 0 if it is not counted.
+    size_t retained = 0;  // What the ledger has for it as kept by a graph.
+    int holders = 0;
+    bool is_freed = false;
+    int64_t writes = kNotPoisoned, waits_before_write = host_waits;
   };
+  using Retained = std::tuple<int64_t, int, size_t, void*>;  // A block's pool, arena, capacity and address.
   struct Arena {
     ska::flat_hash_map<size_t, std::vector<void*>> idle;  // By capacity.
     Ledger ledger;
@@ -180,6 +216,22 @@ class Pool {
   static size_t capacity(size_t bytes) {
     const size_t power_below = size_t(1) << (63 - __builtin_clzll(bytes));
     return round_up(bytes, std::max(kAlignment, power_below / 4));
+  }
+
+  void retire(void* data, const Block block) {
+    live_.erase(data);
+    if (block.shared) {
+      idle_shared_.emplace_back(data, block);
+    } else {
+      arenas_[block.arena].idle[capacity(block.bytes)].push_back(data);
+      idle_bytes_ += capacity(block.bytes);
+    }
+    unmap_idle_shared();
+  }
+
+  void stop_retaining(void* data, Block& block) {
+    if (retained_.erase({block.pool, block.arena, capacity(block.bytes), data}))
+      arenas_[block.arena].ledger.retain(std::exchange(block.retained, 0), false);
   }
 
   void count(Block& block) {
@@ -230,6 +282,7 @@ class Pool {
   std::mutex mutex_;
   Arena arenas_[kPinned + 1];
   ska::flat_hash_map<void*, Block> live_;
+  std::set<Retained> retained_;
   std::vector<std::pair<void*, Block>> idle_shared_;  // A queued kernel may still use them.
   size_t held_bytes_ = 0, idle_bytes_ = 0;
 };

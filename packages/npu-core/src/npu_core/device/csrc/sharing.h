@@ -10,6 +10,7 @@ inline void share(const at::Tensor& tensor) {
   const c10::Storage& storage = tensor.storage();
   wait_for_queued_work();
   if (!storage.data() || Pool::get().is_shared(storage.data())) return;
+  before_host_access("share_memory_()", storage.device().index());
   check_finished(storage.data(), storage.nbytes());
   void* data = Pool::get().take_shared(storage.device().index(), storage.nbytes());
   forget_failures(data, storage.nbytes());

@@ -16,9 +16,15 @@ inline c10::DeviceIndex device_count = 0;
 inline thread_local c10::DeviceIndex current_device = 0;
 inline thread_local c10::StreamId current_stream[kMaxDevices] = {};
 
-// Set while the thread runs the formula of one of torch_npu's operators. A chip runs that as one kernel, so the formula's
-// temporaries take none of the device's memory, and its operators are no work of their own on a stream.
+// Set while the thread runs the formula of one of torch_npu's operators, or a recorded task. A chip runs that as one
+// kernel, so its temporaries take none of the device's memory, and its operators are no work of their own on a stream.
 inline thread_local bool is_inside_kernel = false;
+
+struct InsideKernel {
+  InsideKernel() : outer(std::exchange(is_inside_kernel, true)) {}
+  ~InsideKernel() { is_inside_kernel = outer; }
+  const bool outer;
+};
 
 // The device that `index` names. -1 names the current one.
 inline c10::DeviceIndex resolve(c10::DeviceIndex index) {
@@ -26,6 +32,15 @@ inline c10::DeviceIndex resolve(c10::DeviceIndex index) {
               " simulated devices (NPU_DEVICE_COUNT sets the number)");
   return index < 0 ? current_device : index;
 }
+
+// Makes a device the current one for a scope.
+struct OnDevice {
+  explicit OnDevice(c10::Device device) : outer(std::exchange(current_device, resolve(device.index()))) {}
+  ~OnDevice() { current_device = outer; }
+  const c10::DeviceIndex outer;
+};
+
+constexpr c10::DispatchKeySet kDeviceKeys(c10::DispatchKey::PrivateUse1);
 
 // What the device shares with the simulator's task queue, whose queue.cpp declares it too. All devices and streams
 // have one queue.
@@ -46,8 +61,9 @@ inline QueueLink queue;
 // that starts late still knows which writes nothing has waited for.
 inline std::atomic<int64_t> host_waits = 0;
 
-inline void call_python(const char* name, torch::jit::Stack arguments = {}) {
+inline torch::jit::Stack call_python(const char* name, torch::jit::Stack arguments = {}) {
   c10::Dispatcher::singleton().findSchemaOrThrow(name, "").redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &arguments);
+  return arguments;
 }
 
 // Raises the error of a failed launch that should have written some of these bytes.

@@ -33,6 +33,17 @@ from npu_core.device.npu.devices import (
     set_device,
     synchronize,
 )
+from npu_core.device.npu.graphed_callables import make_graphed_callables
+from npu_core.device.npu.graphs import (
+    ExternalEvent,
+    NPUGraph,
+    graph,
+    graph_task_group_begin,
+    graph_task_group_end,
+    graph_task_update_begin,
+    graph_task_update_end,
+    is_current_stream_capturing,
+)
 from npu_core.device.npu.limits import (
     get_device_limit,
     get_stream_limit,
@@ -47,6 +58,7 @@ from npu_core.device.npu.memory import (
     get_allocator_backend,
     get_per_process_memory_fraction,
     host_empty_cache,
+    host_memory_stats,
     max_memory_allocated,
     max_memory_cached,
     max_memory_reserved,
@@ -57,9 +69,11 @@ from npu_core.device.npu.memory import (
     memory_stats,
     memory_stats_as_nested_dict,
     memory_summary,
+    reset_accumulated_host_memory_stats,
     reset_accumulated_memory_stats,
     reset_max_memory_allocated,
     reset_max_memory_cached,
+    reset_peak_host_memory_stats,
     reset_peak_memory_stats,
     set_per_process_memory_fraction,
 )
@@ -83,7 +97,6 @@ from npu_core.device.npu.streams import (
     StreamContext,
     current_stream,
     default_stream,
-    is_current_stream_capturing,
     set_stream,
     stream,
 )

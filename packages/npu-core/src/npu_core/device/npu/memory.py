@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from npu_core.device.npu.devices import DeviceLike, device_index
 
 _PADDING = {Arch.A3: 32, Arch.A5: 0}
 """The bytes that torch_npu adds to each request before it rounds (`AddPadSize` in NPUCachingAllocator.cpp)."""
+_FIGURES = ("current", "peak", "allocated", "freed")
 
 _fractions: dict[int, float] = {}
 _raw_blocks: dict[int, torch.Tensor] = {}
@@ -105,12 +107,25 @@ def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
 
 
 def memory_summary(device: DeviceLike = None, abbreviated: bool = False) -> str:
-    figures = ("current", "peak", "allocated", "freed")
-    rows = [[f"npu:{device_index(device)} (bytes)", *figures]]
+    rows = [[f"npu:{device_index(device)} (bytes)", *_FIGURES]]
     kinds = ("allocated", "requested", "reserved")
-    rows += [[kind, *(f"{_bytes(device, kind, figure):,}" for figure in figures)] for kind in kinds]
+    rows += [[kind, *(f"{_bytes(device, kind, figure):,}" for figure in _FIGURES)] for kind in kinds]
     rows += [["failed requests", str(memory_stats_as_nested_dict(device)["num_ooms"])]]
     return "".join(f"{name:<16}{''.join(cell.rjust(20) for cell in cells)}\n" for name, *cells in rows)
+
+
+def host_memory_stats() -> dict[str, int]:
+    """The statistics of pinned memory."""
+    names = itertools.product(("allocations", "allocated_bytes", "active_requests", "active_bytes"), _FIGURES)
+    return dict(zip(map(".".join, names), torch.ops.npu_device.list_pinned_stats(), strict=True))
+
+
+def reset_peak_host_memory_stats() -> None:
+    load_library().npu_device_reset_pinned_stats(True)
+
+
+def reset_accumulated_host_memory_stats() -> None:
+    load_library().npu_device_reset_pinned_stats(False)
 
 
 host_empty_cache = empty_cache

@@ -124,10 +124,6 @@ def set_stream_by_id(stream_id: int, device_index: int, device_type: int) -> Non
     set_stream(torch.Stream(stream_id=stream_id, device_index=device_index, device_type=device_type))
 
 
-def is_current_stream_capturing() -> bool:
-    return False
-
-
 class StreamContext:
     """Makes a stream the current one inside a `with` block. None changes nothing."""
 

@@ -15,6 +15,9 @@ from torch import Tensor
 from npu_core.device import observing
 from npu_core.device.inside_kernel import inside_kernel
 from npu_core.device.operators.checks import Refusal
+from npu_core.device.recording.formulas import record_formula
+from npu_core.device.recording.streams import recording_stream
+from npu_core.device.recording.tasks import Accesses
 from npu_core.torch_compat.schemas import Schema, parse_schema, tree_leaves, tree_map_only
 
 Arguments = dict[str, Any]
@@ -64,6 +67,11 @@ class Operator:
     def fuses(self) -> bool:
         return not (self.one_kernel or self.composite or self.shapes or self.in_place or self.parsed.is_mutable)
 
+    @property
+    def is_query(self) -> bool:
+        """Whether it only tells the host of a tensor's layout, as `get_npu_format` does, and so runs no kernel."""
+        return not self.parsed.is_mutable and not any("Tensor" in str(result.type) for result in self.parsed.returns)
+
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
         """torch's dispatcher has checked the call, but leaves out the arguments that equal their defaults."""
         return {
@@ -79,7 +87,11 @@ class Operator:
     def meta_kernel(self, *args: Any, **kwargs: Any) -> Any:
         arguments = self._on_one_device(self.bind(args, kwargs))
         with self._named_in_errors(), torch.autocast("npu", enabled=False):
-            return self._as_new_tensors((self.shapes or self.formula)(**arguments))
+            return self.predict(**arguments)
+
+    def predict(self, /, **arguments: Any) -> Any:
+        """The results for arguments that have no values."""
+        return self._as_new_tensors((self.shapes or self.formula)(**arguments))
 
     def lowering(self, *args: Any, **kwargs: Any) -> Any:
         return self.formula(**self.bind(args, kwargs))
@@ -128,6 +140,9 @@ def operator(schema: str, **fields: Any) -> Callable[[Callable[..., Any]], Opera
 def run_as_one_kernel(declared: Operator, arguments: Arguments) -> Any:
     """Run a formula as a chip runs the operator: as one task on the stream, whose results alone take memory."""
     reads, writes = _accesses(declared, arguments)
+    if (stream := recording_stream(reads + writes)) and not declared.is_query:
+        accesses = Accesses(reads, writes)
+        return record_formula(stream, declared.name, declared.formula, declared.predict, arguments, accesses)
     observing.note_launch(declared.name, reads, writes)
     with inside_kernel():
         results = declared.formula(**arguments)

@@ -7,8 +7,10 @@ from typing import NoReturn
 from npu_core.device.missing import not_provided
 from npu_core.device.npu.streams import current_raw_stream
 from npu_core.device.npu.switches import get_option
+from npu_core.device.recording.tasks import hold
 
 _npu_getCurrentRawStream = current_raw_stream
+_weak_ref_tensor = hold
 _npu_getOption = get_option
 
 

@@ -20,6 +20,7 @@ from npu_core.base.logs import log
 from npu_core.device import npu
 from npu_core.device.npu import devices, tensor_types
 from npu_core.device.npu.devices import DeviceLike, DeviceProperties
+from npu_core.device.npu.graphs import NPUGraph
 from npu_core.torch_compat import compiling_as_cuda
 from npu_core.torch_compat.cuda_as_npu import cuda_to_npu, redirect_constructors, redirect_internals
 from npu_core.torch_compat.patching import install
@@ -133,6 +134,7 @@ def _transfer() -> None:
         # torch reaches into the submodules of `torch.cuda`, so they stay.
         if not name.startswith("_") and hasattr(torch.cuda, name) and not isinstance(ours, ModuleType):
             setattr(torch.cuda, name, _redirected(ours) if callable(ours) and not isinstance(ours, type) else ours)
+    setattr(torch.cuda, "CUDAGraph", NPUGraph)  # noqa: B010
     torch.cuda.get_device_properties = _redirected(_gpu_properties)
     for module, ours in ((torch.cuda.memory, npu.memory), (torch.cuda.random, npu.random)):
         shared = [name for name in module.__all__ if hasattr(ours, name) and not isinstance(getattr(ours, name), type)]
