@@ -99,6 +99,12 @@ def test_a_script_passes_its_own_check(example):
     assert "assert" in Path(example().__file__).read_text()
 
 
+@runs("docs/guides/graphs.md", "graph.replay()")
+def test_a_graph_has_no_results_until_its_replay(example, capsys):
+    example()
+    assert capsys.readouterr().out == "tensor([nan, nan], device='npu:0')\ntensor([7., 7.], device='npu:0')\n"
+
+
 @runs("docs/guides/device.md", "ensure_device")
 def test_the_device_prints_what_the_comment_says(example, capsys):
     comment = Path(example().__file__).read_text().rpartition("# ")[2]
