@@ -77,3 +77,12 @@ def test_torch_npus_list_of_fallbacks_is_followed(monkeypatch):
     with npu_inductor.recording() as statistics:
         assert torch.compile(lambda x: -x / 2 + 1)(torch.ones(3, device="npu")).tolist() == [0.5] * 3
     assert {operator.name for operator in statistics.fallbacks} == {"aten.div.Tensor", "aten.neg.default"}
+
+
+def test_stateless_random_numbers_depend_only_on_their_seed_and_offset():
+    def draw(seed, offset):
+        return torch.ops.rngprims.philox_rand([5], seed, offset, None, seed.device, torch.float32)[0]
+
+    one, two = torch.tensor(1).npu(), torch.tensor(2).npu()
+    assert torch.compile(draw)(one, two).tolist() == draw(one, two).tolist()
+    assert len({tuple(draw(*state).tolist()) for state in ((one, two), (two, two), (one, one))}) == 3

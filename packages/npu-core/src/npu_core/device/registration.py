@@ -17,6 +17,7 @@ from npu_core.device.missing import MissingModules
 from npu_core.device.npu.devices import set_device_count
 from npu_core.device.observing import register_observing
 from npu_core.device.operators.table import define_operators
+from npu_core.device.philox import register_philox
 from npu_core.device.recording.rules import register_recording
 from npu_core.device.recurrent import register_cells
 from npu_core.torch_compat import dlpack, printing, sharing
@@ -43,6 +44,7 @@ def register(library: ctypes.PyDLL, count: int, memory_fraction: float) -> None:
         raise DeviceError(f"torch {torch.__version__} defines `{factory}` in a way that is not known here")
     install(dlpack.patch(), printing.patch(), sharing.patch_share_memory(), sharing.patch_is_shared())
     register_cells()
+    register_philox()
     register_hccl()
     define_operators()
 

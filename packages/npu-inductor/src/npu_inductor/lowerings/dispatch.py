@@ -37,7 +37,7 @@ def lower_node(stock: Callable[..., Any], graph: GraphLowering, target: Any, arg
     args, kwargs = snapshot_operands(node.target, args, kwargs)
     if _reason(node):
         # Collectives and plugins' operators have lowerings that only wrap the eager call in the right way.
-        if node.target.namespace in ("aten", "prims"):
+        if node.target.namespace in ("aten", "prims", "rngprims"):
             node.meta["should_fallback"] = True
         result = stock(graph, target, args, kwargs)
         # Inductor makes a `_foreach` operator in-place without telling its users, and eager returns nothing.

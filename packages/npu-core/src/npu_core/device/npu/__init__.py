@@ -101,6 +101,7 @@ from npu_core.device.npu.streams import (
     stream,
 )
 from npu_core.device.npu.switches import (
+    aclnn,
     config,
     conv,
     get_mm_bmm_format_nd,

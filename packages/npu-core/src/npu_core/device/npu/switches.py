@@ -22,6 +22,7 @@ class _Config:
 config = _Config()
 matmul = SimpleNamespace(allow_hf32=False)
 conv = SimpleNamespace(allow_hf32=True)
+aclnn = SimpleNamespace(allow_hf32=True, _use_static_aclnn_kernel=False)
 
 _options: dict[str, object] = {"jitCompile": "disable", "MM_BMM_ND_ENABLE": "enable"}
 
