@@ -16,6 +16,7 @@ import inductor_npu_ext  # noqa: F401
 import npu_inductor
 import pypto_pro.language as pl
 from npu_core import cache, ir, pipeline, plugins, simulator
+from npu_core.device.torch_npu.dynamo import torchair
 from npu_core.errors import AICError
 from npu_tilelang_migrate import standin
 
@@ -117,6 +118,12 @@ def test_the_first_compiled_function_is_right(example):
     out = example().out
     torch.manual_seed(0)
     torch.testing.assert_close(out.cpu(), (torch.randn(32, 1024) + torch.randn(1, 1024)).sum(), rtol=1e-5, atol=1e-3)
+
+
+@runs("docs/guides/torch-npu-compile.md", "get_npu_backend")
+def test_torchairs_backend_runs_the_function(example, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torchair", torchair)
+    assert example().out.tolist() == [2, 2]
 
 
 @runs("packages/npu-inductor/README.md", "def add_sum")
