@@ -31,6 +31,22 @@ def test_exact_instructions(check_each):
     check_each("atree", cases, a=a, b=b, row=row, column=column)
 
 
+def test_rows_are_combined_with_blocks_of_32_bytes(check_each, failure):
+    x, column, blocks = torch.randn(8, 128), torch.rand(8) + 1, torch.randn(8, 8)
+    cases = {
+        "T.tile.brcb_experiment(c, column, 1, 1, 8)": column[:, None].expand(8, 8),
+        "T.copy(x, c); T.tile.row_expand_sub_experiment(c[:, 64:], x[:, :64], blocks)": torch.cat(
+            [x[:, :64], x[:, :64] - blocks.repeat(1, 8)], 1
+        ),
+        "T.copy(x, c); T.tile.row_expand_div_experiment(c[:, :64], c[:, :64], column, blocks)": torch.cat(
+            [x[:, :64] / column[:, None], x[:, 64:]], 1
+        ),
+    }
+    check_each("atree", cases, x=x, column=column, blocks=blocks)
+    too_wide = "a = T.alloc_ub((8, 128), 'float32'); T.tile.row_expand_mul_experiment(a, a, a)"
+    assert "of 256 bytes each" in failure("atree", too_wide, X=x)[2]
+
+
 def test_library_functions_are_accurate(check_each):
     x = torch.linspace(0.3, 30, 16)
     names = ("sin", "cos", "sigmoid", "exp", "sqrt")

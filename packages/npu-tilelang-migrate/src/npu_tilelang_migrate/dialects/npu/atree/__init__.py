@@ -8,6 +8,7 @@ from npu_tilelang_migrate.dialects.npu.atree import (
     matrices,
     persistent,
     rearranging,
+    row_blocks,
     structure,
     sync,
 )
@@ -19,5 +20,6 @@ __all__ = ["LACKS", "NAMES", "lower"]
 
 LACKS = names.LACKS
 NAMES = Vocabulary()
-for _family in (names, structure, persistent, copies, arithmetic, masks, rearranging, matrices, sync, debugging):
+_INSTRUCTIONS = (copies, arithmetic, masks, rearranging, row_blocks, matrices, sync, debugging)
+for _family in (names, structure, persistent, *_INSTRUCTIONS):
     NAMES.update(_family.NAMES)

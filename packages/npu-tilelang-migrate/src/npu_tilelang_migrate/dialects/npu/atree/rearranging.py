@@ -28,7 +28,7 @@ def _tiles(out: ATreeLowering, *memories: Any) -> list[Window]:
     return windows
 
 
-def _broadcast_line(out: ATreeLowering, dst: Window, line: Window, axis: int, function: Callable[..., ir.Expr]) -> None:
+def broadcast_line(out: ATreeLowering, dst: Window, line: Window, axis: int, function: Callable[..., ir.Expr]) -> None:
     """Set `dst` to a function of its offsets and of the element of `line` that follows one of its axes."""
     if len(line.axes) > 1 or differ(line.count, dst.sizes[axis]):
         raise mismatch(dst, line)
@@ -46,7 +46,7 @@ def broadcast(out: ATreeLowering, dst: Any, src: Any, axis: int | None = None) -
         vector.assign(out, target, source)
         return
     is_column = differ(source.count, target.sizes[-1]) if axis is None else axis == 1
-    _broadcast_line(out, target, source, target.rank - (2 if is_column else 1), lambda _, value: value)
+    broadcast_line(out, target, source, target.rank - (2 if is_column else 1), lambda _, value: value)
 
 
 @NAMES.instruction("tile.row_expand_mul", writes="dst")
@@ -59,7 +59,7 @@ def row_expand_mul(out: ATreeLowering, dst: Any, src0: Any, src1: Any, tmp: Any 
         offsets = {axis + source.rank - target.rank: offset for axis, offset in at.items()}
         return ir.Element(source.base, source.indices(offsets)) * factor
 
-    _broadcast_line(out, target, factors, target.rank - 2, scaled)
+    broadcast_line(out, target, factors, target.rank - 2, scaled)
 
 
 @NAMES.instruction("tile.transpose", writes="dst")

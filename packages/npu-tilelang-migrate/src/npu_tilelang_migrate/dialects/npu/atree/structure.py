@@ -18,8 +18,7 @@ NAMES = Vocabulary(view=structure.view, reshape=structure.view)
 
 _REPEATS = """brcb gatherb bilinear_interpolation wholereducemax wholereducemin wholereducesum block_reduce_max
 block_reduce_min block_reduce_sum sort32 init_sort_buf"""
-_EXPERIMENTS = """brcb row_expand_mul row_expand_sub row_expand_div sub abs mins reduce_sum reduce_sum_mask gathermask
-fill sum datacachecleanandinvalid"""
+_EXPERIMENTS = "sub abs mins reduce_sum reduce_sum_mask gathermask fill sum datacachecleanandinvalid"
 NAMES.refuse(*(f"tile.{name}" for name in _REPEATS.split()), reason="it works on the chip's raw blocks and repeats")
 NAMES.refuse(*(f"tile.{name}_experiment" for name in _EXPERIMENTS.split()), reason="it is experimental")
 NAMES.refuse(
