@@ -37,7 +37,8 @@ class Generated:
 
     @hookimpl
     def npu_codegen(self, kernel, options):
-        self.modes.append(options.mode)
+        if options.target == "sim":
+            self.modes.append(options.mode)
 
 
 @pytest.fixture
@@ -135,3 +136,17 @@ def test_an_error_in_a_forked_worker_fails_the_run(tmp_path):
         f"import multiprocessing, runpy\nworker = {work}\nworker.start()\nworker.join()"
     )
     assert run("-m", "npu_core", "run", "parent.py", cwd=tmp_path) == (1, True, "")
+
+
+@pytest.mark.parametrize(
+    ("lines", "kinds", "said"),
+    [
+        (["set_flag(9, src='V', dst='S')", "wait_flag(9, src='V', dst='S')"], ["NO_SPELLING"], "error[NO_SPELLING]"),
+        (["with cube:", "    dump_data(held.at(0), format='')"], [], "warning[NO_SPELLING]"),
+    ],
+)
+def test_what_cannot_be_written_for_a_chip_is_found_on_the_simulator(errors, capfd, lines, kinds, said):
+    text = "@placed(version=1)\ndef k():\n    held = tile(l1, f16, [16, 16], NZ)\n    " + "\n    ".join(lines)
+    pipeline.build(ir.parse(text, "kernel.txt")).launch()
+    assert errors() == kinds
+    assert said in capfd.readouterr().err

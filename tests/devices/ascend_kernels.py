@@ -218,6 +218,7 @@ BY_HAND = """
 def by_hand(memory: pointer(u8), n: i64):
     Scales = tensor(memory, f8e8m0, [64, 4, 2], [8, 2, 1])
     a = tile(ub, f32, [64, 64], ND)
+    places = tile(ub, i32, [64, 64], ND)
     staged = tile(l1, f16, [64, 64], NZ)
     pairs = tile(l1, f8e8m0, [64, 2], ZZ)
     left = tile(l0a, f16, [64, 64], {left})
@@ -232,6 +233,8 @@ def by_hand(memory: pointer(u8), n: i64):
         v: f32 = cast(n, f32)
         for i in range(0, 8, n):
             slots[i] = n // i + n % i + n / i + rem(n, i) + abs(n)
+        v = pow(exp(v), log(v)) + sqrt(v)
+        take(a.at(0), a.at(0), places.at(16384))
         printf(v, n, cast(n, u8), format='%f %d %u')
         setval(a.at(0, 1, 1), cast(bitcast(cast(n, i16), bf16), f32))
 """

@@ -188,7 +188,7 @@ def test_torch_compile_launches_on_the_chip_in_place_of_torch_npus_backend(x, mo
     import inductor_npu_ext  # noqa: F401
 
     monkeypatch.setenv("NPU_LOG_LEVEL", "debug")
-    result = torch.compile(lambda x: (x.sin() + 1) * 2)(x)
+    result = torch.compile(lambda x: (x + 1) * 2)(x)
     [[entry, _, _, _, output]] = torch_npu.launches()
     assert re.fullmatch(r"autofused_add_mul_\w+_kernel", entry)
     assert output == result.data_ptr()

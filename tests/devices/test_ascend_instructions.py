@@ -7,16 +7,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from npu_core import device, ir, pipeline
+from npu_core import device, ir, ops, pipeline
 from npu_core.chips import current_chip, find_chip
-from npu_core.errors import NoSpellingError
 from npu_core.ir import DType
 from npu_core.ops.plugin import npu_instructions
 
 ROWS, COLS = 19, 75
 DTYPES = [DType.F32, DType.F16, DType.BF16, DType.I8, DType.U8, DType.I16, DType.I32, DType.I64]
 REDUCTIONS = {"sum": "sum", "prod": "prod", "max": "amax", "min": "amin"}
-WITHOUT_SPELLING = {"sin", "cos"}
 FAULTY = ("exception_dump", "race")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -101,24 +99,18 @@ def written(dtype, chosen, chip):
     return pipeline.generate(pipeline.lower(kernel_of(dtype, chosen), options), options).files["kernel.cpp"]
 
 
-def spelled(dtype):
-    return {name: case for name, case in cases(dtype).items() if name.split()[0] not in WITHOUT_SPELLING}
-
-
 @pytest.mark.parametrize("chip", ["Ascend910B", "Ascend950"])
 @pytest.mark.parametrize("dtype", [DType.F32, DType.I8, DType.I64], ids=str)
 def test_every_instruction_is_written_with_no_word_left_over(dtype, chip):
-    chosen = spelled(dtype)
+    chosen = cases(dtype)
     text = written(dtype, chosen, find_chip(chip))
     assert len(chosen) > 70
     assert all(f"{name.replace(' ', '_')}_gm" in text for name in chosen)
     assert not set(text) & set("$@")
 
 
-@pytest.mark.parametrize("name", sorted(WITHOUT_SPELLING))
-def test_an_instruction_that_pto_lacks_is_refused_by_name(name):
-    with pytest.raises(NoSpellingError, match=f"the target `ascend` cannot write `{name}` of f32 for the Ascend950"):
-        written(DType.F32, {name: cases(DType.F32)[f"{name} tile"]}, find_chip("Ascend950"))
+def test_every_instruction_of_every_front_end_has_a_form_for_the_chip():
+    assert [name for name, op in ops.table().items() if not op.expand and "ascend" not in op.spelling] == []
 
 
 @pytest.mark.slow
@@ -130,7 +122,7 @@ def test_instructions_match_torch_on_the_device(dtype):
     x = torch.randint(4, 32, (4, ROWS, COLS), generator=generator) / 4
     # Sums and products of these are exact in any order.
     x[3] = 1 + (torch.rand(ROWS, COLS, generator=generator) < 0.03)
-    x, chosen = x.to(dtype.to_torch()), spelled(dtype)
+    x, chosen = x.to(dtype.to_torch()), cases(dtype)
     kernel = kernel_of(dtype, chosen)
     shapes = [(ROWS, COLS) if fold is None else ((ROWS, COLS)[fold[1]],) for *_, fold in chosen.values()]
     results = [

@@ -161,7 +161,6 @@ def test_the_users_names_hide_none_of_the_vendors():
     [
         ("set_flag(9, src='V', dst='S')", "`set_flag` for the Ascend910B1: the chip has 8 flags"),
         ("exp(a.at(0, pitch=n), b.at(16384))", "`exp` of f32 for the Ascend910B1: the pitch of `a` is not known"),
-        ("v: f32 = exp(cast(n, f32))", "`exp` of a scalar"),
     ],
 )
 def test_what_cannot_be_written_is_named_at_its_line(body, words):
@@ -177,3 +176,15 @@ def test_a_gpu_kernel_is_refused_by_name(target):
     with pytest.raises(NoSpellingError, match=f"target `{target}` .*`swish`.*GPU") as caught:
         pipeline.generate(pipeline.lower(kernel, options), options)
     assert "npu migrate" in caught.value.diagnostic.hint
+
+
+@pytest.mark.parametrize(("rows", "flags", "barriers"), [("64", 2, 0), ("n", 0, 2)])
+def test_unit_flags_become_barriers_where_a_drain_may_skip_fractals(rows, flags, barriers):
+    kinds = {"left": "l0a, f16, [64, 64], ZZ", "right": "l0b, f16, [64, 64], ZN", "total": "l0c, f32, [64, 64], NZ"}
+    body = f"""
+        with cube:
+            matmul(total.at(0), left.at(0), right.at(0), phase='final')
+            drain(X[0, 0].window({rows}, 64), total.at(0, {rows}, 64), phase='final')
+    """
+    text = source(body, tiles=TILES + "".join(f"    {name} = tile({kind})\n" for name, kind in kinds.items()))
+    assert (text.count("Phase::Final"), text.count("pipe_barrier(PIPE_ALL)")) == (flags, barriers)

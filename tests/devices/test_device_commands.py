@@ -20,9 +20,11 @@ def {}(x: pointer(f32)):
     for i in parallel((64, 64)):
         X[i] = {}(X[i])
 '''
+NINTH_FLAG = "".join(f"    {verb}_flag(8, src='V', dst='S')\\n" for verb in ("set", "wait"))
 for op in sys.argv[1:]:
     x = torch.zeros(64)
-    pipeline.build(ir.parse(TEXT.format("twice" if op in ("exp", "log") else op, op), "kernel.txt")).launch(x)
+    text = TEXT.format("flag", "abs") + NINTH_FLAG if op == "flag" else TEXT.format("twice", op)
+    pipeline.build(ir.parse(text, "kernel.txt")).launch(x)
     print(op, "gives", x[0].item())
 """
 
@@ -48,19 +50,19 @@ def results(folder):
 
 @pytest.mark.slow
 def test_compile_writes_each_kernel_names_what_it_cannot_and_replaces_only_its_own_files(folder):
-    said = npu(folder, "compile", "--target", "ascend", "-o", "out", "script.py", "exp", "sin", "log", "exp", code=1)
-    assert results(folder) == {"twice": "written", "sin": "failed", "twice-2": "written"}
-    assert re.search(r"error\[NO_SPELLING\]: .* cannot write `sin` of f32.*\n.*kernel.txt:5", said)
+    said = npu(folder, "compile", "--target", "ascend", "-o", "out", "script.py", "exp", "flag", "log", "exp", code=1)
+    assert results(folder) == {"twice": "written", "flag": "failed", "twice-2": "written"}
+    assert re.search(r"error\[NO_SPELLING\]: .* cannot write `set_flag`.*\n.*kernel.txt:6", said)
     assert "exp gives 1.0" in said
     assert "TLOG" in (folder / "out/twice-2/kernel.cpp").read_text()
     assert {"kernel.ir", "call_kernel.cpp", "npu_kernel.h"} <= {path.name for path in (folder / "out/twice").iterdir()}
 
-    (folder / "out/sin/notes.txt").write_text("mine")
+    (folder / "out/flag/notes.txt").write_text("mine")
     said = npu(folder, "compile", "--target", "npuir", "--check", "-o", "out", "script.py", "exp", code=1)
     assert results(folder) == {"twice": "not checked"}
     assert "error[NOT_CHECKED]" in said
     left = {str(path.relative_to(folder / "out")) for path in (folder / "out").rglob("*.*")}
-    assert left == {"kernels.json", "sin/notes.txt", "twice/kernel.ir", "twice/kernel.mlir"}
+    assert left == {"kernels.json", "flag/notes.txt", "twice/kernel.ir", "twice/kernel.mlir"}
 
 
 @pytest.mark.slow

@@ -73,7 +73,7 @@ def test_kernels_that_check_their_indices_are_accepted(compile_for):
     assert {npuir.check(kernel, OPTIONS).status for kernel in kernels} == {"accepted"}
 
 
-@pytest.mark.parametrize(("target", "missing"), [("ascend", {"tan": "sin"}), ("npuir", {"tan": "sin", "pow": "pow"})])
+@pytest.mark.parametrize(("target", "missing"), [("ascend", {}), ("npuir", {"tan": "sin", "pow": "pow"})])
 def test_inductor_falls_back_for_what_a_target_cannot_write(target, missing, compile_for):
     x = torch.ones(64, 64, device="npu")
     kernels, fallbacks = compile_for(target, lambda x: (x.tan() + x**1.7) @ torch.randn_like(x), x)

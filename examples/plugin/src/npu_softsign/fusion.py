@@ -5,8 +5,8 @@ from npu_core.pipeline import Options, Pass
 
 
 def fuse(kernel: ir.Kernel, options: Options) -> ir.Kernel:
-    # The instruction has no spelling for a device, whose kernels must go on building as they did.
-    if kernel.level is not ir.Level.LOGICAL or options.target != "sim":
+    # The instruction has no spelling for `npuir`, whose kernels must go on building as they did.
+    if kernel.level is not ir.Level.LOGICAL or options.target == "npuir":
         return kernel
     return ir.rewrite(kernel, lambda node: _fuse_region(node) if isinstance(node, ir.Parallel) else node)
 

@@ -8,4 +8,6 @@ SOFTSIGN = ops.unary(
     "$a / (npu::absolute($a) + 1.0f)",
     ops.on([ir.DType.F16, ir.DType.F32]),
     reference=lambda a: a / (a.abs() + 1),
+    ascend="TABS($work, $a); npu::vector_barrier(); TADDS($work, $work, $T(1)); npu::vector_barrier();"
+    " TDIV($dst, $a, $work)",
 )

@@ -21,10 +21,11 @@ def npu_instructions() -> Iterable[Instruction]:
         elementwise,
         padding,
         reduction,
+        scratch,
         sync,
         transcendental,
         transfer,
     )
 
     families = (transfer, elementwise, conversion, reduction, composite, padding, cube, sync, debug, transcendental)
-    return [instruction for family in families for instruction in family.INSTRUCTIONS]
+    return [instruction for family in (*families, scratch) for instruction in family.INSTRUCTIONS]

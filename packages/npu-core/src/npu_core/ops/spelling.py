@@ -25,6 +25,6 @@ def refusal(bound: Bound, chip: Chip, target: str, cause: NoSpellingError | None
     what = f"`{bound.call.op}`" + (f" of {bound.dtype}" if bound.dtype else "")
     return NoSpellingError(
         f"the target `{target}` cannot write {what} for the {chip.name}{reason}",
-        hint=hint or "use other instructions here, or run the kernel on the target `sim`",
+        hint=hint or "use other instructions here",
         location=bound.call.location,
     )

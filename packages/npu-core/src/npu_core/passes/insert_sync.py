@@ -23,14 +23,14 @@ Pending = dict[tuple[Pipe, Pipe], int]
 def insert_sync(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
     ranges = ir.Ranges(kernel)
     steps = outline(kernel, ranges)
-    taken = _taken_flags(steps, ranges)
+    taken = taken_flags(steps, ranges)
     inserter = _Inserter(steps, chip, kernel.user_sync or ir.UserSync(()), taken)
     # The first id that the kernel leaves serves the plain hazards. Loops get the rest, unless it has flags of its own.
     body, _ = inserter.block(steps, {}, [], FREE_FLAG_IDS if taken else 1)
     return replace(kernel, level=ir.Level.PLACED, body=sum(body, ()), user_sync=None)
 
 
-def _taken_flags(steps: list[Step], ranges: ir.Ranges) -> dict[tuple[Pipe, Pipe], set[int]]:
+def taken_flags(steps: list[Step], ranges: ir.Ranges) -> dict[tuple[Pipe, Pipe], set[int]]:
     """The ids that the kernel's own flags may have, for each pair of pipes."""
     taken: dict[tuple[Pipe, Pipe], set[int]] = defaultdict(set)
     for bound in (step.bound for step in flatten(steps)):

@@ -86,8 +86,8 @@ def _tile(builder: ir.Builder, chip: Chip, call: ir.Call, is_first: ir.Expr) -> 
         left = _in_l1(builder, lhs.shifted(1, start).with_shape(lhs.shape[0], held), (rows, panel))
         right = _in_l1(builder, rhs.shifted(0, start).with_shape(held, rhs.shape[1]), (panel, cols))
         with _cut(builder, "slice", held, panel, piece, stages) as (offset, count):
-            l0a = builder.buffer(f"{lhs.name}_l0a", dtype, (rows, piece), Space.L0A)
-            l0b = builder.buffer(f"{rhs.name}_l0b", dtype, (piece, cols), Space.L0B)
+            l0a = builder.buffer(f"{lhs.name}_l0a", dtype, (rows, ir.round_up(piece, line)), Space.L0A)
+            l0b = builder.buffer(f"{rhs.name}_l0b", dtype, (ir.round_up(piece, line), cols), Space.L0B)
             near = ir.View.of(l0a, sizes=(lhs.shape[0], count)), ir.View.of(l0b, sizes=(count, rhs.shape[1]))
             for view, far in zip(near, (left.shifted(1, offset), right.shifted(0, offset)), strict=True):
                 builder.call("move", view, far.with_shape(*view.shape))

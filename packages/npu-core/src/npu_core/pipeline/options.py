@@ -23,6 +23,8 @@ class Options:
 
     chip: Chip = field(default_factory=current_chip)
     target: str = field(default_factory=settings.TARGET.get)
+    stands_in_for: str | None = None
+    """A device target whose own passes run too, so that the simulator runs what that target would write."""
     mode: Literal["fast", "step"] = field(default_factory=_default_mode)
     """Only `step` kernels can be observed."""
     skip_copies: bool = True
@@ -104,6 +106,7 @@ class Pass:
 
     The built-in passes are, in order: `verify-input`, `split-threads`, `tile-matmul`, `split-cores`, `cut-at-masks`,
     `vectorise`, `split-transfers`, `double-buffer`, `plan-memory`, `insert-sync` and `verify`.
+    The target `ascend` adds `replace-unit-flags` and `lend-scratch` before the last.
     A logical kernel has tiles from `plan-memory` on, and counts as placed once `insert-sync` has run.
     """
 

@@ -2,31 +2,53 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from dataclasses import replace
 
 from npu_core import ir, ops, plugins, settings
 from npu_core.chips import Chip, current_chip
-from npu_core.errors import InvalidKernelError, NoSpellingError
+from npu_core.diagnostics import Diagnostic, Severity
+from npu_core.errors import InvalidKernelError, MemoryOverflowError, NoSpellingError, NpuError
+from npu_core.ops.debug import PRINTING
 from npu_core.pipeline.options import Options
 from npu_core.pipeline.stages import generate, lower, lower_as_written
 
+CHIP_TARGET = "ascend"
 _ELEMENTS = 64
 
 
 def device_targets() -> tuple[str, ...]:
-    """The targets other than the simulator that this process writes kernels for."""
-    named = dict.fromkeys((settings.TARGET.get(), settings.COMPILE_TARGET.get()))
+    """The targets that a kernel must suit: always the one for real chips, so that a run here chooses as one there."""
+    named = dict.fromkeys((CHIP_TARGET, settings.TARGET.get(), settings.COMPILE_TARGET.get()))
     return tuple(target for target in named if target is not None and target != "sim")
 
 
-def require_room(kernel: ir.Kernel, options: Options) -> None:
-    """Raise `MemoryOverflowError` if a logical kernel does not fit, or leaves a device target no room for scratch."""
-    lower_as_written(kernel, options)
-    for target in device_targets():
-        with contextlib.suppress(NoSpellingError):
-            generate(lower(kernel, other := replace(options, target=target)), other)
+def require_fit(kernel: ir.Kernel, options: Options) -> None:
+    """Raise what building a logical kernel for a chip would, such as `MemoryOverflowError` for want of scratch."""
+    for_chip = replace(options, target=CHIP_TARGET)
+    generate(lower_as_written(kernel, for_chip), for_chip)
+
+
+def chip_refusal(lowered: ir.Kernel, options: Options) -> Diagnostic | None:
+    """Why a kernel that the simulator runs cannot be written for a chip, if it cannot.
+
+    It is only a warning if the kernel's results are not at stake, or if the vendor's compiler may well find the room.
+    """
+    for_chip = replace(options, target=CHIP_TARGET)
+
+    def refusal(kernel: ir.Kernel) -> NpuError | None:
+        try:
+            generate(lower(kernel, for_chip), for_chip)
+        except (NoSpellingError, MemoryOverflowError) as error:
+            return error
+        return None
+
+    if (found := refusal(lowered)) is None:
+        return None
+    silent = ir.replace_statements(lowered.body, ir.Call, lambda call: () if call.op in PRINTING else (call,))
+    if isinstance(serious := refusal(replace(lowered, body=silent)), NoSpellingError):
+        return serious.diagnostic
+    return replace(found.diagnostic, severity=Severity.WARNING)
 
 
 def spelling_fault(op: str, dtype: ir.DType) -> str:

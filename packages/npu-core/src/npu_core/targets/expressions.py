@@ -11,6 +11,8 @@ from npu_core.ops import cpp
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
 _COMPARE = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _LOGIC = {"and": "&&", "or": "||", "xor": "!="}
+OPERATORS = frozenset({*_INFIX, *_COMPARE, "div", "select", "neg", "not"})
+"""The instructions that C++ has an operator for."""
 _DIVISIONS = ("div", "rem", "floordiv", "mod")
 
 

@@ -64,6 +64,9 @@ class Checker:
         self._repetition = repetition(kernel)
         self._flows = scalar_flows(kernel, self._sites)
         self._steps = tuple(WriteSite(kernel.name, site.op, site.location) for site in self._sites)
+        is_asked = switches.WRITABLE in artifact.options.extras
+        refusal = pipeline.chip_refusal(kernel, artifact.options) if is_asked else None
+        self._refusals = [Finding.of(refusal)] if refusal else []
         written = ops.written_pointers(kernel)
         pointers = [at for at, param in enumerate(kernel.params) if isinstance(param, ir.Pointer)]
         self.outputs = {at: number for number, at in enumerate(pointers) if kernel.params[at].name in written}
@@ -93,6 +96,7 @@ class Checker:
             observations = [_escalate_partial_writes(seen, results) for seen in observations]
         observations.sort(key=lambda seen: (seen.site, seen.kind, seen.other_site, seen.severity))
         findings = fold_barrier_warnings(fold(map(self._finding, observations)))
+        findings = [*self._refusals, *findings]
         if self._kernel.level is not ir.Level.REFERENCE:  # Such a kernel tells an observer nothing.
             for position, name, tensor, ranges in outputs:
                 if error is None and (before := earlier[position]) is not None:

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from npu_core import plugins
+from npu_core import plugins, settings
 from npu_core.base.logs import log
 from npu_core.hookspecs import hookimpl
 from npu_core.sanitizing import SANITIZE
@@ -40,9 +40,12 @@ def npu_options(kernel: Kernel, options: Options) -> Options | None:
     extras = dict(options.extras)
     if kernel.level is Level.PLACED:
         extras[switches.PLACED_BY_USER] = "1"
+    is_hand_written = kernel.level is not Level.REFERENCE and not options.is_generated
+    is_checked = CHECK.get() and is_hand_written and options.target == "sim"
+    if is_checked and settings.COMPILE_TARGET.get() is None:  # `npu compile` gives its own target's verdict.
+        extras[switches.WRITABLE] = "1"
     if not switches.is_sanitized(options) and not SANITIZE.get():
-        is_hand_written = kernel.level is not Level.REFERENCE and not options.is_generated
-        if not (CHECK.get() and is_hand_written and options.target == "sim"):
+        if not is_checked:
             return None
         return replace(options, mode="step", extras={switches.CHECKED: options.mode, **extras})
     if options.target not in plugins.manager().collect("npu_targets"):
@@ -54,7 +57,20 @@ def npu_options(kernel: Kernel, options: Options) -> Options | None:
         extras[switches.SANITIZED] = switches.WITH_ALL
     if options.target != "sim":
         extras[switches.MEANT_FOR] = options.target
-    return replace(options, target="sim", mode="step", extras=extras)
+    return replace(options, target="sim", stands_in_for=_checked_target(kernel, options), mode="step", extras=extras)
+
+
+def _checked_target(kernel: Kernel, options: Options) -> str | None:
+    """The target whose own scratch and sync are checked too.
+
+    That sync could hide a flag that an author has left out, and that the vendor's compiler would not add. So a kernel
+    with sync of its own gets it only if the user has named the target.
+    """
+    from npu_core.ir import Level
+    from npu_core.pipeline import CHIP_TARGET
+
+    is_named = CHIP_TARGET in (options.target, settings.COMPILE_TARGET.get())
+    return CHIP_TARGET if is_named or (kernel.level is Level.LOGICAL and kernel.user_sync is None) else None
 
 
 # Innermost, because it replaces the launcher: other wrappers must stand around the sanitized one.

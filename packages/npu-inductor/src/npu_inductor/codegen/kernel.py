@@ -39,7 +39,7 @@ def generate_kernel(name: str, graph: Graph, options: pipeline.Options) -> ir.Ke
         else:
             block_dim = write_reduction(writer, sweeps) if sweeps else write_pointwise(writer)
         kernel = writer.builder.finish(name, block_dim=block_dim)
-        pipeline.require_room(kernel, options)
+        pipeline.require_fit(kernel, options)
         return kernel
 
     for tiling in _whole_row_tilings(graph, plane, room, chip) if len(sweeps) > 1 else ():

@@ -7,7 +7,7 @@ from npu_core.errors import NoSpellingError
 from npu_core.ir import BLOCK_BYTES, ZERO, DType, Layout, Tensor, Tile, View, is_multiple, round_up, static
 from npu_core.ops.binding import Bound
 from npu_core.ops.pto import vector
-from npu_core.ops.pto.tiles import by_rows, column_stride, is_aligned, is_whole, no_path, require_scalars, tile_at
+from npu_core.ops.pto.tiles import by_rows, column_stride, is_aligned, no_path, require_scalars, tile_at
 
 _FACTOR_LAYOUTS = {
     Space.L0A: {Arch.A3: Layout.ZZ, Arch.A5: Layout.NZ},
@@ -137,10 +137,8 @@ def _check_factor(bound: Bound, port: str, chip: Chip) -> None:
         raise NoSpellingError(f"the cube cannot start inside `{tile.name}`", hint="give each part a tile of its own")
 
 
-def _phase(bound: Bound, port: str, kind: str) -> str:
+def _phase(bound: Bound, kind: str) -> str:
     phase = str(bound.attributes["phase"])
-    if phase != "none" and not is_whole(tile_at(bound, port)):
-        raise NoSpellingError("unit flags need a tile that is valid all over", hint="leave `phase` out")
     return f"{kind}::{'Unspecified' if phase == 'none' else phase.capitalize()}"
 
 
@@ -162,13 +160,13 @@ def matmul(bound: Bound, chip: Chip) -> str:
         return "" if adds else "npu::clear($dst, $lhs, $rhs, $zeros)"
     check = "$depths.check($lhs); " if chip.arch is Arch.A3 else ""
     name, bias = ("matmul", "") if bound.get("bias") is None else ("matmul_bias", ", $bias")
-    return f"{check}npu::{name}{'_acc' if adds else ''}<{_phase(bound, 'dst', 'AccPhase')}>($dst, $lhs, $rhs{bias})"
+    return f"{check}npu::{name}{'_acc' if adds else ''}<{_phase(bound, 'AccPhase')}>($dst, $lhs, $rhs{bias})"
 
 
 def drain(bound: Bound, chip: Chip) -> str:
     prefix, target = by_rows(bound, "src"), bound.window("dst").space
     relu = f"ReluPreMode::{'NormalRelu' if bound.attributes['relu'] else 'NoRelu'}"
-    phase, words = _phase(bound, "src", "STPhase"), f"${prefix}dst, ${prefix}src"
+    phase, words = _phase(bound, "STPhase"), f"${prefix}dst, ${prefix}src"
     if target is Space.GM:
         if not _is_nz(bound, "dst", tile_at(bound, "src")) and column_stride(bound, "dst", prefix) not in (1, None):
             raise NoSpellingError("it writes only rows that are contiguous in GM")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from npu_core import ir
+from npu_core.analysis.dataflow import trace_reads
 from npu_core.analysis.outline import Step
 from npu_core.chips import Arch
 from npu_core.ops import cpp
@@ -13,7 +14,6 @@ from npu_core.targets.ascend.body import Body
 from npu_core.targets.ascend.interface import KERNEL_SOURCE, Interface
 from npu_core.targets.ascend.lines import MappedWriter
 from npu_core.targets.ascend.scalars import Scalars, argument_type
-from npu_core.targets.ascend.scratch import Scratch
 from npu_core.targets.ascend.words import CoreCode
 
 _MACROS = {ir.Unit.CUBE: "__DAV_CUBE__", ir.Unit.VECTOR: "__DAV_VEC__"}
@@ -29,14 +29,15 @@ def write_cores(
 ) -> tuple[str, list[Path]]:
     """The text, and the headers that its spellings need."""
     chip, units = options.chip, sorted(ir.units(kernel))
-    is_mixed, scratch = len(units) > 1, Scratch(steps, chip)
+    is_mixed = len(units) > 1
+    trace_reads(steps)
     out, thread_functions = (MappedWriter(KERNEL_SOURCE, options.source_comments) for _ in range(2))
     headers: dict[Path, None] = {}
     with out.braces(_signature(kernel, interface, names)):
         for unit in units:
             out.add(f"#{'if' if unit is units[0] else 'elif'} defined({_MACROS[unit]})")
             spell = Scalars(names, _builtins(has_subblocks=is_mixed and unit is ir.Unit.VECTOR))
-            core = CoreCode(unit, is_mixed, chip, out, spell, scratch, ranges)
+            core = CoreCode(unit, is_mixed, chip, out, spell, ranges)
             start, body = len(out.lines), Body(kernel, core, thread_functions)
             body.write(steps)
             headers |= body.headers

@@ -4,33 +4,28 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from string import Template
 
-from npu_core import ir, ops
-from npu_core.analysis.outline import Step
+from npu_core import ir
 from npu_core.errors import NoSpellingError
 from npu_core.ir import DType, Layout
 from npu_core.ops import cpp
-from npu_core.ops.pto.tiles import BY_ELEMENT, SCRATCH_BYTES, is_aligned
-from npu_core.targets.ascend.scalars import NoScalarFormError, converted, element_type
+from npu_core.ops.pto.tiles import SCRATCH_BYTES
+from npu_core.targets.ascend.forms import STAGING_SLOTS, Form
+from npu_core.targets.ascend.scalars import converted, has_scalar_form
 from npu_core.targets.ascend.words import CoreCode, Words
 
 _PIECE_COLUMNS = 32
 """This many elements fill whole blocks, whatever their dtype."""
-_STAGING_SLOTS = 4
 
 
-def write_elementwise(core: CoreCode, step: Step, bound: ops.Bound, code: str, words: Words) -> None:
-    writer = _Elementwise(core, step, bound, code, words)
-    tiles = [tile for _, tile in bound.memory() if isinstance(tile, ir.Tile)]
-    unaligned = [tile for tile in tiles if not is_aligned(tile)]
-    is_misaligned = any(ir.static(tile.row) is not None and ir.static(tile.col) is not None for tile in unaligned)
-    if code == BY_ELEMENT or is_misaligned or not all(map(_suits_vectors, bound.arguments)):
+def write_elementwise(core: CoreCode, form: Form, words: Words) -> None:
+    writer = _Elementwise(core, form, words)
+    if not form.may_use_vectors:
         writer.scalar()
-    elif not unaligned:
+    elif not form.may_need_scalars:
         writer.vector()
     else:
-        names = ", ".join(map(words.window, unaligned))
+        names = ", ".join(map(words.window, form.unaligned))
         words.declare()
         with writer.scope(f"if (npu::aligned({names}))"):
             writer.vector()
@@ -39,18 +34,11 @@ def write_elementwise(core: CoreCode, step: Step, bound: ops.Bound, code: str, w
             writer.scalar()
 
 
-def _suits_vectors(argument: ops.Argument) -> bool:
-    value, tile = argument.value, argument.window
-    is_column = isinstance(value, ir.Broadcast) and value.axis == 1
-    layouts = (Layout.ND, Layout.DN) if is_column else (Layout.ND,)
-    return not isinstance(tile, ir.Tile) or tile.type.layout in layouts
-
-
 class _Elementwise:
-    def __init__(self, core: CoreCode, step: Step, bound: ops.Bound, code: str, words: Words) -> None:
-        self._core, self._step, self._bound, self._code, self._words = core, step, bound, code, words
-        self._wanted = set(Template(code).get_identifiers())
-        self._tiles = {argument.port.name: words.tile(argument.port.name) for argument, _ in bound.memory()}
+    def __init__(self, core: CoreCode, form: Form, words: Words) -> None:
+        self._core, self._form, self._bound, self._words = core, form, form.bound, words
+        self._wanted = form.words
+        self._tiles = {argument.port.name: words.tile(argument.port.name) for argument, _ in form.bound.memory()}
 
     @contextlib.contextmanager
     def scope(self, head: str) -> Iterator[None]:
@@ -60,13 +48,10 @@ class _Elementwise:
         self._core.declared, self._words.given = outer, given
 
     def vector(self) -> None:
-        words, (written, *read) = self._words, self._step.uses
-        overlaps = "fresh" in self._wanted and any(written.overlaps(use) for use in read)
-        if not overlaps and "work" not in self._wanted:
+        words, overlaps = self._words, self._form.overwrites_source
+        if not self._form.goes_in_pieces:
             words.given |= {"fresh": words["dst"]} if "fresh" in self._wanted else {}
-            text = words.fill_in(self._code)
-            words.declare()
-            self._core.out.add(words.fenced(f"{text};"))
+            self._write_instruction()
             return
         whole_tiles = {port: words[port] for port in self._tiles}
         with self._pieces(SCRATCH_BYTES // 2) as slot:
@@ -85,30 +70,28 @@ class _Elementwise:
                 self._core.out.add(f"npu::vector_barrier(); npu::copy({words['dst']}, {words['fresh']});")
 
     def scalar(self) -> None:
-        try:
-            value = self._element()
-        except NoScalarFormError:
+        if self._form.is_staged:
             self._staged()
             return
+        if not has_scalar_form(self._bound.call.op) or any(tile.dtype.is_coded for tile in self._tiles.values()):
+            raise NoSpellingError("its tiles must all be ND, and start on blocks")
+        value = self._element()
         target, shape = self._place("dst"), ", ".join(map(self._core.spell, self._tiles["dst"].shape))
         self._words.declare()
         setter = "set_bit" if self._tiles["dst"].dtype is DType.MASK else "set"
         self._core.out.add(f"for (npu::Sweep at({shape}); at.next();) npu::{setter}({target}, {value});")
 
     def _staged(self) -> None:
-        """Run a function that only the vector unit has, on aligned copies that the scalar unit makes."""
+        """Run it on the vector unit, on aligned copies that the scalar unit makes."""
         words, out = self._words, self._core.out
-        is_plain = all(a.value.dtype.bits >= 8 and not isinstance(a.value, ir.Broadcast) for a in self._bound.arguments)
-        if self._code == BY_ELEMENT or not is_plain or len(self._tiles) >= _STAGING_SLOTS or "tmp" in self._wanted:
-            raise NoSpellingError("its tiles must all be ND, and start on blocks")
         whole_tiles = {port: words[port] for port in self._tiles}
-        with self._pieces(SCRATCH_BYTES // _STAGING_SLOTS) as slot:
+        with self._pieces(SCRATCH_BYTES // STAGING_SLOTS) as slot:
             for index, port in enumerate(self._tiles):
                 self._define_word(port, slot.format(words[f"T_{port}"], index))
                 if port != "dst":
                     out.add(f"piece.take({words[port]}, {whole_tiles[port]});")
             if "work" in self._wanted:
-                self._define_word("work", slot.format(words["T"], _STAGING_SLOTS - 1))
+                self._define_word("work", slot.format(words["T"], STAGING_SLOTS - 1))
             words.given["fresh"] = words["dst"]
             self._write_instruction()
             out.add(f"piece.give({whole_tiles['dst']}, {words['dst']});")
@@ -116,7 +99,7 @@ class _Elementwise:
     @contextlib.contextmanager
     def _pieces(self, slot_bytes: int) -> Iterator[str]:
         """A loop over pieces that each fit a slot of the scratch tile. It gives the pattern of a tile in a slot."""
-        words, out = self._words, self._core.out
+        words = self._words
         is_comparison = self._tiles["dst"].dtype is DType.MASK and self._bound.dtype is not DType.MASK
         lead = self._tiles["a" if is_comparison else "dst"]
         room = slot_bytes // max(tile.dtype.bytes_for(1) for tile in self._tiles.values())
@@ -125,7 +108,6 @@ class _Elementwise:
         rows = min(ir.static(lead.rows) or lead.type.rows, room // cols)
         name, tmp = words.window(lead), words["tmp"]
         words.declare()
-        out.add("npu::take_scratch();")
         with self.scope(f"for (npu::Pieces<{rows}, {cols}> piece({name}); piece.next();)"):
             yield f"piece.scratch<{{}}>({tmp}, {{}} * {slot_bytes})"
 
@@ -135,7 +117,7 @@ class _Elementwise:
         self._core.out.add(f"auto {name} = {value};")
 
     def _write_instruction(self) -> None:
-        text = self._words.fill_in(self._code)
+        text = self._words.fill_in(self._form.code)
         self._words.declare()
         self._core.out.add(f"{text};")
 
@@ -159,13 +141,9 @@ class _Elementwise:
             if isinstance(argument.value, ir.Expr):
                 args.append(argument.value)
                 continue
-            if dtype.is_coded:
-                raise NoScalarFormError(f"the scalar unit has no {element_type(dtype)}")
             args.append(placeholder := ir.Var(f"the element of {port}", DType.BOOL if dtype is DType.MASK else dtype))
             read = f"npu::{'get_bit' if dtype is DType.MASK else 'get'}({self._place(port)})"
             spell.substitutions[placeholder] = f"bool({read})" if dtype is DType.BOOL else read
-        if result.is_coded:
-            raise NoScalarFormError(f"the scalar unit has no {element_type(result)}")
         match op:
             case "fill" | "broadcast":
                 return spell(args[0])

@@ -10,7 +10,7 @@ from npu_core.errors import NoSpellingError
 from npu_core.ir import DType
 from npu_core.ops import cpp
 from npu_core.targets.ascend import TARGET
-from npu_core.targets.expressions import Expressions
+from npu_core.targets.expressions import OPERATORS, Expressions
 
 _RESERVED = """
 aicore at block_dim block_idx block_num cce dcci depths half host launch linux piece pto std stream sync_address tiling
@@ -52,12 +52,23 @@ _FUNCTIONS = {
     "round": "npu::to_whole<npu::Round::rint>({0})",
     **{mode: f"npu::to_whole<npu::Round::{mode}>({{0}})" for mode in ("floor", "ceil", "trunc")},
 }
-_ON_THE_HOST = {
-    **{name: f"__builtin_{name}f({{0}})" for name in ("exp", "log", "sqrt", "sin", "cos")},
-    "rsqrt": "(1.0f / __builtin_sqrtf({0}))",
-    "pow": "__builtin_powf({0}, {1})",
-    "fma": "__builtin_fmaf({0}, {1}, {2})",
+SLOW_FUNCTIONS = {
+    "exp": "npu::exponential({0})",
+    "log": "npu::logarithm({0})",
+    "sqrt": "npu::square_root({0})",
+    "rsqrt": "(1.0f / npu::square_root({0}))",
+    "pow": "npu::raised({0}, {1})",
+    "sin": "npu::shifted_sine({0}, 0)",
+    "cos": "npu::shifted_sine({0}, 1)",
 }
+"""These take the scalar unit hundreds of steps."""
+_ON_THE_HOST = {"fma": "__builtin_fmaf({0}, {1}, {2})"}
+_OTHER_FORMS = frozenset({"fill", "broadcast", "iota", "cast", "bitcast", *OPERATORS})
+
+
+def has_scalar_form(op: str) -> bool:
+    """Whether the scalar unit can work out one element of an elementwise instruction."""
+    return op in _FUNCTIONS or op in SLOW_FUNCTIONS or op in _OTHER_FORMS
 
 
 def element_type(dtype: DType) -> str:
@@ -109,7 +120,7 @@ class Scalars(Expressions):
         self.substitutions: dict[ir.Expr, str] = {}
         """The text of variables that stand for something else."""
         self._builtins = builtins
-        self._functions = _FUNCTIONS | (_ON_THE_HOST if builtins is None else {})
+        self._functions = _FUNCTIONS | SLOW_FUNCTIONS | (_ON_THE_HOST if builtins is None else {})
 
     def _spell(self, node: ir.Expr, bare: bool = False) -> str:
         if isinstance(node, ir.Var) and node in self.substitutions:
@@ -137,12 +148,8 @@ class Scalars(Expressions):
             element = f"npu::element_of<{element_type(source)}>({args[0]})"
             return f"npu::scalar_of(npu::reinterpreted<{element_type(result)}>({element}))"
         if node.op not in self._functions:
-            raise NoScalarFormError(
+            raise NoSpellingError(
                 f"the target `{TARGET}` cannot write `{node.op}` of a scalar", hint="compute it on a tile"
             )
         text = self._functions[node.op].format(*args, T=cpp.scalar_type(source))
         return f"npu::rounded<{cpp.lane_type(result)}>({text})" if result in (DType.F16, DType.BF16) else text
-
-
-class NoScalarFormError(NoSpellingError):
-    """Only the vector unit has this function."""

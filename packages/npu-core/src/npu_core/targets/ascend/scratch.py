@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from npu_core import ir
 from npu_core.analysis.dataflow import trace_reads
@@ -22,7 +22,17 @@ class Scratch:
         self._uses = [use for step in self._order for use in step.uses]
         trace_reads(steps)
 
-    def find(self, step: Step, size: int, space: Space, taken: Spans) -> int:
+    def lend(self, step: Step, needs: Mapping[str, ir.TileType]) -> list[ir.Tile]:
+        """A row of bytes for each scratch tile of one instruction, named by its word."""
+        tiles = []
+        taken: list[tuple[int, int]] = []
+        for word, kind in needs.items():
+            address = self._find(step, kind.bytes, kind.space, tuple(taken))
+            tiles.append(ir.Tile.whole(word, ir.TileType(kind.space, ir.DType.U8, 1, kind.bytes), address))
+            taken.append((address, address + kind.bytes))
+        return tiles
+
+    def _find(self, step: Step, size: int, space: Space, taken: Spans) -> int:
         """The address of `size` bytes for one instruction, apart from those that it has `taken`."""
         uses = [use for use in self._uses if use.window.space is space]
         address = self._gap(uses, size, space, taken)

@@ -7,15 +7,15 @@ from string import Template
 
 from npu_core import ir, ops
 from npu_core.analysis.outline import Step
-from npu_core.chips import FRACTAL_ROWS, VECTOR_BYTES, Arch, Chip, Space
+from npu_core.chips import Arch, Chip
 from npu_core.errors import NoSpellingError, PluginError
 from npu_core.ir import DType
 from npu_core.ops import cpp
-from npu_core.ops.pto.tiles import SCRATCH_BYTES, TRANSPOSED
+from npu_core.ops.pto.tiles import TRANSPOSED
 from npu_core.targets.ascend import windows
+from npu_core.targets.ascend.forms import SCRATCH_WORDS, scratch_type
 from npu_core.targets.ascend.lines import MappedWriter
 from npu_core.targets.ascend.scalars import Scalars, element_type
-from npu_core.targets.ascend.scratch import Scratch
 
 _PREFIXES = ("bits_", "whole_", "scalar_", "row_", "col_", "T_")
 
@@ -29,10 +29,11 @@ class CoreCode:
     chip: Chip
     out: MappedWriter
     spell: Scalars
-    scratch: Scratch
     ranges: ir.Ranges
     declared: dict[ir.Window, str] = field(default_factory=dict)
     """Windows that are in scope, and whose variables have not changed."""
+    borrowed: dict[str, ir.Expr] = field(default_factory=dict)
+    """The addresses of the next call's scratch tiles, by their words."""
     tracks_depths: bool = False
 
 
@@ -43,13 +44,6 @@ class Words:
         self._core, self._step, self._bound = core, step, bound
         self.given: dict[str, str] = {}
         self._pending: list[str] = []
-        self._scratches: dict[str, ir.Tile] = {}
-
-    def fenced(self, statements: str) -> str:
-        """Scratch is shared, and no flag of the kernel orders its users."""
-        if any(tile.space is Space.UB for tile in self._scratches.values()):
-            return f"npu::take_scratch(); {statements} npu::vector_barrier();"
-        return statements
 
     def fill_in(self, code: str) -> str:
         template = Template(code)
@@ -75,17 +69,11 @@ class Words:
         match word:
             case "T" if bound.dtype is not None:
                 return element_type(bound.dtype)
-            case "tmp":
-                return self._scratch(word, ir.TileType(Space.UB, DType.U8, 1, SCRATCH_BYTES))
             case "block" if core.unit is ir.Unit.CUBE:
                 return "nullptr"
-            case "block":
-                dtype = bound.dtype or DType.U8
-                return self._scratch(word, ir.TileType(Space.UB, dtype, 1, VECTOR_BYTES // dtype.bytes_for(1)))
-            case "zeros":
-                factor, lines = bound.window("lhs").dtype, max(self.tile("dst").type.rows, self.tile("dst").type.cols)
-                shape = ir.round_up(lines, FRACTAL_ROWS), max(FRACTAL_ROWS, 8 * ir.BLOCK_BYTES // factor.bits)
-                return self._scratch(word, ir.TileType(Space.L1, factor, *shape, ir.Layout.NZ))
+            case _ if word in SCRATCH_WORDS:
+                assert word in core.borrowed, "`lend-scratch` runs on each kernel that is lowered for this target"
+                return self.window(ir.Tile.whole(word, scratch_type(word, bound), core.borrowed[word]))
             case "depths":
                 core.tracks_depths = True
                 return word
@@ -153,13 +141,6 @@ class Words:
             return text
         kind = element_type(value.dtype)
         return f"npu::element_of<{kind}>({text})" if value.dtype.is_float else f"{kind}({text})"
-
-    def _scratch(self, word: str, kind: ir.TileType) -> str:
-        if word not in self._scratches:
-            taken = tuple(span for tile in self._scratches.values() for span in self._core.ranges.spans(tile))
-            address = self._core.scratch.find(self._step, kind.bytes, kind.space, taken)
-            self._scratches[word] = ir.Tile.whole(word, kind, address)
-        return self.window(self._scratches[word])
 
     def _is_rest_read(self) -> bool:
         """Whether anything may read what follows the window of `dst` in its last block."""

@@ -5,6 +5,7 @@
 #include "npu_cube.h"
 #include "npu_print.h"
 #include "npu_reduce.h"
+#include "npu_sine.h"
 #include "npu_transfer.h"
 
 using namespace pto;

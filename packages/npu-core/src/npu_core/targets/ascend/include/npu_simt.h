@@ -8,4 +8,5 @@
 
 namespace simt {
 #include "npu_scalar.h"
+#include "npu_functions.h"
 }  // namespace simt

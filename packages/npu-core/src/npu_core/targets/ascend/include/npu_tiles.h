@@ -4,6 +4,7 @@
 #define NPU_FUNCTION AICORE inline __attribute__((always_inline))
 #define NPU_FAULT() trap()
 #include "npu_scalar.h"
+#include "npu_functions.h"
 
 namespace npu {
 

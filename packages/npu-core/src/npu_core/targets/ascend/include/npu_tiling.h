@@ -15,6 +15,7 @@ static bool has_faulted;
 #define NPU_FUNCTION static inline
 #define NPU_FAULT() has_faulted = true
 #include "npu_scalar.h"
+#include "npu_functions.h"
 
 using npu::int64;
 

@@ -17,12 +17,6 @@ constexpr bool kIs950 = false;
 NPU_FUNCTION void vector_barrier() { pipe_barrier(PIPE_V); }
 #endif
 
-// Waits for the last user of the scratch memory. Some instructions write theirs from the scalar unit.
-NPU_FUNCTION void take_scratch() {
-  set_flag(PIPE_V, PIPE_S, EVENT_ID0);
-  wait_flag(PIPE_V, PIPE_S, EVENT_ID0);
-}
-
 template <class TileT>
 constexpr int kWidth = sizeof(typename TileT::DType);
 

@@ -5,10 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from npu_core.ir import DType
-from npu_core.ops import Access, Footprint, Instruction, Native, Option, Port, Spread, on
+from npu_core.chips import Chip
+from npu_core.errors import NoSpellingError
+from npu_core.ir import DType, static
+from npu_core.ops import Access, Bound, Footprint, Instruction, Native, Option, Port, Spread, on
+from npu_core.ops.pto.tiles import SCRATCH_BYTES, tile_at
 
 _HEADER = Path(__file__).with_name("tilelang.h")
+_ASCEND_HEADERS = {"ascend": Path(__file__).with_name("npu_tilelang.h")}
 _DST = Port("dst", Access.WRITE)
 
 
@@ -17,6 +21,27 @@ def _cumsum(src: Any, axis: int) -> Any:
     for position in range(1, src.shape[axis]):
         sums.select(axis, position).add_(sums.select(axis, position - 1))
     return sums
+
+
+def _is_in_place(bound: Bound) -> bool:
+    return bound.window("dst").name == bound.window("src").name
+
+
+def _take_on_ascend(bound: Bound, chip: Chip) -> str:
+    if not _is_in_place(bound):
+        return "npu::take($dst, $src, $index)"
+    dst = tile_at(bound, "dst")
+    if dst.dtype.bytes_for(static(dst.cols) or dst.type.cols) > SCRATCH_BYTES:
+        raise NoSpellingError(f"in place, a row has at most {SCRATCH_BYTES} bytes", hint="gather into another buffer")
+    return "npu::take_in_place($dst, $src, $index, $tmp)"
+
+
+def _sort_on_ascend(bound: Bound, chip: Chip) -> str:
+    if _is_in_place(bound) and not bound.attributes["paired"]:
+        raise NoSpellingError(
+            "the pairs would overwrite values that it has yet to read", hint="sort into another buffer"
+        )
+    return "npu::sort<$paired>($dst, $src)"
 
 
 INSTRUCTIONS = (
@@ -30,6 +55,8 @@ INSTRUCTIONS = (
         meaning=Native("npu::tilelang::cumsum<$T>($dst, $src, $axis)"),
         header=_HEADER,
         reference=_cumsum,
+        spelling={"ascend": "npu::running_sum<$axis>($dst, $src)"},
+        spelling_headers=_ASCEND_HEADERS,
     ),
     Instruction(
         "take",
@@ -38,6 +65,8 @@ INSTRUCTIONS = (
         spread=Spread.TAKE,
         meaning=Native("npu::tilelang::take<$T>(core, $site, $dst, $src, $index)"),
         header=_HEADER,
+        spelling={"ascend": _take_on_ascend},
+        spelling_headers=_ASCEND_HEADERS,
     ),
     Instruction(
         "sort",
@@ -49,5 +78,7 @@ INSTRUCTIONS = (
         spread=Spread.ALL,
         meaning=Native("npu::tilelang::sort(core, $site, $dst, $src, $paired)"),
         header=_HEADER,
+        spelling={"ascend": _sort_on_ascend},
+        spelling_headers=_ASCEND_HEADERS,
     ),
 )
