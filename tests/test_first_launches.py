@@ -141,7 +141,11 @@ def test_an_error_in_a_forked_worker_fails_the_run(tmp_path):
 @pytest.mark.parametrize(
     ("lines", "kinds", "said"),
     [
-        (["set_flag(9, src='V', dst='S')", "wait_flag(9, src='V', dst='S')"], ["NO_SPELLING"], "error[NO_SPELLING]"),
+        (
+            [f"{op}_flag({i}, src='V', dst='S')" for i in range(9) for op in ("set", "wait")],
+            ["NO_SPELLING"],
+            "error[NO_SPELLING]",
+        ),
         (["with cube:", "    dump_data(held.at(0), format='')"], [], "warning[NO_SPELLING]"),
     ],
 )

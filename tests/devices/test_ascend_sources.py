@@ -159,7 +159,10 @@ def test_the_users_names_hide_none_of_the_vendors():
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("set_flag(9, src='V', dst='S')", "`set_flag` for the Ascend910B1: the chip has 8 flags"),
+        (
+            "; ".join(f"set_flag({i}, src='V', dst='S')" for i in range(9)),
+            "`set_flag` for the Ascend910B1: the chip has 8 flags",
+        ),
         ("exp(a.at(0, pitch=n), b.at(16384))", "`exp` of f32 for the Ascend910B1: the pitch of `a` is not known"),
     ],
 )
@@ -188,3 +191,9 @@ def test_unit_flags_become_barriers_where_a_drain_may_skip_fractals(rows, flags,
     """
     text = source(body, tiles=TILES + "".join(f"    {name} = tile({kind})\n" for name, kind in kinds.items()))
     assert (text.count("Phase::Final"), text.count("pipe_barrier(PIPE_ALL)")) == (flags, barriers)
+
+
+def test_a_flag_id_that_the_chip_lacks_becomes_a_free_one():
+    text = source("\n".join(f"{op}_flag({i}, src='V', dst='S')" for op in ("set", "wait") for i in (0, 9, "n % 2 + 8")))
+    assert re.findall(r"EVENT_ID(\d)", text) == ["0", "2", "0", "2"]
+    assert len(re.findall(r"npu::flag\(.*== 9\) \? 2 : .*== 8\) \? 1 :", text)) == 2

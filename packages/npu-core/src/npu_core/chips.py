@@ -39,7 +39,7 @@ MAX_VECTOR_LOOP_ITERATIONS = 65535
 FLAG_IDS = 16
 """The flag ids of a pair of pipes that the IR and the simulator take, because PyPTO Pro's docs allow them."""
 HARDWARE_FLAG_IDS = 8
-"""The flag ids that code for a chip can name, `EVENT_ID0` to `EVENT_ID7`. The `ascend` target refuses the others."""
+"""The flag ids that code for a chip can name, `EVENT_ID0` to `EVENT_ID7`. The `ascend` target renumbers the others."""
 FREE_FLAG_IDS = 6
 """The flag ids that every chip leaves free for a kernel. Pipelined loops take theirs from these."""
 MUTEX_IDS = 32

@@ -52,7 +52,7 @@ def _merge(*states: Pending) -> Pending:
     return {pair: uses for pair, uses in merged.items() if uses}
 
 
-def _flag(op: str, pipes: tuple[Pipe, Pipe], flag: ir.ExprLike, location: Location | None) -> ir.Call:
+def flag_call(op: str, pipes: tuple[Pipe, Pipe], flag: ir.ExprLike, location: Location | None) -> ir.Call:
     return ir.call(op, flag, src=pipes[0].value, dst=pipes[1].value, location=location)
 
 
@@ -145,7 +145,7 @@ class _Inserter:
                 before.append(ir.call("barrier", pipe=pipe.value, location=call.location))
             else:
                 flag = min(set(range(FLAG_IDS)) - self._taken.get((other, pipe), set()), default=FLAG_IDS - 1)
-                before += [_flag(op, (other, pipe), flag, call.location) for op in ("set_flag", "wait_flag")]
+                before += [flag_call(op, (other, pipe), flag, call.location) for op in ("set_flag", "wait_flag")]
                 for third in self._pipes:
                     state[third, pipe] &= state[third, other]
             state[other, pipe] = 0
@@ -175,10 +175,13 @@ class _Inserter:
         after: list[ir.Statement] = []
         for pipes, hand_over in hand_overs.items():
             assert slot is not None
-            before += [_flag("set_flag", pipes, free_id + i, loop.location) for i in range(stages)]
-            parts[hand_over.first] = (_flag("wait_flag", pipes, slot + free_id, loop.location), *parts[hand_over.first])
-            parts[hand_over.last] += (_flag("set_flag", pipes, slot + free_id, loop.location),)
-            after += [_flag("wait_flag", pipes, free_id + i, loop.location) for i in range(stages)]
+            before += [flag_call("set_flag", pipes, free_id + i, loop.location) for i in range(stages)]
+            parts[hand_over.first] = (
+                flag_call("wait_flag", pipes, slot + free_id, loop.location),
+                *parts[hand_over.first],
+            )
+            parts[hand_over.last] += (flag_call("set_flag", pipes, slot + free_id, loop.location),)
+            after += [flag_call("wait_flag", pipes, free_id + i, loop.location) for i in range(stages)]
         return (*before, replace(loop, body=sum(parts, ())), *after), entry
 
     def _hand_overs(self, body: list[Step], slot: ir.Var) -> dict[tuple[Pipe, Pipe], _HandOver]:

@@ -72,7 +72,7 @@ def autograd_kernel(forward: Operator, backward: Operator) -> Callable[..., Any]
         arguments = forward.bind(args, kwargs)
         differentiable = [arguments[name] for name in forward.gradients if _is_differentiable(arguments[name])]
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in differentiable):
-            return node.apply(arguments, *differentiable)
+            return node.apply(arguments, *differentiable)  # type: ignore[no-untyped-call]
         with below_autograd():
             return run_forward(*args, **kwargs)
 

@@ -18,7 +18,7 @@ def flag(bound: Bound, chip: Chip) -> str:
     if known is not None and known >= HARDWARE_FLAG_IDS:
         raise NoSpellingError(
             f"the chip has {HARDWARE_FLAG_IDS} flags for each pair of pipes",
-            hint=f"use an id from 0 to {HARDWARE_FLAG_IDS - 1}",
+            hint=f"use at most {HARDWARE_FLAG_IDS} different ids between these two pipes",
         )
     event = "npu::flag($id)" if known is None else f"EVENT_ID{known}"
     return f"{bound.call.op}(PIPE_$src, PIPE_$dst, {event})"

@@ -11,13 +11,13 @@ from npu_core.analysis.outline import Step, flatten, outline
 from npu_core.chips import HARDWARE_FLAG_IDS, Chip, Pipe, Space
 from npu_core.errors import NoSpellingError
 from npu_core.ops.scratch import BORROW, RETURN
-from npu_core.passes.insert_sync import taken_flags
+from npu_core.passes.insert_sync import flag_call, taken_flags
 from npu_core.targets.ascend.forms import form_of
 from npu_core.targets.ascend.scratch import Scratch
 
 
 def lend_scratch(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
-    if kernel.level is not ir.Level.PLACED or any(call.op == BORROW for call in ir.calls(kernel.body)):
+    if any(call.op == BORROW for call in ir.calls(kernel.body)):
         return kernel
     ranges = ir.Ranges(kernel)
     steps, units = outline(kernel, ranges), ir.units(kernel)
@@ -69,8 +69,7 @@ def _around(step: Step, tiles: list[ir.Tile], taken: Mapping[tuple[Pipe, Pipe], 
         free = set(range(HARDWARE_FLAG_IDS)) - taken.get((src, dst), set())
         if not free:
             return (ir.call("barrier", pipe=Pipe.ALL.value, location=location),)
-        pipes = {"src": src.value, "dst": dst.value}
-        return tuple(ir.call(op, min(free), location=location, **pipes) for op in ("set_flag", "wait_flag"))
+        return tuple(flag_call(op, (src, dst), min(free), location) for op in ("set_flag", "wait_flag"))
 
     borrowed = tuple(ir.call(BORROW, tile, location=location) for tile in tiles)
     returned = tuple(ir.call(RETURN, tile, pipe=pipe.value, location=location) for tile in tiles)

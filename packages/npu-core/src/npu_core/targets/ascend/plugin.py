@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from npu_core.errors import MemoryOverflowError
 from npu_core.hookspecs import hookimpl
 from npu_core.targets.ascend import TARGET
 
@@ -22,33 +21,9 @@ def npu_targets() -> Iterable[str]:
 
 @hookimpl
 def npu_passes() -> Iterable[Pass]:
-    from npu_core.pipeline import Pass
+    from npu_core.targets.ascend.passes import PASSES
 
-    return [
-        Pass("replace-unit-flags", _without_unit_flags, after=("insert-sync",)),
-        Pass("lend-scratch", _with_scratch, after=("replace-unit-flags",)),
-    ]
-
-
-def _without_unit_flags(kernel: Kernel, options: Options) -> Kernel:
-    if TARGET not in (options.target, options.stands_in_for):
-        return kernel
-    from npu_core.targets.ascend.unit_flags import replace_unit_flags
-
-    return replace_unit_flags(kernel)
-
-
-def _with_scratch(kernel: Kernel, options: Options) -> Kernel:
-    if TARGET not in (options.target, options.stands_in_for):
-        return kernel
-    from npu_core.targets.ascend.lend_scratch import lend_scratch
-
-    try:
-        return lend_scratch(kernel, options.chip)
-    except MemoryOverflowError:
-        if options.target == TARGET:
-            raise
-        return kernel  # The simulator needs no scratch, and the vendor's compiler may find room where we do not.
+    return PASSES
 
 
 @hookimpl
