@@ -142,7 +142,7 @@ def test_an_error_in_a_forked_worker_fails_the_run(tmp_path):
     ("lines", "kinds", "said"),
     [
         (
-            [f"{op}_flag({i}, src='V', dst='S')" for i in range(9) for op in ("set", "wait")],
+            [f"{op}_flag({i}, src='V', dst='S')" for op in ("set", "wait") for i in range(9)],
             ["NO_SPELLING"],
             "error[NO_SPELLING]",
         ),

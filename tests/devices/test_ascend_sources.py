@@ -197,3 +197,8 @@ def test_a_flag_id_that_the_chip_lacks_becomes_a_free_one():
     text = source("\n".join(f"{op}_flag({i}, src='V', dst='S')" for op in ("set", "wait") for i in (0, 9, "n % 2 + 8")))
     assert re.findall(r"EVENT_ID(\d)", text) == ["0", "2", "0", "2"]
     assert len(re.findall(r"npu::flag\(.*== 9\) \? 2 : .*== 8\) \? 1 :", text)) == 2
+
+
+def test_a_ninth_flag_that_is_awaited_at_once_becomes_a_barrier():
+    text = source("\n".join(f"{op}_flag({i}, src='V', dst='S')" for i in range(9) for op in ("set", "wait")))
+    assert (text.count("set_flag("), text.count("wait_flag("), text.count("pipe_barrier(PIPE_ALL)")) == (8, 8, 1)

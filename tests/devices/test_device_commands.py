@@ -20,7 +20,7 @@ def {}(x: pointer(f32)):
     for i in parallel((64, 64)):
         X[i] = {}(X[i])
 '''
-NINE_FLAGS = "".join(f"    {verb}_flag({i}, src='V', dst='S')\\n" for i in range(9) for verb in ("set", "wait"))
+NINE_FLAGS = "".join(f"    {verb}_flag({i}, src='V', dst='S')\\n" for verb in ("set", "wait") for i in range(9))
 for op in sys.argv[1:]:
     x = torch.zeros(64)
     text = TEXT.format("flag", "abs") + NINE_FLAGS if op == "flag" else TEXT.format("twice", op)
@@ -52,7 +52,7 @@ def results(folder):
 def test_compile_writes_each_kernel_names_what_it_cannot_and_replaces_only_its_own_files(folder):
     said = npu(folder, "compile", "--target", "ascend", "-o", "out", "script.py", "exp", "flag", "log", "exp", code=1)
     assert results(folder) == {"twice": "written", "flag": "failed", "twice-2": "written"}
-    assert re.search(r"error\[NO_SPELLING\]: .* cannot write `set_flag`.*\n.*kernel.txt:22", said)
+    assert re.search(r"error\[NO_SPELLING\]: .* cannot write `set_flag`.*\n.*kernel.txt:14", said)
     assert "exp gives 1.0" in said
     assert "TLOG" in (folder / "out/twice-2/kernel.cpp").read_text()
     assert {"kernel.ir", "call_kernel.cpp", "npu_kernel.h"} <= {path.name for path in (folder / "out/twice").iterdir()}

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from npu_core import ir
-from npu_core.chips import HARDWARE_FLAG_IDS
+from npu_core.chips import HARDWARE_FLAG_IDS, Pipe
 
 _FLAGS = ("set_flag", "wait_flag")
 _ON_THE_CHIP = set(range(HARDWARE_FLAG_IDS))
@@ -31,7 +31,21 @@ def renumber_flags(kernel: ir.Kernel) -> ir.Kernel:
             new = ir.select(ir.apply("eq", given, old), ir.const(free, given.dtype), new)
         return (replace(call, operands=(new,)),)
 
-    return replace(kernel, body=ir.replace_statements(kernel.body, ir.Call, renumbered))
+    return replace(kernel, body=_without_high_pairs(ir.replace_statements(kernel.body, ir.Call, renumbered)))
+
+
+def _without_high_pairs(block: ir.Block) -> ir.Block:
+    """A flag that is awaited as soon as it is set needs no id, because a barrier of all pipes does as much."""
+    kept: list[ir.Statement] = []
+    for statement in block:
+        match kept[-1:], statement:
+            case [ir.Call("set_flag") as first], ir.Call("wait_flag") as second if (
+                replace(first, op=second.op) == second and (ir.static(_id(first)) or 0) >= HARDWARE_FLAG_IDS
+            ):
+                kept[-1] = ir.call("barrier", pipe=Pipe.ALL.value, location=first.location)
+            case _:
+                kept.append(ir.map_blocks(statement, _without_high_pairs))
+    return tuple(kept)
 
 
 def _pipes(flag: ir.Call) -> object:
