@@ -13,7 +13,7 @@ import torch
 from npu_core.torch_compat.patching import around, install
 
 MODULE = "torch.nn.attention.flex_attention"
-_AUTOCAST = torch._C.DispatchKey.AutocastPrivateUse1
+_AUTOCAST = torch._C.DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]
 
 
 def allow_npu() -> None:

@@ -182,7 +182,7 @@ class _DeviceBlock(ContextWrappingVariable):
         return ConstantVariable.create(None)
 
     def module_name(self) -> str:
-        return npu.__name__
+        return simulated_npu.__name__
 
     def fn_name(self) -> str:
         return "device"
