@@ -56,6 +56,8 @@ def test_activations(torch_npu):
     x = on_npu([[1.0, -9.0, 9.0, 2.0], [0.0] * 4])
     assert_close(torch_npu.npu_swiglu(x), functional.silu(x[:, :2]) * x[:, 2:])
     assert_close(torch_npu.npu_gelu(x, approximate="tanh"), functional.gelu(x, approximate="tanh"))
+    slope = torch.func.grad(lambda x: functional.gelu(x).sum())(x.cpu())
+    assert_close(torch_npu.npu_gelu_backward(torch.full_like(x, 2), x).cpu(), 2 * slope)
     assert_close(torch_npu.npu_fast_gelu(x), functional.gelu(x), atol=0.03, rtol=0)
     clipped = torch_npu.npu_clipped_swiglu(x, group_index=on_npu([0, 1]), alpha=0.0)
     assert_close(clipped, on_npu([[1 / 2 * -6, 7 / 2 * 3], [math.nan] * 2]), equal_nan=True)

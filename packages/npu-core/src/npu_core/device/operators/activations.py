@@ -22,6 +22,15 @@ def npu_gelu(input: Tensor, approximate: str) -> Tensor:
     return functional.gelu(input.float(), approximate=approximate).to(input.dtype)
 
 
+@operator("npu_gelu_backward(Tensor grad_output, Tensor self, *, str approximate='none') -> Tensor")
+def npu_gelu_backward(grad_output: Tensor, input: Tensor, approximate: str) -> Tensor:
+    """The gradient of `npu_gelu` with respect to its input."""
+    checks.require_floats(grad_output=grad_output, input=input)
+    checks.require_choice(("none", "tanh"), approximate=approximate)
+    gradient: Tensor = torch.ops.aten.gelu_backward(grad_output.float(), input.float(), approximate=approximate)
+    return gradient.to(torch.result_type(grad_output, input))
+
+
 @operator("npu_fast_gelu(Tensor self) -> Tensor", gradients=("input",))
 def npu_fast_gelu(input: Tensor) -> Tensor:
     """The approximation `x * sigmoid(1.702 * x)` of GELU."""
