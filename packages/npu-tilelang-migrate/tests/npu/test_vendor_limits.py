@@ -70,6 +70,7 @@ def warnings(monkeypatch):
         ("T.tile.pow(b, a, a)", {"size": 12800}, "102400 bytes of scratch"),
         ("T.tile.sin(b[:64], a[:64])", {"size": 12800}, "102400 bytes of scratch"),
         ("T.tile.sigmoid(b, a)", {"size": 17408, "pass_configs": {}}, "69632 bytes of scratch"),
+        ("T.reduce_sum(a, b[:1], dim=-1)", {"size": 20480, "pass_configs": {}}, "40960 bytes of scratch"),
         (STAGED.format(3), {"size": 12800}, "3 copies of `a`"),
         ("T.tile.compare(bits, a, 0.0, 'GT')", {"size": 96}, "multiple of 256 bytes"),
         ("T.tile.compare(bits, a, a, 'GT')", {"dtype": "int32"}, "in the mode GT"),

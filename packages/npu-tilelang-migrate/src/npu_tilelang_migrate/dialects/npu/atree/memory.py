@@ -20,13 +20,16 @@ class Scratch(NamedTuple):
     factor: float
     of_whole_buffer: bool = False
     """Whether a slice counts as all of its buffer."""
+    used_share: float = 1
+    """Without memory planning, scratch lies last and nothing checks its end, so only the part that is used must fit."""
 
 
 _CLAMPS = {f"tile.{name}": Scratch("buffer", 1) for name in ("clamp", "clamp_min", "clamp_max")}
 # The sizes are those of the compiler's pass InjectTmpBuffer, in src/transform/allocate_tmp_buffer.cc.
 _ASCEND_C = {
     **_CLAMPS,
-    **{f"reduce_{op}": Scratch("buffer", 1) for op in ("sum", "max", "min")},
+    # A reduction's first step halves its source. Upstream's rms_norm.py passes on a chip with the end past UB.
+    **{f"reduce_{op}": Scratch("buffer", 1, used_share=1 / 2) for op in ("sum", "max", "min")},
     "tile.pow": Scratch("src0", 2, of_whole_buffer=True),
     "tile.sin": Scratch("src", 2, of_whole_buffer=True),
     "tile.cos": Scratch("src", 2, of_whole_buffer=True),
@@ -89,6 +92,7 @@ def _needs(
         if (rule := (_PTO if configs.is_pto else _ASCEND_C).get(call.name)) is not None:
             operand = call.arguments[rule.operand]
             scratch = int(bytes_of(operand.buffer if rule.of_whole_buffer else operand) * rule.factor)
+            scratch = scratch if planned else int(scratch * rule.used_share)
             needed = scratch + (lives.bytes_at(call, grown) if planned else sum(grown.values()))
             yield call, needed, f"the compiler gives `T.{call.name}` {scratch} bytes of scratch"
 
