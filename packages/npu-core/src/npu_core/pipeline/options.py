@@ -106,7 +106,7 @@ class Pass:
 
     The built-in passes are, in order: `verify-input`, `split-threads`, `tile-matmul`, `split-cores`, `cut-at-masks`,
     `vectorise`, `split-transfers`, `double-buffer`, `plan-memory`, `insert-sync` and `verify`.
-    The target `ascend` adds `renumber-flags`, `replace-unit-flags` and `lend-scratch` before the last.
+    The target `ascend` adds its own before the last, of which `lend-scratch` runs last.
     A logical kernel has tiles from `plan-memory` on, and counts as placed once `insert-sync` has run.
     """
 

@@ -10,6 +10,7 @@ from npu_core.pipeline import Options, Pass
 from npu_core.targets.ascend import TARGET
 from npu_core.targets.ascend.flag_ids import renumber_flags
 from npu_core.targets.ascend.lend_scratch import lend_scratch
+from npu_core.targets.ascend.packed_moves import split_packed_moves
 from npu_core.targets.ascend.unit_flags import replace_unit_flags
 
 
@@ -33,5 +34,6 @@ def _with_scratch(kernel: ir.Kernel, options: Options) -> ir.Kernel:
 PASSES = (
     _own_pass("renumber-flags", lambda kernel, _: renumber_flags(kernel), after="insert-sync"),
     _own_pass("replace-unit-flags", lambda kernel, _: replace_unit_flags(kernel), after="renumber-flags"),
-    _own_pass("lend-scratch", _with_scratch, after="replace-unit-flags"),
+    _own_pass("split-packed-moves", lambda kernel, _: split_packed_moves(kernel), after="replace-unit-flags"),
+    _own_pass("lend-scratch", _with_scratch, after="split-packed-moves"),
 )

@@ -1,4 +1,4 @@
-"""The scratch that the target `ascend` lends, and the sync around it, are in the IR and under the sanitizer."""
+"""What the passes of the target `ascend` add is in the IR, so the simulator runs it and the sanitizer checks it."""
 
 import json
 from dataclasses import replace
@@ -70,3 +70,28 @@ def test_the_flag_around_scratch_is_none_of_the_kernels_own():
     own = KERNEL.replace("    transpose(", "    set_flag(0, src='V', dst='S')\n    transpose(")
     sets = [call for call in lowered(own).body if call.op == "set_flag" and ("dst", "S") in call.attributes]
     assert [ir.static(call.operands[0]) for call in sets] == [0, 1]
+
+
+PACKED = """
+@placed(version=1)
+def k(x: pointer(f32), y: pointer(f32), n: i64):
+    X = tensor(x, f32, [64, 64], [64, 1])
+    Y = tensor(y, f32, [64, 64], [64, 1])
+    a = tile(ub, f32, [64, 64], ND)
+    packed = tile(ub, f32, [64, 64], NZ)
+    load(a.at(0), X[0, 0].window(64, 64))
+    fill(a.at(16384), 0.0)
+    barrier(pipe='ALL')
+    move(packed.at(16384, n, 60, pitch=n), a.at(0))
+    barrier(pipe='ALL')
+    store(Y[0, 0].window(64, 64), a.at(16384))
+"""
+
+
+def test_a_move_with_a_pitch_of_run_time_is_split_into_one_that_leaves_the_same_bytes():
+    split, x = lowered(PACKED), torch.randn(64, 64)
+    assert "npu::regroup" in pipeline.generate(split, pipeline.Options(CHIP, "ascend")).files["kernel.cpp"]
+    results = torch.zeros(2, 64, 64)
+    for kernel, y in zip((ir.parse(PACKED), split), results, strict=True):
+        pipeline.build(kernel, pipeline.Options(CHIP, "sim")).launch(x, y, 48)
+    assert torch.equal(*results) and results[0].count_nonzero() == 48 * 60
