@@ -20,6 +20,7 @@ from npu_core.device.operators.table import define_operators
 from npu_core.device.philox import register_philox
 from npu_core.device.recording.rules import register_recording
 from npu_core.device.recurrent import register_cells
+from npu_core.device.substitutes import register_substitutes
 from npu_core.torch_compat import dlpack, printing, sharing
 from npu_core.torch_compat.cpu_factories import poison_cpu_factories
 from npu_core.torch_compat.patching import install
@@ -45,6 +46,7 @@ def register(library: ctypes.PyDLL, count: int, memory_fraction: float) -> None:
     install(dlpack.patch(), printing.patch(), sharing.patch_share_memory(), sharing.patch_is_shared())
     register_cells()
     register_philox()
+    register_substitutes()
     register_hccl()
     define_operators()
 

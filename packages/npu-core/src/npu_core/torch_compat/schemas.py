@@ -18,9 +18,12 @@ __all__ = [
     "Schema",
     "allowing_transforms",
     "below_autograd",
+    "has_cpu_kernel",
     "is_fake",
     "overload_named",
     "parse_schema",
+    "run_composite",
+    "schema_of",
     "tree_flatten",
     "tree_leaves",
     "tree_map_only",
@@ -33,6 +36,24 @@ def overload_named(name: str) -> Callable[..., Any]:
     """The operator with a name such as `npu::npu_swiglu`."""
     found: Callable[..., Any] = torch._library.utils.lookup_op(name)
     return found
+
+
+def schema_of(overload: Any) -> Schema:
+    schema: Schema = overload._schema
+    return schema
+
+
+def has_cpu_kernel(schema: Schema) -> bool:
+    """A composite of other operators has none. Nor has an overload that only TorchScript knows."""
+    name = ".".join(filter(None, (schema.name, schema.overload_name)))
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, "CPU")
+
+
+def run_composite(overload: Any, *args: Any) -> Any:
+    """Run the composite kernel that torch would choose: its C++ one, or while it traces, any Python one."""
+    if any(map(is_fake, args)):
+        return overload.decompose(*args)
+    return overload._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
 
 
 @contextlib.contextmanager

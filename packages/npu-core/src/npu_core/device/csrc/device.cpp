@@ -8,6 +8,7 @@
 #include "operators.h"
 #include "sharing.h"
 #include "shortcuts.h"
+#include "substitutes.h"
 
 #define NPU_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -75,6 +76,8 @@ NPU_EXPORT const char* npu_device_start(int count) try {
       .def("count_storage", +[](const at::Tensor& tensor) { Pool::get().adopt(tensor.get_device(), tensor.storage().mutable_data()); })
       .def("held_alias", &held_alias)
       .def("run_task(Capsule task) -> ()", torch::CppFunction::makeFromBoxedFunction<&run_task>())
+      .def("add_substitute(str name, str overload, str argument, ScalarType[] dtypes) -> ()",
+           torch::CppFunction::makeFromBoxedFunction<&add_substitute>())
       .def("share", &share)
       .def("is_shared", &is_shared);
   if (AutogradEngine::has_started() && AutogradEngine::queue_count() == 0) AutogradEngine::start_again();
