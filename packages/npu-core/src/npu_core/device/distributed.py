@@ -19,6 +19,13 @@ from npu_core.device.recording.tasks import Task, freeze
 _operators = torch.library.Library("c10d", "IMPL")
 # Two ranks may both start with one of these, so waiting for it at once would never end.
 _POINT_TO_POINT = ("send", "recv_", "recv_any_source_")
+# HCCL counts the elements of their tensors, whatever the shapes. gloo cuts the larger one along its first axis.
+_FLAT = (
+    "_allgather_base_",
+    "_reduce_scatter_base_",
+    "allgather_into_tensor_coalesced_",
+    "reduce_scatter_tensor_coalesced_",
+)
 
 
 def register_hccl() -> None:
@@ -55,6 +62,8 @@ def _run_on_host(name: str, *args: Any, **kwargs: Any) -> Any:
         if not (isinstance(value, torch.Tensor) and value.device.type == "npu"):
             return value
         twin = torch.ops.npu_device.host_twin(value)
+        if name in _FLAT and twin.is_contiguous():
+            twin = twin.view(-1)
         originals[twin._cdata] = value
         return twin
 
