@@ -101,6 +101,12 @@ def pretrained(session: nox.Session) -> None:
 
 
 @nox.session
+def models(session: nox.Session) -> None:
+    """Compare twenty families of transformers with the CPU, eagerly and compiled. Arguments name those to compile."""
+    run(session, "npu", "run", "tests/models/compare.py", *session.posargs)
+
+
+@nox.session
 def opinfo(session: nox.Session) -> None:
     """Compare torch's OpInfo samples under torch.compile with eager CPU. Arguments go to the script; try --help."""
     run(session, "python", "packages/npu-inductor/tests/opinfo.py", *session.posargs, NPU_LOG_LEVEL="warning")
