@@ -267,6 +267,16 @@ def test_a_script_and_a_test_are_compiled_for_a_chip(shell):
     ]
 
 
+@pytest.mark.slow
+@types("export NPU_SOC=Ascend910B1", "npu run train.py --steps 5", "pytest --npu-sanitize")
+def test_the_example_project_passes_the_steps_of_its_workflow(shell, block):
+    shutil.copytree(EXAMPLES / "ci", ".", dirs_exist_ok=True)
+    _install, *steps = re.findall(r"run: (.+)", Path("npu.yml").read_text())
+    assert steps == block("docs/guides/ci.md", "npu run").splitlines()[1:]
+    _, script, tests = shell(0, 0, 0)
+    assert "as Ascend910B1" in script and "step 5: loss" in script and "2 passed" in tests
+
+
 @pytest.fixture
 def environment(shell, tmp_path, monkeypatch):
     """Puts an environment that may be changed first on the PATH. It borrows this one's packages."""
