@@ -68,7 +68,8 @@ def _phase(bound: Bound) -> str:
 def _cast(saturation: str) -> Spelling:
     def spelling(bound: Bound, chip: Chip) -> str:
         mode, pair = str(bound.attributes["mode"]).upper(), (bound.window("a").dtype, bound.dtype)
-        _need(pair not in _MISSING_CASTS, "PTO has no cast from {} to {}".format(*pair))
+        if pair in _MISSING_CASTS:
+            return f"npu::pypto::cast_through_float($dst, $a, RoundMode::CAST_{mode}, $tmp)"
         return f"TCVT($dst, $a, RoundMode::CAST_{mode}, SaturationMode::{saturation})"
 
     return spelling

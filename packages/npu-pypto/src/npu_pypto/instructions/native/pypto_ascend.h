@@ -41,6 +41,19 @@ NPU_FUNCTION void gather_matches(Dst& dst, Counts& counts, Src& src, Keys& keys,
 
 #ifdef REGISTER_BASE
 
+// PTO has no cast from i32 to f16, nor from f16 to bf16. f32 holds every source exactly whose result does not
+// saturate, so going through it rounds only once.
+template <class Dst, class Src>
+NPU_FUNCTION void cast_through_float(Dst& dst, Src& src, RoundMode mode, Scratch& tmp) {
+  for (auto piece = pieces_of(src); piece.next();) {
+    auto from = piece.of(src);
+    auto wide = piece.template scratch<float>(tmp, 0);
+    auto to = piece.of(dst);
+    TCVT(wide, from, kWidth<Src> == 2 ? RoundMode::CAST_NONE : RoundMode::CAST_RINT, SaturationMode::OFF);
+    TCVT(to, wide, mode, SaturationMode::ON);
+  }
+}
+
 template <HistByte Byte, class Dst, class Src, class Prefix>
 NPU_FUNCTION void histogram(Dst& dst, Src& src, Prefix& prefix) {
   require(aligned(dst, src));
