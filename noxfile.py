@@ -13,6 +13,10 @@ PACKAGES = sorted(path.parent for path in ROOT.glob("packages/*/pyproject.toml")
 BIN = ROOT / ".venv" / "bin"
 SIMULATOR_TESTS = ["packages/npu-core/tests/simulator", "packages/npu-core/tests/ops"]
 ON_OTHER_HOSTS = "not slow or hosts"
+DEVELOPMENT = [line for line in (ROOT / "requirements-dev.txt").read_text().splitlines() if not line.startswith("#")]
+TORCH = next(found for found in DEVELOPMENT if found.startswith("torch=="))
+OTHER_TORCHES = {"2.10": "3.12", "2.12": "3.11", "2.14": "3.13"}
+"""The Python for each. conda-forge has no build of 2.11."""
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "typecheck", "test"]
@@ -55,21 +59,25 @@ def fuzz(session: nox.Session) -> None:
     run(session, "pytest", "-q", "-m", "fuzz", "--hypothesis-profile", "fuzz", *watchdog, *session.posargs)
 
 
-@nox.session(python="3.12", venv_backend="venv", reuse_venv=True)
-def python312(session: nox.Session) -> None:
-    """Run the tests that are not marked slow on Python 3.12, in an environment of its own."""
-    session.install("-r", "requirements-dev.txt")
-    session.install("--no-build-isolation", *(f"--editable={package}" for package in PACKAGES))
-    session.run("pytest", "-q", "-m", "not slow", *session.posargs)
+@nox.session(venv_backend="micromamba", reuse_venv=True)
+@nox.parametrize("python,torch", [nox.param(python, torch, id=torch) for torch, python in OTHER_TORCHES.items()])
+def torches(session: nox.Session, torch: str) -> None:
+    """Run the tests that are not marked slow on conda-forge's CPU builds of other torch releases."""
+    if not list(Path(session.virtualenv.location).glob(f"conda-meta/pytorch-cpu-{torch}.*")):
+        session.conda_install("--override-channels", f"pytorch-cpu={torch}", channel="conda-forge")
+    session.install(*(found for found in DEVELOPMENT if found != TORCH))
+    # With this requirement, pip fails rather than replace conda's torch.
+    session.install("--no-build-isolation", f"torch=={torch}.*", *(f"--editable={package}" for package in PACKAGES))
+    session.run("pytest", "-q", "-n", "2", "-m", "not slow", *session.posargs)
 
 
 @nox.session(venv_backend="venv")
 def lowest(session: nox.Session) -> None:
-    """Run the packages' tests with the lowest version of each dependency that they allow."""
+    """Run the packages' tests with the lowest version of each dependency that they allow, except torch."""
     projects = [nox.project.load_toml(package / "pyproject.toml")["project"] for package in PACKAGES]
     floors = {found for project in projects for found in project["dependencies"] if ">=" in found}
-    pins = sorted(floor.partition(",")[0].replace(">=", "==") for floor in floors)
-    session.install(*pins, "editables", "expecttest", "hatchling", "hypothesis", "pytest", "pytest-xdist")
+    pins = sorted(floor.partition(",")[0].replace(">=", "==") for floor in floors if not floor.startswith("torch"))
+    session.install(*pins, TORCH, "editables", "expecttest", "hatchling", "hypothesis", "pytest", "pytest-xdist")
     session.install("--no-build-isolation", "--no-deps", *(f"--editable={package}" for package in PACKAGES))
     # transformers needs newer versions of these libraries than the packages do.
     without_models = "--ignore=packages/npu-inductor/tests/test_inductor_models.py"
@@ -118,7 +126,9 @@ def hardware(session: nox.Session) -> None:
     # Without CANN, an installed torch_npu would break `import torch` for every other session.
     probe = "from npu_core.hardware import chip_name; raise SystemExit(None if chip_name() else 'No chip is here.')"
     run(session, "python", "-c", probe)
-    run(session, "python", "-m", "pip", "install", "--quiet", "torch_npu>=2.13,<2.14")
+    ask = "from npu_core.base.torch_versions import torch_npu_requirement; print(torch_npu_requirement())"
+    requirement = str(session.run(BIN / "python", "-c", ask, silent=True)).strip()
+    run(session, "python", "-m", "pip", "install", "--quiet", requirement)
     run(session, "npu", "doctor", NPU_TARGET="ascend")
     run(session, "pytest", "-q", "-m", "hardware", "tests/devices", *session.posargs, NPU_TARGET="ascend")
 

@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib import metadata
 from pathlib import Path
 
 CORE = Path(__file__).resolve().parents[1] / "packages" / "npu-core"
@@ -39,6 +40,7 @@ def install(folder: Path) -> None:
         subprocess.run([*create, "--channel", "conda-forge", f"python={VERSION}"], check=True)
     if not (library / "torch").exists():
         wanted = tomllib.loads((CORE / "pyproject.toml").read_text())["project"]["dependencies"]
+        wanted.append(f"torch=={metadata.version('torch').partition('+')[0]}")  # The release of `.venv`.
         wheels = ["--only-binary=:all:", f"--python-version={VERSION}", *(f"--platform={tag}" for tag in WHEEL_TAGS)]
         subprocess.run([*pip, "--no-compile", *wheels, *wanted, "pytest", "hypothesis"], check=True)
     subprocess.run([*pip, "--upgrade", "--no-deps", "--no-build-isolation", "--editable", CORE], check=True)

@@ -13,9 +13,11 @@ import filelock
 import platformdirs
 import pytest
 
+from npu_core.base.torch_versions import torch_npu_requirement, torch_npu_series
+
 DOUBLE = Path(__file__).with_name("double")
 CACHE = platformdirs.user_cache_path("npu-toolkit-tests")
-REQUIREMENT = "torch_npu>=2.13,<2.14"
+SERIES = torch_npu_series()
 TOOLS = {
     "bisheng": f'exec "{sys.executable}" -IS "$(dirname "$0")/bisheng.py" "$@"',
     "ld.lld": 'exec ld "$@"',
@@ -36,11 +38,12 @@ def made_once(folder, make):
 
 def unpack_wheel(folder):
     """It is never installed: without CANN, an installed torch_npu breaks `import torch`."""
-    subprocess.run([sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", folder, REQUIREMENT], check=True)
+    wanted = torch_npu_requirement()
+    subprocess.run([sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", folder, wanted], check=True)
     (wheel,) = folder.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        wanted = ("torch_npu/include/", "torch_npu/lib/libtorch_npu.so", "torch_npu/utils/_dynamo.py")
-        archive.extractall(folder, [name for name in archive.namelist() if name.startswith(wanted)])
+        parts = ("torch_npu/include/", "torch_npu/lib/libtorch_npu.so", "torch_npu/utils/_dynamo.py")
+        archive.extractall(folder, [name for name in archive.namelist() if name.startswith(parts)])
     library = folder / "torch_npu/lib/libtorch_npu.so"
     (folder / "exported.txt").write_bytes(subprocess.check_output(["nm", "-D", "--defined-only", library]))
     library.unlink()
@@ -50,7 +53,7 @@ def unpack_wheel(folder):
 @pytest.fixture(scope="session")
 def wheel():
     """The real torch_npu's headers, and the symbols that its library exports."""
-    return made_once(CACHE / "torch_npu-2.13", unpack_wheel)
+    return made_once(CACHE / f"torch_npu-{SERIES}", unpack_wheel)
 
 
 @dataclass
@@ -68,10 +71,11 @@ class Machine:
 
 def install_doubles(home, wheel):
     package, cann = home / "site/torch_npu", home / "cann"
+    info = home / f"site/torch_npu-{SERIES}.0.dist-info"
     shutil.copytree(DOUBLE / "torch_npu", package)
-    for folder in (package / "lib", home / "site/torch_npu-2.13.0.dist-info", *map(cann.joinpath, ("lib64", "bin"))):
+    for folder in (package / "lib", info, *map(cann.joinpath, ("lib64", "bin"))):
         folder.mkdir(parents=True)
-    (home / "site/torch_npu-2.13.0.dist-info/METADATA").write_text("Name: torch_npu\nVersion: 2.13.0\n")
+    (info / "METADATA").write_text(f"Name: torch_npu\nVersion: {SERIES}.0\n")
     (package / "include").symlink_to(wheel / "torch_npu/include")
     (cann / "include/pto").mkdir(parents=True)
     (cann / "version.info").write_text("Version=9.0.0\n")

@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from npu_core.base.torch_versions import torch_npu_series
+
 SCRIPT = """\
 import sys
 
@@ -94,7 +96,7 @@ def test_doctor_passes_a_machine_with_a_chip(machine):
         "Target": "ascend",
         "CANN": "9.0.0",
         "bisheng": "bisheng double",
-        "torch_npu": "2.13",
+        "torch_npu": torch_npu_series(),
         "NPU": "Ascend910B3",
     }
     assert all(found[name][1].startswith(start) for name, start in starts.items()), found
@@ -124,7 +126,7 @@ def test_doctor_names_each_mismatch_and_the_vendors_own_modules(machine, tmp_pat
     faults = {
         "CANN": "8.2.RC1, which is too old",
         "bisheng": "neither in",
-        "torch_npu": "2.7.1, but must match torch 2.13",
+        "torch_npu": f"2.7.1, but must match torch {torch_npu_series()}",
         "NPU": "has the Ascend910B3, but NPU_SOC is 950",
         "Module names": r"installed by pypto .*inductor_npu_ext/__init__.py .*pip uninstall pypto.* off PYTHONPATH",
     }

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.fx.passes import _tensorify_python_scalars
 
 import npu_inductor
 from npu_core.errors import AICError
@@ -204,8 +205,10 @@ def test_python_numbers_and_cpu_scalars_become_parameters():
             result = compiled(x.npu(), rate, step, scale)
         assert result.device.type == "npu"
         assert not statistics.fallbacks
-        assert len(statistics.kernels) == (number == 0)
         torch.testing.assert_close(result.cpu(), scale * x * (rate / 3 + 1) + step)
+        if number and not hasattr(_tensorify_python_scalars, "SUPPORTED_METHOD_OPS"):
+            pytest.skip("this torch compiles again for each value of a float that Python computes with")
+        assert len(statistics.kernels) == (number == 0)
 
 
 @pytest.mark.slow
@@ -222,6 +225,7 @@ BAD_INDICES = {
     "inside the tensor": (lambda x, i: x[:2, i] + 1, 8, 8),
     "far below": (lambda x, i: x[i].sum(), -(2**40), 9),
     "negative token": (lambda x, i: F.embedding(i, x) + 1, -1, 9),
+    "gather": (lambda x, i: x.gather(1, i[None]), -1, 8),
     "broadcast": (lambda x, i: x[:, :1].expand(9, 8)[:, i] + 1, 8, 8),
     "index_select": (lambda x, i: x.index_select(1, i), -1, 8),
     "index_add": (lambda x, i: x.index_add_(0, i, x[:2] * 2), -2, 9),

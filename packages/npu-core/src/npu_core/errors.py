@@ -32,6 +32,7 @@ __all__ = [
     "SettingError",
     "TargetError",
     "TooLargeError",
+    "TorchVersionError",
     "UnknownChipError",
     "UnsupportedError",
     "WrapperCompileError",
@@ -97,6 +98,12 @@ class TargetError(NpuError):
     """The target that was asked for is not available."""
 
     kind = "TARGET_MISSING"
+
+
+class TorchVersionError(NpuError):
+    """The installed torch is not one that the toolkit runs on."""
+
+    kind = "TORCH_VERSION"
 
 
 class CompilerNotFoundError(NpuError):

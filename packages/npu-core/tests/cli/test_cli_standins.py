@@ -1,3 +1,5 @@
+from importlib import metadata
+
 import pytest
 
 LATER_PLUGIN = """
@@ -68,7 +70,8 @@ def test_a_device_target_gets_no_simulated_torch_npu(user):
     user.write("a.py", "import torch_npu")
     message = user.npu("run", "--target", "toy", "a.py", code=1).stderr
     assert message.startswith("error[EXTRA_MISSING]") and "a.py:1" in message and "Traceback" not in message
-    assert "the extra `ascend`" in message and "-m pip install 'torch_npu>=2.13,<2.14'" in message
+    series = ".".join(metadata.version("torch").split(".")[:2])
+    assert "the extra `ascend`" in message and f"-m pip install 'torch_npu=={series}.*'" in message
 
 
 def test_enable_serves_plain_python_until_disable(enabled):

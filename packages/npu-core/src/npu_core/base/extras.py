@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from npu_core import __version__
+from npu_core.base.torch_versions import torch_npu_requirement
 from npu_core.errors import MissingExtraError
 
 
@@ -33,8 +34,6 @@ EXTRAS = {
     ),
     "debug": Extra(("npu-debug",), modules=("npu_debug",), commands=("dump", "replay", "compare", "profile")),
 }
-_TORCH_NPU = "torch_npu>=2.13,<2.14"
-"""All that the extra `ascend` brings."""
 
 
 def is_installed(extra: str) -> bool:
@@ -57,9 +56,10 @@ def missing(feature: str, extra: str) -> MissingExtraError:
 def for_module(name: str | None) -> MissingExtraError | None:
     """The error for a module that was not found, if an extra that is not installed would bring it."""
     if name == "torch_npu":  # On the simulator its stand-in is always found.
+        command = _pip_install([torch_npu_requirement()])
         return MissingExtraError(
             "on a device target, `import torch_npu` needs the extra `ascend`, which is not installed",
-            hint=f"with a chip and CANN, install it: {_pip_install([_TORCH_NPU])}; without, use the target `sim`",
+            hint=f"with a chip and CANN, install it: {command}; without, use the target `sim`",
         )
     extra = next((extra for extra, brings in EXTRAS.items() if name in brings.modules), None)
     return None if extra is None or is_installed(extra) else missing(f"`import {name}`", extra)

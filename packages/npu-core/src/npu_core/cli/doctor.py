@@ -6,21 +6,18 @@ import platform
 import sys
 import tempfile
 from collections.abc import Callable
-from importlib import metadata
 from pathlib import Path
 
 import typer
 from rich.text import Text
 
 from npu_core import cache, chips, plugins, settings, toolchain
-from npu_core.base import extras
+from npu_core.base import extras, torch_versions
 from npu_core.cache import layout
 from npu_core.cli import doctor_chip
 from npu_core.cli.tables import print_table
 from npu_core.errors import NpuError, PluginError, SettingError
 from npu_core.standins import finder, offers, switch
-
-_TORCH_SERIES = "2.13"
 
 
 def doctor() -> None:
@@ -32,7 +29,7 @@ def doctor() -> None:
     """
     checks: dict[str, Callable[[], str]] = {
         "Python": lambda: f"{platform.python_version()} on {platform.machine()}, {sys.executable}",
-        "torch": _torch,
+        "torch": torch_versions.supported_torch,
         "Plugins": _plugins,
         "Extras": _extras,
         "Settings": _settings,
@@ -47,7 +44,7 @@ def doctor() -> None:
     for_a_chip: dict[str, Callable[[], str]] = {
         "CANN": doctor_chip.cann,
         "bisheng": doctor_chip.bisheng,
-        "torch_npu": lambda: doctor_chip.torch_npu(_TORCH_SERIES),
+        "torch_npu": doctor_chip.torch_npu,
         "NPU": doctor_chip.chip,
     }
     optional = {"Vendor compiler", *(() if settings.TARGET.get() == "ascend" else for_a_chip)}
@@ -62,17 +59,6 @@ def doctor() -> None:
             rows.append((name, result, f"{error.diagnostic.message}\nhint: {error.diagnostic.hint}"))
     print_table(("Check", "Result", "Details"), rows)
     raise typer.Exit(0 if healthy else 1)
-
-
-def _torch() -> str:
-    hint = f"pip install 'torch=={_TORCH_SERIES}.*'"
-    try:
-        version = metadata.version("torch")
-    except metadata.PackageNotFoundError:
-        raise NpuError("torch is not installed", hint=hint) from None
-    if not version.startswith(f"{_TORCH_SERIES}."):
-        raise NpuError(f"torch is {version}, but the toolkit needs {_TORCH_SERIES}", hint=hint)
-    return version
 
 
 def _plugins() -> str:

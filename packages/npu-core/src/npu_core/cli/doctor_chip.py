@@ -8,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from npu_core import chips, hardware, settings
+from npu_core.base.torch_versions import torch_npu_requirement, torch_npu_series
 from npu_core.errors import PluginError, TargetError, UnknownChipError
 from npu_core.standins import finder
 from npu_core.targets.ascend.cann import find_cann
@@ -38,11 +39,12 @@ def bisheng() -> str:
     return f"{answer.stdout.strip().partition(chr(10))[0]}, {path}"
 
 
-def torch_npu(torch_series: str) -> str:
-    version, hint = hardware.torch_npu_version(), f"pip install 'torch_npu=={torch_series}.*'"
+def torch_npu() -> str:
+    version, torch_series = hardware.torch_npu_version(), torch_npu_series()
+    hint = f"pip install '{torch_npu_requirement()}'"
     if version is None:
         raise TargetError("torch_npu is not installed", hint=hint)
-    if not version.startswith(f"{torch_series}."):
+    if torch_series and not version.startswith(f"{torch_series}."):
         raise TargetError(f"torch_npu is {version}, but must match torch {torch_series}", hint=hint)
     if not hardware.has_runtime():
         raise TargetError(

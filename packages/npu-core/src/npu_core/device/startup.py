@@ -10,6 +10,7 @@ from importlib import import_module
 
 from npu_core import hardware, settings
 from npu_core.base.logs import log
+from npu_core.base.torch_versions import require_supported
 from npu_core.chips import current_chip
 from npu_core.device.errors import DeviceError
 from npu_core.errors import NpuError
@@ -86,7 +87,7 @@ def _import_torch() -> None:
     # The variable stays set, because child processes would fail in the same way.
     if "torch" not in sys.modules and hardware.torch_npu_version() is not None and not _wants_chip():
         os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
-    import_module("torch")
+    require_supported(import_module("torch").__version__)
 
 
 def _start_real_device() -> bool:

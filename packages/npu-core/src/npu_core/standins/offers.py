@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from npu_core import chips, plugins, settings
+from npu_core.base.torch_versions import supported_torch
 from npu_core.errors import TargetError
 from npu_core.sanitizing import SANITIZE, require_sanitizer
 
@@ -17,7 +18,8 @@ def is_simulated() -> bool:
 
 
 def check_configuration() -> None:
-    """Raise for the first bad setting, an unknown chip or a missing target."""
+    """Raise for an unsupported torch, the first bad setting, an unknown chip or a missing target."""
+    supported_torch()
     for setting in plugins.manager().collect("npu_settings"):
         setting.get()
     if SANITIZE.get():

@@ -1,4 +1,4 @@
-"""Keeps `torch.compile` working after `transfer_to_npu` has made `cuda` mean the npu. Needed for torch 2.13."""
+"""Keeps `torch.compile` working after `transfer_to_npu` has made `cuda` mean the npu. Needed for torch 2.10 to 2.14."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Makes `torch.empty` and similar factories return poison on the CPU too. Needed for torch 2.13.
+"""Makes `torch.empty` and similar factories return poison on the CPU too. Needed for torch 2.10 to 2.14.
 
 device/csrc/cpu_factories.h says why, and how.
 """

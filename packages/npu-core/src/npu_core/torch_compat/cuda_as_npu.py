@@ -1,4 +1,4 @@
-"""Makes the npu pass for a GPU, for `transfer_to_npu` and `NPU_CUDA_AS_NPU`. Needed for torch 2.13.
+"""Makes the npu pass for a GPU, for `transfer_to_npu` and `NPU_CUDA_AS_NPU`. Needed for torch 2.10 to 2.14.
 
 The second is for GPU scripts, which count on more than `transfer_to_npu` covers: a capability and the profiler.
 """

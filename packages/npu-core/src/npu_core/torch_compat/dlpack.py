@@ -1,4 +1,4 @@
-"""Lets DLPack exchange npu tensors. Needed for torch 2.13.
+"""Lets DLPack exchange npu tensors. Needed for torch 2.10 to 2.14.
 
 torch exchanges the tensors of an external device, but does not recognise one that has been given a name.
 """

@@ -1,4 +1,4 @@
-"""Keeps `print(x)` from warning about a cast to float64 that the user did not write. Needed for torch 2.13."""
+"""Keeps `print(x)` from warning about a cast to float64 that the user did not write. Needed for torch 2.10 to 2.14."""
 
 from __future__ import annotations
 

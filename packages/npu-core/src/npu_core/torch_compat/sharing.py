@@ -1,4 +1,4 @@
-"""Makes `share_memory_()` work on the simulated device. Needed for torch 2.13.
+"""Makes `share_memory_()` work on the simulated device. Needed for torch 2.10 to 2.14.
 
 torch does nothing for an accelerator, whose memory all processes reach. Here that memory is the process's own, so a
 forked child would write to its private copy.

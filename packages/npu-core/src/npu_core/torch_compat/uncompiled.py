@@ -1,4 +1,4 @@
-"""Hides a function from Dynamo without importing it, which takes seconds. Needed for torch 2.13."""
+"""Hides a function from Dynamo without importing it, which takes seconds. Needed for torch 2.10 to 2.14."""
 
 from __future__ import annotations
 

@@ -16,6 +16,8 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from npu_core.base.logs import log
+from npu_core.torch_compat.renamed import address_for_reading
+from npu_inductor.torch_compat.compiled_wrappers import wrap_compiled
 
 
 def log_eager(reason: str) -> None:
@@ -56,14 +58,13 @@ def guard_calls(
             return "it uses `as_strided`, and writes to an argument that is part of a larger tensor"
         return None
 
-    @functools.wraps(compiled)
     def call(*args: Any) -> Any:
         if (reason := reason_for_eager(inputs_of(args))) is None:
             return compiled(*args)
         log_once(reason)
         return eager(*args)
 
-    return call
+    return wrap_compiled(call, compiled)
 
 
 def _is_part_of_its_storage(tensor: Tensor) -> bool:
@@ -90,7 +91,7 @@ def _may_share_storage(args: Sequence[Any]) -> bool:
 
 
 def _writes_overlap(args: Sequence[Any], written: frozenset[int]) -> bool:
-    tensors = [(_address(tensor), at, tensor) for at, tensor in _plain_tensors(args) if tensor.numel()]
+    tensors = [(address_for_reading(tensor), at, tensor) for at, tensor in _plain_tensors(args) if tensor.numel()]
     unfinished: list[tuple[int, int, Tensor]] = []
     for start, at, tensor in sorted(tensors, key=operator.itemgetter(0)):
         unfinished = [earlier for earlier in unfinished if earlier[0] > start]
@@ -103,14 +104,9 @@ def _writes_overlap(args: Sequence[Any], written: frozenset[int]) -> bool:
 
 def _interleave(left: Tensor, right: Tensor) -> bool:
     """Whether two tensors keep to different parts of each row, for some length of a row, as the parts of a split do."""
-    distance = _address(right) - _address(left)
+    distance = address_for_reading(right) - address_for_reading(left)
     rows = (stride * left.itemsize for stride in left.stride() if stride)
     return any(_byte_span(left, row) <= distance % row <= row - _byte_span(right, row) for row in rows)
-
-
-def _address(tensor: Any) -> int:
-    """`data_ptr` would count as a write, and so make a lazy clone real."""
-    return int(tensor.const_data_ptr())
 
 
 def _byte_span(tensor: Tensor, row: int | None = None) -> int:

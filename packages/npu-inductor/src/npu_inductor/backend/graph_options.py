@@ -22,7 +22,7 @@ from npu_inductor.backend.call_guard import graph_inputs, guard_calls, log_eager
 from npu_inductor.backend.stride_dependence import has_write_that_depends_on_strides
 from npu_inductor.errors import NeedsEager
 from npu_inductor.locations import location_of
-from npu_inductor.torch_compat import overlapping_inputs, scopes
+from npu_inductor.torch_compat import overlapping_inputs, scopes, stream_blocks
 
 
 def compile_graph(
@@ -53,6 +53,8 @@ def _check_graph(model: GraphModule, inputs: Sequence[Any]) -> None:
     if any(is_npu_tensor(value) and value.is_neg() for value in inputs):
         # Inductor would read its memory as it lies, with the wrong sign.
         raise NeedsEager("an input is lazily negated. Call `resolve_neg()` on it first")
+    if any(map(stream_blocks.is_lost_in_compiling, nodes_of(model))):
+        raise NeedsEager("it uses streams or events, which Inductor keeps only from torch 2.12 on")
     on_streams = (node.meta.get("example_value") for node in nodes_of(model) if stream_of(node) is not None)
     if any(isinstance(value, torch.Tensor) and value.grad_fn for value in on_streams):
         # A backward graph finds its streams in one table of Dynamo's, which each compiled call overwrites.

@@ -25,8 +25,10 @@ from npu_inductor.backend.scheduling import NpuScheduling
 from npu_inductor.backend.wrapper import NpuWrapper
 from npu_inductor.lowerings import dispatch
 from npu_inductor.lowerings.decompositions import decomposition_wrappers
+from npu_inductor.lowerings.table import LOWERINGS
 from npu_inductor.torch_compat import scopes
 from npu_inductor.torch_compat.device_hooks import install_hooks
+from npu_inductor.torch_compat.older_lowerings import corrected_decompositions, corrected_lowerings
 from npu_inductor.torch_compat.random_state import install_random_state
 
 
@@ -60,7 +62,8 @@ def register() -> None:
     for name in ("npu", *(f"npu:{index}" for index in range(NpuInterface.device_count()))):
         register_interface_for_device(name, NpuInterface)
     install(scopes.while_registered())
-    install_hooks(compile_graph, dispatch.lower_node, decomposition_wrappers())
+    LOWERINGS.update(corrected_lowerings())
+    install_hooks(compile_graph, dispatch.lower_node, decomposition_wrappers() | corrected_decompositions())
     if is_simulated():
         install_random_state()
     atexit.register(statistics.report)

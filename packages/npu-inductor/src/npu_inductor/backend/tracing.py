@@ -16,6 +16,7 @@ from torch._inductor.virtualized import V
 
 from npu_core.diagnostics import Location
 from npu_core.ir import INDEX, DType
+from npu_core.torch_compat.renamed import size_hint
 from npu_inductor.ascir.graph import Axis, Graph, Node, in_order
 from npu_inductor.ascir.indexing import evaluate, is_integer_step
 from npu_inductor.backend.arithmetic import Literal, RawBits, Value, compute_dtype
@@ -63,9 +64,7 @@ class _Tracer(RandomArithmetic):
         self._symbols = frozenset(domain.ranges)
         self._parameters = Parameters()
         self._axes = tuple(
-            Axis(
-                symbol, self._parameters.integer(size), V.graph.sizevars.optimization_hint(size), at >= len(domain.kept)
-            )
+            Axis(symbol, self._parameters.integer(size), size_hint(V.graph.sizevars, size), at >= len(domain.kept))
             for at, (symbol, size) in enumerate(domain.ranges.items())
         )
         self._mask: Node | None = None

@@ -11,10 +11,10 @@ import torch
 from torch._inductor import config
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen, SubgraphPythonWrapperCodegen
 from torch._inductor.ir import Buffer, GraphPartitionSignature, IRNode, MutableBox, ReinterpretView
-from torch._inductor.stream_utils import get_stream_name
 from torch._inductor.virtualized import V
 
 from npu_core import ir, settings
+from npu_core.torch_compat.renamed import traced_sizes
 from npu_inductor.ascir.graph import Graph
 from npu_inductor.backend.check_lines import PrecisionLines, write_layout_checks
 from npu_inductor.codegen.kernel import generate_kernel
@@ -23,6 +23,7 @@ from npu_inductor.debug.scripts import quoted
 from npu_inductor.lowerings.dispatch import operators_of
 from npu_inductor.lowerings.unwritten import is_unwritten
 from npu_inductor.options import build_options
+from npu_inductor.torch_compat.stream_blocks import stream_name
 
 
 class NpuWrapper(PythonWrapperCodegen):
@@ -92,7 +93,7 @@ class NpuWrapper(PythonWrapperCodegen):
         index = V.graph.scheduler.stream_idx_to_user_obj_idx.get(stream_idx)
         lookup = f"torch._dynamo.graph_bytecode_inputs.get_external_object_by_index({index})"
         context = "torch.npu.stream(None)" if index is None else lookup
-        self.writeline(f"{get_stream_name(stream_idx)} = {context}")  # type: ignore[no-untyped-call]
+        self.writeline(f"{stream_name(stream_idx)} = {context}")  # type: ignore[no-untyped-call]
         return super().codegen_cuda_stream_enter(stream_idx)
 
     def write_async_compile_wait(self) -> None:
@@ -166,7 +167,7 @@ def _kernel_text(name: str, graph: Graph, arguments: list[str]) -> str:
 
 def _example_arguments(graph: Graph, arguments: list[str]) -> list[object]:
     """The sizes of the call that was traced. A number that only a launch knows is 1."""
-    sizes = {str(symbol): int(size) for symbol, size in V.graph.sizevars.backed_var_to_val.items() if size.is_Integer}
+    sizes = {str(symbol): int(size) for symbol, size in traced_sizes(V.graph.sizevars).items() if size.is_Integer}
     scalars = {}
     for scalar, code in zip(graph.scalars, arguments[len(graph.operands) :], strict=True):
         try:

@@ -20,6 +20,7 @@ from torch.utils import _pytree as pytree
 
 from npu_core import plugins
 from npu_core.errors import PluginError
+from npu_core.torch_compat.renamed import size_hint
 from npu_inductor.instructions import APPLY
 from npu_inductor.locations import location_of
 from npu_inductor.lowerings.formulas import FORMULAS
@@ -81,7 +82,7 @@ def _dtypes_and_shapes(results: Any) -> list[tuple[torch.dtype, list[int | None]
     return [
         (
             tensor.dtype,
-            [size if isinstance(size, int) else sizes.optimization_hint(size.node.expr) for size in tensor.shape],
+            [size if isinstance(size, int) else size_hint(sizes, size.node.expr) for size in tensor.shape],
         )
         for tensor in examples
         if isinstance(tensor, torch.Tensor)

@@ -28,7 +28,7 @@ def _axes(x: Value, dim: Axes) -> list[int]:
 def _average(x: Value, axes: list[int], keepdim: bool, correction: float = 0) -> Value:
     total = stock(aten.sum.dim_IntList, x, axes, keepdim)
     count = sympy.prod(x.get_size()[axis] for axis in axes) - sympy.sympify(correction)
-    count = Max(count, 0) if correction else count
+    count = Max(count, sympy.S.Zero) if correction else count
     return lowering.make_pointwise(lambda value: ops.truediv(value, ops.index_expr(count, torch.float32)))(total)
 
 

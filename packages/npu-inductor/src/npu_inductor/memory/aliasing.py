@@ -14,10 +14,11 @@ import torch
 from torch import Tensor
 from torch._inductor.fx_utils import get_node_storage
 from torch._ops import OpOverload
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.fx.node import map_arg
+
+from npu_core.torch_compat.renamed import is_surely_dense
 
 aten = torch.ops.aten
 
@@ -95,4 +96,4 @@ def have_same_layout(left: Tensor, right: Tensor) -> bool:
 
 
 def fills_its_storage(value: Tensor) -> bool:
-    return is_non_overlapping_and_dense_or_false(value) and statically_known_true(value.storage_offset() == 0)
+    return is_surely_dense(value) and statically_known_true(value.storage_offset() == 0)

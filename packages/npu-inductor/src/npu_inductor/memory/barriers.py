@@ -16,10 +16,10 @@ from torch import Tensor
 from torch._inductor import ir, lowering
 from torch._inductor.utils import convert_shape_to_inductor
 from torch._inductor.virtualized import V
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx import Graph, Node
 from torch.utils import _pytree as pytree
 
+from npu_core.torch_compat.renamed import is_surely_dense
 from npu_inductor.errors import NeedsEager
 from npu_inductor.memory.aliasing import (
     AUTO_FUNCTIONALIZED,
@@ -77,7 +77,7 @@ def copy_of(source: Node, before: Node, like: Tensor | None = None) -> Node:
     graph, value = source.graph, source.meta["val"]
     with value.fake_mode, graph.inserting_before(before):
         layout = torch.empty_like(value) if like is None else like
-        order = list(layout.dim_order()) if is_non_overlapping_and_dense_or_false(layout) else None
+        order = list(layout.dim_order()) if is_surely_dense(layout) else None
         # The number keeps the partitioner from merging two barriers of one value.
         copy = graph.call_function(BARRIER, (source, order, len(graph.nodes)))
         copy.meta.update({key: source.meta[key] for key in _INHERITED_META if key in source.meta})

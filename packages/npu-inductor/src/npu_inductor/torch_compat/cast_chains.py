@@ -1,7 +1,7 @@
-"""Keeps both casts of `x.bfloat16().half()`. Needed for torch 2.13.
+"""Keeps both casts of `x.half().float()` and `x.bfloat16().half()`. Needed for torch 2.10 to 2.14.
 
-Inductor drops the first of two casts unless its dtype has fewer bytes. But float16 and bfloat16 have the same size, and
-each loses something that the other keeps.
+Up to 2.12, Inductor drops the first of any two casts to floats, and so its rounding. Later it keeps one whose dtype has
+fewer bytes. But float16 and bfloat16 have the same size, and each loses something that the other keeps.
 """
 
 from __future__ import annotations
@@ -22,4 +22,6 @@ def patch() -> Patch:
 
 
 def _is_first_cast_needless(match: Match) -> bool:
-    return {match.kwargs["dtype1"], match.kwargs["dtype2"]} != {torch.float16, torch.bfloat16}
+    first: torch.dtype = match.kwargs["dtype1"]
+    second: torch.dtype = match.kwargs["dtype2"]
+    return first is second or first.itemsize > second.itemsize

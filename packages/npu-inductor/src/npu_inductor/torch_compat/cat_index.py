@@ -1,4 +1,4 @@
-"""Takes `Identity` out of the indices of a fused `cat`. Needed for torch 2.13.
+"""Takes `Identity` out of the indices of a fused `cat`. Needed for torch 2.10 to 2.14.
 
 Inductor wraps them in it so that sympy does not expand them, which could overflow a GPU's 32-bit indices. But torch's
 `Min` and `Max` raise an error on a number that holds it, as they get from replicate padding. Our indices have 64 bits.

@@ -1,4 +1,4 @@
-"""Turns off Inductor's pattern for the `cumsum` of a constant. Needed for torch 2.13.
+"""Turns off Inductor's pattern for the `cumsum` of a constant. Needed for torch 2.10 to 2.14.
 
 It fails on a tensor with no dimensions, and it multiplies by the fill value as written, not as the dtype holds it.
 """
@@ -17,6 +17,7 @@ def patch() -> Iterator[None]:
     # `mock.patch.dict` would also undo the patterns that Inductor registers during its first compile.
     patterns, key = post_grad.pass_patterns[1].patterns, ("call_function", torch.ops.aten.cumsum.default)
     stock, patterns[key] = patterns[key], []
+    assert stock, "Inductor has moved its pattern for the cumsum of a constant"
     try:
         yield
     finally:

@@ -1,4 +1,4 @@
-"""Gives a bare `npu` its index while Dynamo traces, and guards on the current device. Needed for torch 2.13.
+"""Gives a bare `npu` its index while Dynamo traces, and guards on the current device. Needed for torch 2.10 to 2.14.
 
 A compiled graph has no current device. torch would fix the one that was current at some earlier trace, which its cache
 of fake tensors remembers, and keep it for every later call.

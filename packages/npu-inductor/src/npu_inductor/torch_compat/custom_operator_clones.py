@@ -1,4 +1,4 @@
-"""Copies only the argument, where a custom operator must write to a copy. Needed for torch 2.13.
+"""Copies only the argument, where a custom operator must write to a copy. Needed for torch 2.10 to 2.14.
 
 torch copies the storage from its start. Inductor finds that start from the first call's storage offset, so a later
 call with a smaller offset would read in front of the storage.

@@ -1,4 +1,4 @@
-"""Makes a custom operator write to the slice that it was given. Needed for torch 2.13.
+"""Makes a custom operator write to the slice that it was given. Needed for torch 2.10 to 2.14.
 
 torch records a written argument as a slice of its base, and works the slice's start out from the start of the storage.
 For a base that starts further in, such as one half of a cache, that is another slice. Strides describe it rightly.

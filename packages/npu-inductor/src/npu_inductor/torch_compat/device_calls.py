@@ -1,4 +1,4 @@
-"""Teaches Dynamo the simulated device's `torch.npu`. torch_npu does this for its own. Needed for torch 2.13.
+"""Teaches Dynamo the simulated device's `torch.npu`. torch_npu does this for its own. Needed for torch 2.10 to 2.14.
 
 Dynamo would trace into these functions, and read or change the device's state only that once, while it compiles.
 Instead, queries become guarded constants, and `with torch.npu.stream(s)` marks the nodes inside it, as for CUDA.
@@ -16,7 +16,6 @@ from types import FunctionType
 from typing import Any
 from unittest import mock
 
-import torch
 from torch._dynamo import graph_bytecode_inputs, trace_rules
 from torch._dynamo.bytecode_transformation import create_call_function
 from torch._dynamo.exc import unimplemented
@@ -34,6 +33,7 @@ from npu_core.torch_compat.cuda_as_npu import cuda_to_npu
 from npu_core.torch_compat.patching import around
 from npu_core.torch_compat.uncompiled import never_compiled
 from npu_inductor.torch_compat.current_device import traced_current_device
+from npu_inductor.torch_compat.stream_blocks import synchronize_operator
 
 npu: Any = simulated_npu
 
@@ -134,7 +134,7 @@ def _stream_block(tx: Any, called: Any, arguments: dict[str, Any]) -> Any:
 def _synchronize(tx: Any, called: Any, arguments: dict[str, Any]) -> Any:
     traced_current_device(tx)
     index = device_index(*_constants(called, arguments).values())
-    tx.output.create_proxy("call_function", torch.ops.streams.synchronize_device, ("npu", index), {})
+    tx.output.create_proxy("call_function", synchronize_operator(), ("npu", index), {})
     return ConstantVariable.create(None)
 
 
@@ -144,10 +144,10 @@ def _current_stream(tx: Any, called: Any, arguments: dict[str, Any]) -> Any:
     for stream in reversed(entered):
         if device is None or stream.device.index == device_index(device):
             return stream
-    return _made_for_each_call(tx, called, arguments)
+    return made_for_each_call(tx, called, arguments)
 
 
-def _made_for_each_call(tx: Any, called: Any, arguments: dict[str, Any]) -> Any:
+def made_for_each_call(tx: Any, called: Any, arguments: dict[str, Any]) -> Any:
     """A stream or an event that is made just before the graph runs. Dynamo's own would be a plain `torch.Stream`."""
     name, constants, device = called.__name__, _constants(called, arguments), traced_current_device(tx)
 
@@ -196,9 +196,9 @@ _HANDLERS: dict[object, Handler] = {
         (_stream_block, (npu.stream,)),
         (_synchronize, (npu.synchronize,)),
         (_current_stream, (npu.current_stream,)),
-        (_made_for_each_call, (npu.default_stream, npu.Stream, npu.Event)),
+        (made_for_each_call, (npu.default_stream, npu.Stream, npu.Event)),
         (_device_block, (npu.device,)),
     )
     for called in calls
 }
-_ONLY_IN_WHOLE_GRAPHS = (_synchronize, _current_stream, _made_for_each_call, _device_block)
+_ONLY_IN_WHOLE_GRAPHS = (_synchronize, _current_stream, made_for_each_call, _device_block)

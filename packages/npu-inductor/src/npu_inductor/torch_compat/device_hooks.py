@@ -1,4 +1,4 @@
-"""Gives the backend the hooks that Inductor lacks. Needed for torch 2.13.
+"""Gives the backend the hooks that Inductor lacks. Needed for torch 2.10 to 2.14.
 
 Inductor has no options, lowerings or decompositions by device, and it skips a device's own pass unless the device is
 in the graph's signature. The backend's wrappers see the graphs of all devices, and pass on what is not the npu's.

@@ -1,4 +1,4 @@
-"""Makes a dropout that drops nothing return its input, as in eager. Needed for torch 2.13.
+"""Makes a dropout that drops nothing return its input, as in eager. Needed for torch 2.10 to 2.13.
 
 torch traces it as a clone, so a write through its result is lost, and a later write to its input is not seen.
 """
@@ -14,9 +14,14 @@ from torch import Tensor
 from torch._C import DispatchKey
 from torch._decomp import decompositions
 
+from npu_core.torch_compat.release import TORCH
+
 
 @contextlib.contextmanager
 def patch() -> Iterator[None]:
+    if TORCH >= (2, 14):
+        yield
+        return
     operator = torch.ops.aten.dropout.default
     kernels = dict.fromkeys((DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd), _dropout)
     try:

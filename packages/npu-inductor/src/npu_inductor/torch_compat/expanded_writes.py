@@ -1,4 +1,4 @@
-"""Sends a graph to eager if it writes through a view that functionalization cannot undo. Needed for torch 2.13.
+"""Sends a graph to eager if it writes through a view that functionalization cannot undo. Needed for torch 2.10 to 2.14.
 
 torch undoes `expand` by adding up the changes of all copies of an element, so `x.expand(2, 4).fill_(3)` does not leave
 3 in x. It refuses writes through an overlapping `unfold`, and through `as_strided` of a view.

@@ -1,4 +1,4 @@
-"""Traces `flex_attention` and its gradient as the ordinary operators of their eager form. Needed for torch 2.13.
+"""Traces `flex_attention` and its gradient as the ordinary operators of their eager form. For torch 2.10 to 2.14.
 
 Inductor lowers them only to templates for GPUs and the CPU, and cannot fall back on an operator that takes functions.
 """

@@ -1,4 +1,4 @@
-"""Makes a cast of an npu tensor to float64 give float32, as it does in eager. Needed for torch 2.13.
+"""Makes a cast of an npu tensor to float64 give float32, as it does in eager. Needed for torch 2.10 to 2.14.
 
 torch_npu's `_to_copy` does that when it is given no device, which fake tensors do not know. The casts are changed as
 Dynamo meets them: further down they look like those of type promotion, which do give float64.

@@ -1,4 +1,4 @@
-"""Makes Dynamo split `_foreach_lerp_` for one tensor after another. Needed for torch 2.13.
+"""Makes Dynamo split `_foreach_lerp_` for one tensor after another. Needed for torch 2.10 to 2.14.
 
 It splits the operator into a subtraction for all tensors and then an update of all. That is wrong for tensors that
 share memory, such as tied weights, and it stays wrong when Dynamo's graph runs eagerly.

@@ -1,4 +1,4 @@
-"""Applies an in-place `_foreach_` operator tensor by tensor if its operands share memory. Needed for torch 2.13.
+"""Applies an in-place `_foreach_` operator tensor by tensor if its operands share memory. For torch 2.10 to 2.14.
 
 Eager does so, and each step sees what the earlier ones wrote. Functionalization computes all steps from the old values.
 """

@@ -1,4 +1,4 @@
-"""Puts barriers into a graph before Inductor's first passes. Needed for torch 2.13.
+"""Puts barriers into a graph before Inductor's first passes. Needed for torch 2.10 to 2.14.
 
 Those drop clones and other operators that change no value, and the partitioner merges equal nodes. Either can make a
 result share memory with an input or another result, or move the tensor that `as_strided` addresses.

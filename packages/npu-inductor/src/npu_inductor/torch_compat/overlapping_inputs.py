@@ -1,4 +1,4 @@
-"""Stops AOTAutograd from merging inputs that share memory, and asks it which are written. Needed for torch 2.13.
+"""Stops AOTAutograd from merging inputs that share memory, and asks it which are written. For torch 2.10 to 2.14.
 
 It looks for shared memory in the first call only, and Dynamo has no guard for it. So a graph is compiled for inputs
 that are apart, and `backend.call_guard` checks each call.

@@ -1,4 +1,4 @@
-"""Lets a checkpointed graph draw the same random numbers twice on the simulated device. Needed for torch 2.13.
+"""Lets a checkpointed graph draw the same random numbers twice on the simulated device. Needed for torch 2.10 to 2.14.
 
 torch's two operators for this know a fixed list of devices. torch_npu extends it for a real chip.
 """

@@ -1,12 +1,13 @@
-"""Replaces Inductor's reinplacing pass with `memory.reinplace`. Needed for torch 2.13.
+"""Replaces Inductor's reinplacing pass with `memory.reinplace`. Needed for torch 2.10 to 2.14.
 
 Inductor's pass updates an input in place whenever the graph writes to that input later, even if the updated value is
-a result or is read after that write. The pass that follows it lets a custom operator write to any dtype view of an
-input, even one that the program had cloned.
+a result or is read after that write. From 2.13 on, the pass that follows it lets a custom operator write to any
+dtype view of an input, even one that the program had cloned.
 """
 
 from __future__ import annotations
 
+from typing import Any
 from unittest import mock
 
 from torch._dispatch.python import enable_python_dispatcher
@@ -15,13 +16,15 @@ from torch._inductor.fx_utils import FakeTensorUpdater
 from torch.fx import Graph
 
 from npu_core.torch_compat.patching import Patch
+from npu_core.torch_compat.release import TORCH
 from npu_inductor.memory.reinplace import reinplace
 
 
 def patch() -> Patch:
-    return mock.patch.multiple(
-        post_grad, reinplace_inplaceable_ops=_reinplace, fix_auto_functionalized_dtype_views=lambda graph: None
-    )
+    passes: dict[str, Any] = {"reinplace_inplaceable_ops": _reinplace}
+    if TORCH >= (2, 13):
+        passes["fix_auto_functionalized_dtype_views"] = lambda graph: None
+    return mock.patch.multiple(post_grad, **passes)
 
 
 def _reinplace(examples: FakeTensorUpdater, graph: Graph) -> None:

@@ -1,4 +1,4 @@
-"""Makes a result that is a view of an input lie at the right place of that input. Needed for torch 2.13.
+"""Makes a result that is a view of an input lie at the right place of that input. Needed for torch 2.10 to 2.14.
 
 AOTAutograd makes such a result anew after each call. If the view depends on dynamic sizes, it takes the strides and the
 offset from the tensor that the graph returns. But that may lie in an updated copy of the input, or in a copy that
@@ -20,6 +20,7 @@ from torch.fx import Graph, GraphModule, Node
 from npu_core.torch_compat.patching import around
 from npu_inductor.errors import NeedsEager
 from npu_inductor.memory.barriers import results_of
+from npu_inductor.torch_compat.size_nodes import nodes_for_sizes
 
 
 @around(compile_fx, "joint_graph_passes")
@@ -59,7 +60,8 @@ def _view_of_input(graph: Graph, info: OutputAliasInfo) -> Node:
     if view.dtype != base.meta["val"].dtype:
         raise NeedsEager("it returns a view of an argument with dynamic sizes and another dtype")
     with graph.inserting_before(graph.output_node()):
-        size, stride, [offset] = map(graph.materialize_symints, (view.shape, view.stride(), [view.storage_offset()]))
+        parts = view.shape, view.stride(), [view.storage_offset()]
+        size, stride, [offset] = (nodes_for_sizes(graph, part) for part in parts)
         node = graph.call_function(torch.ops.aten.as_strided.default, (base, size, stride, offset))
     node.meta.update(val=view, partitioner_tag="is_forward")
     return node

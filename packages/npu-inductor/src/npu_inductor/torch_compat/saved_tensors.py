@@ -1,4 +1,4 @@
-"""Protects what a forward graph saves from writes that would not reach it in eager. Needed for torch 2.13.
+"""Protects what a forward graph saves from writes that would not reach it in eager. Needed for torch 2.10 to 2.14.
 
 The partitioner takes an input or a result for a value that never changes. It saves that in place of the program's clone
 of it, or of anything that is cheap to compute from it again. But the graph may overwrite an input, and the caller may

@@ -1,6 +1,6 @@
 """How long each patch is in force. Dynamo's compile lock keeps other threads' graphs out of the two inner scopes.
 
-The patches in `device_hooks` and `random_state` last for the rest of the process.
+The patches in `device_hooks`, `older_lowerings` and `random_state` last for the rest of the process.
 """
 
 from __future__ import annotations
@@ -26,10 +26,13 @@ from npu_inductor.torch_compat import (
     foreach_lerp,
     foreach_order,
     joint_passes,
+    older_patterns,
     reinplacing,
+    returned_events,
     returned_views,
     saved_tensors,
     storage_changes,
+    stream_blocks,
     tensor_device_flags,
 )
 
@@ -37,7 +40,14 @@ from npu_inductor.torch_compat import (
 def while_registered() -> Patch:
     """The patches of Dynamo, which traces before a graph's device is known. They leave other devices alone."""
     return _applied(
-        current_device, data_assignment, device_calls, dropout_alias, float64_casts, foreach_lerp, tensor_device_flags
+        current_device,
+        data_assignment,
+        device_calls,
+        dropout_alias,
+        float64_casts,
+        foreach_lerp,
+        returned_events,
+        tensor_device_flags,
     )
 
 
@@ -50,6 +60,7 @@ def while_tracing() -> Patch:
         flex_attention,
         foreach_order,
         joint_passes,
+        older_patterns,
         returned_views,
         saved_tensors,
         storage_changes,
@@ -58,7 +69,7 @@ def while_tracing() -> Patch:
 
 def while_lowering() -> Patch:
     """The patches for Inductor's work on one npu graph. A backward graph is lowered later, at its first use."""
-    return _applied(cat_index, constant_cumsum, custom_operator_clones, reinplacing)
+    return _applied(cat_index, constant_cumsum, custom_operator_clones, reinplacing, stream_blocks)
 
 
 @contextlib.contextmanager

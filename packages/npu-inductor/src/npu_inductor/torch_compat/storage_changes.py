@@ -1,4 +1,4 @@
-"""Sends a graph to eager if it moves a tensor to other memory with `set_`. Needed for torch 2.13.
+"""Sends a graph to eager if it moves a tensor to other memory with `set_`. Needed for torch 2.10 to 2.14.
 
 AOTAutograd treats that as a write of values. Views from before it then show the new values, a swap loses one side, and
 the two tensors do not share memory afterwards.

@@ -1,4 +1,4 @@
-"""Makes `is_npu` and `is_cuda` the constants to Dynamo that they are in eager. Needed for torch 2.13.
+"""Makes `is_npu` and `is_cuda` the constants to Dynamo that they are in eager. Needed for torch 2.10 to 2.14.
 
 Dynamo would break the graph at `is_npu`. It works `is_cuda` out from the device's name, but `transfer_to_npu` changes
 that property.

@@ -47,6 +47,7 @@ def migrate(
     * `npu migrate gpu/ -o npu/`
     * `npu migrate softmax.py --verify --arg N=4096`
     """
+    from npu_core.base.torch_versions import supported_torch
     from npu_tilelang_migrate.host import parse_arguments
     from npu_tilelang_migrate.migrate import batch, report
     from npu_tilelang_migrate.migrate.jobs import find_jobs
@@ -55,6 +56,8 @@ def migrate(
         raise typer.BadParameter("it is for `--verify`", param_hint="--inputs")
     if inputs is not None and inputs.suffix not in (".py", ".pt", ".safetensors"):
         raise typer.BadParameter("name a .py, .pt or .safetensors file", param_hint="--inputs")
+    if verify:
+        supported_torch()  # Otherwise each kernel's worker would report it.
     try:
         request = batch.Request(parse_arguments(arg or ()), bf16 is Bfloat16.FLOAT16, force, verify, inputs)
         jobs = find_jobs(paths, output)

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "state.h"
+#include "torch_compat.h"
 
 namespace npu_device {
 
@@ -30,7 +31,7 @@ struct EmptyBackward final : torch::autograd::Node {
 inline void pass_through_autograd_threads() try {
   for (c10::DeviceIndex device = 0; device < device_count; ++device) {
     const at::Tensor gradient = at::empty({0}, at::device({kNpu, device}));
-    const auto node = c10::make_intrusive<EmptyBackward>();
+    const auto node = make_autograd_node<EmptyBackward>();
     const torch::autograd::Edge root(node, node->add_input_metadata(gradient));
     AutogradEngine::get_default_engine().execute({root}, {gradient}, false, false, true);
   }

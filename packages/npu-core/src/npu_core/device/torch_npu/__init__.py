@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 
+from npu_core.base.torch_versions import series_of as _series_of
 from npu_core.device import npu
 from npu_core.device.missing import not_provided
 from npu_core.device.operators.dtypes import CONSTANTS as _DTYPES
@@ -35,7 +36,7 @@ __all__ = [
     "npu",
 ]
 
-__version__ = "2.13.0+simulated"
+__version__ = "{}.{}.0+simulated".format(*_series_of(torch.__version__))
 
 _LOADED_ON_USE = ("_inductor", "optim", "profiler")
 """Scripts use these modules without importing them. The real `_inductor` is there after the first `torch.compile`."""

@@ -12,6 +12,7 @@ import torch
 
 from npu_core import cache, device, hardware
 from npu_core.base.logs import log
+from npu_core.base.torch_versions import torch_npu_requirement
 from npu_core.errors import CompileError, LoadError, TargetError, WrapperCompileError
 from npu_core.targets.ascend import TARGET
 from npu_core.targets.ascend.building import INCLUDE_DIR
@@ -31,7 +32,7 @@ def require_chip() -> None:
     if hardware.torch_npu_version() is None:
         raise TargetError(
             f"the target `{TARGET}` needs torch_npu, which is not installed",
-            hint="install the extra `ascend`: pip install 'torch_npu>=2.13,<2.14'",
+            hint=f"install the extra `ascend`: pip install '{torch_npu_requirement()}'",
         )
     if device.is_simulated():
         raise TargetError(f"the target `{TARGET}` needs a chip, but this process has the simulated device", hint=hint)
