@@ -76,6 +76,13 @@ def test_each_new_shape_and_block_dim_is_checked_and_other_scalars_are_not(error
     assert "PIPE_RACE" not in capfd.readouterr().err
 
 
+def test_a_launch_in_place_is_checked_though_its_sizes_were(errors):
+    kernel, x = pipeline.build(ir.parse(COPY, "copy.ir")), torch.randn(5, 8)
+    copy(kernel, 4, blocks=2)
+    kernel.launch(x[:4], x[1:], 4, 2, -1)
+    assert "CORE_RACE" in errors()
+
+
 def test_the_fast_build_waits_for_the_second_launch(errors):
     with plugins.registered(generated := Generated()):
         kernel = pipeline.build(ir.parse(COPY, "copy.ir"))

@@ -1,6 +1,7 @@
 """Reads that nothing orders after a write on another stream, or after a non-blocking copy to the host."""
 
 import functools
+import io
 import linecache
 
 import pytest
@@ -135,6 +136,22 @@ def test_the_host_must_wait_for_a_non_blocking_copy(found, read):
     assert not found()
     read(buffer)
     assert [kind for kind, *_ in found()] == ["UNFINISHED_COPY"]
+
+
+def test_saving_a_copy_reads_it(found):
+    copy = ones().to("cpu", non_blocking=True)  # write
+    torch.save({"weights": copy}, io.BytesIO())  # read
+    assert found() == [("UNFINISHED_COPY", "read", "write")]
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_batch_norm_writes_its_statistics_while_it_trains(found, training):
+    x, mean, variance = torch.ones(2, 8, device="npu"), ones(), ones()
+    npu.synchronize()
+    with npu.stream(npu.Stream()):
+        torch.nn.functional.batch_norm(x, mean, variance, training=training)  # write
+    mean.sum()  # read
+    assert found() == ([("STREAM_RACE", "read", "write")] if training else [])
 
 
 def test_a_copy_to_pageable_memory_waits_and_an_early_array_is_only_a_warning(found):

@@ -17,6 +17,7 @@ from npu_core.torch_compat.uncompiled import never_compiled
 
 HOST = -1
 """In place of a device's index, for a read of pinned memory on the host."""
+_BEFORE_TORCHS_TAGGERS = 1
 
 
 class StreamObserver(Protocol):
@@ -51,6 +52,13 @@ def register_observing() -> None:
         ("order(str what, int[] numbers) -> ()", note_order),
     ):
         _operators.impl(_operators.define(schema), never_compiled(function), "CPU")
+    torch.serialization.register_package(_BEFORE_TORCHS_TAGGERS, _note_saved, lambda storage, location: None)
+
+
+def _note_saved(storage: Any) -> None:
+    """`torch.save` reads a storage with no operator, but first asks each tagger where it lies."""
+    if observer is not None and isinstance(storage, torch.UntypedStorage) and storage.device.type == "cpu":
+        note_access("torch::save", HOST, 0, [torch.empty(0, dtype=torch.uint8).set_(storage)], [])
 
 
 def note_launch(name: str, reads: Sequence[torch.Tensor | None], writes: Sequence[torch.Tensor | None]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from npu_core import ir
 from npu_core.analysis.liveness import is_local, is_transferred, uses_by_buffer
-from npu_core.analysis.outline import Step, inputs_of, outline
+from npu_core.analysis.outline import Step, flatten, inputs_of, outline
 from npu_core.chips import Chip, Space
 from npu_core.passes.placement import Placement
 
@@ -25,8 +25,9 @@ def double_buffer(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
     spare = {space: chip.memory[space] for space in (Space.L0A, Space.L0B)}
     for buffer in (buffer for buffer in used if buffer.space in spare):
         spare[buffer.space] -= Placement(buffer, chip).bytes
+    pipelined = {step for step in flatten(steps) if is_pipelined(step.statement)}
     for buffer, uses in used.items():
-        loop = next((step for step in uses[0].step.loops() if is_pipelined(step.statement)), None)
+        loop = next((step for step in uses[0].step.loops() if step in pipelined), None)
         if loop is None or not (is_transferred(uses) or buffer.space in spare) or not is_local(uses, loop):
             continue
         if buffer.space in spare and isinstance(loop.statement, ir.For):

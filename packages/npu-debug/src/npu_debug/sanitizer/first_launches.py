@@ -47,10 +47,13 @@ class FirstLaunches:
         self._unchecked(*args)
 
     def _sizes(self, args: Sequence[Any]) -> Hashable:
-        shapes = [arg.shape for arg in args if isinstance(arg, torch.Tensor)]
+        tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+        shapes = [tensor.shape for tensor in tensors]
+        # A launch that works in place can race where one with separate tensors does not.
+        storages = [id(tensor.untyped_storage()) for tensor in tensors if tensor.layout is torch.strided]
         # The launch refuses arguments that are missing, or are no numbers.
         numbers = [args[at] for at in self._size_positions if at < len(args) and isinstance(args[at], Hashable)]
-        return *shapes, *numbers
+        return *shapes, *numbers, *map(storages.index, storages)
 
     def _check(self, sizes: Hashable, args: Sequence[Any]) -> None:
         outcome = self._checker.run(args, most_work=MOST_WORK)

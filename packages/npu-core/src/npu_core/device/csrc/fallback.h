@@ -83,7 +83,8 @@ inline void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack)
   Tensors reads, writes;
   for (size_t index = 0; observed && index < count; ++index) {
     if (is_read(schema, schema.arguments()[index])) collect_tensors((*stack)[first + index], reads);
-    if (is_written(schema.arguments()[index])) collect_tensors((*stack)[first + index], writes);
+    if (is_written(schema.arguments()[index]) || is_updated_statistic(schema, index, torch::jit::last(*stack, count)))
+      collect_tensors((*stack)[first + index], writes);
   }
   if (!reads.empty()) note_access(schema.name(), device.index(), reads, {});
   const c10::SmallVector<c10::IValue, 8> given(stack->begin() + first, stack->end());

@@ -59,6 +59,13 @@ inline bool is_read(const c10::FunctionSchema& schema, const c10::Argument& argu
                                    "aten::uniform_", "aten::zero_"});
 }
 
+// Batch norm writes its running statistics while it trains, though its schema does not say so.
+inline bool is_updated_statistic(const c10::FunctionSchema& schema, size_t index, c10::ArrayRef<c10::IValue> arguments) {
+  if (!is_among(schema.arguments()[index].name(), {"running_mean", "running_var"})) return false;
+  if (schema.name() == "aten::native_batch_norm") return arguments[*schema.argumentIndexWithName("training")].toBool();
+  return schema.name() == "aten::batch_norm_update_stats";
+}
+
 // Sees every operator of the process, and reports those that read pinned memory on the host.
 inline std::unique_ptr<at::ObserverContext> on_any_operator(const at::RecordFunction& call) {
   if (!is_watched() || HostRouter::arena >= 0) return nullptr;
