@@ -21,7 +21,7 @@ def build(tmp_path, monkeypatch):
     """Compile the body of a launch for `Developer`, `Expert` or `atree`, with a parameter like each tensor."""
     numbers = count()
 
-    def build(dialect, body, grid="1", names="(cid, vid)", configs=None, **tensors):
+    def build(dialect, body, grid="1", names="(cid, vid)", configs=None, target="ascendc", **tensors):
         params = ", ".join(f"{name}: T.Tensor({tuple(t.shape)}, '{T.dtype(t.dtype)}')" for name, t in tensors.items())
         head = f"@T.prim_func\ndef main({params}):\n    with T.Kernel({grid}, is_npu=True) as {names}:\n"
         (path := tmp_path / f"kernel{next(numbers)}.py").write_text(
@@ -29,7 +29,7 @@ def build(tmp_path, monkeypatch):
         )
         function = runpy.run_path(str(path), {"T": T})["main"]
         if dialect == "atree":
-            return tilelang.compile(function, pass_configs=AUTOMATIC if configs is None else configs)
+            return tilelang.compile(function, target=target, pass_configs=AUTOMATIC if configs is None else configs)
         monkeypatch.setenv("TILELANG_ASCEND_MODE", dialect)
         return tilelang.compile(function, target="npuir", pass_configs=configs)
 
@@ -65,7 +65,7 @@ def failure(run):
 def check_each(run):
     """Run all statements in one kernel. Each writes the buffer `c` from buffers that hold the inputs."""
 
-    def check_each(dialect, cases, tolerance=0, **inputs):
+    def check_each(dialect, cases, tolerance=0, target="ascendc", **inputs):
         def allocation(name, like):
             return f"{name} = T.alloc_ub({tuple(like.shape)}, '{T.dtype(like.dtype)}')"
 
@@ -74,7 +74,7 @@ def check_each(run):
         for number, (statement, expected) in enumerate(cases.items()):
             lines += [allocation("c", expected), statement, f"T.copy(c, Out{number})"]
             tensors[f"Out{number}"] = torch.zeros_like(expected, memory_format=torch.contiguous_format)
-        done = run(dialect, "\n".join(lines), **tensors)
+        done = run(dialect, "\n".join(lines), target=target, **tensors)
         results = {statement: getattr(done, f"Out{number}") for number, statement in enumerate(cases)}
         torch.testing.assert_close(results, cases, rtol=tolerance, atol=0, equal_nan=True)
 

@@ -45,6 +45,10 @@ def _pairs(casts: dict[str, str]) -> frozenset[tuple[DType, DType]]:
 
 DIRECT_CASTS = {Arch.A3: _pairs(_A3_CASTS), Arch.A5: _pairs(_A3_CASTS) | _pairs(_ADDED_IN_A5)}
 """The pairs of source and result that one `cast` converts."""
+WRAPPED_FLOATS = _pairs({"f32": "i16", "f16": "i16 i8 u8"})
+"""The pairs that `cast_wrapping` converts. PTO's TCVT does not saturate these unless it is told to."""
+WRAPPED_INTEGERS = _pairs({"i64": "i32", "i32": "i16"})
+"""Nor does it saturate these."""
 
 
 def _check_cast(bound: Bound, chip: Chip) -> None:
@@ -61,6 +65,12 @@ def _check_cast(bound: Bound, chip: Chip) -> None:
 def _cast_code(bound: Bound) -> str:
     saturate = "true" if bound.attributes["saturate"] else "false"
     return f"npu::convert<$T_dst, $T_a, npu::Round::{bound.attributes['mode']}, {saturate}>($a)"
+
+
+def _check_wrapping(bound: Bound, chip: Chip) -> None:
+    source, result = bound.window("a").dtype, bound.window("dst").dtype
+    if (source, result) not in WRAPPED_FLOATS:
+        raise UnsupportedError(f"the {chip.name} has no `cast_wrapping` from {source} to {result}")
 
 
 def _check_bitcast(bound: Bound, chip: Chip) -> None:
@@ -89,6 +99,16 @@ INSTRUCTIONS = (
         meaning=Lanes(_cast_code),
         check=_check_cast,
         spelling={"npuir": hivm.cast, "ascend": pto.cast},
+    ),
+    Instruction(
+        "cast_wrapping",
+        "`cast` a float to i32, and keep the low bits of that.",
+        (DST, Port("a", dtype="any")),
+        dtypes=on(result for _, result in WRAPPED_FLOATS),
+        options={"mode": Option("rint", tuple(mode for mode in ROUNDING_MODES if mode != "odd"))},
+        meaning=Lanes(lambda bound: f"npu::convert<npu::i32, $T_a, npu::Round::{bound.attributes['mode']}, true>($a)"),
+        check=_check_wrapping,
+        spelling={"ascend": lambda bound, chip: pto.to_whole(str(bound.attributes["mode"]).upper())},
     ),
     Instruction(
         "bitcast",

@@ -10,10 +10,10 @@ from npu_core.diagnostics import Diagnostic, Severity
 
 HINTS = {
     "GM_OUT_OF_BOUNDS": "check the offsets, and clamp the valid shape of the last tile to what is left of the tensor",
-    "TILE_OUT_OF_BOUNDS": "keep the offset plus the valid shape within the tile's declared shape",
+    "TILE_OUT_OF_BOUNDS": "keep each index, and each offset plus its size, within the tile's declared shape",
     "TILE_OVERLAP": "unless the tiles are meant to share memory, give them addresses that are further apart",
     "MISALIGNED_ACCESS": "start tiles at multiples of 32 bytes (512 in L0C), and tensors at multiples of their dtype",
-    "UNINITIALIZED_READ": "write those elements first, or narrow the valid shape to the ones that were written",
+    "UNINITIALIZED_READ": "write those elements first, or use only the ones that were written",
     "PIPE_RACE": "order the two pipes with a flag or a mutex",
     "MISSING_BARRIER": "put a barrier of that pipe between the two",
     "EVENT_OVERFLOW": "let the receiver answer on another id, and wait for that before setting more",

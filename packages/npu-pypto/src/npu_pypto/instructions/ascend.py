@@ -65,14 +65,11 @@ def _phase(bound: Bound) -> str:
     return "Unspecified" if bound.attributes["phase"] == "none" else str(bound.attributes["phase"]).title()
 
 
-def _cast(saturation: str) -> Spelling:
-    def spelling(bound: Bound, chip: Chip) -> str:
-        mode, pair = str(bound.attributes["mode"]).upper(), (bound.window("a").dtype, bound.dtype)
-        if pair in _MISSING_CASTS:
-            return f"npu::pypto::cast_through_float($dst, $a, RoundMode::CAST_{mode}, $tmp)"
-        return f"TCVT($dst, $a, RoundMode::CAST_{mode}, SaturationMode::{saturation})"
-
-    return spelling
+def _cast(bound: Bound, chip: Chip) -> str:
+    mode, pair = str(bound.attributes["mode"]).upper(), (bound.window("a").dtype, bound.dtype)
+    if pair in _MISSING_CASTS:
+        return f"npu::pypto::cast_through_float($dst, $a, RoundMode::CAST_{mode}, $tmp)"
+    return f"TCVT($dst, $a, RoundMode::CAST_{mode}, SaturationMode::ON)"
 
 
 def _quantise(bound: Bound, chip: Chip) -> str:
@@ -203,9 +200,8 @@ _SPELLINGS: dict[str, Spelling] = {
     " npu::vector_barrier(); TAXPY($dst, $a, $b)",
     "quantise": _quantise,
     "dequantise": _dequantise,
-    "cast_coded": _cast("ON"),
-    "cast_wrapping": _cast("OFF"),
-    "cast_saturating": _cast("ON"),
+    "cast_coded": _cast,
+    "cast_saturating": _cast,
     "gather_elements": _gather_elements,
     "gather_blocks": _gather_blocks,
     "gather_columns": _gather_columns,

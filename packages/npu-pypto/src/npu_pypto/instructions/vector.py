@@ -21,8 +21,6 @@ CODED_CASTS = frozenset(
     pair for coded, forms in _WIDE_FORMS.items() for wide in forms for pair in ((coded, wide), (wide, coded))
 ) - {(DType.HF8, DType.F16)}
 """The pairs of source and result that `cast_coded` converts."""
-WRAPPED_FLOATS = frozenset({(DType.F32, DType.I16), *((DType.F16, to) for to in (DType.I16, DType.I8, DType.U8))})
-"""The pairs of source and result that `cast_wrapping` converts."""
 SATURATED_FLOATS = frozenset(
     {(DType.F32, DType.BF16), (DType.F16, DType.BF16), *((of, DType.F16) for of in (DType.F32, DType.BF16, DType.I32))}
 )
@@ -94,15 +92,6 @@ INSTRUCTIONS = (
         meaning=Native(_cast_code),
         header=_NATIVE / "pypto_coded.h",
         check=partial(_check_cast, CODED_CASTS),
-    ),
-    Instruction(
-        "cast_wrapping",
-        "`cast` a float to i32, and keep the low bits of that.",
-        (Port("dst", Access.WRITE), Port("a", dtype="any")),
-        dtypes=on(result for _, result in WRAPPED_FLOATS),
-        options=_ROUNDING,
-        meaning=Lanes(lambda bound: f"npu::convert<npu::i32, $T_a, npu::Round::{bound.attributes['mode']}, true>($a)"),
-        check=partial(_check_cast, WRAPPED_FLOATS),
     ),
     Instruction(
         "cast_saturating",

@@ -7,19 +7,18 @@ from dataclasses import replace
 
 from npu_core import ir
 from npu_core.chips import Arch, Space
+from npu_core.ops.conversion import WRAPPED_FLOATS, WRAPPED_INTEGERS
 from npu_core.tracing.values import Scalar, Value
 from npu_pypto.datatypes import dt_names
 from npu_pypto.emitting.emitter import Emitter
 from npu_pypto.emitting.issue import issue
 from npu_pypto.errors import DTypeError
-from npu_pypto.instructions.vector import CODED_CASTS, SATURATED_FLOATS, WRAPPED_FLOATS
+from npu_pypto.instructions.vector import CODED_CASTS, SATURATED_FLOATS
 from npu_pypto.language.operands import require_apart, source, vector_tiles
 from npu_pypto.values import portability
 from npu_pypto.values.control import documented, intrinsic
 from npu_pypto.values.enums import RoundMode, member
 from npu_pypto.values.tiles import Tile, as_tile
-
-_WRAPPED_INTEGERS = {(ir.DType.I64, ir.DType.I32), (ir.DType.I32, ir.DType.I16)}
 
 
 def compute(emitter: Emitter, op: str, out: Value, lhs: Value, *others: Value) -> None:
@@ -52,7 +51,7 @@ def convert(emitter: Emitter, out: Value, src: Value, mode: Value) -> None:
     elif (source_type, target) in SATURATED_FLOATS and emitter.chip.arch is Arch.A5:
         issue(emitter, "cast_saturating", operands, [result, given], mode=chosen)
     else:
-        saturate = source_type.is_integer and target.is_integer and (source_type, target) not in _WRAPPED_INTEGERS
+        saturate = source_type.is_integer and target.is_integer and (source_type, target) not in WRAPPED_INTEGERS
         issue(emitter, "cast", operands, [result, given], mode=chosen, saturate=saturate)
 
 

@@ -11,7 +11,7 @@ from npu_core.pipeline.wrapper import Cause
 _HINTS = {
     "DIVISION_BY_ZERO": "check the divisor",
     "GM_OUT_OF_BOUNDS": "check the offsets, and clamp the valid shape of the last tile to what is left of the tensor",
-    "TILE_OUT_OF_BOUNDS": "check the tile's address, and keep its valid shape within its capacity",
+    "TILE_OUT_OF_BOUNDS": "check the tile's address, and keep each index, offset and size within the tile",
     "DEADLOCK": "each wait needs one set with the same id, on every path through the kernel",
     "TIMEOUT": f"if the loop does end, raise {settings.KERNEL_TIMEOUT.variable}",
 }

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from npu_core import ir
+from npu_core.ops.conversion import ROUNDING_MODES
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.dialects.npu.atree import runs
+from npu_tilelang_migrate.dialects.npu.atree import pto, runs
 from npu_tilelang_migrate.dialects.npu.atree.lowering import ATreeLowering
 from npu_tilelang_migrate.dialects.npu.shared import vector
 from npu_tilelang_migrate.dialects.npu.shared.windows import Window, differ, views
@@ -23,8 +24,7 @@ _UNARY = {op: op for op in ("exp", "abs", "sqrt", "rsqrt", "relu")}
 _UNARY |= {"ln": "log", "reciprocal": "recip", "bitwise_not": "not"}
 _LIBRARY = ("pow", "sigmoid", "sin", "cos", "round")
 """The vendor's library has these for float16 and float32, to full accuracy."""
-_ROUNDINGS = {f"CAST_{mode.upper()}": mode for mode in ("rint", "floor", "ceil", "round", "trunc", "odd")}
-_ROUNDINGS["CAST_NONE"] = "rint"
+_ROUNDINGS: dict[str, str | None] = {f"CAST_{mode.upper()}": mode for mode in ROUNDING_MODES} | {"CAST_NONE": None}
 
 
 def _dtypes(out: ATreeLowering, op: str) -> set[ir.DType]:
@@ -42,7 +42,7 @@ def _check_limits(out: ATreeLowering, target: Window, operands: Sequence[vector.
         hint = "fill a buffer with it by `T.tile.fill`, and pass that"
         raise TileLangError(f"`T.tile.{name}` does not take a scalar", hint=hint, kind="BAD_ARGUMENTS")
     # These write their result before they read their last operand for the last time.
-    if name == "silu" or (is_pto and name in ("sigmoid", "pow")):
+    if name == "silu" or (is_pto and name == "sigmoid"):
         source = operands[-1]
         if isinstance(source, Window) and runs.overlap(target, source):
             raise TileLangError(
@@ -68,10 +68,15 @@ def _elementwise(
     if count is None:
         slices = (out.window(source) for source in sources if isinstance(source, m.Slice))
         runs.same_size(out, target, first, *slices)
+    else:
+        pto.check_count(out, target, out.index(count))
     tiles = [operand for operand in operands if isinstance(operand, Window)]
     target, *tiles = runs.with_one_shape(out, target, *tiles, count=None if count is None else out.index(count))
     operands = [tiles.pop(0) if isinstance(operand, Window) else operand for operand in operands]
-    vector.compute(out, target, function or functools.partial(ir.apply, op), *operands)
+    if out.configs.is_pto and out.call.name in pto.OWN_FORMS:
+        pto.OWN_FORMS[out.call.name](out, target, *operands)
+    else:
+        vector.compute(out, target, function or functools.partial(ir.apply, op), *operands)
 
 
 def _declare_binary(name: str, op: str) -> None:
@@ -165,11 +170,14 @@ def cast(out: ATreeLowering, dst: Any, src: Any, mode: str, count: Any) -> None:
         raise TileLangError(
             f"`{mode}` is not a way to round", hint=f"use {', '.join(_ROUNDINGS)}", kind="BAD_ARGUMENTS"
         )
+    pto.check_count(out, runs.tile(out, dst), out.index(count))
     target, source = runs.with_one_shape(out, runs.tile(out, dst), runs.tile(out, src), count=out.index(count))
     if mode == "CAST_NONE" and target.dtype is source.dtype:
         out.builder.call("move", *views(target, source))
+    elif out.configs.is_pto:
+        pto.convert(out, target, source, _ROUNDINGS[mode])
     else:
-        vector.convert(out, target, source, _ROUNDINGS[mode])
+        vector.convert(out, target, source, _ROUNDINGS[mode] or "rint")
 
 
 def _reduce(out: ATreeLowering, op: str, src: Any, dst: Any, dim: int, clear: bool, real_shape: Any) -> None:
@@ -179,10 +187,13 @@ def _reduce(out: ATreeLowering, op: str, src: Any, dst: Any, dim: int, clear: bo
     matrix = range(source.rank)[-2:]
     if source.rank > 3 or not -len(matrix) <= dim < len(matrix) or min(source.axes, default=matrix[0]) < matrix[0]:
         raise TileLangError(f"{source} is not a row or a matrix with an axis {dim}", kind="WRONG_SHAPE")
+    given = source
     for axis, size in zip(matrix, real_shape if real_shape and source.rank == 2 else (), strict=False):
         if not 0 <= (m.static(size) or 0) <= source.capacity(axis):
             raise TileLangError(f"the real shape {list(real_shape)} does not fit {source}", kind="WRONG_SHAPE")
         source = source if m.static(size) == 0 else source.part(axis, 0, out.index(size))
+    if source.sizes != given.sizes:
+        pto.check_start(out, given)
     left = source.part(matrix[dim], 0, 1).count
     if len(target.axes) > 1 or (not real_shape and differ(target.count, left)):
         raise TileLangError(f"{source} reduced along axis {dim} does not fit {target}", kind="WRONG_SHAPE")

@@ -7,7 +7,7 @@ from typing import Any
 from npu_core import ir
 from npu_core.chips import Space
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.dialects.npu.atree import runs
+from npu_tilelang_migrate.dialects.npu.atree import pto, runs
 from npu_tilelang_migrate.dialects.npu.atree.lowering import ATreeLowering, has_whole_rows
 from npu_tilelang_migrate.dialects.npu.shared import cube, vector
 from npu_tilelang_migrate.dialects.npu.shared.transfers import transfer
@@ -62,6 +62,8 @@ def copy(
             target, source = runs.with_one_shape(out, target, source)
         if target.dtype is source.dtype:
             out.builder.call("move", *views(target, source))
+        elif out.configs.is_pto:
+            pto.convert(out, target, source, None)
         else:
             vector.convert(out, target, source)
     else:

@@ -6,7 +6,7 @@ from typing import Any
 
 from npu_core import ir
 from npu_core.chips import Arch
-from npu_tilelang_migrate.dialects.npu.atree import runs
+from npu_tilelang_migrate.dialects.npu.atree import pto, runs
 from npu_tilelang_migrate.dialects.npu.atree.lowering import ATreeLowering
 from npu_tilelang_migrate.dialects.npu.shared import vector
 from npu_tilelang_migrate.dialects.npu.shared.windows import Window
@@ -63,6 +63,8 @@ def select(out: ATreeLowering, dst: Any, selMask: Any, src0: Any, src1: Any, sel
     target, bits = runs.run(out, runs.tile(out, dst)), runs.tile(out, selMask)
     vector.same_dtype(out, first, target)
     runs.same_size(out, target, first)
+    if isinstance(second, Window):
+        pto.check_start(out, second)
     repeat = _REPEAT_BYTES // first.dtype.bytes_for(1)
     if selMode != _SAME_MASK or out.configs.is_pto or first.capacity(first.rank - 1) <= repeat:
         mask = runs.run(out, bits, first.count, ir.DType.MASK)

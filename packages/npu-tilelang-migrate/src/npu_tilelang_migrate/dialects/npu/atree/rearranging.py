@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from npu_core import ir
 from npu_core.errors import UnsupportedError
-from npu_tilelang_migrate.dialects.npu.atree import runs
+from npu_tilelang_migrate.dialects.npu.atree import pto, runs
 from npu_tilelang_migrate.dialects.npu.atree.lowering import ATreeLowering
 from npu_tilelang_migrate.dialects.npu.shared import vector
 from npu_tilelang_migrate.dialects.npu.shared.windows import Window, differ, mismatch, views
@@ -19,6 +20,7 @@ NAMES = Vocabulary()
 _PATTERNS = {"P0101": (0, 2), "P1010": (1, 2), "P1111": (0, 1)}
 _PATTERNS |= {"P0001": (0, 4), "P0010": (1, 4), "P0100": (2, 4), "P1000": (3, 4)}
 """The first element that each pattern of `gather_mask` keeps, and the step to the next."""
+_SORT_GROUP = 32
 _SIGNED = {ir.DType.U16: ir.DType.I16, ir.DType.U32: ir.DType.I32}
 
 
@@ -72,13 +74,19 @@ def transpose(out: ATreeLowering, dst: Any, src: Any) -> None:
 
 @NAMES.instruction("tile.createvecindex", writes="dst")
 def count_up(out: ATreeLowering, dst: Any, firstValue: Any) -> None:
-    target = _as_signed(out, runs.tile(out, dst))
+    pto.check_whole(out, whole := runs.tile(out, dst))
+    target = _as_signed(out, whole)
     _count_from(out, target, out.scalar(firstValue, target.dtype))
 
 
 @NAMES.instruction("tile.arith_progression", writes="buffer")
 def progression(out: ATreeLowering, buffer: Any, first_value: Any, diff_value: Any, count: Any) -> None:
-    target = _as_signed(out, runs.tile(out, buffer), out.index(count))
+    pto.check_whole(out, whole := runs.tile(out, buffer))
+    pto.check_count(out, whole, out.index(count))
+    # Only an integer that is known to be negative makes it count down.
+    if diff_value != 1 and not (isinstance(diff_value, int) and diff_value == -1):
+        pto.warn_of_ignored(out, "its step, and counts by 1", "count by 1, and scale with `T.tile.mul`")
+    target = _as_signed(out, whole, out.index(count))
     first, step = (out.scalar(value, target.dtype) for value in (first_value, diff_value))
     _fill_progression(out, target, first, step)
 
@@ -105,11 +113,21 @@ def gather(out: ATreeLowering, dst: Any, src: Any, src_offset: Any, src_base_add
     """The offsets and the base count bytes."""
     (target, source), offsets = _tiles(out, dst, src), runs.tile(out, src_offset)
     vector.check_dtype(out, offsets, {ir.DType.U32, ir.DType.I32})
-    count = ir.minimum(target.count, offsets.count)
-    offsets = runs.run(out, offsets, count, ir.DType.I32)
-    places = out.temporary("places", ir.DType.I32, offsets)
+    pto.check_whole(out, target, offsets)
+    pto.check_start(out, source)
+    count, offsets = ir.minimum(target.count, offsets.count), runs.run(out, offsets, dtype=ir.DType.I32)
+    used = offsets.part(offsets.rank - 1, 0, count)
+    places = out.temporary("places", ir.DType.I32, used)
     base, shift = out.scalar(src_base_addr, ir.DType.I32), source.dtype.bytes_for(1).bit_length() - 1
-    vector.compute(out, places, lambda offset: ir.apply("shr", offset + base, shift), offsets)
+    if ir.static(base) != 0:
+        pto.warn_of_ignored(out, "its base address", "add the base to the offsets, and pass 0")
+    if out.configs.is_pto:
+        # PTO gathers by index, and the compiler makes the indices where the offsets were.
+        vector.compute(out, offsets, lambda offset: ir.apply("shr", offset, shift), offsets)
+        vector.compute(out, places, lambda index: index + ir.apply("shr", base, shift), used)
+    else:
+        vector.compute(out, places, lambda offset: offset + base, used)
+        out.builder.call("element_index", runs.row(places), runs.row(places), shift=shift)
     out.builder.call("take", *map(runs.row, (runs.run(out, target, count), runs.run(out, source), places)))
 
 
@@ -118,19 +136,26 @@ def gather_mask(out: ATreeLowering, dst: Any, src: Any, src1Pattern: Any) -> Non
     if not isinstance(src1Pattern, str) or src1Pattern not in _PATTERNS:
         raise UnsupportedError(f"the pattern must be one of {', '.join(_PATTERNS)}", hint="or use `T.tile.gather`")
     (target, source), (first, step) = _tiles(out, dst, src), _PATTERNS[src1Pattern]
+    pto.check_whole(out, target, source)
     target = runs.run(out, target, ir.minimum(target.count, source.count // step))
     places = out.temporary("places", ir.DType.I32, target)
     _fill_progression(out, places, first, step)
     out.builder.call("take", *map(runs.row, (target, runs.run(out, source), places)))
 
 
-@NAMES.instruction("tile.topk", writes="dst")
-def topk(out: ATreeLowering, dst: Any, src: Any, K: Any, actual_num: Any) -> None:
-    """Values and indices alternate in `dst`. float16 is sorted as float32, and its indices are rounded too."""
-    target, source = _tiles(out, dst, src)
-    vector.check_dtype(out, source, {ir.DType.F16, ir.DType.F32})
-    target, source = runs.run(out, target, out.index(K) * 2), runs.run(out, source, out.index(actual_num))
+def _sort(out: ATreeLowering, dst: Any, src: Any, kept: ir.Expr, count: ir.Expr, reach: ir.Expr) -> None:
+    """Values and indices alternate in `dst`. float16 is sorted as float32, and its indices are rounded too.
+
+    Both targets sort whole groups, which cover `reach` elements. They pad a float32 source to that, in place.
+    """
+    target, whole = _tiles(out, dst, src)
+    vector.check_dtype(out, whole, {ir.DType.F16, ir.DType.F32})
+    target, source = runs.run(out, target, kept * 2), runs.run(out, whole, count)
     if source.dtype is ir.DType.F32:
+        end = ir.minimum((reach + (_SORT_GROUP - 1)) // _SORT_GROUP * _SORT_GROUP, whole.count)
+        if ir.static(end - count) != 0:
+            padded, lowest = runs.run(out, whole, end), ir.const(-math.inf, source.dtype)
+            out.builder.call("fillpad", runs.row(padded), runs.row(runs.run(out, padded, count)), lowest)
         out.builder.call("sort", runs.row(target), runs.row(source))
         return
     pairs, values = (out.temporary(f"{window.name}_f32", ir.DType.F32, window) for window in (target, source))
@@ -139,9 +164,15 @@ def topk(out: ATreeLowering, dst: Any, src: Any, K: Any, actual_num: Any) -> Non
     vector.convert(out, target, pairs)
 
 
+@NAMES.instruction("tile.topk", writes="dst")
+def topk(out: ATreeLowering, dst: Any, src: Any, K: Any, actual_num: Any) -> None:
+    _sort(out, dst, src, out.index(K), out.index(actual_num), out.window(src).count)
+
+
 @NAMES.instruction("tile.sort", writes="dst")
 def sort(out: ATreeLowering, dst: Any, src: Any, actual_num: Any) -> None:
-    topk(out, dst, src, actual_num, actual_num)
+    count = out.index(actual_num)
+    _sort(out, dst, src, count, count, count)
 
 
 @NAMES.instruction("tile.merge_sort", writes="dst")

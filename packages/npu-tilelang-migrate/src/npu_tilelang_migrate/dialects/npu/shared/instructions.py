@@ -69,6 +69,16 @@ INSTRUCTIONS = (
         spelling_headers=_ASCEND_HEADERS,
     ),
     Instruction(
+        "element_index",
+        "The offsets in bytes `a`, as indices of elements of `2 ** shift` bytes. One inside an element is a fault.",
+        (_DST, Port("a")),
+        dtypes=on({DType.I32}),
+        options={"shift": Option(None, (0, 1, 2, 3))},
+        meaning=Native("npu::tilelang::element_index(core, $site, $dst, $a, $shift)"),
+        header=_HEADER,
+        spelling={"ascend": "TSHRS($dst, $a, $shift)"},
+    ),
+    Instruction(
         "sort",
         "Fill the row `dst` with pairs of a value of the row `src` and its index, greatest value first. Equal values"
         " keep their order, and NaN comes first. With `paired`, `src` holds such pairs already.",

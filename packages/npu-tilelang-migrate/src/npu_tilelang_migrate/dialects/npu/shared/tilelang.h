@@ -29,6 +29,19 @@ NPU_APART void take(Core& core, int site, const Window& dst, const Window& src, 
   }
 }
 
+template <class = void>
+NPU_APART void element_index(Core& core, int site, const Window& dst, const Window& offsets, int shift) {
+  for (int64 row = 0; row < dst.rows; ++row) {
+    for (int64 col = 0; col < dst.cols; ++col) {
+      const int32 offset = peek<int32>(offsets.at(row, col));
+      if (offset % (1 << shift)) {
+        core.fault(site, "MISALIGNED_ACCESS", "offsets count bytes, and %d is no multiple of an element's %d", offset, 1 << shift);
+      }
+      poke(dst.at(row, col), int32(offset >> shift));
+    }
+  }
+}
+
 struct Ranked {
   float value;
   uint32 index;
