@@ -37,8 +37,7 @@ class Generated:
 
     @hookimpl
     def npu_codegen(self, kernel, options):
-        if options.target == "sim":
-            self.modes.append(options.mode)
+        self.modes.append(options.mode)
 
 
 @pytest.fixture

@@ -35,6 +35,7 @@ def lowered(text=KERNEL):
 
 @pytest.fixture
 def findings_of(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NPU_SANITIZE", "1")
     monkeypatch.setenv("NPU_FINDINGS", str(found := tmp_path / "findings.json"))
 

@@ -30,7 +30,6 @@ NOT_TYPED = {
     "They install from the network.": [
         "pip install '.[all,ascend]'",
         'pip install ".[all]"',
-        "pip install expecttest",
         "make demo",
     ],
     "They need another project's checkout, from the network.": [
@@ -38,6 +37,7 @@ NOT_TYPED = {
         "npu run -m pytest --noconftest",
         "npu run --sanitize -m pytest --noconftest",
         "cd testing/npuir && npu run -m pytest -o addopts= *_ops",
+        "cd test/_inductor && npu run test_add.py",
     ],
     "They are this suite, and a part of `make slow`.": [
         "make test",

@@ -16,6 +16,7 @@ import inductor_npu_ext  # noqa: F401
 import npu_inductor
 import pypto_pro.language as pl
 from npu_core import cache, ir, pipeline, plugins, simulator
+from npu_core.device import torch_npu
 from npu_core.device.torch_npu.dynamo import torchair
 from npu_core.errors import AICError
 from npu_tilelang_migrate import standin
@@ -213,3 +214,12 @@ def test_a_comparison_holds_to_its_tolerance(example):
     example(out=expected * 1.0005, expected=expected)
     with pytest.raises(AssertionError, match="8 of 8 elements differ"):
         example(out=expected * 1.002, expected=expected)
+
+
+@runs("docs/guides/profile.md", "tensorboard_trace_handler")
+def test_the_profiler_of_torch_npu_writes_a_row_for_each_kernel(example, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch_npu", torch_npu)
+    example()
+    (table,) = Path("result").glob("*_ascend_pt/ASCEND_PROFILER_OUTPUT/kernel_details.csv")
+    heading, *rows = table.read_text().splitlines()
+    assert "Time Source" in heading and len(rows) == 2

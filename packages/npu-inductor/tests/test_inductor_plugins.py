@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import npu_inductor
-from npu_core import ir, ops, plugins
+from npu_core import ir, ops, pipeline, plugins
 from npu_core.hookspecs import hookimpl
 
 
@@ -110,3 +110,16 @@ def test_a_kernel_may_be_built_without_the_wrapper(check):
 
 def test_an_instruction_runs_as_its_reference_outside_a_compiled_graph():
     assert npu_inductor.instruction("hypot", torch.tensor([3.0]), torch.tensor(4.0)).tolist() == [5]
+
+
+def test_an_instruction_with_no_spelling_warns_here_and_falls_back_for_a_chip(monkeypatch, capfd):
+    class Unspelled:
+        @hookimpl
+        def npu_instructions(self):
+            return [ops.unary("fourth", "`a` to the fourth.", "$a * $a * $a * $a", ops.on([ir.DType.F32]))]
+
+    with plugins.registered(Unspelled()):
+        assert pipeline.spelling_fault("fourth", ir.DType.F32) == ""
+        assert "on a chip it falls back" in capfd.readouterr().err
+        monkeypatch.setenv("NPU_COMPILE_TARGET", "ascend")
+        assert "cannot write `fourth`" in pipeline.spelling_fault("fourth", ir.DType.F32)

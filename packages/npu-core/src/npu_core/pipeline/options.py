@@ -23,8 +23,6 @@ class Options:
 
     chip: Chip = field(default_factory=current_chip)
     target: str = field(default_factory=settings.TARGET.get)
-    stands_in_for: str | None = None
-    """A device target whose own passes run too, so that the simulator runs what that target would write."""
     mode: Literal["fast", "step"] = field(default_factory=_default_mode)
     """Only `step` kernels can be observed."""
     skip_copies: bool = True
@@ -43,6 +41,8 @@ class Options:
     """What front ends tell plugins, such as `{"sanitize": "1"}`."""
     rebuild: bool = False
     """Compile the kernel even if the cache holds it. A front end sets this when its own cache is switched off."""
+    stands_in_for: str | None = None
+    """A device target whose own passes run too, so that the simulator runs what that target would write."""
 
     @property
     def is_generated(self) -> bool:

@@ -6,9 +6,10 @@ import functools
 from dataclasses import replace
 
 from npu_core import ir, ops, plugins, settings
+from npu_core.base.logs import log
 from npu_core.chips import Chip, current_chip
 from npu_core.diagnostics import Diagnostic, Severity
-from npu_core.errors import InvalidKernelError, MemoryOverflowError, NoSpellingError, NpuError
+from npu_core.errors import InvalidKernelError, MemoryOverflowError, NoSpellingError, NpuError, attach_location
 from npu_core.ops.debug import PRINTING
 from npu_core.pipeline.options import Options
 from npu_core.pipeline.stages import generate, lower, lower_as_written
@@ -18,42 +19,49 @@ _ELEMENTS = 64
 
 
 def device_targets() -> tuple[str, ...]:
-    """The targets that a kernel must suit: always the one for real chips, so that a run here chooses as one there."""
-    named = dict.fromkeys((CHIP_TARGET, settings.TARGET.get(), settings.COMPILE_TARGET.get()))
+    """The targets other than the simulator that this process writes kernels for."""
+    named = dict.fromkeys((settings.TARGET.get(), settings.COMPILE_TARGET.get()))
     return tuple(target for target in named if target is not None and target != "sim")
 
 
 def require_fit(kernel: ir.Kernel, options: Options) -> None:
     """Raise what building a logical kernel for a chip would, such as `MemoryOverflowError` for want of scratch."""
     for_chip = replace(options, target=CHIP_TARGET)
-    generate(lower_as_written(kernel, for_chip), for_chip)
+    lowered = lower_as_written(kernel, for_chip)
+    if not _uses_simulator_only(lowered):
+        _try_to_write(lowered, for_chip)
 
 
 def chip_refusal(lowered: ir.Kernel, options: Options) -> Diagnostic | None:
     """Why a kernel that the simulator runs cannot be written for a chip, if it cannot.
 
-    It is only a warning if the kernel's results are not at stake, or if the vendor's compiler may well find the room.
+    It is only a warning if the cause is printing, a plugin that serves only the simulator, or a want of scratch, for
+    which the vendor's compiler may well find the room.
     """
     for_chip = replace(options, target=CHIP_TARGET)
 
     def refusal(kernel: ir.Kernel) -> NpuError | None:
         try:
-            generate(lower(kernel, for_chip), for_chip)
+            _try_to_write(lower(kernel, for_chip), for_chip)
         except (NoSpellingError, MemoryOverflowError) as error:
             return error
         return None
 
     if (found := refusal(lowered)) is None:
         return None
-    silent = ir.replace_statements(lowered.body, ir.Call, lambda call: () if call.op in PRINTING else (call,))
-    if isinstance(serious := refusal(replace(lowered, body=silent)), NoSpellingError):
+    if not _uses_simulator_only(lowered) and isinstance(serious := refusal(_silent(lowered)), NoSpellingError):
         return serious.diagnostic
     return replace(found.diagnostic, severity=Severity.WARNING)
 
 
 def spelling_fault(op: str, dtype: ir.DType) -> str:
-    """Why one of `device_targets` cannot write an elementwise instruction on a dtype. Empty if all can."""
-    faults = (_spelling_fault(op, dtype, current_chip(), target, plugins.fingerprint()) for target in device_targets())
+    """Why a chip, or one of `device_targets`, cannot have an elementwise instruction on a dtype. Empty if all can."""
+    targets = device_targets()
+    if CHIP_TARGET not in targets and _is_simulator_only(op):
+        _warn_of_fallback(op)
+    else:
+        targets = (*targets, CHIP_TARGET)
+    faults = (_spelling_fault(op, dtype, current_chip(), target, plugins.fingerprint()) for target in targets)
     return next(filter(None, faults), "")
 
 
@@ -61,6 +69,45 @@ def dtype_fault(op: str, dtype: ir.DType) -> str:
     """Why the chip cannot do an elementwise instruction on a dtype, nor on a wider one. Empty if it can."""
     chip = current_chip()
     return "" if ops.lookup(op).accepts(dtype, chip) else _dtype_fault(op, dtype, chip, plugins.fingerprint())
+
+
+def _try_to_write(lowered: ir.Kernel, options: Options) -> None:
+    """The sources are thrown away, so other plugins' `npu_codegen` hooks are not troubled with them."""
+    manager = plugins.manager()
+    others = [impl.plugin for impl in manager.hook.npu_codegen.get_hookimpls() if not _is_ours(impl.function)]
+    with attach_location(lowered.location):
+        manager.subset_hook_caller("npu_codegen", others)(kernel=lowered, options=options)
+
+
+def _is_ours(function: object) -> bool:
+    return plugins.is_built_in(function.__module__)
+
+
+def _is_simulator_only(op: str) -> bool:
+    """Whether a plugin has declared an instruction with no form for a chip at all. The toolkit's own all have one."""
+    found = ops.table().get(op)
+    return found is not None and found.expand is None and CHIP_TARGET not in found.spelling
+
+
+def _uses_simulator_only(kernel: ir.Kernel) -> bool:
+    if not (names := set(filter(_is_simulator_only, ops.table()))):
+        return False
+    return any(isinstance(node, ir.Call | ir.Apply) and node.op in names for node in ir.find(kernel, ir.Node))
+
+
+def _silent(kernel: ir.Kernel) -> ir.Kernel:
+    """The kernel without its lines that print."""
+    lines = {call.location for call in ir.calls(kernel.body) if call.op in PRINTING} - {None}
+
+    def kept(call: ir.Call) -> ir.Block:
+        return () if call.op in PRINTING or call.location in lines else (call,)
+
+    return replace(kernel, body=ir.replace_statements(kernel.body, ir.Call, kept))
+
+
+@functools.cache
+def _warn_of_fallback(op: str) -> None:
+    log.warning(f"The instruction `{op}` has no spelling for the target `{CHIP_TARGET}`, so on a chip it falls back.")
 
 
 @functools.cache
@@ -76,7 +123,8 @@ def _dtype_fault(op: str, dtype: ir.DType, chip: Chip, _plugins: str) -> str:
 def _spelling_fault(op: str, dtype: ir.DType, chip: Chip, target: str, _plugins: str) -> str:
     options = Options(chip, target)
     try:
-        generate(lower(_trial_kernel(op, dtype), options), options)
+        write = _try_to_write if target == CHIP_TARGET else generate
+        write(lower(_trial_kernel(op, dtype), options), options)
     except NoSpellingError as error:
         return error.diagnostic.message
     except InvalidKernelError:

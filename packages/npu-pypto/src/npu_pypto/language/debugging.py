@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from npu_core import ir, ops
-from npu_core.chips import FRACTAL_ROWS, Space
+from npu_core.chips import Space
 from npu_core.errors import InvalidKernelError
 from npu_core.tracing.values import Scalar, Value, is_scalar
 from npu_pypto.datatypes import dt_names, from_ir
@@ -177,9 +177,8 @@ def _through_workspace(emitter: Emitter, tile: Tile, shown: ir.Tile, workspace: 
         raise ShapeError(
             "the workspace is smaller than what is printed", hint="use a larger tensor or a smaller window"
         )
-    from_fractal = replace(shown, col=shown.col - shown.col % FRACTAL_ROWS)  # The FIX pipe starts only there.
     for base in workspace.bases(emitter):
-        issue(emitter, "drain", [ir.View.of(base, None, shown.shape), from_fractal], [tile])
+        issue(emitter, "drain", [ir.View.of(base, None, shown.shape), shown], [tile])
 
 
 def _dump_tensor(emitter: Emitter, tensor: Tensor, window: tuple[Sizes, Sizes] | None, label: str, loc: bool) -> None:
