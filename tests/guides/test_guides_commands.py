@@ -28,7 +28,7 @@ NOT_TYPED = {
         "make hardware",
     ],
     "They install from the network.": [
-        "pip install '.[all,ascend]'",
+        "pip install '.[all,ascend]' 'torch_npu==2.10.*'",
         'pip install ".[all]"',
         "make demo",
     ],
