@@ -1,8 +1,10 @@
 """A script that trained on the device ends with its own exit status."""
 
 import pytest
+from torch.autograd import graph
 
 
+@pytest.mark.skipif(not hasattr(graph, "contextvars"), reason="this torch's backward pass keeps no context variables")
 def test_a_script_may_end_while_autograds_thread_frees_its_backward_pass(run_python, monkeypatch):
     monkeypatch.setenv("NPU_DEVICE_COUNT", "2")
     result = run_python("""

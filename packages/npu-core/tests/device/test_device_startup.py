@@ -65,11 +65,13 @@ def test_another_backend_in_the_slot_is_a_clear_error(run_python):
 
 def test_transfer_to_npu_runs_a_cuda_script(run_python):
     result = run_python("""
-        import torch
+        import sys, types, torch
         from torch.utils import _triton
         _triton.has_triton_package, has_triton_package = lambda: True, _triton.has_triton_package  # As with CUDA.
         from npu_core.device.torch_npu.contrib import transfer_to_npu
+        sys.modules["triton"] = types.SimpleNamespace(backends=types.SimpleNamespace(backends={"nvidia": None}))
         assert not _triton.has_triton() and not _triton.has_triton_tma()
+        del sys.modules["triton"]
         _triton.has_triton_package = has_triton_package
         device = torch.device("cuda:1" if torch.cuda.is_available() else "cpu")
         torch.cuda.set_device(device)

@@ -14,6 +14,8 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
+from npu_core.torch_compat import transformed_lists
+
 __all__ = [
     "Schema",
     "allowing_transforms",
@@ -63,4 +65,5 @@ def allowing_transforms() -> Iterator[None]:
     with contextlib.ExitStack() as guards:
         for key in keys:
             guards.enter_context(torch._C._SetExcludeDispatchKeyGuard(getattr(torch._C.DispatchKey, key), False))
+        guards.enter_context(transformed_lists.patch())
         yield

@@ -45,6 +45,7 @@ def install_random_state() -> None:
 
 
 def _npu_device(args: Any, kwargs: Any) -> torch.device | None:
-    tensors = (leaf for leaf in pytree.tree_leaves(args) if isinstance(leaf, torch.Tensor))
-    device = torch.device(kwargs.get("device") or next((tensor.device for tensor in tensors), "cpu"))
+    placed = (leaf for leaf in pytree.tree_leaves(args) if isinstance(leaf, torch.Tensor | torch.device))
+    devices = (leaf.device if isinstance(leaf, torch.Tensor) else leaf for leaf in placed)
+    device = torch.device(kwargs.get("device") or next(devices, "cpu"))
     return device if device.type == "npu" else None

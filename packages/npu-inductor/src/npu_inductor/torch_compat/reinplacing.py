@@ -24,7 +24,8 @@ def patch() -> Patch:
     passes: dict[str, Any] = {"reinplace_inplaceable_ops": _reinplace}
     if TORCH >= (2, 13):
         passes["fix_auto_functionalized_dtype_views"] = lambda graph: None
-    return mock.patch.multiple(post_grad, **passes)
+    replaced: Patch = mock.patch.multiple(post_grad, **passes)
+    return replaced
 
 
 def _reinplace(examples: FakeTensorUpdater, graph: Graph) -> None:

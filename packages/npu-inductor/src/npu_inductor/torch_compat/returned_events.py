@@ -14,7 +14,8 @@ from torch._dynamo import graph_bytecode_inputs
 from torch._dynamo.bytecode_transformation import create_call_function
 from torch._dynamo.variables.streams import EventVariable, StreamVariable
 
-from npu_core.device import is_simulated, npu
+from npu_core.device import is_simulated
+from npu_core.device.npu.streams import Event
 from npu_core.torch_compat.patching import around
 from npu_core.torch_compat.release import TORCH
 from npu_inductor.torch_compat.device_calls import made_for_each_call
@@ -34,7 +35,7 @@ def _record_event(stock: Callable[..., Any], stream: Any, tx: Any, name: str, ar
     if name != "record_event" or stream.device.type != "npu":
         return stock(stream, tx, name, args, kwargs)
     given = [event for event in (*args, *kwargs.values()) if not event.is_constant_none()]
-    event = given[0] if given else made_for_each_call(tx, npu.Event, {})
+    event = given[0] if given else made_for_each_call(tx, Event, {})
     event.call_method(tx, "record", [stream], {})
     return event
 
