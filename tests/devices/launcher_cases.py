@@ -63,7 +63,8 @@ def test_the_entry_gets_the_tensors_the_workspaces_the_scalars_and_the_tiling(wr
     [[entry, block_dim, stream, *pointers, first, second, n, parts, value, share]] = torch_npu.launches()
     assert (entry, block_dim, stream, pointers) == ("shift_kernel", 7, FIRST_STREAM, [x.data_ptr(), x.data_ptr() + 40])
     assert (n, parts, value, share, second - first) == (90, 7, 0.5, 13, 512)
-    assert (torch.npu.max_memory_allocated() - before, torch.npu.memory_allocated()) == (1024, before)
+    # On this chip the allocator adds 32 bytes to the 1024 of the workspaces, and rounds up to 512.
+    assert (torch.npu.max_memory_allocated() - before, torch.npu.memory_allocated()) == (1536, before)
 
 
 def test_launches_wait_in_the_task_queue_with_their_own_arguments(shift, x, monkeypatch):

@@ -37,7 +37,8 @@ def _functions(_implementations: tuple[object, ...]) -> Mapping[str, Callable[..
 def expansion_of(node: Node) -> Graph | None:
     """The operators that stand for a node, with a placeholder for each of its input nodes. None if there are none."""
     assert isinstance(node.target, OpOverload)
-    functions = _functions(tuple(plugins.manager().hook.npu_lowerings.get_hookimpls()))
+    hooks = plugins.manager().hook
+    functions = _functions((*hooks.npu_lowerings.get_hookimpls(), *hooks.npu_operators.get_hookimpls()))
     function = functions.get(node.target.name())
     if function is None or node.target._schema.is_mutable:
         return None
