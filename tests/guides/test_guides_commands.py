@@ -35,7 +35,6 @@ NOT_TYPED = {
     "They need another project's checkout, from the network.": [
         "cd python/tests/st/pypto_pro/frontend",
         "npu run -m pytest --noconftest",
-        "npu run --sanitize -m pytest --noconftest",
         "cd testing/npuir && npu run -m pytest -o addopts= *_ops",
         "cd test/_inductor && npu run test_add.py",
     ],
