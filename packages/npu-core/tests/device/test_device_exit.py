@@ -64,3 +64,30 @@ def test_a_fork_and_a_daemon_thread_in_an_endless_backward_pass_do_not_prevent_t
         inside.wait()
     """)
     assert result.stdout == "7\n"
+
+
+def test_a_graph_may_be_the_last_to_hold_its_process_group(run_python):
+    result = run_python("""
+        import faulthandler, os
+        import npu_core.device
+
+        npu_core.device.ensure_device()
+        import torch, torch.distributed as dist
+
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        faulthandler.dump_traceback_later(120, exit=True)
+        x = torch.ones(1, device="npu")
+        for _ in range(10):
+            dist.init_process_group("hccl", store=dist.HashStore(), rank=0, world_size=1)
+            # gloo's threads are then late to free the tensors of a collective, which takes the GIL.
+            for thread in {*map(int, os.listdir("/proc/self/task"))} - {os.getpid()}:
+                os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
+            graph = torch.npu.NPUGraph()
+            with torch.npu.graph(graph):
+                dist.all_gather([x], x * 2)
+            graph.replay()
+            dist.destroy_process_group()
+            del graph
+        print(x.item())
+    """)
+    assert result.stdout == "1024.0\n"

@@ -47,8 +47,14 @@ def _run_or_record(name: str, *args: Any, **kwargs: Any) -> Any:
         if stream is not None:
             before_host_access(f"c10d::{name}", stream.device)
         return _run_on_host(name, *args, **kwargs)
-    frozen = freeze(args)
-    streams.give(stream, Task(f"c10d::{name}", lambda: _run_on_host(name, *frozen, **kwargs)))
+    # The task may be the group's last holder. Freeing a group waits for gloo's threads, which need the GIL to free
+    # their tensors. An unboxed group lets go of the GIL for that, and a boxed one does not.
+    frozen = pytree.tree_map_only(_is_boxed_group, dist.ProcessGroup.unbox, freeze(args))
+
+    def replay() -> None:
+        _run_on_host(name, *pytree.tree_map_only(dist.ProcessGroup, dist.ProcessGroup.boxed, frozen), **kwargs)
+
+    streams.give(stream, Task(f"c10d::{name}", replay))
     work = _finished_work(args[0])  # A collective's first argument is its output.
     return work if len(getattr(torch.ops.c10d, name).default._schema.returns) == 1 else (args[0], work)
 
@@ -57,7 +63,7 @@ def _run_on_host(name: str, *args: Any, **kwargs: Any) -> Any:
     originals: dict[int, torch.Tensor] = {}
 
     def to_host(value: Any) -> Any:
-        if isinstance(value, torch.ScriptObject) and value._type().name() == "ProcessGroup":  # type: ignore[attr-defined]
+        if _is_boxed_group(value):
             _add_cpu_backend(dist.ProcessGroup.unbox(value))
         if not (isinstance(value, torch.Tensor) and value.device.type == "npu"):
             return value
@@ -81,6 +87,10 @@ def _run_on_host(name: str, *args: Any, **kwargs: Any) -> Any:
     # The work's own future holds the twins, and callers go on computing with what it gives.
     outputs = pytree.tree_map_only(torch.Tensor, lambda twin: originals[twin._cdata], tensors[0])
     return outputs, _finished_work(outputs)
+
+
+def _is_boxed_group(value: Any) -> bool:
+    return isinstance(value, torch.ScriptObject) and value._type().name() == "ProcessGroup"  # type: ignore[attr-defined]
 
 
 def _finished_work(outputs: Any) -> Any:
