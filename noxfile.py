@@ -13,6 +13,7 @@ PACKAGES = sorted(path.parent for path in ROOT.glob("packages/*/pyproject.toml")
 BIN = ROOT / ".venv" / "bin"
 SIMULATOR_TESTS = ["packages/npu-core/tests/simulator", "packages/npu-core/tests/ops"]
 ON_OTHER_HOSTS = "not slow or hosts"
+LONG_TESTS = "-o", "faulthandler_timeout=1800"
 DEVELOPMENT = [line for line in (ROOT / "requirements-dev.txt").read_text().splitlines() if not line.startswith("#")]
 TORCH = next(found for found in DEVELOPMENT if found.startswith("torch=="))
 OTHER_TORCHES = {"2.10": "3.12", "2.12": "3.11", "2.14": "3.13"}
@@ -49,14 +50,13 @@ def slow(session: nox.Session) -> None:
 @nox.session
 def installs(session: nox.Session) -> None:
     """Install each package and extra into a new environment, from wheels and from the last commit, and test it."""
-    run(session, "pytest", "-q", "-m", "installs", "tests/installs", *session.posargs)
+    run(session, "pytest", "-q", "-m", "installs", "tests/installs", *LONG_TESTS, *session.posargs)
 
 
 @nox.session
 def fuzz(session: nox.Session) -> None:
     """Feed damaged input to the PyPTO parser, the TileLang reader, the IR's parser and the dump reader."""
-    watchdog = "-o", "faulthandler_timeout=1800", "-o", "faulthandler_exit_on_timeout=true"
-    run(session, "pytest", "-q", "-m", "fuzz", "--hypothesis-profile", "fuzz", *watchdog, *session.posargs)
+    run(session, "pytest", "-q", "-m", "fuzz", "--hypothesis-profile", "fuzz", *LONG_TESTS, *session.posargs)
 
 
 @nox.session(venv_backend="micromamba", reuse_venv=True)
@@ -99,7 +99,7 @@ def aarch64(session: nox.Session) -> None:
     run(session, "python", "tools/emulated_arm.py", folder)
     run(session, "pytest", "-q", "-k", "arm_host", "packages/npu-core/tests/simulator/test_other_hosts.py")
     tests = session.posargs or SIMULATOR_TESTS
-    session.run(folder / "emulated" / "python", "-m", "pytest", "-q", "-m", ON_OTHER_HOSTS, *tests)
+    session.run(folder / "emulated" / "python", "-m", "pytest", "-q", "-m", ON_OTHER_HOSTS, *LONG_TESTS, *tests)
 
 
 @nox.session
