@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import collections
 import contextlib
+import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.host.files import SourceFile
@@ -21,6 +23,7 @@ from npu_tilelang_migrate.host.values import Function, Variables
 _STEPS_OF_A_FILE = 150_000
 _STEPS_OF_A_CALL = 30_000
 _MAX_CASES = 32
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,20 +96,31 @@ def _kernels(tree: ast.AST) -> Iterator[ast.FunctionDef]:
 def _roots(host: Host, file: SourceFile) -> Iterator[tuple[Function, dict[str, Any]]]:
     """The calls to try. Callers come before what they call, because they know its arguments."""
     called = {node.id for node in file.nodes if isinstance(node, ast.Name)}
-    forced: set[ast.FunctionDef] = set()
+    waiting: list[tuple[tuple[bool, ...], int, Function]] = []
+    holders: collections.deque[Function] = collections.deque()
+    built: set[ast.FunctionDef] = set()
+    functions_seen = builds_seen = 0
     while True:
-        own = [function for function in host.functions.values() if function.file is file]
-        if waiting := [function for function in own if function.node not in host.entered]:
-            function = min(waiting, key=lambda f: (holds_kernel(f.node), f.node.name in called, f.parent is not None))
-            host.entered.add(function.node)
-            for parts in itertools.islice(itertools.product(*function.cases), _MAX_CASES):
-                yield function, {name: value for part in parts for name, value in part.items()}
-            continue
-        # The known arguments may all lead past a kernel. Unknown ones take every branch, to further factories too.
-        built = {build.source.node for build in host.builds.values()}
-        holders = (function for function in own if function.node not in forced and holds_kernel(function.node))
-        missed = next((function for function in holders if not built.issuperset(_kernels(function.node))), None)
-        if missed is None:
+        for order, function in enumerate(_added(host.functions, functions_seen), functions_seen):
+            if function.file is file:
+                rank = holds_kernel(function.node), function.node.name in called, function.parent is not None
+                heapq.heappush(waiting, (rank, order, function))
+                holders += [function] if rank[0] else []
+        built.update(build.source.node for build in _added(host.builds, builds_seen))
+        functions_seen, builds_seen = len(host.functions), len(host.builds)
+        if waiting:
+            function = heapq.heappop(waiting)[-1]
+            if function.node not in host.entered:
+                host.entered.add(function.node)
+                for parts in itertools.islice(itertools.product(*function.cases), _MAX_CASES):
+                    yield function, {name: value for part in parts for name, value in part.items()}
+        elif not holders:
             return
-        forced.add(missed.node)
-        yield missed, {name: m.Unknown(name) for name in missed.defaults}
+        elif not built.issuperset(_kernels((function := holders.popleft()).node)):
+            # The known arguments all lead past a kernel. Unknown ones take every branch, to further factories too.
+            yield function, {name: m.Unknown(name) for name in function.defaults}
+
+
+def _added(table: dict[Any, _T], seen: int) -> list[_T]:
+    """The values that have been added since a table had `seen` of them, without going through the others."""
+    return list(itertools.islice(reversed(table.values()), len(table) - seen))[::-1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import io
 import linecache
 import os
 import re
@@ -76,6 +77,21 @@ class SourceFile:
     @functools.cached_property
     def nodes(self) -> list[ast.AST]:
         return list(ast.walk(self.tree))
+
+    @functools.cached_property
+    def variables(self) -> frozenset[str]:
+        """The name of every variable and parameter, in whichever scope."""
+        return frozenset(getattr(node, "id", None) or getattr(node, "arg", None) or "" for node in self.nodes) - {""}
+
+    @functools.cached_property
+    def stripped_lines(self) -> frozenset[str]:
+        return frozenset(line.strip() for line in self.lines)
+
+    @functools.cached_property
+    def comments(self) -> dict[int, str]:
+        """The comment of each line that has one."""
+        tokens = tokenize.generate_tokens(io.StringIO(self.text, newline=None).readline)
+        return {token.start[0]: token.string.rstrip() for token in tokens if token.type == tokenize.COMMENT}
 
     def location(self, node: ast.AST) -> Location:
         line, offset = getattr(node, "lineno", 1), getattr(node, "col_offset", 0)

@@ -24,6 +24,14 @@ class LintFile:
         self.spelling = ImportAliases(self.nodes)
         self.kernels = [LintKernel(self, build) for build in self.module.builds]
 
+    @functools.cached_property
+    def builds_of(self) -> dict[ast.FunctionDef, list[LintKernel]]:
+        """For the function of each kernel, that kernel with each of its sets of sizes."""
+        found: dict[ast.FunctionDef, list[LintKernel]] = {}
+        for kernel in self.kernels:
+            found.setdefault(kernel.node, []).append(kernel)
+        return found
+
     def text(self, node: ast.AST) -> str:
         """A node as the file has it."""
         return source_of(self.source, node)

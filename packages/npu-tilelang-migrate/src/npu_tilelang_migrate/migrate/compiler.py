@@ -125,8 +125,7 @@ class _Compilation:
     def __init__(self, reader: SymbolicReader, kernel: m.Kernel, all_long: bool) -> None:
         self._reader, self._kernel, self._all_long = reader, kernel, all_long
         self._lengths = lengths_of(kernel)
-        taken = {getattr(node, field, "") for node in reader.site.file.nodes for field in ("id", "arg")}
-        self._fresh = functools.partial(fresh_name, taken=taken)
+        self._fresh = functools.partial(fresh_name, taken=set(reader.site.file.variables))
 
     def _may_hold(self, condition: m.Scalar) -> bool:
         return all(example.holds(python(condition)) is not False for example in self._reader.examples)

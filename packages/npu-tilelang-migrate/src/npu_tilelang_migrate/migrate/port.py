@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -133,7 +134,8 @@ class _Porter:
         try:
             if port.location.line in self._failed:
                 raise Refusal("its port failed `npu migrate --verify`")
-            self._check_names()
+            if self._name_clash is not None:
+                raise self._name_clash
             site = Site.of(self._file, builds, self._arguments)
             check_compile_options(site)
             ported = compile_kernel(site)
@@ -160,13 +162,14 @@ class _Porter:
             port.notes.append(review_note(message, port.location))
         return draft
 
-    def _check_names(self) -> None:
+    @functools.cached_property
+    def _name_clash(self) -> Refusal | None:
         for node in self._file.nodes:
             name = getattr(node, "id", None) or getattr(node, "arg", None) or getattr(node, "name", None)
             if name in preamble.NAMES:
-                raise Refusal(
-                    f"a port needs the name `{name}` for itself", hint="rename this", location=self._file.location(node)
-                )
+                place = self._file.location(node)
+                return Refusal(f"a port needs the name `{name}` for itself", hint="rename this", location=place)
+        return None
 
     def _refuse(self, draft: _Draft, refusal: Refusal) -> None:
         draft.port.refusal, draft.port.notes = refusal.at(draft.port.location).diagnostic, []

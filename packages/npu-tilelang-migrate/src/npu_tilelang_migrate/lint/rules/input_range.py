@@ -53,7 +53,7 @@ class InputRange(Rule):
 
 def _inputs(kernel: LintKernel) -> Iterator[tuple[Tensor, Location | None, list[Related]]]:
     """What its launches are given. If none can be traced, any tensor that the file scales may be meant for it."""
-    twins = (other for other in kernel.file.kernels if other.node is kernel.node)
+    twins = kernel.file.builds_of[kernel.node]
     arguments = [argument for twin in twins for argument in passed(twin.build, twin.model)]
     traced = [argument for argument in arguments if isinstance(argument.value, Tensor) and argument.value.reach]
     for argument in traced:

@@ -39,5 +39,5 @@ class NotChecked(Rule):
 
 def _first_too_large(kernel: LintKernel) -> DialectRefusal:
     """Every later statement is past the limit too, so one note stands for them, and for the kernel's other sizes."""
-    builds = (other for other in kernel.file.kernels if other.node is kernel.node and other.dialect == kernel.dialect)
+    builds = (other for other in kernel.file.builds_of[kernel.node] if other.dialect == kernel.dialect)
     return next(refusal for build in builds for refusal in build.refusals("TOO_LARGE"))

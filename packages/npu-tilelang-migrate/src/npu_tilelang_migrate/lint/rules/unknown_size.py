@@ -22,7 +22,7 @@ class UnknownSize(Rule):
     dialects = NPU_DIALECTS
 
     def check(self, kernel: LintKernel) -> Iterator[Finding]:
-        names = min((_unknowns(other) for other in kernel.file.kernels if other.node is kernel.node), key=len)
+        names = min(map(_unknowns, kernel.file.builds_of[kernel.node]), key=len)
         if names:
             flags = " ".join(f"--arg {name}=..." for name in names if name.isidentifier())
             yield Finding(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -167,6 +168,26 @@ class _Globals(Mapping[str, Any]):
 @functools.lru_cache(maxsize=64)
 def _bindings_in(scope: _Scope, kernel: ast.FunctionDef) -> dict[str, list[ast.AST]]:
     """The statements that bind each name of a scope, less those in a branch that leads past the kernel."""
+    return _bindings_along(scope, tuple(_arms_around(scope.body, kernel.lineno)))
+
+
+def _arms(statement: ast.stmt) -> list[list[ast.stmt]]:
+    arms = [getattr(statement, part, []) for part in ("body", "orelse", "finalbody")]
+    arms += [part.body for part in (*getattr(statement, "handlers", ()), *getattr(statement, "cases", ()))]
+    return [] if isinstance(statement, ast.FunctionDef | ast.ClassDef) else [arm for arm in arms if arm]
+
+
+def _arms_around(body: list[ast.stmt], line: int) -> Iterator[ast.stmt]:
+    """The first statement of each arm that holds a line. Kernels in the same arms share their bindings."""
+    at = bisect.bisect_left(body, line, key=lambda statement: statement.end_lineno or 0)
+    for arm in _arms(body[at]) if at < len(body) else ():
+        if arm[0].lineno <= line <= (arm[-1].end_lineno or 0):
+            yield arm[0]
+            yield from _arms_around(arm, line)
+
+
+@functools.lru_cache(maxsize=64)
+def _bindings_along(scope: _Scope, way: tuple[ast.stmt, ...]) -> dict[str, list[ast.AST]]:
     found: dict[str, list[ast.AST]] = {}
     if isinstance(scope, ast.FunctionDef):
         for argument in ast.walk(scope.args):
@@ -181,9 +202,8 @@ def _bindings_in(scope: _Scope, kernel: ast.FunctionDef) -> dict[str, list[ast.A
         elif isinstance(statement, ast.Import | ast.ImportFrom):
             names = [(alias.asname or alias.name).partition(".")[0] for alias in statement.names]
         else:
-            arms = [getattr(statement, part, []) for part in ("body", "orelse", "finalbody")]
-            arms += [part.body for part in (*getattr(statement, "handlers", ()), *getattr(statement, "cases", ()))]
-            taken = [arm for arm in arms if arm and arm[0].lineno <= kernel.lineno <= (arm[-1].end_lineno or 0)]
+            arms = _arms(statement)
+            taken = [arm for arm in arms if arm[0] in way]
             pending += [inner for arm in (isinstance(statement, ast.If) and taken) or arms for inner in arm]
             heads = (part for part in ast.iter_child_nodes(statement) if isinstance(part, ast.expr | ast.withitem))
             names = [name for head in heads for name in names_in(head, ast.Store)]

@@ -70,10 +70,10 @@ class Site:
 
 def gpu_kernels(module: Module) -> Iterator[tuple[Build, ...]]:
     """The builds of each kernel in the GPU dialect."""
-    for node in dict.fromkeys(build.source.node for build in module.builds):
-        builds = tuple(build for build in module.builds if build.source.node is node)
-        if builds[0].dialect == "gpu":
-            yield builds
+    kernels: dict[ast.FunctionDef, list[Build]] = {}
+    for build in module.builds:
+        kernels.setdefault(build.source.node, []).append(build)
+    return (tuple(builds) for builds in kernels.values() if builds[0].dialect == "gpu")
 
 
 def title(build: Build) -> str:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import re
-import tokenize
 from collections.abc import Iterable
 
 from npu_core.diagnostics import Location
@@ -13,20 +11,18 @@ from npu_tilelang_migrate.host import SourceFile
 _PRAGMA = re.compile(r"#\s*(type:\s*ignore|noqa)\S*(\s+[A-Z]+\d+,?)*\s*")
 
 
-def comments_of(file: SourceFile) -> dict[int, str]:
+def comments_in(file: SourceFile, lines: range) -> dict[int, str]:
     """The comments by line, without the pragmas that address a checker of the old code."""
-    tokens = tokenize.generate_tokens(io.StringIO(file.text).readline)
-    found = (token for token in tokens if token.type == tokenize.COMMENT and not _PRAGMA.fullmatch(token.string))
-    return {token.start[0]: token.string.rstrip() for token in found}
+    found = {line: file.comments[line] for line in lines if line in file.comments}
+    return {line: comment for line, comment in found.items() if not _PRAGMA.fullmatch(comment)}
 
 
 class Comments:
     """The comments in some ranges of lines. Each is handed out once."""
 
     def __init__(self, file: SourceFile, ranges: Iterable[range]) -> None:
-        found = comments_of(file)
         self._file = file.name
-        self._waiting = {lines: {line: found[line] for line in lines if line in found} for lines in ranges}
+        self._waiting = {lines: comments_in(file, lines) for lines in ranges}
 
     def up_to(self, place: Location | None) -> list[str]:
         """The comments before a statement, and before the calls through which it was inlined."""

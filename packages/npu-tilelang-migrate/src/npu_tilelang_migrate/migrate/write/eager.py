@@ -19,7 +19,7 @@ from npu_tilelang_migrate.migrate.symbolic.printer import python
 from npu_tilelang_migrate.migrate.variants import Ported, variants
 from npu_tilelang_migrate.migrate.write import kernels
 from npu_tilelang_migrate.migrate.write.body import body_lines
-from npu_tilelang_migrate.migrate.write.comments import Comments, comments_of
+from npu_tilelang_migrate.migrate.write.comments import Comments, comments_in
 from npu_tilelang_migrate.migrate.write.text import (
     dedented,
     first_line,
@@ -111,7 +111,7 @@ def _public_header(site: Site, defaults: dict[str, str]) -> list[str]:
 def _host_lines(site: Site, eager: Eager, lines: range) -> list[str]:
     """The statements before the launch that the factory keeps, and all comments there."""
     kept = {line for part in eager.host for line in range(first_line(part), (part.end_lineno or 0) + 1)}
-    comments, indent = comments_of(site.file), site.node.body[0].col_offset
+    comments, indent = comments_in(site.file, lines), site.node.body[0].col_offset
     made: list[str] = []
     for line in lines:
         text = site.file.lines[line - 1].rstrip()

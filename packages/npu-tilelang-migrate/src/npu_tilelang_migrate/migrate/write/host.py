@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Set
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.host import SourceFile
 from npu_tilelang_migrate.host.host import COMPILERS
 from npu_tilelang_migrate.lint.edits import Edit, apply_edits, end_of, renamed, source_of
 from npu_tilelang_migrate.lint.spelling import ImportAliases
-from npu_tilelang_migrate.migrate.write.comments import comments_of
+from npu_tilelang_migrate.migrate.write.comments import comments_in
 
 _DEVICE = re.compile(r"cuda(:\d*)?")
 _DTYPE = re.compile(r"bool|half|double|long|short|(u?int|b?float)\d*(_e\w+)?")
@@ -61,7 +61,7 @@ def _first_cuda(file: SourceFile, node: ast.expr | ast.stmt | ast.alias, new: st
         yield Edit((node.lineno, column), (node.lineno, column + len(found)), new)
 
 
-def language_edits(file: SourceFile, untouched: Iterable[str]) -> Iterator[Edit]:
+def language_edits(file: SourceFile, untouched: Set[str]) -> Iterator[Edit]:
     """`untouched` names the functions whose decorators stay as they are."""
     nodes = file.nodes
     spelling, calls = ImportAliases(nodes), {node.func: node for node in nodes if isinstance(node, ast.Call)}
@@ -69,7 +69,7 @@ def language_edits(file: SourceFile, untouched: Iterable[str]) -> Iterator[Edit]
     decorators = {decorator for function in functions for decorator in function.decorator_list}
     annotations = {node.annotation for node in nodes if isinstance(node, ast.arg)}
     skipped = {
-        decorator for function in functions if function.name in {*untouched} for decorator in function.decorator_list
+        decorator for function in functions if function.name in untouched for decorator in function.decorator_list
     }
     for node in (node for node in nodes if isinstance(node, ast.Name | ast.Attribute)):
         name, call = spelling.name(node), calls.get(node)
@@ -101,9 +101,8 @@ def _target_edits(file: SourceFile, function: ast.expr, call: ast.Call | None) -
     kept = [
         source_of(file, part) for part in (*call.args, *(one for one in call.keywords if one.arg not in _GPU_OPTIONS))
     ]
-    comments = comments_of(file)
-    inside = [comments[line] for line in range(call.lineno, call.end_lineno or 0) if line in comments]
-    inside = [comment for comment in inside if not any(comment in text for text in kept)]
+    comments = comments_in(file, range(call.lineno, call.end_lineno or 0))
+    inside = [comment for comment in comments.values() if not any(comment in text for text in kept)]
     options = ", ".join([*kept, 'target="npuir"'])
     if inside:
         indent = re.match(" *", file.lines[call.lineno - 1])[0]  # type: ignore[index]

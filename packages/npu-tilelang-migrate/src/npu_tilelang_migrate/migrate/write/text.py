@@ -97,7 +97,7 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 def replacing(file: SourceFile, node: ast.FunctionDef, lines: list[str]) -> Edit:
     """The edit that replaces a function by `lines`. New lines that are too long are wrapped."""
-    own = {line.strip() for line in file.lines}
+    own = file.stripped_lines
     placed = (line and " " * node.col_offset + line for line in lines)
     text = "".join(f"{part}\n" for line in placed for part in ([line] if line.strip() in own else wrapped(line)))
     return Edit((first_line(node), 0), (last_line(file, node) + 1, 0), text)
