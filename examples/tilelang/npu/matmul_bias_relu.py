@@ -18,6 +18,36 @@ def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int
     return -(-length // (count * multiple)) * multiple
 
 
+class ShapeChecked:
+    """Wraps a kernel or its factory. npuir launches on any tensors; this refuses a wrong shape or dtype."""
+
+    def __init__(self, wrapped):
+        self.__wrapped__ = wrapped
+
+    def __getattr__(self, name):
+        return getattr(self.__getattribute__("__wrapped__"), name)
+
+    def __get__(self, owner, kind=None):
+        return ShapeChecked(self.__wrapped__.__get__(owner, kind)) if hasattr(self.__wrapped__, "__get__") else self
+
+    def __call__(self, *args, **kwargs):
+        if not hasattr(self, "param_info"):
+            return ShapeChecked(self.__wrapped__(*args, **kwargs))
+        params, symbols = [param for param in self.param_info if not param["is_output"]], {}
+        for position, (param, arg) in enumerate(zip(params, args, strict=False)):
+            if param["shape"] and torch.is_tensor(arg):
+                shape = [int(size) if size.isdigit() else size for size in map(str, param["shape"])]
+                for axis, (size, actual) in enumerate(zip(shape, arg.shape, strict=False)):
+                    shape[axis] = symbols.setdefault(size, actual) if isinstance(size, str) else size
+                if shape != list(arg.shape):
+                    raise ValueError(f"argument {position} must have the shape {shape}, not {list(arg.shape)}")
+                # npuir does not tell the unsigned dtypes apart, and bytes may stand for a dtype that it lacks.
+                if arg.dtype != param["dtype"] and arg.dtype.itemsize > 1 and arg.dtype.is_signed:
+                    raise ValueError(f"argument {position} must be of {param['dtype']}, not {arg.dtype}")
+        return self.__wrapped__(*args, **kwargs)
+
+
+@ShapeChecked
 @tilelang.jit(out_idx=[-1], target="npuir")
 def linear_kernel(M, N, K, block_M=128, block_N=128, block_K=32):
     tile_N = fit_tile(N, min(block_N, UB_BUDGET // 102, 128 * 1024 // 64), multiple=16)

@@ -24,7 +24,7 @@ from npu_tilelang_migrate.migrate.read.options import check_compile_options
 from npu_tilelang_migrate.migrate.read.signatures import MissingValue, signature_of
 from npu_tilelang_migrate.migrate.read.site import Site, gpu_kernels, title
 from npu_tilelang_migrate.migrate.variants import Ported, Variant, refusals, variants
-from npu_tilelang_migrate.migrate.write import host, kernels, preamble, selftest
+from npu_tilelang_migrate.migrate.write import host, kernels, preamble, selftest, shape_checks
 from npu_tilelang_migrate.migrate.write.body import origin_of
 from npu_tilelang_migrate.migrate.write.eager import eager_edit
 from npu_tilelang_migrate.migrate.write.text import edited, plain, without_coding
@@ -184,13 +184,14 @@ class _Porter:
         refused = {draft.port.name for draft in drafts} - {draft.port.name for draft in drafts if draft.variants}
         file = edited(file, host.language_edits(file, others | refused))
         file = edited(file, host.device_edits(file))
+        file = edited(file, checks := list(shape_checks.check_edits(file, others | refused)))
         signature = None
         if len(drafts) == 1:
             with contextlib.suppress(MissingValue):
                 signature = signature_of(self._file, drafts[0].port.location.line, self._arguments)
         test, needs_saved = selftest.selftest_edits(file, signature, self._package)
         file = edited(file, test)
-        definitions = preamble.text_for("".join(edit.text for edit in edits))
+        definitions = preamble.text_for("".join(edit.text for edit in (*edits, *checks)))
         return without_coding(edited(file, preamble.import_edits(file, self._imports, definitions)).text), needs_saved
 
     def _locate(self, text: str, drafts: list[_Draft]) -> None:

@@ -90,6 +90,18 @@ class JITKernel:
         """The parameters that a call passes."""
         return self._binder.given
 
+    @functools.cached_property
+    def param_info(self) -> list[dict[str, Any]]:
+        """The parameters, as npuir's runtime describes them. A scalar has no sizes."""
+        return [
+            {
+                "dtype": param.dtype.as_torch(),
+                "shape": list(param.shape) if isinstance(param, m.Buffer) else [],
+                "is_output": not any(param is given for given in self.inputs),
+            }
+            for param in self.model.params
+        ]
+
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
         return Profiler(self, tensor_supply_type)
 

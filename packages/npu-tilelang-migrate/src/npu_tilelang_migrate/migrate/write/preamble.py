@@ -14,6 +14,7 @@ from npu_tilelang_migrate.host import SourceFile
 from npu_tilelang_migrate.lint.analysis.memory import UB_ADVICE
 from npu_tilelang_migrate.lint.edits import Edit, start_of
 from npu_tilelang_migrate.migrate.emit.vectoriser import CHIP
+from npu_tilelang_migrate.migrate.write import shape_checks
 
 
 def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
@@ -29,7 +30,8 @@ _CONSTANTS = {
     "VECTOR_CORES": str(CHIP.vector_cores),
     "FLOAT_DTYPES": '("float16", "half", "bfloat16", "float32", "float")',
 }
-NAMES = (*_CONSTANTS, "fit_tile")
+_DEFINITIONS = {"fit_tile": inspect.getsource(fit_tile), shape_checks.NAME: shape_checks.DEFINITION}
+NAMES = (*_CONSTANTS, *_DEFINITIONS)
 
 
 def text_for(kernels: str) -> str:
@@ -39,7 +41,7 @@ def text_for(kernels: str) -> str:
     parts = [
         'os.environ["TILELANG_ASCEND_MODE"] = "Developer"\n',
         constants,
-        f"\n{inspect.getsource(fit_tile)}" if "fit_tile" in used else "",
+        *(f"\n{text}" for name, text in _DEFINITIONS.items() if name in used),
     ]
     return "".join(f"\n{part}" for part in parts if part)
 
