@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from npu_core.errors import InvalidKernelError, NpuError, UnsupportedError
 
+ARGUMENT_ERRORS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
+"""What Python raises when a function is given a value of the wrong kind."""
+
 
 class TileLangError(InvalidKernelError):
     """A kernel breaks a rule of its dialect."""
@@ -52,4 +55,10 @@ def as_diagnosed(cause: Exception) -> NpuError:
         return TooLargeError("this is nested too deeply", hint="assign parts to variables, and use loops for recursion")
     if isinstance(cause, MemoryError):
         return TooLargeError("computing this at compile time ran out of memory", hint="check the sizes")
-    return cause if isinstance(cause, NpuError) else TileLangError(f"{type(cause).__name__}: {cause}")
+    if isinstance(cause, NpuError):
+        return cause
+    reason = f"there is no key {cause}" if isinstance(cause, KeyError) else str(cause) or "it raises an exception"
+    return TileLangError(
+        f"this cannot be worked out while the kernel is read: {reason}",
+        hint="Python works out whatever does not depend on run-time values, so check the values that this line uses",
+    )

@@ -182,14 +182,13 @@ def test_faults_name_their_line(capfd, line_of):
 @pytest.mark.parametrize(
     ("step", "words"),
     [
-        (lambda a, b: T.shfl_xor(a[0, 0], 1), r"`T.shfl_xor` is not supported: it is a warp intrinsic"),
+        (lambda a, b: T.activemask(), r"`T.activemask` is not supported: it is a warp intrinsic"),
         (lambda a, b: T.tma_copy(a, b), r"`T.tma_copy` is not supported: it belongs to TMA"),
         (lambda a, b: T.ptx_mma(), r"`T.ptx_mma` is not supported: it is inline PTX"),
         (lambda a, b: T.copy(a, b), r"`a` \[16, 32\] does not fit `b` \[16, 16\]"),
         (lambda a, b: T.gemm(a, a, b), r"\[16, 32\] times \[16, 32\] does not give"),
         (lambda a, b: T.reduce_sum(a, b), r"reduced along axis 1, does not give"),
         (lambda a, b: T.reshape(a, (7,)), r"has 16384 bits, and this view of it 224"),
-        (lambda a, b: T.clear(T.view(a, (16, 64), T.float16)), r"elements of another width"),
     ],
 )
 def test_what_cannot_run_is_refused_by_name_and_line(step, words, line_of):

@@ -196,7 +196,7 @@ def test_bfloat16_becomes_float16_only_when_asked(port):
 @pytest.mark.parametrize(
     ("text", "line", "words"),
     [
-        (with_value("T.shfl_xor(X[i], 1)"), 12, "warp intrinsic"),
+        (with_value("T.activemask()"), 12, "warp intrinsic"),
         (with_value("helpers.fancy(X[i])").replace("\n\n\n", "\nimport helpers\n\n"), 12, "`helpers.fancy`"),
         (with_value("T.reinterpret(X[i], 'int32')"), 13, "bits"),
         (KERNEL.replace("Y[bx * block + i] =", "Y[bx] ="), 13, "several threads"),
@@ -226,7 +226,7 @@ def test_the_sign_of_a_zero_is_copied(port, load):
 
 
 def test_a_refused_kernel_cannot_be_run_by_mistake(port, load):
-    bad = with_value("T.shfl_xor(X[i], 1)").partition("\n\n\n")[2].replace("double", "shuffle")
+    bad = with_value("T.activemask()").partition("\n\n\n")[2].replace("double", "shuffle")
     module = load(port(f"{KERNEL}\n\n{bad}").text)
     assert module.double(70)(torch.ones(70).npu()).tolist() == [2] * 70
     with pytest.raises(NotImplementedError, match="warp intrinsic"):
@@ -311,7 +311,7 @@ def test_ports_may_go_to_the_folder_above_but_not_over_a_source(tmp_path):
 def test_the_command_keeps_folders_goes_on_after_faults_and_overwrites_nothing(tmp_path):
     (folder := tmp_path / "gpu" / "my ops").mkdir(parents=True)
     (folder / "good.py").write_text(KERNEL + "open('ran', 'w')\n")
-    (folder / "bad.py").write_text(with_value("T.shfl_xor(X[i], 1)"))
+    (folder / "bad.py").write_text(with_value("T.activemask()"))
     (folder / "broken.py").write_text("def f(:\n")
     done = migrate("gpu", cwd=tmp_path)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (

@@ -5,13 +5,25 @@ The second is for GPU scripts, which count on more than `transfer_to_npu` covers
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch.utils._device import DeviceContext
 
-_CAPABILITY = (8, 0)
+COMPUTE_CAPABILITY = (8, 0)
 """The newest without TMA and warp groups, so that scripts that choose by it take their portable kernels."""
+_GPU_PROPERTIES = {
+    "major": COMPUTE_CAPABILITY[0],
+    "minor": COMPUTE_CAPABILITY[1],
+    "warp_size": 32,
+    "max_threads_per_multi_processor": 2048,
+    "regs_per_multiprocessor": 65536,
+    "shared_memory_per_block": 48 * 1024,
+    "shared_memory_per_block_optin": 163 * 1024,
+    "shared_memory_per_multiprocessor": 164 * 1024,
+}
+"""What a GPU of that capability has. Scripts size their blocks by these."""
 _NVTX_FUNCTIONS = ("mark", "range_push", "range_pop", "range_start", "range_end")
 
 
@@ -75,8 +87,14 @@ def redirect_internals() -> None:
 
 def disguise_npu_as_cuda() -> None:
     """The change lasts for the rest of the process."""
+    of_npu = torch.cuda.get_device_properties
+
+    def get_device_properties(device: Any = None) -> SimpleNamespace:
+        return SimpleNamespace(**vars(of_npu(device)) | _GPU_PROPERTIES)
+
     replacements: list[tuple[object, str, Any]] = [
-        (torch.cuda, "get_device_capability", lambda device=None: _CAPABILITY),
+        (torch.cuda, "get_device_capability", lambda device=None: COMPUTE_CAPABILITY),
+        (torch.cuda, "get_device_properties", get_device_properties),
         *((torch.cuda.profiler, name, lambda *_: 0) for name in ("start", "stop")),
         *((torch.cuda.nvtx, name, lambda *_: 0) for name in _NVTX_FUNCTIONS),
     ]

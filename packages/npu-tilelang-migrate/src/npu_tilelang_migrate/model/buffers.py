@@ -8,7 +8,19 @@ from typing import Any, TypeAlias
 
 from npu_core.diagnostics import Location
 from npu_tilelang_migrate.errors import TileLangError
-from npu_tilelang_migrate.model.expressions import DType, Expr, Op, Scalar, Unknown, Var, apply, key_of, scalar, static
+from npu_tilelang_migrate.model.expressions import (
+    DType,
+    Expr,
+    Op,
+    Scalar,
+    Unknown,
+    Var,
+    Vector,
+    apply,
+    key_of,
+    scalar,
+    static,
+)
 from npu_tilelang_migrate.model.polynomials import Polynomial
 
 
@@ -63,6 +75,16 @@ class Buffer:
     @property
     def starts(self) -> tuple[Scalar, ...]:
         return (0,) * self.rank
+
+
+class VectorBuffer(Buffer):
+    """An allocation of a type such as `bfloat16x2`. The lanes are a last axis, which the kernel does not index."""
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__((*(index if isinstance(index, tuple | list) else [index]), slice(None)))
+        if not isinstance(found, Slice) or any(found.sliced[:-1]):
+            return found
+        return Vector(tuple(Load(self, (*found.starts[:-1], lane)) for lane in range(static(self.shape[-1]) or 0)))
 
 
 @dataclass(frozen=True, eq=False)

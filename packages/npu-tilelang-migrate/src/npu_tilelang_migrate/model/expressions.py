@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 from npu_tilelang_migrate import limits
 from npu_tilelang_migrate.errors import NotADTypeError, TileLangError
+from npu_tilelang_migrate.model.minifloats import MINIFLOATS
 
 _ALIASES = {
     "float": "float32",
@@ -26,8 +27,12 @@ _ALIASES = {
     "long": "int64",
     "e4m3_float8": "float8_e4m3fn",
     "e5m2_float8": "float8_e5m2",
+    "float8_e4m3": "float8_e4m3fn",
+    "tfloat32": "float32",
 }
 _FORM = re.compile(r"bool|handle|(u?int|b?float)\d{1,3}([a-z_]\w*)?")
+_LANES = re.compile(r"_?x(\d+)$")
+_BITWISE = ("and", "or", "xor", "shl", "shr")
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 PREDICATES = (*COMPARISONS, "logical_and", "logical_or", "logical_not", "isnan", "isinf", "isfinite")
@@ -67,7 +72,14 @@ class DType(str):
             raise NotADTypeError(given)
         return super().__new__(cls, name)
 
-    def __call__(self, value: Any = None) -> Any:
+    def __call__(self, value: Any = None, *others: Any) -> Any:
+        if self.lanes > 1:
+            given = (value, *others) if others else (value,) * self.lanes
+            if len(given) != self.lanes:
+                raise TileLangError(f"a {self} has {self.lanes} lanes, not {len(given)}", kind="BAD_ARGUMENTS")
+            return Vector(tuple(cast(lane, self.element) for lane in given))
+        if others:
+            raise TileLangError(f"`T.{self}` takes one value, not {1 + len(others)}", kind="BAD_ARGUMENTS")
         return Var("", self, Role.SYMBOL) if value is None else cast(value, self)
 
     @property
@@ -76,14 +88,28 @@ class DType(str):
         return int(found[0]) if found else 8 if self == "bool" else 64
 
     @property
+    def lanes(self) -> int:
+        """The elements in a vector type such as `bfloat16x2`. `bits` are those of one."""
+        found = _LANES.search(self)
+        return int(found[1]) if found else 1
+
+    @property
+    def element(self) -> DType:
+        return DType(_LANES.sub("", self))
+
+    @property
     def bytes(self) -> int:
-        return (self.bits + 7) // 8
+        return (self.bits * self.lanes + 7) // 8
 
     itemsize = bytes
 
     @property
     def is_float(self) -> bool:
         return "float" in self
+
+    @property
+    def is_minifloat(self) -> bool:
+        return self in MINIFLOATS
 
     @property
     def is_integer(self) -> bool:
@@ -105,10 +131,13 @@ class DType(str):
     def as_torch(self) -> Any:
         import torch
 
-        return getattr(torch, self)
+        found = getattr(torch, "float4_e2m1fn_x2" if self == "float4_e2m1fn" else self, None)
+        if not isinstance(found, torch.dtype):
+            raise TileLangError(f"torch has no tensors of {self}", kind="WRONG_DTYPE")
+        return found
 
 
-BOOL, INT32, INT64, FLOAT32 = map(DType, ("bool", "int32", "int64", "float32"))
+BOOL, UINT8, INT32, INT64, FLOAT32 = map(DType, ("bool", "uint8", "int32", "int64", "float32"))
 
 
 def wider(a: DType, b: DType) -> DType:
@@ -262,6 +291,16 @@ class Unknown(Expr):
         return self.name
 
 
+@dataclass(frozen=True, eq=False)
+class Vector:
+    """A value of a type such as `bfloat16x2`. It exists only while a kernel is read: the model has its lanes."""
+
+    lanes: tuple[Expr, ...]
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self.lanes))})"
+
+
 def is_scalar(value: object) -> bool:
     return isinstance(value, Expr | int | float)
 
@@ -296,7 +335,7 @@ def dtype_of(*values: Scalar) -> DType:
         if isinstance(value, Expr):
             found = wider(found, value.dtype)
     for value in values:
-        if isinstance(value, float) and not found.is_float:
+        if isinstance(value, float) and (not found.is_float or found.is_minifloat):
             found = FLOAT32
         elif isinstance(value, int) and not isinstance(value, bool) and not found.is_float:
             found = INT32 if found == BOOL else found
@@ -335,4 +374,24 @@ def cast(value: Any, dtype: object) -> Expr:
     value = float(value) if isinstance(value, str) else scalar(value)
     if not isinstance(value, Expr):
         return Const(wanted.holding(value), wanted)
+    if wanted.is_integer and wanted.bits > value.dtype.bits and _shifts_narrow_integer(value):
+        value = _promoted(value)
     return value if value.dtype == wanted else Op("cast", (value,), wanted)
+
+
+def bitcast(value: Scalar, dtype: DType) -> Expr:
+    """The bits of a value, seen as another type of the same width."""
+    return value if isinstance(value, Expr) and value.dtype == dtype else Op("bitcast", (value,), dtype)
+
+
+def _shifts_narrow_integer(value: Scalar) -> bool:
+    if not isinstance(value, Op) or value.op not in _BITWISE or not value.dtype.is_integer or value.dtype.bits >= 32:
+        return False
+    return value.op == "shl" or any(map(_shifts_narrow_integer, value.args))
+
+
+def _promoted(value: Scalar) -> Any:
+    """TileLang writes shifts out as C, which works in `int`. So `T.uint32(half << 20)` keeps its high bits."""
+    if isinstance(value, Op) and value.op in _BITWISE:
+        return Op(value.op, tuple(map(_promoted, value.args)), INT32)
+    return cast(value, INT32) if isinstance(value, Expr) else value

@@ -12,17 +12,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from npu_core.diagnostics import Location, character_column
+from npu_core.errors import NpuError
 from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.errors import ARGUMENT_ERRORS, TileLangError
 from npu_tilelang_migrate.reader import sizes
 from npu_tilelang_migrate.reader.constructs import Reference
-from npu_tilelang_migrate.reader.expressions import Evaluator
+from npu_tilelang_migrate.reader.expressions import Evaluator, kind_of
 from npu_tilelang_migrate.reader.grammar import GRAMMARS
 from npu_tilelang_migrate.reader.names import Instruction, Name, resolve, vocabulary
 from npu_tilelang_migrate.reader.source import Macro, Source, names_in, written_defaults
 
 _OF_SCALARS = {min: "min", max: "max"}
+_DIALECTS = "npu_tilelang_migrate.dialects."
 _TAKE_UNKNOWNS = (list, tuple, dict, zip, enumerate)
 
 
@@ -100,7 +102,11 @@ class CallReader(Evaluator):
                 return m.cast(args[0], function) if m.static(args[0]) is None else function(m.static(args[0]))
         if function is pow and len(args) == 2:
             sizes.check_operator(ast.Pow(), *args)
-        result = function(*args, **kwargs)
+        if not callable(function):
+            raise TileLangError(f"`{ast.unparse(node.func) if node else function}` is not a function")
+        is_ours = str(getattr(getattr(function, "func", function), "__module__", "")).startswith(_DIALECTS)
+        name = ast.unparse(node.func) if node else "this function"
+        result = _checked_call(name, function, args, kwargs) if is_ours else function(*args, **kwargs)
         if isinstance(result, range):
             limits.VALUE_SIZE.check((result.stop - result.start) // result.step)
         return result
@@ -205,6 +211,18 @@ def _changed_by(body: Sequence[m.Statement], arguments: Mapping[str, Any]) -> li
         for name, value in scalars.items()
         if id(value) not in corners and any(load.buffer.storage in written for load in m.find(value, m.Load))
     ]
+
+
+def _checked_call(name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call one of a dialect's functions. What Python raises inside it would tell its user nothing."""
+    try:
+        return function(*args, **kwargs)
+    except ARGUMENT_ERRORS as cause:
+        if isinstance(cause, NpuError):
+            raise
+        _bind(name, inspect.signature(function), args, kwargs)
+        given = ", ".join([*map(kind_of, args), *(f"`{key}` as {kind_of(value)}" for key, value in kwargs.items())])
+        raise TileLangError(f"`{name}` cannot take these arguments: {given or 'none'}", kind="BAD_ARGUMENTS") from cause
 
 
 def _bind(

@@ -27,6 +27,14 @@ class TensorArgument:
     dtype: m.DType
     strides: tuple[int, ...]
 
+    def seen_as(self, dtype: m.DType) -> TensorArgument:
+        """In the elements of a parameter. Torch counts 4-bit elements in the bytes or words that hold them."""
+        count = self.dtype.bytes * 8 // dtype.bits
+        if dtype.bits >= 8 or not self.shape:
+            return self
+        strides = (*(stride * count for stride in self.strides[:-1]), self.strides[-1])
+        return TensorArgument((*self.shape[:-1], self.shape[-1] * count), dtype, strides)
+
 
 @dataclass(frozen=True)
 class Reference:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import builtins
+import enum
 import operator
+import reprlib
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -65,7 +67,22 @@ def operate(op: ast.AST, *values: Any) -> Any:
         return unknown
     if len(values) == 2:
         sizes.check_operator(op, *values)
-    return OPERATORS[type(op)](*values)
+    try:
+        return OPERATORS[type(op)](*values)
+    except TypeError as cause:
+        hint = "index a buffer to get one element" if any(isinstance(v, m.Buffer | m.Slice) for v in values) else ""
+        raise TileLangError(f"this operator cannot take {' and '.join(map(kind_of, values))}", hint=hint) from cause
+
+
+def kind_of(value: Any) -> str:
+    """What a value is, in the words of a message."""
+    if isinstance(value, m.Buffer | m.Slice):
+        return f"the buffer `{value}`"
+    if isinstance(value, m.Expr | m.Vector):
+        return f"the value `{value}`"
+    if isinstance(value, str | int | float | None):
+        return reprlib.repr(value)
+    return "a function" if callable(value) else f"a {type(value).__name__}"
 
 
 class Evaluator:
@@ -130,7 +147,7 @@ class Evaluator:
                 return _check_in_scope(name, self._look_up(name))
             case ast.Attribute(base, attribute):
                 owner = self.owner(base)
-                return m.Unknown(ast.unparse(node)) if isinstance(owner, m.Unknown) else getattr(owner, attribute)
+                return m.Unknown(ast.unparse(node)) if isinstance(owner, m.Unknown) else _member(owner, attribute)
             case ast.Subscript(base, index):
                 return self._subscript(self.place(base), self.value(index))
             case ast.Slice(lower, upper, step):
@@ -187,6 +204,13 @@ class Evaluator:
             return owner
         if isinstance(index, m.Unknown) and not isinstance(owner, m.Buffer):
             return index
+        if not hasattr(owner, "__class_getitem__" if isinstance(owner, type) else "__getitem__") and not isinstance(
+            owner, enum.EnumType
+        ):
+            raise TileLangError(f"{kind_of(owner)} cannot be indexed")
+        if isinstance(index, m.Expr) and not isinstance(index, m.Const) and isinstance(owner, list | tuple):
+            hint = "put the values into a `T.alloc_local` buffer, or loop over the list itself"
+            raise TileLangError(f"`{index}` is known only at run time, and cannot index a Python list", hint=hint)
         return owner[index.value if isinstance(index, m.Const) else index]
 
     def _mapping(self, keys: Sequence[Any], items: Sequence[ast.expr]) -> dict[Any, Any]:
@@ -239,6 +263,12 @@ class Evaluator:
                 self.scope = outer
 
         return function
+
+
+def _member(owner: Any, name: str) -> Any:
+    if isinstance(owner, m.Buffer | m.Slice | m.Expr | m.DType) and not hasattr(owner, name):
+        raise TileLangError(f"`.{name}` of {kind_of(owner)} is not supported", kind="UNSUPPORTED")
+    return getattr(owner, name)
 
 
 def _check_in_scope(name: str, value: Any) -> Any:

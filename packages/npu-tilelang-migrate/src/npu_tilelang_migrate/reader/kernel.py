@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from npu_core.errors import LaunchError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.model.equations import solve
 from npu_tilelang_migrate.reader.calls import Returned
 from npu_tilelang_migrate.reader.constructs import TensorArgument, TensorType
 from npu_tilelang_migrate.reader.names import READER
@@ -48,6 +49,8 @@ class KernelReader(Reader):
 
     def _kernel(self, arguments: Mapping[str, Any] | None) -> m.Kernel:
         node = self.source.node
+        self._sizes: list[tuple[m.Scalar, int]] = []
+        """The sizes and strides of the declared tensors, each with that of the argument."""
         self._params: dict[str, m.Buffer | m.Var | None] = {}
         for argument in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs):
             self._params[argument.arg] = None
@@ -100,8 +103,37 @@ class KernelReader(Reader):
     def _solve(self, name: str, annotation: TensorType, given: TensorArgument) -> None:
         if len(given.shape) != len(annotation.shape):
             raise LaunchError(f"`{name}` must have {len(annotation.shape)} axes, but has the shape {list(given.shape)}")
-        pairs = zip((*annotation.shape, *(annotation.strides or ())), (*given.shape, *given.strides), strict=False)
-        found = {size.name: value for size, value in pairs if isinstance(size, m.Var) and size.role is m.Role.CONSTANT}
+        given = given.seen_as(annotation.dtype)
+        declared = (*annotation.shape, *(annotation.strides or ()))
+        self._sizes += zip(declared, (*given.shape, *given.strides), strict=False)
+        self._learn({size.name: value for size, value in self._sizes if _is_constant(size)})
+
+    def settle_constants(self) -> None:
+        """A constant that is no size by itself is worked out from one such as `N // 2`."""
+        for size, actual in self._sizes:
+            for constant in filter(_is_constant, _variables(size)):
+                if (value := solve(size, constant, actual)) is not None:
+                    self._learn({constant.name: value})
+
+    def _learn(self, found: Mapping[str, int]) -> None:
         if found.keys() - self.constants.keys():
             self.constants |= found
             raise Restart
+
+    def bind_pointer(self, pointer: m.Var, annotation: TensorType) -> m.Buffer:
+        """A parameter that is a `T.ptr` becomes the tensor that the kernel lays over it."""
+        if self._params.get(pointer.name) is not pointer:
+            raise TileLangError(f"`{pointer}` has a tensor already", hint="use `T.view` of that", kind="UNSUPPORTED")
+        shape, dtype, strides = annotation.shape, annotation.dtype, annotation.strides
+        buffer = m.Buffer(pointer.name, shape, dtype, "global", strides, location=self.location, node=self.node)
+        self._params[pointer.name] = buffer
+        return buffer
+
+
+def _is_constant(size: object) -> TypeGuard[m.Var]:
+    return isinstance(size, m.Var) and size.role is m.Role.CONSTANT
+
+
+def _variables(size: m.Scalar) -> list[m.Var]:
+    """The variables in a size, through the names that stand for parts of it."""
+    return [leaf for var in m.find(size, m.Var) for leaf in ([var] if var.value is None else _variables(var.value))]

@@ -45,6 +45,12 @@ class Reader(CallReader):
     def declare(self, name: str, annotation: TensorType | m.DType) -> None:
         raise NotImplementedError
 
+    def bind_pointer(self, pointer: m.Var, annotation: TensorType) -> m.Buffer:
+        raise NotImplementedError
+
+    def settle_constants(self) -> None:
+        """All parameters are declared now, so no later one can give a `T.const` its value."""
+
     def run(self, statements: Sequence[ast.stmt]) -> None:
         limits.BLOCK_DEPTH.check(self._nesting)
         outer, rebound = self.node, self._rebound
@@ -157,11 +163,17 @@ class Reader(CallReader):
                 owner[self.value(leaf.slice)] = part
             elif isinstance(element := self.value(leaf), m.Load):
                 self.emit(m.Store(element, m.scalar(part.element if isinstance(part, Reference) else part)))
+            elif isinstance(element, m.Vector) and isinstance(part, m.Vector):
+                for lane, given in zip(element.lanes, self._named(leaf, part).lanes, strict=True):
+                    assert isinstance(lane, m.Load)
+                    self.emit(m.Store(lane, given))
             elif not isinstance(element, m.Unknown):
                 raise TileLangError(f"`{ast.unparse(leaf)}` is not one element", hint="use `T.copy` or `T.Parallel`")
 
     def _named(self, target: ast.expr, value: Any) -> Any:
         name = target.id if isinstance(target, ast.Name) else "value"
+        if isinstance(value, m.Vector):
+            return m.Vector(tuple(self._named(target, lane) for lane in value.lanes))
         if isinstance(value, Iteration) and value.assigned is not None:
             value = value.assigned
         made = value.element.buffer if isinstance(value, Reference) else value
@@ -281,6 +293,7 @@ class Reader(CallReader):
     def _launch(self, grid: Grid, item: ast.withitem, body: Sequence[ast.stmt]) -> None:
         if self.launch is not None:
             raise TileLangError("`T.Kernel` cannot stand inside another")
+        self.settle_constants()
         indices = tuple(m.Var("", m.INT32, m.Role.BLOCK) for _ in range(grid.count))
         local_names = self.local_names(*getattr(item.context_expr, "args", ()))
 

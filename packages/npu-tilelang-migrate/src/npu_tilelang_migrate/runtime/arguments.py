@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 import reprlib
@@ -13,8 +14,12 @@ import torch
 
 from npu_core.errors import LaunchError
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.dialects.gpu import pointers
 from npu_tilelang_migrate.dialects.lowering.program import interface
+from npu_tilelang_migrate.model.equations import solve
+from npu_tilelang_migrate.reader.constructs import TensorArgument
 from npu_tilelang_migrate.runtime import vendor
+from npu_tilelang_migrate.runtime.addresses import addressed_memory
 
 
 class Binder:
@@ -22,7 +27,8 @@ class Binder:
 
     def __init__(self, kernel: m.Kernel, made: Sequence[int], exact_shapes: bool) -> None:
         self._kernel, self._exact_shapes = kernel, exact_shapes
-        self._interface = interface(kernel)
+        self._interface = interface(pointers.with_memory_parameters(kernel))
+        self._addressed = pointers.addressed_tensors(kernel.body)
         self.given = [param for position, param in enumerate(kernel.params) if position not in made]
         self._outputs = [param for param in kernel.params if not any(param is other for other in self.given)]
 
@@ -44,6 +50,11 @@ class Binder:
             else:
                 raise self._refusal(f"needs a tensor for `{param.name}`, not {type(arg).__name__}", param)
         self._solve(tensors, values)
+        for absent in [param for param in self.given if isinstance(param, m.Buffer) and values[param] is None]:
+            # As in TileLang, a size that only a missing tensor has is zero.
+            for symbol in _symbols((absent.shape, absent.strides)):
+                if symbol.role is m.Role.SYMBOL:
+                    values.setdefault(symbol, 0)
         for symbol, size in values.items():
             if isinstance(symbol, m.Var) and symbol.role is m.Role.SYMBOL and isinstance(size, int):
                 self._scalar(symbol, size)
@@ -53,12 +64,29 @@ class Binder:
         for made in (*self._outputs, *self._kernel.allocated):
             assert isinstance(made, m.Buffer)
             values[made] = self._make(made, values, device)
+        if self._addressed:
+            memory, start = addressed_memory((t, values[t.table], self._bytes(t, values)) for t in self._addressed)
+            values |= {pointers.ALL_MEMORY: memory, pointers.LOWEST_ADDRESS: start, pointers.MEMORY_SIZE: len(memory)}
         return {param: values[param] if param in values else self._size(param, values) for param in self._interface}
+
+    def _bytes(self, tensor: m.Buffer, values: Mapping[m.Buffer | m.Var, Any]) -> int:
+        """From its first element to the end of its last."""
+        shape = [self._size(size, values) for size in tensor.shape]
+        count = math.prod(shape)
+        if tensor.strides is not None and count:
+            count = 1 + sum(
+                (size - 1) * self._size(step, values) for size, step in zip(shape, tensor.strides, strict=True)
+            )
+        return int(-(-count * tensor.dtype.bits // 8))
 
     def _make(self, param: m.Buffer, values: Mapping[m.Buffer | m.Var, Any], device: torch.device) -> torch.Tensor:
         shape, dtype = [self._size(size, values) for size in param.shape], param.dtype.as_torch()
         if any(isinstance(size, m.Expr | float) or size < 0 for size in shape):
             raise self._refusal(f"cannot make `{param.name}` with the shape [{', '.join(map(str, shape))}]", param)
+        if param.dtype.bits < 8:
+            if shape[-1] % 2 or param.strides is not None:
+                raise self._refusal(f"cannot pack the elements of `{param.name}` in pairs", param, "make its rows even")
+            shape[-1] //= 2
         if param.strides is None:
             return torch.empty(shape, dtype=dtype, device=device)
         strides = [self._size(stride, values) for stride in param.strides]
@@ -69,7 +97,9 @@ class Binder:
             pair
             for param, tensor in tensors
             if param.rank == tensor.dim()
-            for pair in zip((*param.shape, *(param.strides or ())), (*tensor.shape, *tensor.stride()), strict=False)
+            for pair in zip(
+                (*param.shape, *(param.strides or ())), itertools.chain(*_layout(param, tensor)), strict=False
+            )
         ]
         for size, actual in sorted(pairs, key=lambda pair: not isinstance(pair[0], m.Var)):
             missing = {var for var in m.find(size, m.Var) if var not in values and var.role is m.Role.SYMBOL}
@@ -79,6 +109,8 @@ class Binder:
                 at_zero, at_one = (self._size(size, {**values, symbol: trial}) for trial in (0, 1))
                 if at_one != at_zero:
                     values[symbol] = (actual - at_zero) // (at_one - at_zero)
+                elif (found := solve(size, symbol, actual)) is not None:
+                    values[symbol] = found
 
     def _scalar(self, param: m.Var, arg: Any) -> Any:
         """The kernel holds integers in 64 bits, so only this sees one that its declared type cannot hold."""
@@ -102,20 +134,22 @@ class Binder:
         if tensor.device.type != "npu":
             hint = "move it with `.npu()`; for a GPU script, use `npu run --cuda-as-npu`"
             raise self._refusal(f"needs `{param.name}` on the npu, not on {tensor.device}", param, hint)
-        if tensor.dtype != param.dtype.as_torch():
+        is_packed = param.dtype.bits < 8 and tensor.dtype in (torch.int8, torch.uint8)
+        if not is_packed and tensor.dtype != param.dtype.as_torch():
             raise self._refusal(f"needs {param.dtype} for `{param.name}`, not {m.DType(tensor.dtype)}", param)
         shape = [self._size(size, values) for size in param.shape]
-        if shape != list(tensor.shape) and (self._exact_shapes or _contradicts_a_symbol(param, shape, tensor)):
+        given_shape, given_strides = map(list, _layout(param, tensor))
+        if shape != given_shape and (self._exact_shapes or _contradicts_a_symbol(param, shape, tensor)):
             sizes = ", ".join(f"`{var.name}` is {values[var]}" for var in _symbols(param.shape) if var in values)
             hint = sizes and f"each symbol has one value in a call, and in this one {sizes}"
-            raise self._refusal(f"needs the shape {shape} for `{param.name}`, not {list(tensor.shape)}", param, hint)
+            raise self._refusal(f"needs the shape {shape} for `{param.name}`, not {given_shape}", param, hint)
         if param.strides is None:
             if not tensor.is_contiguous():
                 raise self._refusal(f"needs `{param.name}` to be contiguous", param, "call `.contiguous()` on it")
             return
         strides = [self._size(stride, values) for stride in param.strides]
-        if any(size > 1 and a != b for size, a, b in zip(tensor.shape, strides, tensor.stride(), strict=False)):
-            raise self._refusal(f"needs the strides {strides} for `{param.name}`, not {list(tensor.stride())}", param)
+        if any(size > 1 and a != b for size, a, b in zip(tensor.shape, strides, given_strides, strict=False)):
+            raise self._refusal(f"needs the strides {strides} for `{param.name}`, not {given_strides}", param)
 
     def _size(self, size: Any, values: Mapping[m.Buffer | m.Var, Any]) -> Any:
         if isinstance(size, m.Op):
@@ -130,6 +164,14 @@ class Binder:
     def _refusal(self, reason: str, param: m.Buffer | None = None, hint: str = "") -> LaunchError:
         location = self._kernel.location if param is None else param.location
         return LaunchError(f"kernel `{self._kernel.name}` {reason}", hint=hint, location=location)
+
+
+def _layout(param: m.Buffer, tensor: torch.Tensor) -> tuple[Sequence[int], Sequence[int]]:
+    """The shape and the strides of a tensor, in the elements of its parameter."""
+    if param.dtype.bits >= 8:
+        return tensor.shape, tensor.stride()
+    seen = TensorArgument(tuple(tensor.shape), m.DType(tensor.dtype), tensor.stride()).seen_as(param.dtype)
+    return seen.shape, seen.strides
 
 
 def _symbols(sizes: Any) -> list[m.Var]:

@@ -22,6 +22,7 @@ from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.runtime import vendor
 from npu_tilelang_migrate.runtime.arguments import Binder
 from npu_tilelang_migrate.runtime.caching import is_cache_enabled
+from npu_tilelang_migrate.runtime.parameters import KernelParam
 from npu_tilelang_migrate.runtime.profiler import Profiler, TensorSupplyType
 
 Positions = int | Sequence[int] | None
@@ -39,6 +40,7 @@ class JITKernel:
         _check_returns(kernel)
         self._builds = pipeline.PerSettings(functools.partial(_build, kernel, request))
         made = [*self.out_idx, *_positions(kernel, workspace_idx, "workspace_idx")]
+        self._has_minifloats = any(param.dtype.is_minifloat for param in interface(kernel))
         self._binder = Binder(kernel, made, self.program.exact_shapes)
         for warning in vendor.of_outputs(kernel, self.out_idx) if kernel.dialect == "npuir" else ():
             vendor.report(warning)
@@ -56,8 +58,9 @@ class JITKernel:
         program, launches = self._builds.get()
         with self._on(stream):
             values = self._binder.bind([*args, *named])
+            passed = [_as_bytes(*item) for item in values.items()] if self._has_minifloats else values.values()
             for built in launches:
-                built.launch(*values.values())
+                built.launch(*passed)
         if "dump" in program.options.extras and not torch.get_device_module("npu").is_current_stream_capturing():
             torch.accelerator.synchronize()  # Scripts look for the dump in a `try` around the call.
         returns = self.model.returns
@@ -102,6 +105,10 @@ class JITKernel:
             for param in self.model.params
         ]
 
+    @property
+    def params(self) -> list[KernelParam]:
+        return [KernelParam.of(param) for param in self.model.params]
+
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
         return Profiler(self, tensor_supply_type)
 
@@ -119,6 +126,10 @@ def _build(kernel: m.Kernel, request: CompileRequest) -> tuple[Program, list[pip
         vendor.report(warning)
     options = replace(program.options, rebuild=not is_cache_enabled())
     return program, [pipeline.build_once(lowered, options) for lowered in program.kernels]
+
+
+def _as_bytes(param: m.Buffer | m.Var, value: Any) -> Any:
+    return value.view(torch.uint8) if param.dtype.is_minifloat and value is not None else value
 
 
 def _check_returns(kernel: m.Kernel) -> None:

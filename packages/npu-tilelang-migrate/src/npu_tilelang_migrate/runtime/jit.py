@@ -99,7 +99,7 @@ class Jitted:
         kernel = self.compile(*args, **kwargs)
         if not self.is_eager:
             return kernel
-        bound = self.signature.bind(*args, **kwargs)
+        bound = self.signature.bind(*args, **{key: kwargs[key] for key in kwargs.keys() & self.signature.parameters})
         bound.apply_defaults()
         return kernel(*(bound.arguments[param.name] for param in kernel.model.params))
 

@@ -14,6 +14,7 @@ from npu_core.base.logs import log
 from npu_core.device import is_simulated
 from npu_core.errors import LaunchError
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.runtime.parameters import KernelParam
 
 if TYPE_CHECKING:
     from npu_tilelang_migrate.runtime.compiled import JITKernel
@@ -61,6 +62,27 @@ def torch_assert_close(
         )
 
 
+def get_tensor_supply(
+    supply_type: TensorSupplyType = TensorSupplyType.Integer,
+) -> Callable[[KernelParam], torch.Tensor]:
+    def make(param: KernelParam) -> torch.Tensor:
+        shape, dtype, supply = [m.static(size) for size in param.shape], m.DType(param.dtype), supply_type.name
+        if None in shape or dtype.bits < 8:
+            raise LaunchError(
+                f"no {dtype} tensor can be made up for [{', '.join(map(str, param.shape))}]", hint="pass one"
+            )
+        values = torch.empty([size or 0 for size in shape])
+        if supply in ("Zero", "One"):
+            values.fill_(supply == "One")
+        elif supply == "Integer" or not dtype.is_float:
+            values.random_(-2 if dtype.startswith(("int", "float", "bfloat")) else 0, 3)
+        else:
+            values.normal_() if supply in ("Normal", "Randn") else values.uniform_(-1, 1)
+        return values.to("npu", dtype.as_torch())
+
+    return make
+
+
 def _listed(results: Any) -> list[Any]:
     return [] if results is None else [results] if isinstance(results, torch.Tensor) else list(results)
 
@@ -76,14 +98,7 @@ class Profiler:
         shape = [sizes.get(str(size), m.static(size)) for size in getattr(param, "shape", [None])]
         if None in shape:
             raise LaunchError(f"no value can be made up for `{param.name}`", hint="pass `input_tensors`")
-        values, supply = torch.empty([size or 0 for size in shape]), self.supply_type.name
-        if supply in ("Zero", "One"):
-            values.fill_(supply == "One")
-        elif supply == "Integer" or not param.dtype.is_float:
-            values.random_(-2 if param.dtype.startswith(("int", "float", "bfloat")) else 0, 3)
-        else:
-            values.normal_() if supply in ("Normal", "Randn") else values.uniform_(-1, 1)
-        return values.to("npu", param.dtype.as_torch())
+        return get_tensor_supply(self.supply_type)(KernelParam(param.dtype, [size or 0 for size in shape]))
 
     def run_once(self, func: Callable[..., Any] | None = None) -> Any:
         return (func or self.func)(*self._get_inputs())

@@ -8,7 +8,18 @@ from npu_tilelang_migrate.model import DType as DataType
 from npu_tilelang_migrate.runtime.compiled import JITKernel
 from npu_tilelang_migrate.runtime.jit import compile, jit
 from npu_tilelang_migrate.runtime.profiler import Profiler, TensorSupplyType
-from npu_tilelang_migrate.standin import autotuner, cache, language, layout, math, profiler, testing, transform
+from npu_tilelang_migrate.standin import (
+    autotuner,
+    cache,
+    contrib,
+    engine,
+    language,
+    layout,
+    math,
+    profiler,
+    testing,
+    transform,
+)
 from npu_tilelang_migrate.standin.autotuner import autotune
 from npu_tilelang_migrate.standin.cache import clear_cache, disable_cache, enable_cache, is_cache_enabled
 from npu_tilelang_migrate.standin.math import cdiv, next_power_of_2
@@ -26,8 +37,10 @@ __all__ = [
     "cdiv",
     "clear_cache",
     "compile",
+    "contrib",
     "disable_cache",
     "enable_cache",
+    "engine",
     "is_cache_enabled",
     "jit",
     "language",

@@ -9,6 +9,7 @@ import sys
 import unittest
 from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -34,6 +35,10 @@ def set_random_seed(seed: int = 42) -> None:
 
 def requires_cuda(test: Callable[..., Any]) -> Callable[..., Any]:
     return unittest.skipUnless(torch.cuda.is_available(), "needs a GPU, or `npu run --cuda-as-npu`")(test)
+
+
+def requires_package(*packages: str) -> Callable[..., Any]:
+    return unittest.skipUnless(all(map(find_spec, packages)), f"needs {', '.join(packages)}")
 
 
 def requires_cuda_compute_version(major_version: int, minor_version: int = 0, mode: str = "ge") -> Callable[..., Any]:

@@ -11,12 +11,17 @@ from npu_tilelang_migrate.dialects.gpu import (
     debugging,
     functions,
     gemm,
+    grid_sync,
+    intrinsics,
     layouts,
     options,
+    pointers,
     reducers,
     reductions,
     refusals,
+    returns,
     structure,
+    warps,
 )
 from npu_tilelang_migrate.dialects.gpu.lowering import GpuLowering
 from npu_tilelang_migrate.dialects.lowering import CompileRequest, Program, launches
@@ -35,6 +40,11 @@ for _family in (
     reducers,
     atomics,
     debugging,
+    warps,
+    intrinsics,
+    returns,
+    pointers,
+    grid_sync,
 ):
     NAMES.update(_family.NAMES)
 
@@ -45,7 +55,7 @@ def lower(kernel: m.Kernel, request: CompileRequest) -> Program:
     guarded = not any(request.pass_configs.get(key) for key in _UNGUARDED)
     for key in (key for key, passes in request.pass_configs.items() if key.endswith(".add_lower_pass") and passes):
         raise UnsupportedError(f"the passes of `{key}` need TVM", hint="take them out", location=kernel.location)
-    kernels = []
+    kernel, kernels = pointers.with_memory_parameters(kernel), []
     for launch in launches(kernel):
         try:
             options.check_options(launch)

@@ -10,9 +10,8 @@ from npu_core import ir
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu.memory import TRUE, Indices, MemoryLowering, all_of
 from npu_tilelang_migrate.dialects.gpu.windows import paired, window
-from npu_tilelang_migrate.dialects.lowering import ir_dtype
 from npu_tilelang_migrate.errors import TileLangError
-from npu_tilelang_migrate.reader.names import Vocabulary
+from npu_tilelang_migrate.reader.names import Name, Vocabulary
 
 NAMES = Vocabulary()
 
@@ -39,14 +38,22 @@ def copy(
     bases = [lowering.base(side.buffer) for side in (source, target)]
     is_private = "local" in (source.buffer.scope, target.buffer.scope)
     if op is None or None in bases or not shape or src.dtype != dst.dtype or is_private:
-        transfer.by_element(lowering.write)
+        transfer.by_element()
         return
     builder, fits = lowering.builder, transfer.fits()
     with builder.block() as whole:
         transfer.by_plane(op)
     with builder.block() as ragged:
-        transfer.by_element(lowering.write)
+        transfer.by_element()
     builder.body += whole if fits == TRUE else [ir.If(fits, tuple(whole), tuple(ragged), location=builder.location)]
+
+
+@NAMES.function()
+def async_copy(
+    src: Any, dst: Any, *, coalesced_width: Any = None, annotations: Any = None, loop_layout: Any = None
+) -> None:
+    """It is done at once, which is one of the times at which the GPU may do it. So no wait is needed."""
+    Name("copy")(src, dst, annotations=annotations)
 
 
 def combine_into(lowering: MemoryLowering, src: Any, dst: Any, write: _Write) -> None:
@@ -79,13 +86,26 @@ class _Transfer:
                 views.append(ir.View(base, tuple(lowering.shifted(side, starts, outer)), (ir.UNIT, *dims)[-2:]))
             lowering.builder.call(op, *views)
 
-    def by_element(self, write: _Write) -> None:
+    def by_element(self, write: _Write | None = None) -> None:
         with self._lowering.each(self._extents) as offsets:
             (source, read_at, readable), (target, write_at, writable) = (
                 _element(self._lowering, side, starts, offsets) for side, starts in self._sides
             )
             with self._lowering.where(writable):
-                write(target, write_at, self._lowering.read(source, read_at, readable))
+                if write is None:
+                    _move(self._lowering, source, read_at, readable, target, write_at)
+                else:
+                    write(target, write_at, self._lowering.read(source, read_at, readable))
+
+
+def _move(
+    lowering: MemoryLowering, source: m.Buffer, read_at: Indices, readable: ir.Expr, target: m.Buffer, write_at: Indices
+) -> None:
+    """Between buffers of one dtype an element keeps its bits, which a conversion of NaN or infinity would not."""
+    held = lowering.read_stored(source, read_at, readable)
+    if source.dtype != target.dtype:
+        held = lowering.to_stored(lowering.from_stored(held, source.dtype), target.dtype)
+    lowering.write_stored(target, write_at, held)
 
 
 def _element(
@@ -109,8 +129,8 @@ def for_each_element(lowering: MemoryLowering, dst: Any, visit: Callable[[m.Buff
 
 @NAMES.instruction(writes="buffer")
 def fill(lowering: MemoryLowering, buffer: Any, value: Any, annotations: Any = None) -> None:
-    filler = lowering.as_variable("value", lowering.scalar(value, ir_dtype(window(buffer).buffer.dtype)))
-    for_each_element(lowering, buffer, lambda target, indices: lowering.write(target, indices, filler))
+    filler = lowering.as_variable("value", lowering.stored(m.scalar(value), window(buffer).buffer.dtype))
+    for_each_element(lowering, buffer, lambda target, indices: lowering.write_stored(target, indices, filler))
 
 
 @NAMES.instruction(writes="buffer")
@@ -130,5 +150,4 @@ def transpose(lowering: MemoryLowering, src: Any, dst: Any, annotations: Any = N
         swapped = zip((*offsets[:-2], *offsets[:-3:-1]), turned, strict=True)
         write_at = lowering.shifted(target, to_starts, [offset for offset, size in swapped if m.static(size) != 1])
         with lowering.where(lowering.guard(target.buffer, write_at)):
-            value = lowering.read(source.buffer, read_at, lowering.guard(source.buffer, read_at))
-            lowering.write(target.buffer, write_at, value)
+            _move(lowering, source.buffer, read_at, lowering.guard(source.buffer, read_at), target.buffer, write_at)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
+from collections.abc import Iterator
 
 from npu_core.errors import UnsupportedError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu import gemm, reductions
 from npu_tilelang_migrate.dialects.gpu.atomics import ATOMIC
+from npu_tilelang_migrate.dialects.gpu.pointers import addressed_tensors
+from npu_tilelang_migrate.dialects.gpu.warps import is_warp_operation
 
 _PRIVATE = ("local", "var")
 
@@ -58,12 +62,18 @@ class Divergence:
         self._distributed_fragments = {
             buffer for step in m.walk(launch.body) if self._distributes_fragments(step) for buffer in buffers_in(step)
         }
+        self._branch: m.Statement | None = None
+        """The innermost statement around the current one whose path differs between threads."""
+        self._made_in: dict[m.Buffer, m.Statement | None] = {}
         size = -1
         while size < (size := len(self.varying) + len(self.per_thread)):
             self._block(launch.body, is_diverged=False, in_parallel=False)
 
     def varies(self, tree: object) -> bool:
-        return any(var in self.varying for var in m.find(tree, m.Var)) or not self.varying.isdisjoint(buffers_in(tree))
+        addresses = [tensor.address for tensor in addressed_tensors(tree)]
+        return any(var in self.varying for var in m.find((tree, addresses), m.Var)) or not self.varying.isdisjoint(
+            buffers_in(tree)
+        )
 
     def is_collective(self, statement: m.Statement) -> bool:
         """Whether the threads of a block do a statement's work together."""
@@ -88,7 +98,10 @@ class Divergence:
                     self.varying.add(var)
                 case m.If(condition, body, otherwise):
                     differs = self._mark(statement, self.varies(condition))
-                    self._block(body + otherwise, is_diverged or differs, in_parallel)
+                    with self._under(statement):
+                        self._block(body + otherwise, is_diverged or differs, in_parallel)
+                case m.Allocate(buffer):
+                    self._made_in[buffer] = self._branch
                 case m.Loop() | m.While():
                     self._loop(statement, is_diverged, in_parallel)
                 case m.Scope(body=body):
@@ -115,7 +128,22 @@ class Divergence:
             )
         if self._mark(loop, differs):
             self.varying.update(axis.var for axis in axes)
-        self._block(loop.body, is_diverged or differs, in_parallel)
+        with self._under(loop):
+            self._block(loop.body, is_diverged or differs, in_parallel)
+
+    @contextlib.contextmanager
+    def _under(self, statement: m.Statement) -> Iterator[None]:
+        outer = self._branch
+        self._branch = statement if statement in self.per_thread else outer
+        yield
+        self._branch = outer
+
+    def _is_among_its_owners(self, statement: m.Statement) -> bool:
+        """A fragment that is made in a branch belongs to the threads that take it, and all of those are here."""
+        owned = (
+            b in self._distributed_fragments and self._made_in.get(b) is self._branch for b in written_by(statement)
+        )
+        return isinstance(statement, m.Store) and statement.target.buffer.scope == "fragment" and all(owned)
 
     def private_results_of(self, loop: m.Statement) -> list[m.Buffer]:
         """The buffers in which each thread is left with what its own iterations wrote."""
@@ -125,8 +153,10 @@ class Divergence:
 
     def _effect(self, statement: m.Store | m.Call, is_diverged: bool, in_parallel: bool) -> None:
         collective = self.is_collective(statement) and not in_parallel
+        is_diverged = is_diverged and not self._is_among_its_owners(statement)
         # Every thread that comes to an atomic on one element makes it.
         repeats = isinstance(statement, m.Call) and statement.instruction is ATOMIC and not in_parallel
+        repeats |= is_warp_operation(statement) and bool(written_by(statement))
         if not self._mark(statement, self.varies(statement) or (not collective and (is_diverged or repeats))):
             return
         for buffer in written_by(statement):

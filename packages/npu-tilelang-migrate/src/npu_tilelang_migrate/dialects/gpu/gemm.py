@@ -37,9 +37,10 @@ def gemm(
             kind="WRONG_SHAPE",
             hint="check `transpose_A` and `transpose_B`",
         )
-    if A.dtype != B.dtype:
+    if A.dtype != B.dtype and not (A.dtype.is_minifloat and B.dtype.is_minifloat):
         raise TileLangError(f"`{A}` is {A.dtype}, but `{B}` is {B.dtype}", kind="WRONG_DTYPE")
-    (lhs, _), (rhs, _) = _matrix(lowering, A, A.dtype), _matrix(lowering, B, B.dtype)
+    dtype = m.DType("float16") if A.dtype.is_minifloat else A.dtype  # It holds all their values.
+    (lhs, _), (rhs, _) = _matrix(lowering, A, dtype), _matrix(lowering, B, dtype)
     sums, staged = _matrix(lowering, C, m.FLOAT32 if A.dtype.is_float else m.INT32)
     factors = lhs.transposed() if transpose_A else lhs, rhs.transposed() if transpose_B else rhs
 

@@ -14,10 +14,13 @@ from dataclasses import replace
 from npu_core import ir
 from npu_core.errors import UnsupportedError
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.dialects.gpu import grid_sync
 from npu_tilelang_migrate.dialects.gpu.atomics import ATOMIC
 from npu_tilelang_migrate.dialects.gpu.divergence import Divergence, buffers_in, escaping_jumps, is_split_among_threads
 from npu_tilelang_migrate.dialects.gpu.memory import TRUE, MemoryLowering
+from npu_tilelang_migrate.dialects.gpu.returns import has_return, without_returns
 from npu_tilelang_migrate.dialects.gpu.structure import THREAD_AXES, ThreadIndex, thread_extents
+from npu_tilelang_migrate.dialects.gpu.warps import SYNC, is_warp_operation
 from npu_tilelang_migrate.errors import TileLangError
 
 MAX_THREADS = 1024
@@ -28,18 +31,28 @@ _MAX_BLOCKS = 65535
 class GpuLowering(MemoryLowering):
     def __init__(self, kernel: m.Kernel, launch: m.Launch, guarded: bool) -> None:
         super().__init__(kernel, launch, guarded)
+        self._threads_may_leave = has_return(launch)
+        """Whether some threads may have returned, for which no barrier waits."""
+        self.launch = launch = without_returns(launch)
         self._divergence = Divergence(launch)
         self._threads = [m.static(extent) or 0 for extent in thread_extents(launch)]
+        self.thread_count = math.prod(self._threads)
         atomics = [call for call in m.find(launch, m.Call) if call.instruction is ATOMIC]
         self._returned = set(buffers_in([call.arguments["previous"] for call in atomics]))
         """The variables that `return_prev` makes."""
-        self._thread = self.builder.var("thread")
+        self._exchanged = set(
+            buffers_in([s.arguments.get("result") for s in m.walk(launch.body) if is_warp_operation(s)])
+        )
+        """The variables that hold what a warp's threads gave each other."""
+        self.thread = self.builder.var("thread")
         self._in_lockstep = False
         """Whether all threads are at this statement, so that they can meet."""
         self._once = True
         """Whether this code runs once for the block, and not for each thread."""
-        self._active = TRUE
+        self.active = TRUE
         """While they are in lockstep inside a branch, whether this thread has taken it."""
+        self._exits: tuple[ir.Var, ir.Var] | None = None
+        """In a loop that threads leave one by one, whether this one is still in it, and still in this iteration."""
 
     def run(self) -> ir.Kernel:
         builder, launch = self.builder, self.launch
@@ -48,35 +61,52 @@ class GpuLowering(MemoryLowering):
         if len(launch.vars) != len(launch.grid):
             hint = "write `is_npu=True` out in the call of `T.Kernel`, where it picks the dialect"
             raise TileLangError("this launch asks for the NPU, and the kernel was taken for a GPU's", hint=hint)
-        if min(self._threads) < 1 or math.prod(self._threads) > MAX_THREADS:
+        if min(self._threads) < 1 or self.thread_count > MAX_THREADS:
             raise TileLangError(f"a block has from 1 to {MAX_THREADS} threads, not {launch.options['threads']}")
         extents = [builder.on_host("grid", ir.maximum(self.index(extent), 0)) for extent in launch.grid]
         blocks = builder.on_host("blocks", math.prod(extents, start=ir.ONE))
+        if len(phases := grid_sync.phases_of(launch)) > 1:
+            self._in_phases(phases)
+            return self.finish(1, ir.Level.REFERENCE)
         with builder.loop("block", ir.BLOCK_IDX, blocks, ir.BLOCK_NUM) as block:
-            for var, index in zip(launch.vars, _coordinates(block, extents), strict=True):
-                self.values[var] = builder.let(var.name or "block", index)
+            self._bind_block(block, extents)
             if self._divergence.per_thread or self._divergence.varying:
-                self._thread_region()
+                region = self._thread_region(launch.body)
+                builder.body.append(region)
             else:
                 self.block(launch.body)
         return self.finish(ir.minimum(blocks, _MAX_BLOCKS), ir.Level.REFERENCE)
 
-    def _thread_region(self) -> None:
+    def _bind_block(self, block: ir.Expr, extents: Sequence[ir.Expr]) -> None:
+        for var, index in zip(self.launch.vars, _coordinates(block, extents), strict=True):
+            self.values[var] = self.builder.let(var.name or "block", index)
+
+    def _in_phases(self, phases: Sequence[m.Block]) -> None:
+        extents = [self.index(extent) for extent in self.launch.grid]
+        if (blocks := ir.static(math.prod(extents, start=ir.ONE))) is None or blocks < 1:
+            raise UnsupportedError("with `T.sync_grid`, the size of the grid must be known at compile time")
+        block = self.builder.var("block")
+        self.values.update(zip(self.launch.vars, _coordinates(block, extents), strict=True))
+        regions = [self._thread_region(phase) for phase in phases]
+        grid_sync.run_in_phases(self.builder, regions, block, blocks)
+
+    def _thread_region(self, statements: m.Block) -> ir.Threads:
         for var in m.find(self.launch, ThreadIndex):
             self.values[var] = self._thread_index(var.axis)
         self._in_lockstep, self._once = True, False
         with self.builder.block() as body:
-            self.block(self.launch.body)
+            self.block(statements)
         private = tuple(own for buffer, own in self.buffers.items() if buffer in self._divergence.varying)
-        region = ir.Threads(self._thread, math.prod(self._threads), tuple(body), private, location=self.launch.location)
-        self.builder.body.append(region)
+        return ir.Threads(self.thread, self.thread_count, tuple(body), private, location=self.launch.location)
 
     def _thread_index(self, axis: int) -> ir.Expr:
-        return _coordinates(self._thread, [*map(ir.as_expr, self._threads)])[axis]
+        return _coordinates(self.thread, [*map(ir.as_expr, self._threads)])[axis]
 
     def statement(self, statement: m.Statement) -> None:
         divergence = self._divergence
-        if self._once:
+        if is_warp_operation(statement):
+            self._warp_operation(statement)
+        elif self._once:
             super().statement(statement)
         elif _is_sync(statement):
             self._barrier()
@@ -86,14 +116,28 @@ class GpuLowering(MemoryLowering):
             super().statement(statement)
         elif isinstance(statement, m.If | m.Loop | m.While | m.Scope):
             self._compound(statement)
+        elif isinstance(statement, m.Jump) and self._exits is not None:
+            with self.where(self.active):
+                for flag in self._exits if statement.kind == "break" else self._exits[1:]:
+                    self.builder.assign(flag, False)
         elif self._is_for_the_block(statement):
             with self._for_the_block():
                 super().statement(statement)
         else:
             self._barrier_before(statement)
             is_pure = isinstance(statement, m.Let) and not divergence.varies(statement)
-            with self.where(TRUE if is_pure or isinstance(statement, m.Jump) else self._active):
+            with self.where(TRUE if is_pure or isinstance(statement, m.Jump) else self.active):
                 super().statement(statement)
+
+    def _warp_operation(self, call: m.Call) -> None:
+        if self._in_lockstep:
+            self._barrier()
+            super().statement(call)
+        elif call.instruction is not SYNC:
+            raise UnsupportedError(
+                f"what `T.{call.name}` gives in `T.Parallel` depends on which thread takes which iteration",
+                hint="index by `T.get_thread_binding()`, or use `T.reduce_sum` and its kin on a fragment",
+            )
 
     def _is_for_the_block(self, statement: m.Statement) -> bool:
         if isinstance(statement, m.Allocate):
@@ -109,31 +153,36 @@ class GpuLowering(MemoryLowering):
 
     @contextlib.contextmanager
     def _mode(self, *, once: bool = False, in_lockstep: bool = False, active: ir.Expr = TRUE) -> Iterator[None]:
-        outer = self._once, self._in_lockstep, self._active
-        self._once, self._in_lockstep, self._active = once, in_lockstep, active
+        outer = self._once, self._in_lockstep, self.active
+        self._once, self._in_lockstep, self.active = once, in_lockstep, active
         yield
-        self._once, self._in_lockstep, self._active = outer
+        self._once, self._in_lockstep, self.active = outer
 
     @contextlib.contextmanager
     def _for_the_block(self) -> Iterator[None]:
         """Code that runs once, if any thread is active."""
-        builder, wanted = self.builder, TRUE
-        if self._active != TRUE:
-            flag = builder.buffer("any_active", ir.DType.BOOL, (1,))
-            reset = ir.Store(flag, (ir.ZERO,), ir.as_expr(False), location=builder.location)
-            builder.body.append(ir.Barrier((reset,), location=builder.location))
-            builder.store(flag, (0,), TRUE, mask=self._active)
-            wanted = ir.Element(flag, (ir.ZERO,))
+        builder, wanted = self.builder, self._in_any_thread(self.active)
         with builder.block() as body, self._mode(once=True), self.where(wanted):
             yield
         builder.body.append(ir.Barrier(tuple(body), location=builder.location))
+
+    def _in_any_thread(self, condition: ir.Expr) -> ir.Expr:
+        """Whether a condition holds in some thread. It can be read after the next barrier."""
+        if condition == TRUE:
+            return TRUE
+        builder = self.builder
+        flag = builder.buffer("any_active", ir.DType.BOOL, (1,))
+        reset = ir.Store(flag, (ir.ZERO,), ir.as_expr(False), location=builder.location)
+        builder.body.append(ir.Barrier((reset,), location=builder.location))
+        builder.store(flag, (0,), TRUE, mask=condition)
+        return ir.Element(flag, (ir.ZERO,))
 
     def _collective(self, statement: m.Statement) -> None:
         differs = statement in self._divergence.per_thread
         if self._in_lockstep and not differs:
             with self._for_the_block():
                 super().statement(statement)
-        elif self._in_lockstep and self._active == TRUE and isinstance(statement, m.Loop):
+        elif self._in_lockstep and self.active == TRUE and isinstance(statement, m.Loop):
             self._split_among_threads(statement)
         else:
             name = statement.name if isinstance(statement, m.Call) else "Parallel"
@@ -148,7 +197,7 @@ class GpuLowering(MemoryLowering):
         total = math.prod((ir.maximum(extent, 0) for extent in extents), start=ir.ONE)
         self._barrier()
         # Inside an iteration nothing is shared out again, as in code that runs once.
-        with self.builder.loop("item", self._thread, total, math.prod(self._threads)) as item, self._mode(once=True):
+        with self.builder.loop("item", self.thread, total, self.thread_count) as item, self._mode(once=True):
             for axis, index in zip(loop.axes[::-1], _coordinates(item, extents[::-1]), strict=True):
                 self.values[axis.var] = self.builder.let(axis.var.name or "i", index)
             self.block(loop.body)
@@ -158,38 +207,84 @@ class GpuLowering(MemoryLowering):
         inner = list(m.walk((statement,)))
         # Where all must reach a barrier they take one way, which the simulator checks.
         all_meet = any(isinstance(step, m.Call) and _is_sync(step) and self._awaits_all(step) for step in inner)
+        meets = any(_is_sync(step) or is_warp_operation(step) for step in inner)
+        jumps, is_masked = bool(escaping_jumps((statement,))), self._exits is not None
+        all_meet = (all_meet and not self._threads_may_leave) or (meets and jumps and not is_masked)
         if statement not in self._divergence.per_thread or all_meet:
             self._barrier_before([getattr(statement, part, None) for part in ("condition", "axes")])
-            super().statement(statement)
+            with self._leaving_by(self._exits if isinstance(statement, m.If | m.Scope) else None):
+                super().statement(statement)
         elif isinstance(statement, m.Loop) and statement.kind == "thread_binding":
             super().statement(statement)
-        elif isinstance(statement, m.If) and not escaping_jumps((statement,)) and self._needs_lockstep(inner):
+        elif isinstance(statement, m.If) and (is_masked if jumps else meets or self._needs_lockstep(inner)):
             self._barrier_before(statement.condition)
             self._branch_in_lockstep(statement.condition, statement.body, statement.otherwise)
+        elif isinstance(statement, m.Loop | m.While) and meets:
+            self._barrier()
+            self._loop_in_lockstep(statement)
         else:
             self._barrier_before(statement)
-            with self.where(self._active), self._mode():
+            with self.where(self.active), self._mode():
                 super().statement(statement)
 
     def _awaits_all(self, sync: m.Call) -> bool:
-        return m.static(sync.arguments["arrive_count"]) in (None, math.prod(self._threads))
+        return m.static(sync.arguments["arrive_count"]) in (None, self.thread_count)
 
     def _needs_lockstep(self, statements: Sequence[m.Statement]) -> bool:
-        return any(
-            _is_sync(step) or self._divergence.is_collective(step) or self._is_for_the_block(step)
-            for step in statements
-        ) or any(buffer.scope == "shared" for buffer in buffers_in(statements[0]))
+        return any(self._divergence.is_collective(step) or self._is_for_the_block(step) for step in statements) or any(
+            buffer.scope == "shared" for buffer in buffers_in(statements[0])
+        )
 
     def _branch_in_lockstep(self, condition: m.Scalar, body: m.Block, otherwise: m.Block = ()) -> None:
         """All threads go through both arms, and those that did not take one do nothing there."""
-        taken, passed = (self.builder.var(name, ir.DType.BOOL) for name in ("taken", "passed"))
-        self.builder.assign(taken, False)
-        with self.where(self._active):
+        taken = self.builder.var("taken", ir.DType.BOOL)
+        with self.where(self.active):
             self.builder.assign(taken, self.condition(condition))
-        self.builder.assign(passed, ir.apply("and", self._active, ir.apply("not", taken)))
-        for arm, active in ((body, taken), (otherwise, passed)):
-            with self._mode(in_lockstep=True, active=active):
+        for arm, takes_it in ((body, taken), (otherwise, ir.apply("not", taken))):
+            with self._mode(in_lockstep=True, active=ir.apply("and", self.active, takes_it)):
                 self.block(arm)
+
+    @contextlib.contextmanager
+    def _leaving_by(self, exits: tuple[ir.Var, ir.Var] | None) -> Iterator[None]:
+        outer, self._exits = self._exits, exits
+        yield
+        self._exits = outer
+
+    def _loop_in_lockstep(self, loop: m.Loop | m.While) -> None:
+        """All threads go round until the last is done, and those that have left do nothing."""
+        builder = self.builder
+        looping, iterating = (builder.var(name, ir.DType.BOOL) for name in ("looping", "iterating"))
+        builder.assign(looping, self.active)
+        if isinstance(loop, m.Loop):
+            number, count, counters = builder.var("iteration"), builder.var("iterations"), []
+            with self.where(looping):
+                builder.assign(number, -1)
+                builder.assign(count, 1)
+                for axis in loop.axes[::-1]:
+                    start, stop, step = self.indices((axis.start, axis.stop, axis.step))
+                    extent = builder.let("extent", ir.maximum(-((start - stop) // step), 0))
+                    counters.append((axis.var, start + number // builder.let("inner", count) % extent * step))
+                    builder.assign(count, count * extent)
+        else:
+            self._check_repeatable(loop.condition)
+        with builder.block() as body:
+            with self.where(looping):
+                if isinstance(loop, m.Loop):
+                    builder.assign(number, number + 1)
+                goes_on = ir.apply("lt", number, count) if isinstance(loop, m.Loop) else self.condition(loop.condition)
+                builder.assign(looping, goes_on)
+            is_needed = self._in_any_thread(looping)
+            self._barrier()
+            with builder.when(ir.apply("not", is_needed)):
+                builder.body.append(ir.Break(location=builder.location))
+            builder.assign(iterating, looping)
+            with self.where(looping):
+                for var, value in counters if isinstance(loop, m.Loop) else ():
+                    self.values[var] = builder.let(var.name or "i", value)
+            with self._mode(in_lockstep=True, active=iterating), self._leaving_by((looping, iterating)):
+                self.block(loop.body)
+            self._barrier()
+        builder.body.append(ir.While(TRUE, tuple(body), location=builder.location))
 
     def on_loop(self, statement: m.Loop, stages: int = 1) -> None:
         if statement.kind == "thread_binding":
@@ -221,9 +316,16 @@ class GpuLowering(MemoryLowering):
                 )
         return super().operation(node)
 
+    def _check_repeatable(self, condition: m.Scalar) -> None:
+        """Atomics and warp intrinsics are statements of the model, so a loop's test would not make them again."""
+        for results, what in ((self._returned, "an atomic"), (self._exchanged, "a warp intrinsic")):
+            if results.intersection(buffers_in(condition)):
+                raise UnsupportedError(
+                    f"{what} cannot stand in the condition of a loop", hint="keep its result in a var"
+                )
+
     def on_while(self, statement: m.While) -> None:
-        if self._returned.intersection(buffers_in(statement.condition)):
-            raise UnsupportedError("an atomic cannot stand in the condition of a loop", hint="keep its result in a var")
+        self._check_repeatable(statement.condition)
         if self._in_lockstep and isinstance(statement.condition, m.Expr):
             # As a statement of the body, each test has the threads meet before it reads shared memory.
             leave = m.Jump("break", location=statement.location)
@@ -233,7 +335,7 @@ class GpuLowering(MemoryLowering):
 
     def on_jump(self, statement: m.Jump) -> None:
         if statement.kind == "return":
-            raise UnsupportedError("a GPU kernel cannot `return` early", hint="put what follows under `else`")
+            raise UnsupportedError("a GPU kernel cannot `return` early", hint="use `T.thread_return()`")
         super().on_jump(statement)
 
 

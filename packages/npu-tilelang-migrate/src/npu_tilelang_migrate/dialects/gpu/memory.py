@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 
 from npu_core import ir
 from npu_core.errors import UnsupportedError
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.dialects.gpu import packing
 from npu_tilelang_migrate.dialects.gpu.arithmetic import ArithmeticLowering
 from npu_tilelang_migrate.dialects.gpu.layouts import placements
-from npu_tilelang_migrate.dialects.lowering import ir_dtype
+from npu_tilelang_migrate.dialects.gpu.pointers import ALL_MEMORY, LOWEST_ADDRESS, AddressedTensor
 from npu_tilelang_migrate.errors import TileLangError
 
 Indices = Sequence[ir.Expr]
@@ -38,7 +40,7 @@ class MemoryLowering(ArithmeticLowering):
 
     def on_allocate(self, statement: m.Allocate) -> None:
         buffer = statement.buffer
-        name, dtype = buffer.name or buffer.scope, ir_dtype(buffer.dtype)
+        name, dtype = buffer.name or buffer.scope, self.stored_dtype(buffer.dtype)
         if buffer.scope == "var":
             self.variables[buffer] = self.builder.var(name, dtype)
             self.builder.assign(self.variables[buffer], ir.const(0, dtype))
@@ -47,21 +49,22 @@ class MemoryLowering(ArithmeticLowering):
             if min(shape, default=1) < 1:
                 sizes = ", ".join(map(str, buffer.shape))
                 raise TileLangError(f"`{name}` is [{sizes}], but its sizes must be positive and known at compile time")
-            self.buffers[buffer] = self.builder.buffer(name, dtype, shape)
+            packed = [-(-math.prod(shape) * buffer.dtype.bits // 8)]
+            self.buffers[buffer] = self.builder.buffer(name, dtype, packed if buffer.dtype.bits < 8 else shape)
 
     def temporary(self, name: str, shape: Sequence[m.Scalar], dtype: str, scope: str = "fragment") -> m.Buffer:
         buffer = m.Buffer(name, tuple(shape), m.DType(dtype), scope)
         MemoryLowering.on_allocate(self, m.Allocate(buffer))
         return buffer
 
-    def load(self, element: m.Load) -> ir.Expr:
+    def load_stored(self, element: m.Load) -> ir.Expr:
         indices = self.indices(element.starts)
-        return self.read(element.buffer, indices, self.guard(element.buffer, indices))
+        return self.read_stored(element.buffer, indices, self.guard(element.buffer, indices))
 
     def on_store(self, statement: m.Store) -> None:
         buffer, indices = statement.target.buffer, self.indices(statement.target.starts)
         with self.where(self.guard(buffer, indices)):
-            self.write(buffer, indices, self.scalar(statement.value, ir_dtype(buffer.dtype)))
+            self.write_stored(buffer, indices, self.stored(statement.value, buffer.dtype))
 
     def indices(self, values: Sequence[m.Scalar]) -> list[ir.Expr]:
         return [self.as_variable("index", self.index(value)) for value in values]
@@ -81,22 +84,40 @@ class MemoryLowering(ArithmeticLowering):
         return contextlib.nullcontext() if condition == TRUE else self.builder.when(condition)
 
     def read(self, buffer: m.Buffer, indices: Indices, mask: ir.Expr = TRUE) -> ir.Expr:
-        if buffer in self.variables:
-            return self.variables[buffer]
-        value = ir.bitcast(ir.Element(*self.place(buffer, indices)), ir_dtype(buffer.dtype))
-        return ir.select(mask, value, self.scalar(self.safe_values.get(buffer, 0), value.dtype))
+        return self.from_stored(self.read_stored(buffer, indices, mask), buffer.dtype)
 
     def write(self, buffer: m.Buffer, indices: Indices, value: ir.Expr) -> None:
-        value = ir.cast(value, ir_dtype(buffer.dtype))
+        self.write_stored(buffer, indices, self.to_stored(value, buffer.dtype))
+
+    def read_stored(self, buffer: m.Buffer, indices: Indices, mask: ir.Expr = TRUE) -> ir.Expr:
+        if buffer in self.variables:
+            return self.variables[buffer]
+        dtype = self.stored_dtype(buffer.dtype)
+        if self._is_repacked(buffer):
+            bits = packing.read_bits(*self._flat_place(buffer, indices), buffer.dtype.bits)
+        else:
+            bits = ir.Element(*self.place(buffer, indices))
+        safe = self.stored(self.safe_values[buffer], buffer.dtype) if buffer in self.safe_values else 0
+        return ir.select(mask, ir.bitcast(bits, dtype), safe)
+
+    def write_stored(self, buffer: m.Buffer, indices: Indices, value: ir.Expr) -> None:
         if buffer in self.variables:
             self.builder.assign(self.variables[buffer], value)
-            return
-        base, at = self.place(buffer, indices)
-        self.builder.store(base, at, ir.bitcast(value, base.dtype))
+        elif self._is_repacked(buffer):
+            value = self.as_variable("value", value)
+            packing.write_bits(self.builder, *self._flat_place(buffer, indices), buffer.dtype.bits, value)
+        else:
+            base, at = self.place(buffer, indices)
+            self.builder.store(base, at, ir.bitcast(value, base.dtype))
+
+    def _is_repacked(self, buffer: m.Buffer) -> bool:
+        """Whether its elements have another width than those of the memory behind it."""
+        behind = self.buffers.get(buffer.storage)
+        return buffer.dtype.bits < 8 or (behind is not None and behind.dtype.bits != buffer.dtype.bits)
 
     def base(self, buffer: m.Buffer) -> ir.Tensor | ir.Buffer | None:
         """The memory that has a buffer's own shape and dtype, if there is any."""
-        if buffer in self._placements:
+        if buffer in self._placements or buffer.dtype.bits < 8 or isinstance(buffer.storage, AddressedTensor):
             return None
         if buffer.alias_of in self._placements:
             raise UnsupportedError(
@@ -104,7 +125,7 @@ class MemoryLowering(ArithmeticLowering):
             )
         if buffer.alias_of in self.tensors:
             dense = ir.Tensor.dense(self.tensors[buffer.alias_of].pointer, [*map(self.index, buffer.shape)])
-            return ir.Tensor(dense.pointer, ir_dtype(buffer.dtype), dense.shape, dense.strides)
+            return ir.Tensor(dense.pointer, self.stored_dtype(buffer.dtype), dense.shape, dense.strides)
         return self.tensors.get(buffer) or self.buffers.get(buffer)
 
     def place(self, buffer: m.Buffer, indices: Indices) -> tuple[ir.Tensor | ir.Buffer, tuple[ir.Expr, ...]]:
@@ -116,18 +137,31 @@ class MemoryLowering(ArithmeticLowering):
             tensor = self.tensors[buffer]
             flat_tensor = ir.Tensor.dense(tensor.pointer, [math.prod(tensor.shape, start=ir.ONE)])
             return flat_tensor, (self.index(placement.offset),)
-        if buffer.alias_of not in self.buffers:
+        if self._is_repacked(buffer):
+            raise UnsupportedError(f"this needs whole elements of memory, and those of `{buffer}` have another width")
+        base, flat = self._flat_place(buffer, indices)
+        return base, packing.unflattened(base, flat)
+
+    def _flat_place(self, buffer: m.Buffer, indices: Indices) -> tuple[ir.Tensor | ir.Buffer, ir.Expr]:
+        """The memory behind a buffer, and how many of the buffer's elements lie before this one."""
+        storage, sizes = buffer.storage, [*map(self.index, buffer.shape)]
+        dense = [math.prod(sizes[axis + 1 :], start=ir.ONE) for axis in range(buffer.rank)]
+        strides = dense if buffer.strides is None else [*map(self.index, buffer.strides)]
+        flat = sum(map(operator.mul, indices, strides), start=ir.ZERO)
+        if storage in self.buffers:
+            return self.buffers[storage], flat
+        if storage in self._placements:
+            raise UnsupportedError(f"the simulator cannot follow the layout of `{storage}`, which is {storage.dtype}")
+        dtype = self.stored_dtype(buffer.dtype)
+        if isinstance(storage, AddressedTensor):
+            memory, start = (self.tensors[ALL_MEMORY], self.index(storage.address) - self.values[LOWEST_ADDRESS])
+            words = ir.Tensor(memory.pointer, dtype, (memory.shape[0] // (dtype.bits // 8),), (ir.ONE,))
+            return words, start * 8 // buffer.dtype.bits + flat
+        if storage not in self.tensors:
             raise TileLangError(f"`{buffer}` has no memory here", hint="allocate it inside this `T.Kernel`")
-        base = self.buffers[buffer.alias_of]
-        if base.dtype.bits != buffer.dtype.bits:
-            raise UnsupportedError(
-                f"`{buffer}` sees `{base.name}` as elements of another width", hint="use `T.reinterpret` and shifts"
-            )
-        flat: ir.Expr = ir.ZERO
-        for size, index in zip(buffer.shape, indices, strict=True):
-            flat = flat * self.index(size) + index
-        first, *others = (flat // math.prod(base.shape[axis + 1 :]) for axis in range(base.rank))
-        return base, (first, *(index % size for index, size in zip(others, base.shape[1:], strict=True)))
+        last = sum(((size - 1) * stride for size, stride in zip(sizes, strides, strict=True)), start=ir.ZERO)
+        count = ir.select(all_of(ir.apply("gt", size, 0) for size in sizes), last * buffer.dtype.bits // 8 + 1, 0)
+        return ir.Tensor(self.tensors[storage].pointer, dtype, (count,), (ir.ONE,)), flat
 
     @contextlib.contextmanager
     def each(self, extents: Sequence[ir.Expr]) -> Iterator[tuple[ir.Var, ...]]:

@@ -91,7 +91,7 @@ def reduce(
         def accumulate(accumulator: _Accumulator, first: ir.Expr, count: ir.Expr) -> None:
             with lowering.each([count]) as (step,):
                 indices = _along(starts, others, axis, first + step)
-                item = ir.cast(lowering.read(source.buffer, indices), ir_dtype(dtype))
+                item = lowering.from_stored(lowering.to_stored(lowering.read(source.buffer, indices), dtype), dtype)
                 accumulator.add(ir.apply("abs", item) if reduce_type.startswith("abs") else item)
 
         total = _Accumulator(lowering, reduce_type, dtype, nan_propagate and dtype.bits == 16)

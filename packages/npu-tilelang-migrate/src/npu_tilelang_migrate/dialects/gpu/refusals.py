@@ -8,17 +8,15 @@ NAMES = Vocabulary()
 
 _FAMILIES = (
     (
-        "it is a warp intrinsic",
-        "exchange values through shared memory, or use `T.reduce_sum` and its kin on a fragment",
-        """shfl_sync shfl_xor shfl_up shfl_down any_sync all_sync ballot ballot_sync activemask match_any_sync
-        match_all_sync sync_warp shuffle_elect get_lane_idx get_warp_idx get_warp_idx_sync get_warp_group_idx
-        warp_reduce_sum warp_reduce_max warp_reduce_min warp_reduce_bitand warp_reduce_bitor tvm_warp_shuffle
-        tvm_warp_shuffle_up tvm_warp_shuffle_down tvm_warp_activemask tvm_thread_allreduce comm_reducer""",
+        "it is a warp intrinsic that the simulator lacks",
+        "use `T.shfl_sync`, `T.warp_reduce_sum` and their kin, or `T.reduce_sum` on a fragment",
+        """activemask match_all_sync shuffle_elect tvm_warp_shuffle tvm_warp_shuffle_up tvm_warp_shuffle_down
+        tvm_warp_activemask tvm_thread_allreduce comm_reducer""",
     ),
     (
-        "it belongs to TMA and asynchronous copies",
+        "it belongs to TMA and its barriers",
         "use `T.copy` in a `T.Pipelined` loop",
-        """tma_copy tma_load tma_store tma_store_arrive tma_store_wait create_tma_descriptor async_copy copy_cluster
+        """tma_copy tma_load tma_store tma_store_arrive tma_store_wait create_tma_descriptor copy_cluster
         im2col c2d_im2col alloc_barrier alloc_cluster_barrier barrier_wait barrier_arrive mbarrier_wait_parity
         mbarrier_arrive mbarrier_expect_tx mbarrier_arrive_expect_tx cp_async_barrier_noinc fence_proxy_async
         create_list_of_mbarrier get_mbarrier""",
@@ -40,13 +38,12 @@ _FAMILIES = (
     (
         "it is inline PTX or CUDA",
         "write the same in TileLang",
-        """ptx_mma ptx_mma_sp ptx_ldmatrix ptx_stmatrix ptx_cp_async ptx_cp_async_bulk ptx_commit_group ptx_wait_group
-        ptx_wgmma_ss ptx_wgmma_rs ptx_arrive_barrier ptx_wait_barrier import_source call_extern call_pure_extern
-        call_intrin CUDASourceCodeKernel""",
+        """ptx_mma ptx_mma_sp ptx_ldmatrix ptx_stmatrix ptx_cp_async ptx_cp_async_bulk ptx_wgmma_ss ptx_wgmma_rs
+        ptx_arrive_barrier ptx_wait_barrier import_source call_intrin CUDASourceCodeKernel""",
     ),
-    ("it works on raw addresses", "pass a tensor, and index it", "access_ptr address_of make_tensor"),
+    ("it works on raw addresses", "pass a tensor, and index it", "access_ptr address_of"),
     ("it draws from the GPU's own generator", "pass the numbers in a tensor", "rng_init rng_rand rng_rand_float"),
-    ("it needs all blocks to run at once", "use one `T.Kernel` for each phase", "sync_grid sync_global"),
+    ("it needs all blocks to run at once", "use one `T.Kernel` for each phase", "sync_global"),
 )
 for _reason, _hint, _names in _FAMILIES:
     NAMES.refuse(*_names.split(), reason=_reason, hint=_hint)

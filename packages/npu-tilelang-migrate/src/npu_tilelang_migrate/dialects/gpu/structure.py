@@ -22,7 +22,7 @@ DEFAULT_THREADS = 128
 THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 _HINTS = """annotate_l2_hit_ratio annotate_min_blocks_per_sm annotate_producer_reg_dealloc
 annotate_consumer_reg_alloc set_max_nreg no_set_max_nreg inc_max_nreg dec_max_nreg disable_warp_group_reg_alloc
-Fragment pdl_trigger pdl_sync"""
+Fragment pdl_trigger pdl_sync ptx_commit_group ptx_wait_group"""
 
 NAMES = Vocabulary(dict.fromkeys(_HINTS.split(), structure.hint))
 NAMES.update({f"GemmWarpPolicy.{policy}": policy for policy in ("Square", "FullRow", "FullCol")})
@@ -54,6 +54,13 @@ def _launch() -> m.Launch:
 def _thread_indices() -> list[ThreadIndex]:
     _launch()
     return [ThreadIndex("", m.INT32, m.Role.THREAD, axis=axis) for axis in range(3)]
+
+
+def linear_thread_index() -> Any:
+    """The thread's number in its block. Warps are runs of these numbers."""
+    (x, y, z), (width, height, depth) = _thread_indices(), thread_extents(_launch())
+    number = x if m.static(height) == 1 else y * width + x
+    return number if m.static(depth) == 1 else z * (width * height) + number
 
 
 def _declare_axes(name: str, values: Any) -> None:

@@ -11,10 +11,7 @@ from npu_core.errors import NpuError, UnsupportedError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.lowering.program import interface
 from npu_tilelang_migrate.dialects.lowering.scalars import ScalarLowering, ir_dtype
-from npu_tilelang_migrate.errors import TileLangError, as_diagnosed
-
-ARGUMENT_ERRORS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
-"""What Python raises when an instruction is given a value of the wrong kind."""
+from npu_tilelang_migrate.errors import ARGUMENT_ERRORS, TileLangError, as_diagnosed
 
 
 def launches(kernel: m.Kernel) -> Iterator[m.Launch]:
@@ -58,12 +55,16 @@ class Lowering(ScalarLowering):
             raise error.at(self.builder.location) from None
         self.builder.location = launch.location
 
+    def stored_dtype(self, dtype: m.DType) -> ir.DType:
+        """The type of the memory that holds elements of `dtype`."""
+        return ir_dtype(dtype)
+
     def _parameters(self) -> None:
         builder, pointers = self.builder, {}
         for param in interface(self.kernel):
             if isinstance(param, m.Buffer):
                 builder.location = param.location
-                pointers[param] = builder.pointer(param.name or "tensor", ir_dtype(param.dtype))
+                pointers[param] = builder.pointer(param.name or "tensor", self.stored_dtype(param.dtype))
             else:
                 wide = param.dtype == m.INT32 or param.role is m.Role.SYMBOL
                 self.values[param] = builder.scalar(param.name or "size", ir.INDEX if wide else ir_dtype(param.dtype))

@@ -7,11 +7,14 @@ import math
 from typing import Any
 
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.model.minifloats import MINIFLOATS
 from npu_tilelang_migrate.reader.constructs import as_dtype
 from npu_tilelang_migrate.reader.names import Vocabulary
 
 _DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 handle"
 _SHORT_DTYPES = "float half double int uint short long"
+_GPU_DTYPES = """float8_e4m3 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn int4
+tfloat32 float16x2 bfloat16x2 float32x2"""
 _REAL = "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tanh sigmoid erf"
 _SAME_NAME = "abs floor ceil trunc pow copysign isnan isinf isfinite floordiv ceildiv truncdiv if_then_else"
 _RENAMED = {
@@ -31,6 +34,7 @@ _RENAMED = {
 _CHAINED = {"min": "min", "max": "max", "Min": "min", "Max": "max"}
 _CHAINED |= {"And": "logical_and", "Or": "logical_or", "all": "logical_and", "any": "logical_or"}
 _GREATEST = {"float16": 65504.0, "bfloat16": (2 - 2**-7) * 2.0**127, "float32": (2 - 2**-23) * 2.0**127}
+_GREATEST |= {name: form.largest for name, form in MINIFLOATS.items()}
 
 
 def _real(op: str, x: Any) -> Any:
@@ -38,7 +42,7 @@ def _real(op: str, x: Any) -> Any:
     return m.apply(op, value if m.dtype_of(value).is_float else m.cast(value, m.FLOAT32))
 
 
-NAMES = Vocabulary({name: m.DType(name) for name in f"{_DTYPES} {_SHORT_DTYPES}".split()})
+NAMES = Vocabulary({name: m.DType(name) for name in f"{_DTYPES} {_SHORT_DTYPES} {_GPU_DTYPES}".split()})
 NAMES.update({op: functools.partial(_real, op) for op in _REAL.split()})
 NAMES.update({op: functools.partial(m.apply, op) for op in _SAME_NAME.split()})
 NAMES.update({name: functools.partial(m.apply, op) for name, op in _RENAMED.items()})

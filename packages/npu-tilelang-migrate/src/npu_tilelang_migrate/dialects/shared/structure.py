@@ -12,6 +12,7 @@ from typing import Any
 from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
+from npu_tilelang_migrate.model.buffers import VectorBuffer
 from npu_tilelang_migrate.reader.constructs import Grid, Iteration, Reference, TensorType, WithBlock, as_dtype, as_shape
 from npu_tilelang_migrate.reader.names import Vocabulary, reader
 from npu_tilelang_migrate.reader.source import macro, prim_func
@@ -33,7 +34,8 @@ class TensorMaker:
                 message = f"the keyword `{keyword}` of `T.{self.name}` may move its elements, and has no meaning here"
                 raise TileLangError(message, hint="take it out, and pass a slice of the tensor", kind="UNSUPPORTED")
         steps = None if strides is None else as_shape(strides)
-        return TensorType(as_shape(shape), as_dtype(dtype), steps)
+        is_table = isinstance(dtype, str) and dtype == "handle"  # Torch holds addresses as int64.
+        return TensorType(as_shape(shape), m.INT64 if is_table else as_dtype(dtype), steps)
 
     def __getitem__(self, key: Any) -> TensorType:
         has_dtype = isinstance(key, tuple) and len(key) == 2 and not isinstance(key[1], int | m.Var | m.Op)
@@ -45,9 +47,20 @@ NAMES.update(
 )
 
 
-@NAMES.function("StridedTensor")
-def strided_tensor(shape: Any, strides: Any, dtype: Any = "float32") -> TensorType:
-    return TensorType(as_shape(shape), as_dtype(dtype), as_shape(strides))
+class StridedTensorMaker(TensorMaker):
+    def __call__(self, shape: Any, strides: Any, dtype: Any = "float32", **options: Any) -> TensorType:  # type: ignore[override]
+        made = super().__call__(shape, dtype, strides=strides, **options)
+        if len(made.shape) != len(made.strides or ()) and m.is_known([shape, strides]):
+            raise TileLangError(f"a tensor of {len(made.shape)} axes needs as many strides", kind="WRONG_SHAPE")
+        return made
+
+    def __getitem__(self, key: Any) -> TensorType:
+        if not isinstance(key, tuple) or len(key) not in (2, 3):
+            raise TileLangError("`T.StridedTensor` takes a shape, strides and a dtype", kind="BAD_ARGUMENTS")
+        return self(*key)
+
+
+NAMES.update(StridedTensor=StridedTensorMaker("StridedTensor"), ptr=m.DType("handle"))
 
 
 def _each(names: str, make: Any) -> Any:
@@ -67,8 +80,11 @@ def const(name: str, dtype: Any = "int32") -> Any:
 
 def allocate(scope: str, shape: Any, dtype: Any) -> m.Buffer:
     """A new buffer, which takes the name that it is assigned to."""
-    current = reader()
-    buffer = m.Buffer("", as_shape(shape), as_dtype(dtype), scope, location=current.location, node=current.node)
+    current, sizes, kind = reader(), as_shape(shape), as_dtype(dtype)
+    make: type[m.Buffer] = m.Buffer
+    if kind.lanes > 1 and scope not in ("global", "var"):
+        make, sizes, kind = VectorBuffer, (*sizes, kind.lanes), kind.element
+    buffer = make("", sizes, kind, scope, location=current.location, node=current.node)
     current.emit(m.Allocate(buffer))
     return buffer
 

@@ -12,13 +12,12 @@ from npu_core.diagnostics import Diagnostic, Severity
 from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.lowering import CompileRequest, ir_dtype
-from npu_tilelang_migrate.dialects.lowering.statements import ARGUMENT_ERRORS
 from npu_tilelang_migrate.dialects.npu import atree
 from npu_tilelang_migrate.dialects.npu.atree.configs import Configs
 from npu_tilelang_migrate.dialects.npu.atree.lowering import ATreeLowering
 from npu_tilelang_migrate.dialects.npu.npuir.lowering import NpuirLowering
 from npu_tilelang_migrate.dialects.npu.shared.lowering import NpuLowering, UbSaving
-from npu_tilelang_migrate.errors import UnknownNameError, UnsupportedDTypeError, as_diagnosed
+from npu_tilelang_migrate.errors import ARGUMENT_ERRORS, UnknownNameError, UnsupportedDTypeError, as_diagnosed
 from npu_tilelang_migrate.lint.analysis.unmodelled import exists_upstream
 from npu_tilelang_migrate.lint.rule import Finding
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.dialects.gpu import divergence
+from npu_tilelang_migrate.dialects.gpu import divergence, pointers
 from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.symbolic.meta import roots_of
 
@@ -25,6 +25,9 @@ def check_buffers(kernel: m.Kernel) -> None:
             raise Refusal(
                 f"npuir has no strided tensor such as `{param}`", hint="pass a contiguous one", location=param.location
             )
+    for tensor in pointers.addressed_tensors(kernel.body):
+        hint = "stack the tensors, and index the stack"
+        raise Refusal(f"npuir cannot lay `{tensor}` over an address that it reads", hint=hint, location=tensor.location)
     for buffer in m.find(kernel.params + kernel.body, m.Buffer):
         if buffer.dtype == "float64" or (buffer.dtype.is_float and buffer.dtype.bits < 16) or buffer.dtype.bits < 8:
             hint = "use float32, float16, bfloat16 or int8"

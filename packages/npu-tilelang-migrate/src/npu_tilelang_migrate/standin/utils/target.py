@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from npu_core.chips import Arch
 from npu_tilelang_migrate.dialects.npu.shared.program import chosen_chip
+
+
+def determine_target(target: Any = "auto", return_object: bool = False) -> Any:
+    """There are no objects for targets here, so it is always a name."""
+    return "cuda" if target == "auto" else target
 
 
 def determine_platform(platform: str = "auto") -> str:
