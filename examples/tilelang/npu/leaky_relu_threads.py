@@ -52,7 +52,7 @@ class ShapeChecked:
 def leaky_relu_kernel(slope, threads=256):
     n = T.symbolic("n")
 
-    tile_n = fit_tile(2048, UB_BUDGET // 9, multiple=256)
+    tile_n = fit_tile(2048, (UB_BUDGET - 32) // 9, multiple=256)
 
     @T.prim_func
     def main(X: T.Tensor((n,), "float32"), Y: T.Tensor((n,), "float32")):
@@ -60,6 +60,7 @@ def leaky_relu_kernel(slope, threads=256):
             staging = T.alloc_shared((tile_n,), "float32")
             tmp = T.alloc_shared((tile_n,), "float32")
             mask = T.alloc_shared((tile_n,), "bool")
+            tmp2 = T.alloc_shared((1,), "float32")
 
             start = cid * tile_n
             count = T.min(tile_n, n - start)
@@ -67,8 +68,8 @@ def leaky_relu_kernel(slope, threads=256):
             T.clear(tmp)
             T.vcmp(staging, tmp, mask, "gt")
             slope_value = T.cast(slope, "float32")
-            T.vbrc(slope_value, tmp)
-            T.vmul(staging, tmp, tmp)
+            T.vbrc(slope_value, tmp2)
+            T.vmul(staging, tmp2, tmp)
             T.vselect(mask, staging, tmp, staging)
             T.copy(staging, Y[start], size=[count])
 

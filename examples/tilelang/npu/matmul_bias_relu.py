@@ -50,9 +50,9 @@ class ShapeChecked:
 @ShapeChecked
 @tilelang.jit(out_idx=[-1], target="npuir")
 def linear_kernel(M, N, K, block_M=128, block_N=128, block_K=32):
-    tile_N = fit_tile(N, min(block_N, UB_BUDGET // 102, 128 * 1024 // 64), multiple=16)
+    tile_N = fit_tile(N, min(block_N, (UB_BUDGET - 544) // 102, 128 * 1024 // 64), multiple=16)
     tile_M = fit_tile(
-        M, min(block_M, (UB_BUDGET - tile_N * 6) // (tile_N * 6), 128 * 1024 // (tile_N * 4)), multiple=16
+        M, min(block_M, (UB_BUDGET - (tile_N * 6 + 32)) // (tile_N * 6 + 32), 128 * 1024 // (tile_N * 4)), multiple=16
     )
     assert block_K * tile_M * 2 + block_K * tile_N * 2 <= 512 * 1024, "the tiles do not fit L1: make block_K smaller"
 
@@ -70,6 +70,8 @@ def linear_kernel(M, N, K, block_M=128, block_N=128, block_K=32):
             acc_ub = T.alloc_shared((tile_M, tile_N), "float32")
             bias_ub = T.alloc_shared((1, tile_N), "float16")
             bias_f32 = T.alloc_shared((1, tile_N), "float32")
+            peaks = T.alloc_shared((tile_M, 1), "float32")
+            peaks2 = T.alloc_shared((1, 1), "float32")
             c_ub = T.alloc_shared((tile_M, tile_N), "float16")
 
             row = cid // T.ceildiv(N, tile_N) * tile_M
@@ -85,6 +87,15 @@ def linear_kernel(M, N, K, block_M=128, block_N=128, block_K=32):
             T.copy(Bias[col], bias_ub, size=[cols])
             T.vcast(bias_ub, bias_f32)
             T.vadd(acc_ub, bias_f32, acc_ub)
+            minus_inf = -T.infinity("float32")
+            T.reduce_max(acc_ub, peaks, dim=1, size=[rows, cols])
+            T.reduce_max(peaks, peaks2, dim=0, size=[rows, 1])
+            peak = peaks2[0, 0]
+            has_nan = T.Select(peak >= minus_inf, 0, 1)
+            if has_nan == 1:
+                for i in T.serial(rows):
+                    for j in T.serial(cols):
+                        acc_ub[i, j] = T.Select(acc_ub[i, j] >= minus_inf, acc_ub[i, j], minus_inf)
             T.vrelu(acc_ub, acc_ub)
             T.vcast(acc_ub, c_ub)
             T.copy(c_ub, C[row, col], size=[rows, cols])

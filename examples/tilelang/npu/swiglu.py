@@ -58,7 +58,7 @@ def swiglu_kernel(M, N, block_M=128, block_N=128):
     def main(G: T.Tensor((M, N), "float16"), U: T.Tensor((M, N), "float16"), Y: T.Tensor((M, N), "float16")):
         with T.Kernel(T.ceildiv(M, tile_M) * T.ceildiv(N, tile_N), is_npu=True) as (cid, _):
             staging = T.alloc_shared((tile_M, tile_N), "float16")
-            g_f32 = T.alloc_shared((tile_M, tile_N), "float32")
+            g_or_y = T.alloc_shared((tile_M, tile_N), "float32")
             tmp = T.alloc_shared((tile_M, tile_N), "float32")
             u_f32 = T.alloc_shared((tile_M, tile_N), "float32")
 
@@ -68,13 +68,13 @@ def swiglu_kernel(M, N, block_M=128, block_N=128):
             cols = T.min(tile_N, N - col)
             # The gate is widened so that the sigmoid does not lose precision.
             T.copy(G[row, col], staging, size=[rows, cols])
-            T.vcast(staging, g_f32)
-            T.vsigmoid(g_f32, tmp)
+            T.vcast(staging, g_or_y)
+            T.vsigmoid(g_or_y, tmp)
             T.copy(U[row, col], staging, size=[rows, cols])
             T.vcast(staging, u_f32)
-            T.vmul(g_f32, tmp, g_f32)
-            T.vmul(g_f32, u_f32, g_f32)
-            T.vcast(g_f32, staging)
+            T.vmul(g_or_y, tmp, g_or_y)
+            T.vmul(g_or_y, u_f32, g_or_y)
+            T.vcast(g_or_y, staging)
             T.copy(staging, Y[row, col], size=[rows, cols])
 
     return main

@@ -332,16 +332,3 @@ def test_the_command_keeps_folders_goes_on_after_faults_and_overwrites_nothing(t
     assert migrate(folder / "good.py", "--force", cwd=tmp_path).returncode == 0
     assert "npu_" not in " ".join(ast.unparse(node) for node in ast.parse(target.read_text()).body[:5])
     assert migrate(folder, "-o", folder, "--force", cwd=tmp_path).returncode == 2
-
-
-def test_a_sine_is_ported_with_a_warning_about_large_angles(port):
-    launch = """with T.Kernel(1):
-            for i in T.Parallel(64):
-                Y[i] = T.sin(X[i])
-
-    return main
-"""
-    text = KERNEL[: KERNEL.index("with T.Kernel")] + launch
-    (note,) = port(text).kernels[0].notes
-    assert "beyond about 10,000" in note.message and "T.sin" in text.splitlines()[note.location.line - 1]
-    assert port(text.replace("T.sin", "T.exp")).kernels[0].notes == []

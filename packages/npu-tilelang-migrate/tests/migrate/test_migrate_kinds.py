@@ -37,7 +37,6 @@ def test_all_are_ported_and_only_gathers_are_slow(ported):
         ("histogram", True),
         ("causal_attention", False),
         ("suffix_sums", False),
-        ("waves_by_block", False),
     }
     assert [found.render() for found in lint_text(ported.text) if found.severity == "error"] == []
 

@@ -29,8 +29,10 @@ from npu_tilelang_migrate.migrate.transform import (
     calls,
     distribute,
     elements,
+    exponentials,
     launches,
     loops,
+    nans,
     nodes,
     products,
     rows,
@@ -152,7 +154,7 @@ class _Compilation:
             program = elements.Elements(launch, calls.translate).run(kernel.body)
             tiles = self._transform(program, serial_too)
             out = maps.lower(program)
-            bodies.append(body := hangs.separate_compares(buffers.optimise(out.body), program.notes))
+            bodies.append(body := hangs.separate_compares(buffers.optimise(out.body, self._all_long), program.notes))
             share = "" if len(found) == 1 else f" // {len(found)}"
             sizes = footprint.footprints(body)
             lines = list(footprint.sizing(tiles, sizes, program.grid, _BUDGETS | {Space.UB: f"UB_BUDGET{share}"}))
@@ -171,7 +173,7 @@ class _Compilation:
             whole,
             self._ub_use(ub_size.expression(), sizing),
             [change for program in programs for change in program.changes],
-            [*self._reader.notes, *(note for program in programs for note in program.notes)],
+            [note for program in programs for note in program.notes],
             self._reader.inlined,
         )
 
@@ -183,6 +185,8 @@ class _Compilation:
         reshaper = Reshaper(program, self._may_hold)
         reshaper.run()
         rows.keep_rows(program)
+        program.body = nodes.rewrite(program.body, exponentials.in_base_e)
+        nans.pass_over_nans(program)
         tiles = tiling.cut(program, reshaper.spanning, self._fresh, self._is_long)
         products.separate_products(program)
         program.body = nodes.without_dead_code(program.body)

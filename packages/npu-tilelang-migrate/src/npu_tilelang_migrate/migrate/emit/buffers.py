@@ -5,17 +5,19 @@ from __future__ import annotations
 import collections
 
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.migrate.emit import dataflow
-from npu_tilelang_migrate.migrate.emit.instructions import PortCall, kind
+from npu_tilelang_migrate.migrate.emit import constants, dataflow
+from npu_tilelang_migrate.migrate.emit.instructions import PortCall, is_large, kind
+from npu_tilelang_migrate.migrate.emit.naming import shared_name
 from npu_tilelang_migrate.migrate.transform import nodes
 
 
-def optimise(block: m.Block) -> m.Block:
+def optimise(block: m.Block, saves_ub: bool = False) -> m.Block:
     """Remove the instructions that a port does not need, and let its values share buffers."""
     for _ in range(2):
         block = dataflow.without_unused_scalars(
             dataflow.remove_dead_writes(dataflow.forward_copies(block, {}, {}), set())
         )
+    block = constants.hoisted(block, 0 if saves_ub else constants.MOST_WHOLE_TILES)
     block = nodes.substituted(block, _shared_buffers(block))
     unmarked = nodes.each_statement(block, lambda step: () if _is_no_op(step) else step)
     return dataflow.without_unused_scalars(unmarked)
@@ -68,25 +70,18 @@ def _shared_buffers(block: m.Block) -> dict[m.Buffer, m.Buffer]:
             join(source, step.result)
     for position, buffer in enumerate(free):
         # A small buffer is cheap, and keeps its name for itself.
-        partners = (one for one in free[:position] if _is_large(one) or not _shared_name(groups[one] + groups[buffer]))
+        partners = (
+            one
+            for one in free[:position]
+            if is_large(one) or not any(member.name for member in groups[one] + groups[buffer])
+        )
         any(join(other, buffer) for other in partners)
     slots: dict[m.Buffer, m.Buffer] = {}
     for members in nodes.unique(groups.values()):
         first = members[0]
         places = [member.location for member in members if member.location is not None]
-        name = _shared_name(members) or ("mask" if first.dtype == m.BOOL else "tmp")
+        name = shared_name([buffer for buffer in groups if buffer in members], steps)
         slots |= dict.fromkeys(
             members, m.Buffer(name, first.shape, first.dtype, first.scope, location=(*places, None)[0])
         )
     return slots
-
-
-def _is_large(buffer: m.Buffer) -> bool:
-    return m.static(buffer.shape[-1]) != 1
-
-
-def _shared_name(members: list[m.Buffer]) -> str:
-    """Name a shared buffer after a member that the author named, or else after one whose name was derived."""
-    named = sorted((member for member in members if member.name), key=lambda member: member.location is None)
-    staged = {member.name for member in named if member.name.endswith("_ub")}
-    return "" if not named else "staging" if named[0].location is None and len(staged) > 1 else named[0].name

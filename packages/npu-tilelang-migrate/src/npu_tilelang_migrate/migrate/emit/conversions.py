@@ -29,6 +29,11 @@ def wide(dtype: m.DType) -> m.DType:
     raise Refusal(f"the NPU cannot compute in {dtype}", hint=f"use {instead}")
 
 
+def widened_name(name: str, dtype: m.DType) -> str:
+    """The name of a value while it is in the dtype that `wide` gives."""
+    return name and f"{name.removesuffix('_ub')}_{_SUFFIXES[wide(dtype)]}"
+
+
 def converted(out: Emitter, tile: TileValue, dtype: m.DType, name: str = "") -> TileValue:
     """Convert a tile to or from the dtype that `wide` gives. An integer that is narrowed must already be in range."""
     source = tile.dtype

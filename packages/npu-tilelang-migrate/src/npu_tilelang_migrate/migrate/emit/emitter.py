@@ -15,6 +15,7 @@ from npu_tilelang_migrate.migrate.emit.instructions import PortCall, TileFrame, 
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter, is_python, is_static, number
 from npu_tilelang_migrate.migrate.transform import nodes
+from npu_tilelang_migrate.migrate.transform.nans import EXTREMES
 from npu_tilelang_migrate.migrate.transform.nodes import For
 from npu_tilelang_migrate.migrate.transform.products import ACCUMULATOR
 
@@ -37,6 +38,7 @@ class Emitter:
     def __init__(self, is_flat: bool, rows: Sequence[Counter], written: set[m.Buffer]) -> None:
         self.is_flat, self.rows, self.written = is_flat, rows, written
         self.location: Location | None = None
+        self.has_gemm = False
         self.slow: dict[Location | None, str] = {}
         """The places where elements move one by one, with the buffer."""
         self._scopes = [_Scope()]
@@ -182,6 +184,11 @@ class Emitter:
             return rest if op == "mod" else m.apply("floordiv", top - rest, bottom)
         if op in ("shl", "shr") or (op == "pow" and dtype.is_integer and m.static(args[0]) == 2):
             return self._shift_by_arithmetic(value)
+        if op in EXTREMES:
+            a, b = (self.name(arg, "operand") for arg in args)
+            if op in ("fmax", "fmin"):  # TVM takes `b == b` to be true.
+                b = m.apply("select", b >= m.Const(-math.inf, m.FLOAT32), b, a)
+            return m.apply("select", m.apply("gt" if EXTREMES[op] == "max" else "lt", a, b), a, b)
         if op == "abs":
             return m.apply("max", args[0], -args[0])
         if op == "cast" and m.dtype_of(args[0]) == m.BOOL:

@@ -88,6 +88,11 @@ def kind(buffer: m.Buffer) -> object:
     return buffer.dtype, buffer.scope, *map(m.expressions.key_of, buffer.shape)
 
 
+def is_large(buffer: m.Buffer) -> bool:
+    """Whether it is more than a column."""
+    return m.static(buffer.shape[-1]) != 1
+
+
 class TileFrame(NamedTuple):
     """The lanes along the rows and the columns of a tile. None stands for an axis of one element."""
 

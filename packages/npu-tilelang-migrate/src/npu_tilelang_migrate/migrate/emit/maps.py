@@ -14,6 +14,7 @@ from npu_tilelang_migrate.migrate.emit.conversions import wide
 from npu_tilelang_migrate.migrate.emit.emitter import Emitter, in_range
 from npu_tilelang_migrate.migrate.emit.instructions import TileFrame
 from npu_tilelang_migrate.migrate.emit.pieces import contiguous_axes, count
+from npu_tilelang_migrate.migrate.emit.scans import running_sums
 from npu_tilelang_migrate.migrate.emit.values import Values
 from npu_tilelang_migrate.migrate.errors import Refusal, bools_refused
 from npu_tilelang_migrate.migrate.symbolic import algebra
@@ -29,6 +30,7 @@ def lower(program: MapProgram) -> Emitter:
     on_chip = [load for load in nodes.accesses(body) if not nodes.is_global(load)]
     is_flat = all(len(step.lanes) < 2 for step in nodes.maps(body)) and all(load.buffer.rank < 2 for load in on_chip)
     out = Emitter(is_flat, axes.row_lanes(body), nodes.written_in(body))
+    out.has_gemm = any(step.op == "gemm" for step in nodes.maps(body))
     columns = {load.buffer for load in on_chip if load.buffer.rank == 1 and nodes.among(load.starts[0], out.rows)}
     for load in on_chip:
         out.allocate(load, load.buffer in columns)
@@ -223,15 +225,8 @@ class _Lowering:
         out, dtype = self._out, wide(step.target.dtype)
         value = m.Op("select", (_all(list(step.mask)), step.value, 0), dtype) if step.mask else step.value
         tile = Values(out, frame).stored(value, dtype, (), frame)
-        along = step.lanes[-1]
-        axis, sums = int(along is frame.col) - out.is_flat, out.temporary("sums", dtype, frame)
-        out.call("cumsum", tile.buffer, sums.buffer, axis)
-        value = sums
-        if step.reverse:  # npuir scans only forwards.
-            total = out.temporary("total", dtype, frame.only([lane for lane in frame.lanes if lane is not along]))
-            out.call("reduce_sum", tile.buffer, total.buffer, dim=axis)
-            value = total - sums + tile
-        self._store(Map(step.target, value, step.lanes, step.mask), frame)
+        sums = running_sums(out, tile, step.lanes[-1], step.reverse)
+        self._store(Map(step.target, sums, step.lanes, step.mask), frame)
 
     def _gemm(self, step: Map) -> None:
         out, (i, j, k) = self._out, step.lanes

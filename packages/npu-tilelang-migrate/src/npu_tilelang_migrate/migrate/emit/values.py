@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from npu_core import ir
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.lowering import ir_dtype
-from npu_tilelang_migrate.migrate.emit import functions, transfers
+from npu_tilelang_migrate.migrate.emit import angles, extremes, functions, transfers
 from npu_tilelang_migrate.migrate.emit.bounds import Bounds
-from npu_tilelang_migrate.migrate.emit.conversions import converted, wide
+from npu_tilelang_migrate.migrate.emit.conversions import converted, wide, widened_name
 from npu_tilelang_migrate.migrate.emit.emitter import Emitter, in_range
 from npu_tilelang_migrate.migrate.emit.instructions import TileFrame, TileValue
 from npu_tilelang_migrate.migrate.emit.vectoriser import TileExpression
@@ -17,11 +18,12 @@ from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, is_python, number
 from npu_tilelang_migrate.migrate.transform import nodes
+from npu_tilelang_migrate.migrate.transform.nans import EXTREMES
 
 _LOGIC = {"logical_and": "and", "logical_or": "or", "logical_not": "not"}
 _SCALAR_UNIT = ("add", "sub", "mul", "div", "neg", "min", "max", "cast", *algebra.SELECTS, *m.COMPARISONS, *_LOGIC)
 _ON_INTEGERS = (*algebra.DIVISIONS, "truncdiv", "rem")
-_KEEP_VALUES = ("min", "max", "neg", "abs")
+_KEEP_VALUES = ("min", "max", *EXTREMES, "neg", "abs")
 _WRAPPING = ("add", "sub", "mul", "shl", "neg", "abs", "not", "cast")
 _SATURATED_TANH = 10.0
 """From here on `tanh` is 1 in float32, and well before `T.vtanh` overflows."""
@@ -35,6 +37,7 @@ class Values:
     def __init__(self, out: Emitter, frame: TileFrame) -> None:
         self._out, self._frame = out, frame
         self._expression = TileExpression(out, frame)
+        self._angles: dict[object, TileValue] = {}
 
     def frame_of(self, value: object) -> TileFrame:
         held = (lane for tile in m.find(value, TileValue) for lane in tile.frame.lanes)
@@ -51,7 +54,7 @@ class Values:
         if dtype.is_integer and dtype.bits < 32:
             value = m.Op("cast", (value,), dtype) if m.dtype_of(value) != dtype else value
         padded = self._padded(value, needed, wide(dtype)) if self.frame_of(value).matches(frame) else None
-        own = name if wide(dtype) == dtype else ""
+        own = name if wide(dtype) == dtype else widened_name(name, dtype)
         tile = (
             self._expression.evaluate(self._in_dtype(value, wide(dtype), needed), frame, own)
             if padded is None
@@ -79,6 +82,7 @@ class Values:
             return ir.const(known if dtype.is_float else int(known), ir_dtype(dtype))
         if _is_scalar(value):
             return self._expression.scalar(algebra.truth(value) if dtype == m.BOOL else value, dtype)
+        value = value if dtype.is_float else _rounded_at_each_step(value)
         assert isinstance(value, m.Expr)
         if dtype.is_float and value.dtype.is_integer:
             if isinstance(value, m.Op) and _may_hold_floats(value):
@@ -128,6 +132,12 @@ class Values:
             )
         if op in algebra.SELECTS:
             return self._select(node, needed)
+        if op in EXTREMES:
+            return self._extreme(node, needed)
+        if op in ("sin", "cos"):
+            return functions.applied(op, self._angle(args[0], needed))
+        if op in (*m.COMPARISONS, *functions.ROUNDINGS):
+            args = tuple(map(_rounded_at_each_step, args))
         if op in _LOGIC or (dtype == m.BOOL and op in _LOGIC.values()):
             return ir.apply(_LOGIC.get(op, op), *(self._in_dtype(arg, m.BOOL, needed) for arg in args))
         if (
@@ -161,6 +171,33 @@ class Values:
         if op in ("floordiv", "mod") and dtype.is_integer and all(algebra.at_most(0, arg) for arg in args):
             op = "truncdiv" if op == "floordiv" else "rem"
         return functions.applied(op, *operands)
+
+    def _extreme(self, node: m.Op, needed: Tests) -> ir.Expr:
+        (value, bound), op = node.args, EXTREMES[node.op]
+        if not self._out.has_gemm or node.op in ("fmax", "fmin"):
+            return extremes.by_compare(node.op, *(self._shared(arg, needed) for arg in node.args))
+        tests, start = extremes.sizing_tests(self._frame, needed), -math.inf if op == "max" else math.inf
+        numbers = self._expression.tile(
+            extremes.without_nans(self._out, self._tile(value, m.FLOAT32, tests), tests, start)
+        )
+        if number(bound) == start:
+            return numbers
+        if op == "max" and number(bound) == 0:
+            return ir.apply("relu", numbers)
+        return ir.apply(op, numbers, self._in_dtype(bound, m.FLOAT32, needed))
+
+    def _shared(self, value: m.Scalar, needed: Tests) -> ir.Expr:
+        """A value in float32, in a form that is cheap to use several times."""
+        if _is_scalar(value):
+            return self._in_dtype(value, m.FLOAT32, needed)
+        return self._expression.tile(self._tile(value, m.FLOAT32, needed))
+
+    def _angle(self, value: m.Scalar, needed: Tests) -> ir.Expr:
+        tests = extremes.sizing_tests(self._frame, needed)
+        key = tuple(map(m.expressions.key_of, (value, *tests)))
+        if key not in self._angles:
+            self._angles[key] = angles.reduced(self._out, self._expression, self._tile(value, m.FLOAT32, tests), tests)
+        return self._expression.tile(self._angles[key])
 
     def _select(self, node: m.Op, needed: Tests) -> ir.Expr:
         test, a, b = node.args
@@ -218,6 +255,26 @@ def _may_hold_floats(node: m.Op) -> bool:
         (isinstance(arg, Meta) and not arg.has_known_dtype) or (isinstance(arg, m.Op) and _may_hold_floats(arg))
         for arg in args
     )
+
+
+def _rounded_at_each_step(value: m.Scalar) -> m.Scalar:
+    """Round 16-bit arithmetic as the GPU does. That is worth its casts where the last bit can decide a result."""
+    if not isinstance(value, m.Op) or not value.dtype.is_float or is_python(value):
+        return value
+    if value.op == "cast" and m.dtype_of(value.args[0]) == value.dtype:
+        return value
+    made = m.Op(value.op, tuple(map(_rounded_at_each_step, value.args)), value.dtype)
+    is_exact = value.op in ("cast", *_KEEP_VALUES, *algebra.SELECTS)
+    return made if is_exact or _is_float32_on_gpu(value) else m.Op("cast", (made,), value.dtype)
+
+
+def _is_float32_on_gpu(value: m.Scalar) -> bool:
+    """A Python float is a float32 there, and widens all that it meets."""
+    if is_python(value):
+        return m.dtype_of(value).is_float or not all(meta.has_known_dtype for meta in m.find(value, Meta))
+    if isinstance(value, m.Op) and value.op != "cast" and value.dtype.is_float:
+        return value.dtype.bits > 16 or any(map(_is_float32_on_gpu, value.args))
+    return m.dtype_of(value) == m.FLOAT32
 
 
 def _without_rounding(value: m.Scalar, dtype: m.DType) -> m.Scalar:

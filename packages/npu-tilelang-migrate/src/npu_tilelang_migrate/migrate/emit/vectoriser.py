@@ -29,6 +29,8 @@ class TileExpression:
         self._out, self._frame = out, frame
         self._tiles: dict[TileOperand, TileValue] = {}
         self._scalars: dict[str, m.Scalar] = {}
+        self._constants: dict[object, m.Buffer] = {}
+        """The scalars that the expression at hand has broadcast."""
 
     def _operand(self, tile: TileValue) -> TileOperand:
         variation = Variation(*(lane is not None for lane in tile.frame))
@@ -51,6 +53,7 @@ class TileExpression:
     def evaluate(self, value: ir.Expr, frame: TileFrame, name: str = "") -> TileValue:
         """Compute `value` into a new tile over `frame`, which has every lane that the value varies along."""
         result = self._out.temporary(name, _model_dtype(value.dtype), frame)
+        self._constants.clear()
         for instruction in vectorise_expression(self._operand(result), value, self._tiles, CHIP):
             self._instruction(instruction)
         return result
@@ -89,7 +92,7 @@ class TileExpression:
         if op == "fill":
             self._fill(target, self._port_scalar(given[0]))
             return
-        sources = [self._source(op, operand, target) for operand in given]
+        sources = [self._source(op, operand, target, not position) for position, operand in enumerate(given)]
         if op == "broadcast":
             out.call("vbrc", sources[0], target.buffer)
         elif op == "move":
@@ -118,15 +121,17 @@ class TileExpression:
             return tile.buffer
         return self.evaluate(ir.apply("shr", ir.apply("shl", operand.element, spare), spare), tile.frame).buffer
 
-    def _source(self, op: str, operand: TileOperand | ir.Expr, target: TileValue) -> m.Buffer:
+    def _source(self, op: str, operand: TileOperand | ir.Expr, target: TileValue, is_first: bool) -> m.Buffer:
         """A scalar is broadcast first: to one column where the instruction repeats columns, else to a whole tile."""
         if isinstance(operand, TileOperand):
             return self._port_tile(operand).buffer
         row, col = target.frame
-        frame = TileFrame(row, None) if op in _BROADCASTING and row is not None else TileFrame(row, col)
-        return self._out.fill(
-            self._out.temporary("", _model_dtype(operand.dtype), frame), self._port_scalar(operand)
-        ).buffer
+        frame = TileFrame(row, None if op in _BROADCASTING and (row is not None or not is_first) else col)
+        value, dtype = self._port_scalar(operand), _model_dtype(operand.dtype)
+        key = repr(m.expressions.key_of(value)), dtype, *map(id, frame)
+        if key not in self._constants:
+            self._constants[key] = self._out.fill(self._out.temporary("", dtype, frame), value).buffer
+        return self._constants[key]
 
     def _fill(self, target: TileValue, value: m.Scalar) -> None:
         out = self._out

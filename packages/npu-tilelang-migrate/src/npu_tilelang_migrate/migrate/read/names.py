@@ -97,6 +97,7 @@ class Names(Mapping[str, Any]):
         if definition is not None:
             meta.dtype = meta.dtype if meta.has_known_dtype else m.dtype_of(definition)
             meta.definition = definition if is_index(definition) and is_index(meta) else None
+            meta.formula = definition if m.dtype_of(definition).is_float else None
         return meta
 
     def is_annotated_as_dtype(self, name: str) -> bool:

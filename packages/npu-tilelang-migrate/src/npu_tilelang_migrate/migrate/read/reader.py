@@ -8,14 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from npu_core.diagnostics import Diagnostic
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu import layouts
 from npu_tilelang_migrate.dialects.gpu.structure import annotate_restrict_buffers
 from npu_tilelang_migrate.dialects.shared import scalars, structure
 from npu_tilelang_migrate.host.guard import BudgetExhausted
 from npu_tilelang_migrate.host.values import Function
-from npu_tilelang_migrate.migrate.errors import Refusal, review_note
+from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.read.site import Site
 from npu_tilelang_migrate.migrate.read.values import StaticValues
 from npu_tilelang_migrate.migrate.rules import rules
@@ -49,7 +48,6 @@ class SymbolicReader(StaticValues):
     def __init__(self, site: Site, decided: Mapping[str, bool], forks: bool = False) -> None:
         super().__init__(site, decided)
         self._forks, self._rules = forks, rules()
-        self.notes: list[Diagnostic] = []
         self.inlined: list[Source] = []
 
     def read(self) -> m.Kernel:
@@ -66,16 +64,7 @@ class SymbolicReader(StaticValues):
                     hint="assign it to a variable before the `T.prim_func`",
                     location=getattr(holder, "location", None) or self.site.location,
                 )
-        self._note_angles(kernel)
         return kernel
-
-    def _note_angles(self, kernel: m.Kernel) -> None:
-        for statement in m.find(kernel.body, m.Statement):
-            if any(part.op in ("sin", "cos") for part in m.find(m.head(statement), m.Op)):
-                message = "the port's sine and cosine lose accuracy for angles beyond about 10,000"
-                hint = "if the angles can be larger, bring them into one turn on the host"
-                self.notes.append(review_note(message, statement.location, hint))
-                return
 
     def place(self, node: ast.expr | None) -> Any:
         found = self._evaluate(node)

@@ -23,6 +23,10 @@ class Meta(m.Expr):
     """Whether `dtype` was seen. Otherwise what counts as an integer here may be a float."""
     roots: frozenset[str] = frozenset()
     """The variables that it was worked out from."""
+    multiple: int = 1
+    """A number that is sure to divide it."""
+    formula: m.Scalar | None = None
+    """The arithmetic on floats that it was assigned."""
 
     def key(self) -> object:
         return "meta", self.text

@@ -7,8 +7,9 @@ from typing import Any
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.symbolic import algebra
-from npu_tilelang_migrate.migrate.symbolic.meta import number
+from npu_tilelang_migrate.migrate.symbolic.meta import Meta, is_static, number
 from npu_tilelang_migrate.migrate.transform import nodes
+from npu_tilelang_migrate.migrate.transform.nans import BOUNDED
 
 _ARITHMETIC = ("add", "sub", "mul", "neg", "abs", "cast", "min", "max")
 _BOUNDED = ("sigmoid", "tanh", "erf")
@@ -16,23 +17,31 @@ _SOME_NUMBER = math.nan
 """Stands for a finite number that is not known. It equals none."""
 
 
-def without_compare(node: Any) -> Any:
-    """The same value without its select, if that can be had."""
+def without_compare(node: Any, assumptions: list[m.Scalar]) -> Any:
+    """The same value without its select, if that can be had. What that takes for granted joins `assumptions`."""
     if not isinstance(node, m.Op) or node.op not in algebra.SELECTS or not node.dtype.is_float:
         return node
     test, above, below = node.args
     if not isinstance(test, m.Op) or test.op not in algebra.OPPOSITE or not nodes.lanes_in(test):
         return node
     x, limit = test.args if nodes.lanes_in(test.args[0]) else test.args[::-1]
+    otherwise = below  # The arm that a NaN takes.
     if (test.op in ("lt", "le")) == (x is test.args[0]):
         above, below = below, above
     for op, (a, b) in (("max", (above, below)), ("min", (below, above))):
         if m.same(a, x) and (m.same(b, limit) or (number(b) is not None and number(b) == number(limit))):
-            return m.cast(m.apply(op, x, limit), node.dtype)
+            if is_static(node.args[1]):
+                return m.cast(m.apply(op, x, limit), node.dtype)
+            return m.Op(BOUNDED[op], node.args[1:], node.dtype)
     if number(limit) == 0 and all(_at_zero(arm, x) == 0 for arm in (above, below)):
         # Each arm sees zero where the other one is taken, and so adds nothing there.
-        arms = ((above, "max"), (below, "min"))
-        return m.apply("add", *(nodes.replaced(arm, x, m.apply(op, x, 0.0)) for arm, op in arms))
+        gives_nan = any(m.same(part, x) for part in m.find(otherwise, m.Expr))
+        arms = [(arm, op if gives_nan else BOUNDED[op]) for arm, op in ((above, "max"), (below, "min"))]
+        slopes = (
+            meta for meta in m.find([above, below], Meta) if not any(m.same(meta, one) for one in m.find(x, Meta))
+        )
+        assumptions += [abs(meta) < math.inf for meta in slopes if meta.dtype.is_float or not meta.has_known_dtype]
+        return m.apply("add", *(nodes.replaced(arm, x, m.Op(op, (x, 0.0), m.dtype_of(x, 0.0))) for arm, op in arms))
     return node
 
 

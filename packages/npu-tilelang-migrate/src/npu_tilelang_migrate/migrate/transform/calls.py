@@ -104,7 +104,8 @@ def _reduce(out: Elements, kind: str, given: Any) -> None:
         value = m.cast(value, target.buffer.dtype)
     kept = [lanes[axis] for axis in source.axes if axis != given["dim"] % len(lanes)]
     value = abs(value) if kind != op else value
-    out.map(_along(target, kept), value, lanes, mask=mask, op=op, clear=bool(given["clear"]))
+    keeps_nan = target.buffer.dtype.bits == 16 and bool(given.get("nan_propagate"))
+    out.map(_along(target, kept), value, lanes, mask=mask, op=op, clear=bool(given["clear"]), keeps_nan=keeps_nan)
 
 
 def _gemm(out: Elements, given: Any) -> None:

@@ -44,6 +44,8 @@ class Map(m.Statement):
     clear: m.Scalar = False
     """Whether a reduction or a GEMM drops what the target held."""
     reverse: bool = False
+    keeps_nan: bool = False
+    """Whether NaN wins in a reduction to an extreme."""
 
     @property
     def joined(self) -> list[Counter]:

@@ -20,15 +20,14 @@ def separate_products(program: MapProgram) -> None:
         steps = list(block)
         for loop in [step for step in steps if isinstance(step, For)]:
             for gemm in [step for step in loop.body if isinstance(step, Map) and step.op == "gemm"]:
-                position = next(
-                    n for n, step in enumerate(steps) if isinstance(step, For) and step.counter is loop.counter
-                )
-                steps = _accumulate_across_loop(steps, position, gemm) or steps
+                own = (n for n, step in enumerate(steps) if isinstance(step, For) and step.counter is loop.counter)
+                if (position := next(own, None)) is not None:  # Else it is in a branch now, and is visited there.
+                    steps = _accumulate_across_loop(steps, position, gemm, program.body) or steps
         return tuple(nodes.with_blocks(step, visit) for step in steps)
 
     program.body = nodes.each_statement(visit(program.body), _alone)
     if any(step.op == "gemm" for step in nodes.maps(program.body)):
-        program.body = nodes.rewrite(program.body, without_compare)
+        program.body = nodes.rewrite(program.body, lambda node: without_compare(node, program.assumptions))
     while (forwarded := _store_from_accumulator(program.body, program.body)) is not None:
         program.body = forwarded
     for gemm in (step for step in nodes.maps(program.body) if step.op == "gemm"):
@@ -41,16 +40,20 @@ def _accumulator(gemm: Map) -> m.Load:
     return m.Load(m.Buffer("product", shape, dtype, ACCUMULATOR), gemm.lanes[:2])
 
 
-def _accumulate_across_loop(steps: list[m.Statement], position: int, gemm: Map) -> list[m.Statement] | None:
+def _accumulate_across_loop(
+    steps: list[m.Statement], position: int, gemm: Map, whole: m.Block
+) -> list[m.Statement] | None:
     """For a loop that only adds products to a buffer: they add up in the accumulator, and the buffer gets the sum."""
     loop, buffer = steps[position], gemm.target.buffer
     assert isinstance(loop, For)
+    if buffer.scope == ACCUMULATOR:
+        return None
     others = [step for step in loop.body if step is not gemm]
     first_turn = m.apply("eq", loop.counter, 0)
     restarts = m.same(gemm.clear, first_turn)
     if any(load.buffer is buffer for load in nodes.accesses(others)) or not (gemm.clear is False or restarts):
         return None
-    if nodes.mentions(gemm.target, loop.counter) or not algebra.at_most(1, loop.counter.extent):
+    if nodes.mentions(gemm.target, loop.counter):
         return None
     total = _accumulator(gemm)
     inner = dataclasses.replace(gemm, target=total, clear=first_turn)
@@ -61,7 +64,16 @@ def _accumulate_across_loop(steps: list[m.Statement], position: int, gemm: Map) 
     if zeroing:
         total.buffer.name, buffer.name = buffer.name, f"{buffer.name}_ub"
     result = Map(gemm.target, value, gemm.lanes[:2], location=gemm.location)
-    return [*(step for step in steps[:position] if step not in zeroing), loop, result, *steps[position + 1 :]]
+    summed: m.Block = loop, result
+    later = steps[position + 1 :]
+    if not algebra.at_most(1, loop.counter.extent):  # Without a turn, nothing would start the accumulator.
+        unsummed: m.Block = tuple(zeroing)
+        store = later[0] if later else None
+        is_only_use = buffer not in nodes.read_in([step for step in nodes.maps(whole) if step not in (gemm, store)])
+        if zeroing and is_only_use and isinstance(store, Map) and m.same(store.value, gemm.target):
+            summed, unsummed, later = (*summed, store), (dataclasses.replace(store, value=0),), later[1:]
+        summed = (m.If(m.apply("gt", loop.counter.extent, 0), summed, unsummed, location=loop.location),)
+    return [*(step for step in steps[:position] if step not in zeroing), *summed, *later]
 
 
 def _zeroes(step: Map, target: m.Load) -> bool:

@@ -60,6 +60,8 @@ def cut(
             multiple, most = _ALIGNED, _SQUARE
         elif not is_row and rows and nodes.among(lane, free):
             most = _WIDEST
+        if any(step.reverse and nodes.among(lane, step.lanes) for step in steps):
+            multiple = max(multiple, _ALIGNED // 4)  # It is flipped by copies of rows of float32.
         if not is_static(length) and most is None:
             most = _MOST_DYNAMIC_ROWS if is_row else _LONGEST_DYNAMIC
         is_short = (m.static(length) or _SQUARE + 1) <= _SQUARE and not is_row and lane not in spanning
@@ -68,6 +70,7 @@ def cut(
             continue
         name = f"tile_{length}" if isinstance(length, Meta | m.Var) and str(length).isidentifier() else ""
         size = Meta(fresh(name or ("tile_rows" if is_row else "tile_cols")), least=multiple, has_known_dtype=True)
+        size.multiple = min(multiple, _ALIGNED)
         if is_spread:
             block = _spread_over_grid(program, lane, size, is_row if rows else None)
             tiles.append(AxisTiling(size, length, multiple, most, block))
