@@ -9,7 +9,7 @@ from pathlib import Path
 BENCHMARKS = (
     "fused_kernels",
     "scaling",
-    "gpt2",
+    "models",
     "overheads",
     "pypto_kernels",
     "chip_traffic",
