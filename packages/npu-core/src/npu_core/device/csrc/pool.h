@@ -252,12 +252,21 @@ class Pool {
     // The host overcommits, so a cache that waited for a failed allocation would meet the OOM killer first.
     if (idle_bytes_ > host_bytes_ / 8 || held_bytes_ + size > host_bytes_) release_idle();
     if (held_bytes_ - idle_bytes_ + size > host_bytes_) return nullptr;
-    void* data = std::aligned_alloc(kAlignment, size);
+    void* data = reserve(size);
     if (!data) {
       release_idle();
-      data = std::aligned_alloc(kAlignment, size);
+      data = reserve(size);
     }
     if (data) held_bytes_ += size;
+    return data;
+  }
+
+  // The rows of a tile lie far apart, and on small pages each would miss the host's TLB.
+  static void* reserve(size_t size) {
+    constexpr size_t kHugePage = 2 << 20;
+    void* data = nullptr;
+    if (posix_memalign(&data, size < kHugePage ? kAlignment : kHugePage, size) != 0) return nullptr;
+    if (size >= kHugePage) madvise(data, size, MADV_HUGEPAGE);
     return data;
   }
 
