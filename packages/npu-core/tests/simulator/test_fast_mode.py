@@ -184,4 +184,6 @@ def test_a_product_reads_its_factors_from_l1_unless_they_are_overwritten_there(p
     compiled = pipeline.build(parse(PRODUCT.replace("REFILLED", str(refilled))), pipeline.Options(mode="fast"))
     compiled.launch(x, y)
     assert torch.equal(y, x[:16] @ x[16:32])
-    assert len(re.findall(r"npu::copy\((left|right)", compiled.artifact.sources.files["kernel.cpp"])) == moves
+    assert (
+        len(re.findall(r"npu::copy_later\(core, (left|right)", compiled.artifact.sources.files["kernel.cpp"])) == moves
+    )

@@ -9,9 +9,11 @@ from npu_core.analysis.outline import Step, Use, flatten, inputs_of
 from npu_core.chips import MAX_VECTOR_LOOP_ITERATIONS, Pipe
 from npu_core.ops import cpp
 from npu_core.pipeline import Options, Site
+from npu_core.targets.sim.deferring import cube_spaces
 from npu_core.targets.sim.fusion import Plan
 from npu_core.targets.sim.loops import FusedLoop
 from npu_core.targets.sim.scalars import Scalars, fill_in, type_words
+from npu_core.targets.sim.short_rows import ShortRowsLoop
 from npu_core.targets.statements import write_plain
 
 
@@ -134,6 +136,11 @@ class Body:
             self._check_bounds(step.uses[0])
             self._forwarded[step] = self._window(step.uses[1])
             return
+        if step in self._plan.deferred:
+            self.out.add(f"npu::copy_later(core, {', '.join(map(self._window, step.uses))});")
+            return
+        if self._plan.deferred and step.op != "matmul":
+            self.out.add(*(f"npu::settle(core, npu::Space::{space.name.lower()});" for space in cube_spaces(step)))
         if self._options.mode == "step" and bound.instruction.ordering is ops.Ordering.NONE:
             self._announce(step, site)
         group = self._plan.groups.get(step)
@@ -143,7 +150,7 @@ class Body:
         if self._loop is None:
             span = step.siblings[step.position : group.members[-1].position]
             self._group_changes = {changed for other in span for changed in other.changes}
-            self._loop = FusedLoop(group, self._window, self._snapshot)
+            self._loop = (ShortRowsLoop if group.has_short_rows else FusedLoop)(group, self._window, self._snapshot)
         loop = self._loop
         loop.add(step)
         for use in step.uses:

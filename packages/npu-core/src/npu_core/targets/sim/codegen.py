@@ -86,8 +86,11 @@ def _write_program(
 ) -> None:
     """Write the `npu::Program` through which the runtime knows the kernel."""
     uses = [use for step in flatten(steps) for use in step.uses]
-    written = ops.written_pointers(kernel)
-    pointers = [f"{{{cpp.string(p.name)}, {cpp.literal(p.name in written)}}}" for p in spell.pointers]
+    kinds = ops.written_pointers(kernel), ops.write_only_pointers(kernel)
+    pointers = [
+        f"{{{cpp.string(p.name)}, {', '.join(cpp.literal(p.name in names) for names in kinds)}}}"
+        for p in spell.pointers
+    ]
     out.add(f"constexpr npu::PointerSpec pointers[] = {{{', '.join(pointers) or '{}'}}};")
     observable = options.mode == "step" and bool(body.sites)
     if observable:
@@ -118,6 +121,7 @@ def _write_program(
         "pointer_count": len(spell.pointers) - len(kernel.workspaces),
         "workspace_count": len(kernel.workspaces),
         "needs_distinct_arguments": cpp.literal(plan.needs_distinct_arguments),
+        "defers": cpp.literal(bool(plan.deferred)),
         "sites": "sites" if observable else "nullptr",
         "site_count": len(body.sites) if observable else 0,
         "scalar_count": len(kernel.scalar_params),

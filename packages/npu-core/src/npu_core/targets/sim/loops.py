@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from npu_core import ir, ops
 from npu_core.analysis.outline import Step, Use
 from npu_core.ops import cpp
-from npu_core.targets.sim.fusion import Group, is_contiguous
+from npu_core.targets.sim.fusion import Group, has_short_step, is_contiguous, step_along
 from npu_core.targets.sim.scalars import fill_in, type_words
+
+_PLAIN = ir.Layout.ND, ir.Layout.DN
 
 
 @dataclass
@@ -54,11 +56,11 @@ class FusedLoop:
                 held = self._read(uses[name]) if name in uses else self._splat(argument.value, dtype)
                 words[f"held_{name}"], words[name] = held, _widened(dtype, held)
         if isinstance(meaning, ops.Fold):
-            self._fold(f"{meaning.combiner}<{words['T']}>", words["src"], result, bound.attributes["axis"] == 1)
+            if self.group.reaches_memory(result):
+                self._fold(f"{meaning.combiner}<{words['T']}>", words["src"], result, bound.attributes["axis"] == 1)
             return
         if isinstance(meaning, ops.Lanes):
-            along, across = "npu::Coordinate{col, 1}", "npu::Coordinate{row, 0}"
-            words["row"], words["col"] = (along, across) if self.group.transposed else (across, along)
+            words["row"], words["col"] = self._coordinates(step)
             value = fill_in(meaning.code, bound, words)
             value = value if _is_wide(result.window.dtype) else f"{words['T_dst']}::narrow({value})"
             held = self._name("v")
@@ -67,20 +69,31 @@ class FusedLoop:
             held = words["held_src"]
         self._held[result] = held
         if self.group.reaches_memory(result):
-            self._body.append(f"{self._accessor(result, 'out')}.store(row, col, count, {held});")
+            self._write(result, held)
 
     def definition(self) -> str:
         """The function, from its parameters on."""
         out = cpp.Writer()
         with out.braces(f"({', '.join(['npu::Core& core', *self._parameters])})"):
             out.add(*self._setup)
-            with out.braces("for (int64 row = 0; row < rows; ++row)"):
-                out.add(*self._row_start)
-                with out.braces("npu::for_each_vector(cols, [&](int64 col, int count) NPU_LAMBDA", ");"):
-                    out.add(*self._body)
-                out.add(*self._row_end)
+            self._write_loops(out)
             out.add(*self._finish)
         return out.text()
+
+    def _write_loops(self, out: cpp.Writer) -> None:
+        with out.braces("for (int64 row = 0; row < rows; ++row)"):
+            out.add(*self._row_start)
+            with out.braces("npu::for_each_vector(cols, [&](int64 col, int count) NPU_LAMBDA", ");"):
+                out.add(*self._body)
+            out.add(*self._row_end)
+
+    def _is_flipped(self, use: Use) -> bool:
+        """Whether the loop's rows are the window's columns."""
+        return self.group.transposed
+
+    def _coordinates(self, step: Step) -> tuple[str, str]:
+        along, across = "npu::Coordinate{col, 1}", "npu::Coordinate{row, 0}"
+        return (along, across) if self.group.transposed else (across, along)
 
     @staticmethod
     def _lane_dtype(argument: ops.Argument, bound: ops.Bound) -> ir.DType:
@@ -104,52 +117,70 @@ class FusedLoop:
         self._setup.append(f"const auto {name} = npu::splat<{cpp.lane_type(dtype)}>({scalar});")
         return name
 
-    def _accessor(self, use: Use, stem: str, window: str = "", *, column: bool = False) -> str:
-        source = self._parameter("const npu::Window&", "window", window or self.window_of(use))
-        name, transpose = self._name(stem), ".transposed()" if self.group.transposed else ""
-        kind = f"npu::{self._accessor_kind(use, column)}<{cpp.lane_type(use.window.dtype)}>"
-        self._setup.append(f"const {kind} {name}({source}{transpose});")
+    def _accessor(self, use: Use, stem: str, kind: str, transposed: bool) -> str:
+        source = self._parameter("const npu::Window&", "window", self.window_of(use))
+        name, transpose = self._name(stem), ".transposed()" if transposed else ""
+        self._setup.append(f"const npu::{kind} {name}({source}{transpose});")
         return name
 
-    def _accessor_kind(self, use: Use, column: bool) -> str:
+    def _is_streamed(self, use: Use) -> bool:
+        return (isinstance(use.window, ir.View) or self.group.plan.is_forwarded(use)) and not use.is_broadcast
+
+    def _vectors(self, use: Use, transposed: bool) -> str:
+        """The class that reads and writes a window in vectors: along its rows or, transposed, down its columns."""
+        window = self.group.plan.window_reached(use)
+        if use.argument.reads and has_short_step(window, transposed):
+            return f"Strided<{cpp.lane_type(window.dtype)}, {step_along(window, 0 if transposed else 1)}>"
+        if is_contiguous(window, transposed):
+            return f"{'Stream' if self._is_streamed(use) else 'Dense'}<{cpp.lane_type(window.dtype)}>"
+        if window.shape[0 if transposed else 1] == ir.ONE and window.dtype.bits >= 8:
+            return self._scalars(use)
+        return f"Scattered<{cpp.lane_type(window.dtype)}>"
+
+    @staticmethod
+    def _scalars(use: Use) -> str:
+        """The class that reads and writes a window with one element for each turn of the outer loop."""
         window = use.window
-        if column:
-            is_fractal = isinstance(window, ir.Tile) and window.type.layout not in (ir.Layout.ND, ir.Layout.DN)
-            return "FractalColumn" if is_fractal else "Column"
-        if not is_contiguous(window, self.group.transposed):
-            return "Scattered"
-        in_gm = isinstance(window, ir.View) or self.group.plan.is_forwarded(use)
-        return "Stream" if in_gm and not use.is_broadcast else "Dense"
+        is_fractal = window.layout is ir.Layout.NZ if isinstance(window, ir.View) else window.type.layout not in _PLAIN
+        return f"{'FractalColumn' if is_fractal else 'Column'}<{cpp.lane_type(window.dtype)}>"
 
     def _read(self, use: Use) -> str:
         if self.group.in_registers(use):
             return self._held[use.source]
         operand = use.argument.value
-        axis = operand.axis ^ self.group.transposed if isinstance(operand, ir.Broadcast) else None
-        key = (window := self.window_of(use), axis)
-        if key not in self._held:
-            name = self._held[key] = self._name("v")
-            if axis == 1:
-                column = self._accessor(use, "in", window, column=True)
-                self._row_start.append(f"const auto {name} = {column}.load(row);")
-            else:
-                row = "row" if axis is None else "0"
-                self._body.append(f"const auto {name} = {self._accessor(use, 'in', window)}.load({row}, col, count);")
+        axis = operand.axis ^ self._is_flipped(use) if isinstance(operand, ir.Broadcast) else None
+        if (key := (self.window_of(use), axis)) not in self._held:
+            self._held[key] = self._name("v")
+            self._load(self._held[key], use, axis)
         return self._held[key]
 
+    def _load(self, name: str, use: Use, broadcast_axis: int | None) -> None:
+        transposed = self.group.transposed
+        kind = self._scalars(use) if broadcast_axis == 1 else self._vectors(use, transposed)
+        source = self._accessor(use, "in", kind, transposed)
+        if broadcast_axis == 1:
+            self._row_start.append(f"const auto {name} = {source}.load(row);")
+        else:
+            row = "row" if broadcast_axis is None else "0"
+            self._body.append(f"const auto {name} = {source}.load({row}, col, count);")
+
+    def _write(self, use: Use, held: str) -> None:
+        target = self._accessor(use, "out", self._vectors(use, self.group.transposed), self.group.transposed)
+        self._body.append(f"{target}.store(row, col, count, {held});")
+
     def _fold(self, combiner: str, value: str, result: Use, along_rows: bool) -> None:
-        if not self.group.reaches_memory(result):
-            return
         name = self._name("fold")
         if along_rows:
             short = ", (cols <= npu::kLanes)" if isinstance(self.group.shape[1], ir.Const) else ""
             self._row_start.append(f"npu::RowFold<{combiner}{short}> {name};")
             self._body.append(f"{name}.add({value}, count);")
-            self._row_end.append(f"{self._accessor(result, 'out', column=True)}.store(row, {name}.result());")
+            target = self._accessor(result, "out", self._scalars(result), transposed=False)
+            self._row_end.append(f"{target}.store(row, {name}.result());")
         else:
             self._setup.append(f"const npu::ColumnFold<{combiner}> {name}(core, {len(self._finish)}, cols);")
             self._body.append(f"{name}.add(col, {value});")
-            self._finish.append(f"{name}.store({self._accessor(result, 'out')});")
+            target = self._accessor(result, "out", self._vectors(result, transposed=False), transposed=False)
+            self._finish.append(f"{name}.store({target});")
 
 
 def _is_wide(dtype: ir.DType) -> bool:

@@ -1,103 +1,118 @@
 // Copies between windows of any layouts.
-#include <npu/host_vector.h>
-#include <npu/window.h>
+#include <npu/shuffles.h>
 
 #include <algorithm>
 #include <cstring>
 #include <vector>
 
+#include "staging.h"
+
 namespace npu {
 namespace {
 
-constexpr int64 kCacheLine = 64;
+// How far the reading of GM is ahead. The host's own prefetcher does not follow short rows that are far apart.
+constexpr int64 kCopyBytesAhead = 4096;
 
-// The host's own prefetcher does not follow short rows that are far apart.
 void fetch_rows(const Window& window, int64 first, int64 count, int64 bytes) {
   for (int64 row = first; row < first + count; ++row) {
-    for (int64 offset = 0; offset < bytes; offset += kCacheLine) __builtin_prefetch(window.at(row, 0) + offset, 0, 2);
+    const char* start = window.at(row, 0);
+    for (int64 offset = 0; offset < bytes; offset += kCacheLine) __builtin_prefetch(start + offset, 0, 2);
+  }
+}
+
+// Each run is at least `Piece` bytes long. Its last piece overlaps the one before.
+template <int64 Piece>
+void copy_in_pieces(char* to, int64 to_pitch, const char* from, int64 from_pitch, int64 count, int64 bytes) {
+  if constexpr (Piece > 1) {
+    if (bytes < Piece) return copy_in_pieces<Piece / 2>(to, to_pitch, from, from_pitch, count, bytes);
+  }
+  using Bytes = Vector<char, Piece>;
+  for (; count > 0; --count, to += to_pitch, from += from_pitch) {
+    for (int64 at = 0; at < bytes - Piece; at += Piece) poke(to + at, peek<Bytes>(from + at));
+    poke(to + bytes - Piece, peek<Bytes>(from + bytes - Piece));
+  }
+}
+
+void copy_past_caches(const Window& dst, const Window& src) {
+  const int64 bytes = dst.cols * dst.bits / 8, whole = bytes - bytes % sizeof(Words);
+  char* to = dst.at(0, 0);
+  const char* from = src.at(0, 0);
+  for (int64 row = 0; row < dst.rows; ++row, to += dst.row.stride * dst.bits / 8, from += src.row.stride * src.bits / 8) {
+    for (int64 at = 0; at < whole; at += sizeof(Words)) store_past_caches(to + at, peek<Words>(from + at));
+    if (whole < bytes) std::memcpy(to + whole, from + whole, bytes - whole);
   }
 }
 
 // Both windows are contiguous along their rows, at least within a block.
 void copy_runs(const Window& dst, const Window& src) {
-  const int64 size = dst.bits / 8;
-  if (!dst.col.blocked() && !src.col.blocked()) {
-    for (int64 row = 0; row < dst.rows; ++row) std::memcpy(dst.at(row, 0), src.at(row, 0), dst.cols * size);
-    return;
+  const int64 size = dst.bits / 8, to_pitch = dst.row.stride * size, from_pitch = src.row.stride * size;
+  const bool is_plain = !dst.col.blocked() && !src.col.blocked() && !dst.row.blocked() && !src.row.blocked();
+  if (is_plain && passes_caches(dst)) return copy_past_caches(dst, src);
+  if (is_plain && (src.space != Space::gm || from_pitch <= kCacheLine + dst.cols * size)) {
+    return copy_rows(dst.at(0, 0), to_pitch, src.at(0, 0), from_pitch, dst.rows, dst.cols * size);
   }
   // A band of rows at a time, so that each cache line of an unblocked side is used up while it is near.
   for (int64 row = 0, band; row < dst.rows; row += band) {
     const int64 most = dst.col.blocked() && src.col.blocked() ? dst.rows : 8;
     band = std::min({most, dst.rows - row, dst.row.run(row), src.row.run(row)});
-    const int64 to_step = dst.row.stride * size, from_step = src.row.stride * size;
-    if (src.space == Space::gm && !src.col.blocked()) fetch_rows(src, row + band, std::min(band, dst.rows - row - band), dst.cols * size);
+    if (src.space == Space::gm && !src.col.blocked() && dst.cols * size <= kCopyBytesAhead) {
+      fetch_rows(src, row + band, std::min(band, dst.rows - row - band), dst.cols * size);
+    }
     for (int64 col = 0, run; col < dst.cols; col += run) {
       run = std::min({dst.cols - col, dst.col.run(col), src.col.run(col)});
-      char* to = dst.at(row, col);
-      const char* from = src.at(row, col);
-      const int64 bytes = run * size;
-      if (to_step == bytes && from_step == bytes) {
-        std::memcpy(to, from, band * bytes);
-      } else if (bytes == chip::kBlockBytes) {
-        for (int64 i = 0; i < band; ++i) std::memcpy(to + i * to_step, from + i * from_step, chip::kBlockBytes);
+      copy_rows(dst.at(row, col), to_pitch, src.at(row, col), from_pitch, band, run * size);
+    }
+  }
+}
+
+// Writes `rows` lines of `cols` elements from `cols` lines of `rows` elements. Neither is more than a vector's lanes.
+template <class Element>
+NPU_INLINE void transpose_square(char* to, int64 to_pitch, const char* from, int64 from_pitch, int rows, int cols) {
+  using Line = Vector<Element>;
+  Words square[kLanes];
+  NPU_EACH(i, kLanes) square[i] = i < cols ? to_words(load_lanes<Line>(from + i * from_pitch, rows)) : Words{};
+  transpose(square);
+  NPU_EACH(i, kLanes) if (i < rows) store_lanes(to + i * to_pitch, from_words<Line>(square[i]), cols);
+}
+
+// The same for any sizes. While it reads some lines, it fetches the next.
+template <class Element>
+void transpose_patch(char* to, int64 to_pitch, const char* from, int64 from_pitch, int64 rows, int64 cols) {
+  constexpr int64 kSize = sizeof(Element);
+  for (int64 col = 0; col < cols; col += kLanes) {
+    for (int64 row = 0; row < rows; row += kLanes) {
+      char* const target = to + row * to_pitch + col * kSize;
+      const char* const source = from + col * from_pitch + row * kSize;
+      if (row + kLanes <= rows && col + kLanes <= cols) {
+        if (col + kLanes < cols) NPU_EACH(i, kLanes) __builtin_prefetch(source + (kLanes + i) * from_pitch, 0, 2);
+        transpose_square<Element>(target, to_pitch, source, from_pitch, kLanes, kLanes);
       } else {
-        for (int64 i = 0; i < band; ++i) std::memcpy(to + i * to_step, from + i * from_step, bytes);
+        transpose_square<Element>(target, to_pitch, source, from_pitch, std::min<int64>(kLanes, rows - row), std::min<int64>(kLanes, cols - col));
       }
     }
   }
-}
-
-template <class Element, int Side>
-NPU_INLINE Vector<Element, Side> interleave(Vector<Element, Side> a, Vector<Element, Side> b, int from) {
-  Vector<Element, Side> result;
-#if defined(__clang__)
-  for (int i = 0; i < Side; ++i) result[i] = (i % 2 ? b : a)[from + i / 2];
-  return result;
-#else
-  _Pragma("GCC unroll 16") for (int i = 0; i < Side; ++i) result[i] = from + i / 2 + i % 2 * Side;
-  return __builtin_shuffle(a, b, result);
-#endif
-}
-
-// Transposes a square whose lines are 16 bytes, in registers.
-template <class Element>
-NPU_INLINE void transpose_square(char* to, int64 to_step, const char* from, int64 from_step) {
-  constexpr int kSide = 16 / sizeof(Element);
-  using Line = Vector<Element, kSide>;
-  Line lines[kSide], next[kSide];
-  _Pragma("GCC unroll 16") for (int i = 0; i < kSide; ++i) lines[i] = peek<Line>(from + i * from_step);
-  _Pragma("GCC unroll 4") for (int round = 1; round < kSide; round *= 2) {
-    _Pragma("GCC unroll 16") for (int i = 0; i < kSide; ++i) {
-      next[i] = interleave<Element, kSide>(lines[i / 2], lines[i / 2 + kSide / 2], i % 2 * kSide / 2);
-    }
-    _Pragma("GCC unroll 16") for (int i = 0; i < kSide; ++i) lines[i] = next[i];
-  }
-  _Pragma("GCC unroll 16") for (int i = 0; i < kSide; ++i) poke(to + i * to_step, lines[i]);
 }
 
 // Goes through patches within which both windows have constant strides.
 template <class Element>
 void copy_patches(const Window& dst, const Window& src) {
-  constexpr int64 kSize = sizeof(Element), kSide = 16 / kSize;
-  const bool crosswise = dst.col.stride == 1 && src.row.stride == 1;
+  constexpr int64 kSize = sizeof(Element);
   const int64 to_row = dst.row.stride * kSize, to_col = dst.col.stride * kSize;
   const int64 from_row = src.row.stride * kSize, from_col = src.col.stride * kSize;
   for (int64 col = 0, cols; col < dst.cols; col += cols) {
-    cols = std::min({crosswise ? kCacheLine / kSize : dst.cols, dst.cols - col, dst.col.run(col), src.col.run(col)});
+    cols = std::min({dst.cols - col, dst.col.run(col), src.col.run(col)});
     for (int64 row = 0, rows; row < dst.rows; row += rows) {
       rows = std::min({dst.rows - row, dst.row.run(row), src.row.run(row)});
       char* to = dst.at(row, col);
       const char* from = src.at(row, col);
-      const int64 square_rows = crosswise ? rows / kSide * kSide : 0, square_cols = cols / kSide * kSide;
-      for (int64 r = 0; r < square_rows; r += kSide) {
-        for (int64 c = 0; c < square_cols; c += kSide) {
-          transpose_square<Element>(to + r * to_row + c * kSize, to_row, from + r * kSize + c * from_col, from_col);
+      if constexpr (kSize <= 4) {
+        if (to_col == kSize && from_row == kSize && rows > 1 && cols > 1) {
+          transpose_patch<Element>(to, to_row, from, from_col, rows, cols);
+          continue;
         }
       }
-      for (int64 r = square_cols == cols ? square_rows : 0; r < rows; ++r) {
-        for (int64 c = r < square_rows ? square_cols : 0; c < cols; ++c) {
-          poke(to + r * to_row + c * to_col, peek<Element>(from + r * from_row + c * from_col));
-        }
+      for (int64 r = 0; r < rows; ++r) {
+        for (int64 c = 0; c < cols; ++c) poke(to + r * to_row + c * to_col, peek<Element>(from + r * from_row + c * from_col));
       }
     }
   }
@@ -129,13 +144,6 @@ void copy_apart(const Window& dst, const Window& src) {
   }
 }
 
-bool same_elements(const Window& a, const Window& b) {
-  const auto alike = [](const Axis& x, const Axis& y) {
-    return x.stride == y.stride && x.origin == y.origin && x.block_stride == y.block_stride && x.shift == y.shift;
-  };
-  return a.data == b.data && alike(a.row, b.row) && alike(a.col, b.col);
-}
-
 bool may_overlap(const Window& a, const Window& b) {
   if (!a.tile || !b.tile) return false;
   const auto end = [&a](const Window& w) { return w.data + ((w.offset(a.rows - 1, a.cols - 1) + 1) * w.bits + 7) / 8; };
@@ -143,6 +151,11 @@ bool may_overlap(const Window& a, const Window& b) {
 }
 
 }  // namespace
+
+void copy_rows(char* to, int64 to_pitch, const char* from, int64 from_pitch, int64 count, int64 bytes) {
+  if (to_pitch == bytes && from_pitch == bytes) std::memcpy(to, from, count * bytes);
+  else copy_in_pieces<sizeof(Words)>(to, to_pitch, from, from_pitch, count, bytes);
+}
 
 void copy(const Window& dst, const Window& src) {
   if (dst.empty() || same_elements(dst, src)) return;

@@ -11,6 +11,8 @@
 
 #include "arguments.h"
 #include "context.h"
+#include "deferred.h"
+#include "spin_lock.h"
 
 #define NPU_CALLER __builtin_return_address(0)
 
@@ -55,6 +57,7 @@ struct Fiber : Core {
   Wait wait;
   int refuels = 0;
   sync_model::CoreSync<InOrderPipes> sync;
+  Deferred deferred;
 
   void suspend(State next) {
     state = next;
@@ -90,7 +93,7 @@ class Launch {
   std::vector<Storage> storages;
   std::vector<OwnBytes> own;  // Both are by pointer.
 
-  std::mutex mutex;  // Guards all that follows, and the events of the blocks.
+  SpinLock mutex;  // Guards all that follows, and the events of the blocks.
   sync_model::Meetings<InOrderPipes> meetings;
   std::atomic<bool> stopped{false};
   std::atomic<bool> paused{false};  // It has run for long, and its threads have left it to look for an interrupt.
@@ -110,7 +113,7 @@ class Launch {
   Fiber* next_core();
   bool start_block();
   void after_turn(Fiber& core);
-  void idle(std::unique_lock<std::mutex>& lock);
+  void idle(std::unique_lock<SpinLock>& lock);
 
   const double timeout_, started_;
   std::atomic<double> signals_checked_;

@@ -6,7 +6,6 @@
 #include <cfenv>
 #include <cstdarg>
 #include <cstdio>
-#include <cstring>
 
 #include "launch.h"
 #include "queue.h"
@@ -40,7 +39,8 @@ void lay_out_memories(Fiber& core, const Program& program) {
     core.memory[space] = present ? next : nullptr;
     if (!present) continue;
     const ByteRange poison = program.poison[space];
-    std::memset(next + poison.begin, kPoison, poison.end - poison.begin);
+    core.deferred.poison_later(Space(space), next + poison.begin, poison.end - poison.begin);
+    if (!program.defers || core.unit == Unit::vector) core.deferred.settle(core, Space(space));
     next += program.memory[space];
   }
 }
@@ -163,7 +163,7 @@ void Launch::wake_waiters() {
   ++progress_;
 }
 
-void Launch::idle(std::unique_lock<std::mutex>& lock) {
+void Launch::idle(std::unique_lock<SpinLock>& lock) {
   const uint64 seen = progress_;
   lock.unlock();
   const double since = now();

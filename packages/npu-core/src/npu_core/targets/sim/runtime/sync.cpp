@@ -65,7 +65,7 @@ void signal_cores(Fiber& core, int site, const Sync& sync, Cores cores) {
 
 void wait_for_cores(Fiber& core, int site, const void* pc, const Sync& sync, Cores cores) {
   core.wait = {&sync, site, pc};
-  std::mutex& mutex = core.launch->mutex;
+  SpinLock& mutex = core.launch->mutex;
   mutex.lock();
   if (!core.is_wait_over()) {
     mutex.unlock();

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "launch.h"
+#include "staging.h"
 
 namespace npu {
 namespace {
@@ -17,6 +18,9 @@ constexpr const char* kSpaceNames[] = {"GM", "UB", "L1", "L0A", "L0B", "L0C", "t
 constexpr int kFractalShift = __builtin_ctz(chip::kFractalRows);
 // Far beyond any memory, and small enough that the product of three still fits 128 bits.
 constexpr int64 kHuge = 1ll << 40;
+
+// An output of this size would leave a thread's share of the caches before anything read it.
+constexpr int64 kLargeOutputBytes = 4 << 20;
 
 struct Message {
   char text[400];
@@ -48,15 +52,6 @@ void lay_out(Window& window, const TileSpec& spec, int64 pitch) {
     across.shift = kFractalShift;
     across.block_stride = pitch << kFractalShift;
   }
-}
-
-// The greatest offset of the indices from 0 to count - 1. A packed tile's blocks may overlap.
-int128 farthest(const Axis& axis, int64 count) {
-  const int64 last = axis.origin + count - 1, block = last >> axis.shift, span = (1ll << axis.shift) - 1;
-  const int128 end = int128(block) * axis.block_stride + int128(last & span) * axis.stride;
-  if (block == axis.origin >> axis.shift) return end;
-  const int128 before = int128(block - 1) * axis.block_stride + int128(span) * axis.stride;
-  return end > before ? end : before;
 }
 
 Fiber* owner_of(Fiber& core, Space space, int subblock) {
@@ -108,17 +103,14 @@ Message foreign_write(const OwnBytes& own, const char* name, int64 byte) {
   return Message("a write reaches byte %lld of `%s`, and the tensor that was passed spans %lld bytes", byte, name, own.span());
 }
 
-}  // namespace
-
-Window Core::tile(int site, const TileSpec& spec, int64 address, int64 rows, int64 cols, int64 row, int64 col,
-                  int64 pitch, int subblock) {
-  Fiber& core = *static_cast<Fiber*>(this);
+NPU_APART Window checked_tile(Fiber& core, int site, const void* pc, const TileSpec& spec, int64 address, int64 rows, int64 cols,
+                              int64 row, int64 col, int64 pitch, int subblock) {
   const char* memory = kSpaceNames[int(spec.space)];
   const char* kind = "TILE_OUT_OF_BOUNDS";
   const Fiber* owner = owner_of(core, spec.space, subblock);
-  if (!owner) core.fail(site, NPU_CALLER, kind, Message("`%s` is in %s, which this core lacks", spec.name, memory).text);
+  if (!owner) core.fail(site, pc, kind, Message("`%s` is in %s, which this core lacks", spec.name, memory).text);
   if (rows < 0 || cols < 0) {
-    core.fail(site, NPU_CALLER, kind, Message("the valid shape of `%s` is [%lld, %lld]", spec.name, rows, cols).text);
+    core.fail(site, pc, kind, Message("the valid shape of `%s` is [%lld, %lld]", spec.name, rows, cols).text);
   }
   Window window{owner->memory[int(spec.space)] + address, rows, cols, {}, {}, spec.bits, spec.space, owner->index, address, spec.name, &spec};
   window.row.origin = row, window.col.origin = col;
@@ -133,12 +125,28 @@ Window Core::tile(int site, const TileSpec& spec, int64 address, int64 rows, int
     const Message message("[%lld, %lld] elements at [%lld, %lld] leave the tile `%s`, which is [%lld, %lld]", rows, cols, row,
                           col, spec.name, spec.rows, spec.cols);
     Observer* observer = core.launch->observer;
-    if (!in_memory || !observer || !observer->past_edge(core, site, kind, message.text)) core.fail(site, NPU_CALLER, kind, message.text);
+    if (!in_memory || !observer || !observer->past_edge(core, site, kind, message.text)) core.fail(site, pc, kind, message.text);
   } else if (!in_memory) {
     const Message message("`%s` spans bytes %lld to %lld of %s, which has %lld", spec.name, address, int64(end), memory, size);
-    core.fail(site, NPU_CALLER, kind, message.text);
+    core.fail(site, pc, kind, message.text);
   }
   return window;
+}
+
+}  // namespace
+
+Window Core::tile(int site, const TileSpec& spec, int64 address, int64 rows, int64 cols, int64 row, int64 col,
+                  int64 pitch, int subblock) {
+  Fiber& core = *static_cast<Fiber*>(this);
+  // Most windows lie within a plain tile that lies within this core's UB, which is quickly seen.
+  const bool by_rows = spec.layout == Layout::ND, is_plain = (by_rows || spec.layout == Layout::DN) && pitch < 0;
+  const bool in_tile = (rows | cols | row | col) >= 0 && rows <= spec.rows - row && cols <= spec.cols - col;
+  const int64 bytes = (spec.rows * spec.cols * spec.bits + 7) >> 3;
+  if (char* const ub = core.memory[int(Space::ub)]; ub && spec.space == Space::ub && is_plain && in_tile && address >= 0 && address <= ub_bytes - bytes) {
+    const Axis down{by_rows ? spec.pitch : 1, row}, along{by_rows ? 1 : spec.pitch, col};
+    return {ub + address, rows, cols, down, along, spec.bits, Space::ub, index, address, spec.name, &spec};
+  }
+  return checked_tile(core, site, NPU_CALLER, spec, address, rows, cols, row, col, pitch, subblock);
 }
 
 Window Core::view(int site, int pointer, int bits, int64 byte_offset, const Extent* axes, int rank, Dim rows, Dim cols, Use use) {
@@ -200,6 +208,7 @@ Window Core::view(int site, int pointer, int bits, int64 byte_offset, const Exte
       core.fail(site, NPU_CALLER, kind, (crossed >= 0 ? crossing() : foreign_write(own, name, *byte)).text);
     }
   }
+  window.is_large_output = core.launch->program.pointers[pointer].only_written && own.span() >= kLargeOutputBytes;
   if (Observer* observer = core.launch->observer; observer && crossed >= 0) {
     observer->past_edge(core, site, kind, crossing().text);
   } else if (observer && !in_span) {

@@ -108,10 +108,7 @@ NPU_INLINE Floats exp(Floats x) {
   const Floats rest = fma(octaves, floats(-kLog2Low), fma(octaves, floats(-kLog2High), x));
   const Floats value =
       polynomial(rest, 0.00138145592f, 0.0083687352f, 0.041668389f, 0.166665211f, 0.49999994f, 1.0f, 1.0f);
-  // Scaling in two steps reaches both the subnormals and the overflow to infinity.
-  const Ints exponent = (Ints)shifted - (bit_cast<int32>(kIntegerBits) - 254);
-  const Ints half = exponent >> 1;
-  return value * (Floats)(half << 23) * (Floats)((exponent - half) << 23);
+  return scale(value, octaves, (Ints)shifted - bit_cast<int32>(kIntegerBits));
 }
 
 NPU_INLINE Floats log(Floats x) {

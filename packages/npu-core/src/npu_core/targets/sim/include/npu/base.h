@@ -25,6 +25,8 @@ enum class Unit : uint8 { vector, cube };
 constexpr int kSpaces = 10;
 constexpr int kPipes = 7;
 
+constexpr int64 kCacheLine = 64;  // The host's.
+
 constexpr float kInfinity = __builtin_inff();
 constexpr float kNaN = __builtin_nanf("");
 

@@ -83,7 +83,7 @@ class NPU_EXPORT Core {
 
 struct PointerSpec {
   const char* name;
-  bool written;
+  bool written, only_written;
 };
 
 struct ByteRange {
@@ -100,6 +100,7 @@ struct Program {
   const PointerSpec* pointers;  // The parameters, then the workspaces.
   int pointer_count, workspace_count;
   bool needs_distinct_arguments;
+  bool defers;        // Whether its cube cores put off loads and products until something looks at their results.
   const Site* sites;  // Null in fast mode.
   int site_count;
   int scalar_count, argument_bytes;

@@ -21,6 +21,12 @@ constexpr int kLanes = 8;
 constexpr int kLanes = 4;
 #endif
 
+#if defined(NPU_AVX512) || defined(__aarch64__)
+constexpr int kVectorRegisters = 32;
+#else
+constexpr int kVectorRegisters = 16;
+#endif
+
 template <class Element, int Count>
 struct VectorOf {
   typedef Element type __attribute__((vector_size(sizeof(Element) * Count)));
@@ -42,8 +48,13 @@ NPU_INLINE V repeat(Scalar value) {
 }
 
 NPU_INLINE Ints lane_numbers() {
-  constexpr int32 numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return peek<Ints>(numbers);
+#if defined(NPU_AVX512)
+  return Ints{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+#elif defined(NPU_AVX2)
+  return Ints{0, 1, 2, 3, 4, 5, 6, 7};
+#else
+  return Ints{0, 1, 2, 3};
+#endif
 }
 
 template <class Comparison>
@@ -62,7 +73,9 @@ NPU_INLINE V select(Ints mask, V a, V b) {
 }
 
 NPU_INLINE bool any(Ints mask) {
-#if defined(NPU_AVX2)
+#if defined(NPU_AVX512)
+  return __builtin_ia32_cvtd2mask512(mask) != 0;
+#elif defined(NPU_AVX2)
   return __builtin_ia32_movmskps256((Floats)mask) != 0;
 #else
   int32 all = 0;
@@ -82,11 +95,27 @@ NPU_INLINE V swap_lanes(V value) {
   return swapped;
 }
 
+// Lane i gets lane `from[i]` of `a` and `b` laid end to end.
+template <class V>
+NPU_INLINE V shuffle(V a, V b, Ints from) {
+#if !defined(__clang__)
+  if constexpr (sizeof(V) == sizeof(Ints)) return __builtin_shuffle(a, b, from);
+#endif
+  V picked;
+  NPU_EACH_LANE(lane) picked[lane] = (from[lane] < kLanes ? a : b)[from[lane] % kLanes];
+  return picked;
+}
+
 // The first `count` lanes; the others are zero.
 template <class V>
 NPU_INLINE V load_lanes(const char* address, int count) {
   if (count == kLanes) return peek<V>(address);
-#if defined(NPU_AVX2)
+#if defined(NPU_AVX512)
+  const uint16 lanes = uint16((1 << count) - 1);
+  if constexpr (sizeof(V) == 64) return (V)__builtin_ia32_loaddqusi512_mask((const int*)address, Ints{}, lanes);
+  if constexpr (sizeof(V) == 32) return (V)__builtin_ia32_loaddquhi256_mask((const short*)address, Vector<short>{}, lanes);
+  if constexpr (sizeof(V) == 16) return (V)__builtin_ia32_loaddquqi128_mask(address, Vector<char>{}, lanes);
+#elif defined(NPU_AVX2)
   if constexpr (sizeof(V) == sizeof(Ints)) {
     return (V)__builtin_ia32_maskloadps256((const Floats*)address, lane_numbers() < count);
   }
@@ -99,11 +128,34 @@ NPU_INLINE V load_lanes(const char* address, int count) {
 template <class V>
 NPU_INLINE void store_lanes(char* address, V value, int count) {
   if (count == kLanes) return poke(address, value);
+#if defined(NPU_AVX512)
+  if (!__builtin_constant_p(count) || count & (count - 1)) {
+    const uint16 lanes = uint16((1 << count) - 1);
+    if constexpr (sizeof(V) == 64) return __builtin_ia32_storedqusi512_mask((int*)address, (Ints)value, lanes);
+    if constexpr (sizeof(V) == 32) return __builtin_ia32_storedquhi256_mask((short*)address, (Vector<short>)value, lanes);
+    if constexpr (sizeof(V) == 16) return __builtin_ia32_storedquqi128_mask(address, (Vector<char>)value, lanes);
+  }
+#endif
   __builtin_memcpy(address, &value, count * sizeof value[0]);
 }
 
+// Stores a whole, aligned vector without first reading its cache line. Other threads see it once this one has taken a lock.
+template <class V>
+NPU_INLINE void store_past_caches(char* address, V value) {
+#if defined(NPU_AVX512)
+  if constexpr (sizeof(V) == 64) return __builtin_ia32_movntps512((float*)address, (Floats)value);
+#endif
+#if defined(NPU_AVX512) || defined(NPU_AVX2)
+  if constexpr (sizeof(V) == 32) return __builtin_ia32_movntps256((float*)address, (Vector<float, 8>)value);
+  if constexpr (sizeof(V) == 16) return __builtin_ia32_movntps((float*)address, (Vector<float, 4>)value);
+#endif
+  poke(address, value);
+}
+
 NPU_INLINE Words extend(Halves halves) {
-#if defined(NPU_AVX2)
+#if defined(NPU_AVX512)
+  return (Words)__builtin_ia32_pmovzxwd512_mask((Vector<short>)halves, Ints{}, -1);
+#elif defined(NPU_AVX2)
   return (Words)__builtin_ia32_pmovzxwd256((Vector<short>)halves);
 #else
   return __builtin_convertvector(halves, Words);
@@ -112,7 +164,9 @@ NPU_INLINE Words extend(Halves halves) {
 
 // Each lane must be below 65536.
 NPU_INLINE Halves shorten(Words words) {
-#if defined(NPU_AVX2)
+#if defined(NPU_AVX512)
+  return (Halves)__builtin_ia32_pmovdw512_mask((Ints)words, Vector<short>{}, -1);
+#elif defined(NPU_AVX2)
   const auto low = (Vector<int, 4>)__builtin_ia32_si_si256((Ints)words);
   const auto high = (Vector<int, 4>)__builtin_ia32_extract128i256((Vector<long long, 4>)words, 1);
   return (Halves)__builtin_ia32_packusdw128(low, high);
@@ -162,6 +216,49 @@ NPU_INLINE Floats fma(Floats a, Floats b, Floats c) {
 #endif
 }
 
+// `dot` takes each lane of its factors as several `DotPart`s, and adds their products to that lane of the sums. x86
+// multiplies bytes only if those on the left are unsigned, which a bias makes them.
+#if (defined(NPU_AVX512) && defined(__AVX512VNNI__)) || (defined(NPU_AVX2) && defined(__AVXVNNI__))
+#define NPU_VNNI 1
+using DotPart = int8;
+constexpr int32 kDotBias = int32(0x80808080);
+#elif defined(__ARM_FEATURE_DOTPROD)
+using DotPart = int8;
+constexpr int32 kDotBias = 0;
+#else
+using DotPart = int16;
+constexpr int32 kDotBias = 0;
+#endif
+
+NPU_INLINE Ints dot(Ints a, Ints b, Ints sums) {
+#if defined(NPU_VNNI) && defined(NPU_AVX512)
+  return __builtin_ia32_vpdpbusd_v16si(sums, a, b);
+#elif defined(NPU_VNNI)
+  return __builtin_ia32_vpdpbusd_v8si(sums, a, b);
+#elif defined(NPU_AVX512)
+  return sums + __builtin_ia32_pmaddwd512_mask((Vector<short, 32>)a, (Vector<short, 32>)b, Ints{}, -1);
+#elif defined(NPU_AVX2)
+  return sums + __builtin_ia32_pmaddwd256((Vector<short, 16>)a, (Vector<short, 16>)b);
+#elif defined(__ARM_FEATURE_DOTPROD)
+  asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+  return sums;
+#else
+  return sums + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
+#endif
+}
+
+// `value` times two to the power of `exponent`, rounded once. Both forms of the exponent are given, which is at most 250
+// in size. `value` is near 1.
+NPU_INLINE Floats scale(Floats value, [[maybe_unused]] Floats exponent, [[maybe_unused]] Ints whole_exponent) {
+#if defined(NPU_AVX512)
+  return __builtin_ia32_scalefps512_mask(value, exponent, Floats{}, -1, 4);
+#else
+  // Two steps reach both the subnormals and the overflow to infinity, and the first is exact.
+  const Ints biased = whole_exponent + 254, half = biased >> 1;
+  return value * (Floats)(half << 23) * (Floats)((biased - half) << 23);
+#endif
+}
+
 NPU_INLINE Floats sqrt(Floats value) {
 #if defined(NPU_AVX512)
   return __builtin_ia32_sqrtps512_mask(value, Floats{}, -1, 4);
@@ -175,7 +272,9 @@ NPU_INLINE Floats sqrt(Floats value) {
 
 // `b` if either is NaN, or both are zeros.
 NPU_INLINE Floats first_if_greater(Floats a, Floats b) {
-#if defined(NPU_AVX2)
+#if defined(NPU_AVX512)
+  return __builtin_ia32_maxps512_mask(a, b, Floats{}, -1, 4);
+#elif defined(NPU_AVX2)
   return __builtin_ia32_maxps256(a, b);
 #else
   return a > b ? a : b;
@@ -183,7 +282,9 @@ NPU_INLINE Floats first_if_greater(Floats a, Floats b) {
 }
 
 NPU_INLINE Floats first_if_less(Floats a, Floats b) {
-#if defined(NPU_AVX2)
+#if defined(NPU_AVX512)
+  return __builtin_ia32_minps512_mask(a, b, Floats{}, -1, 4);
+#elif defined(NPU_AVX2)
   return __builtin_ia32_minps256(a, b);
 #else
   return a < b ? a : b;

@@ -5,3 +5,4 @@
 #include "library.h"
 #include "loops.h"
 #include "scalar.h"
+#include "short_rows.h"

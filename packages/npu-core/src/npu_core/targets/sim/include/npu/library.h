@@ -40,6 +40,11 @@ NPU_INLINE uint64 bits_of(typename T::Scalar value) {
 NPU_EXPORT void matmul(Core&, int site, Type factors, const Window& dst, const Window& lhs, const Window& rhs,
                        const Window* acc, const Window* bias);
 
+// In a program that `defers`, `copy_later` stands for each copy into a cube core's memory, from there or from a tensor
+// that the kernel never writes. `settle` comes before each other use of such a memory, except by `matmul`.
+NPU_EXPORT void copy_later(Core&, const Window& dst, const Window& src);
+NPU_EXPORT void settle(Core&, Space);
+
 struct OnTheWay {
   bool relu = false, atomic = false;
 };

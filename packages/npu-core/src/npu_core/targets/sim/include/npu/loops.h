@@ -3,6 +3,7 @@
 
 #include "convert.h"
 #include "core.h"
+#include "shuffles.h"
 
 namespace npu {
 
@@ -14,37 +15,62 @@ NPU_INLINE void for_each_vector(int64 cols, Body body) {
   if (const int rest = int(cols & (kLanes - 1))) body(col, rest);
 }
 
+constexpr int64 kBytesAhead = 2048;
+
 // A window whose rows are contiguous. In GM it fetches ahead, as the host's own prefetcher stops at each page.
 template <class T, bool Streams = false>
 class Dense {
  public:
   NPU_INLINE explicit Dense(const Window& window)
-      : data_(window.data + window.offset(0, 0) * kSize), pitch_(window.row.stride * kSize) {
+      : data_(window.data + window.offset(0, 0) * kSize), pitch_(window.row.stride * kSize), passes_caches_(passes_caches(window)) {
     const int64 row_bytes = window.cols * kSize;
-    const bool has_gaps = window.rows > 1 && row_bytes > 0 && pitch_ > 2 * row_bytes;
-    ahead_ = has_gaps ? (kAhead / row_bytes + 1) * pitch_ : kAhead;
+    const bool has_gaps = window.rows > 1 && row_bytes > 0 && pitch_ > row_bytes;
+    ahead_ = has_gaps ? (kBytesAhead / row_bytes + 1) * pitch_ : kBytesAhead;
   }
   NPU_INLINE typename T::Held load(int64 row, int64 col, int count) const {
+    if constexpr (Streams) __builtin_prefetch(at(row, col) + ahead_);
     return T::unpack(load_lanes<Vector<typename T::Stored>>(at(row, col), count));
   }
   NPU_INLINE void store(int64 row, int64 col, int count, typename T::Held value) const {
+    if (Streams && count == kLanes && passes_caches_) return store_past_caches(at(row, col), T::pack(value));
+    if constexpr (Streams) __builtin_prefetch(at(row, col) + ahead_);
     store_lanes(at(row, col), T::pack(value), count);
   }
 
  private:
-  static constexpr int64 kSize = T::bits / 8, kAhead = 2048;
+  static constexpr int64 kSize = T::bits / 8;
 
-  NPU_INLINE char* at(int64 row, int64 col) const {
-    char* address = data_ + row * pitch_ + col * kSize;
-    if constexpr (Streams) __builtin_prefetch(address + ahead_);
-    return address;
-  }
+  NPU_INLINE char* at(int64 row, int64 col) const { return data_ + row * pitch_ + col * kSize; }
   char* data_;
   int64 pitch_, ahead_;
+  bool passes_caches_;
 };
 
 template <class T>
 using Stream = Dense<T, true>;
+
+// A window of GM with a few elements from one column to the next, of at most 32 bits. It is only read.
+template <class T, int Step>
+class Strided {
+  using Line = Vector<typename T::Stored>;
+
+ public:
+  NPU_INLINE explicit Strided(const Window& window) : data_(window.at(0, 0)), pitch_(window.row.stride * kSize) {}
+  NPU_INLINE typename T::Held load(int64 row, int64 col, int count) const {
+    const char* from = data_ + row * pitch_ + col * Step * kSize;
+    Words lines[Step];
+    NPU_EACH(i, Step) {
+      const int left = (count - 1) * Step + 1 - i * kLanes;
+      lines[i] = left > 0 ? to_words(load_lanes<Line>(from + i * sizeof(Line), left < kLanes ? left : kLanes)) : Words{};
+    }
+    return T::unpack(from_words<Line>(first_column(lines)));
+  }
+
+ private:
+  static constexpr int64 kSize = T::bits / 8;
+  const char* data_;
+  int64 pitch_;
+};
 
 // A window in any layout, reached lane by lane.
 template <class T>
@@ -83,6 +109,9 @@ class Column {
   NPU_INLINE void store(int64 row, typename T::Held value) const {
     poke<typename T::Stored>(at(row), T::pack(value)[0]);
   }
+  // As an operand of a loop with one column.
+  NPU_INLINE typename T::Held load(int64 row, int64, int) const { return load(row); }
+  NPU_INLINE void store(int64 row, int64, int, typename T::Held value) const { store(row, value); }
 
  private:
   static constexpr int64 kSize = T::bits / 8;
@@ -112,12 +141,14 @@ NPU_COMBINER(Least, T::highest, minimum(a, b), a);
 NPU_COMBINER(Greatest, T::is_float ? T::highest : T::lowest, T::is_float ? minimum(a, b) : maximum(a, b),
              T::is_float ? -a : a);
 
-// Reduces a row through 16 partial results, whatever the host's width, so that every host gives the same bits.
+// A row is reduced through so many partial results, whatever the host's width, so that every host gives the same bits.
+constexpr int kRowParts = 16;
+
 // `Short` says that a row is one vector, which leaves out only steps that change nothing.
 template <class Combiner, bool Short = false>
 class RowFold {
   using Wide = typename Combiner::Wide;
-  static constexpr int kParts = Short ? 1 : 16 / kLanes;
+  static constexpr int kParts = Short ? 1 : kRowParts / kLanes;
 
  public:
   NPU_INLINE RowFold() {

@@ -44,6 +44,7 @@ struct Window {
   int64 address;  // Of `data`, in bytes from the start of that memory or from that pointer.
   const char* name;
   const TileSpec* tile;  // Null in GM.
+  bool is_large_output = false;  // Whether its tensor is only written, and too large to stay in the host's caches.
 
   NPU_INLINE bool empty() const { return rows == 0 || cols == 0; }
   NPU_INLINE int64 offset(int64 r, int64 c) const { return row.offset(r) + col.offset(c); }
@@ -84,9 +85,18 @@ NPU_INLINE Window part_of(Window window, int64 row, int64 col, int64 rows, int64
 // A row-major window of host memory, with the shape and element width of `like`.
 NPU_INLINE Window staged(const Window& like, void* data, int64 pitch) {
   Window window = like;
-  window.data = static_cast<char*>(data), window.row = {pitch}, window.col = {1}, window.tile = nullptr;
+  window.data = static_cast<char*>(data), window.row = {pitch}, window.col = {1}, window.tile = nullptr, window.is_large_output = false;
   return window;
 }
+
+// Whether writes along the contiguous rows of a window should go past the host's caches. They must fill whole cache lines.
+NPU_INLINE bool passes_caches(const Window& window) {
+  const uint64 edges = window.rows > 1 ? (window.row.stride | window.cols) * (window.bits / 8) : 0;
+  return window.is_large_output && (uint64(window.at(0, 0)) | edges) % kCacheLine == 0;
+}
+
+// Copies `count` runs of `bytes` bytes, which do not overlap.
+NPU_EXPORT void copy_rows(char* to, int64 to_pitch, const char* from, int64 from_pitch, int64 count, int64 bytes);
 
 // Copies `dst.rows` x `dst.cols` elements between any two layouts. The windows may overlap.
 NPU_EXPORT void copy(const Window& dst, const Window& src);
