@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from npu_core import ir
 
@@ -17,20 +17,24 @@ class Facts:
 
     ranges: ir.Ranges
     definitions: Mapping[ir.Var, ir.Expr] = field(default_factory=dict)
+    _mentioned: frozenset[ir.Var] | None = None
+    """The variables in the definitions, once they are known. Most statements change none of them."""
 
     def during(self, statement: ir.Statement) -> Facts:
         """What holds throughout a statement, if this holds before it."""
         changed = ir.assigned((statement,))
-        kept = {var: value for var, value in self.definitions.items() if changed.isdisjoint(_inputs(var, value))}
-        return replace(self, definitions=kept)
+        if self._mentioned is not None and changed.isdisjoint(self._mentioned):
+            return self
+        inputs = {var: _inputs(var, value) for var, value in self.definitions.items()}
+        kept = {var: value for var, value in self.definitions.items() if changed.isdisjoint(inputs[var])}
+        return Facts(self.ranges, kept, frozenset().union(*(inputs[var] for var in kept)))
 
     def after(self, statement: ir.Statement) -> Facts:
         """What holds after a statement, if this holds during it."""
-        if not isinstance(statement, ir.Assign) or statement.target.dtype is not ir.INDEX:
+        if not isinstance(statement, ir.Assign) or not is_definition(statement):
             return self
-        if statement.target in _inputs(statement.value) or any(ir.find(statement.value, ir.Element)):
-            return self
-        return replace(self, definitions={**self.definitions, statement.target: statement.value})
+        mentioned = None if self._mentioned is None else self._mentioned | _inputs(statement.target, statement.value)
+        return Facts(self.ranges, {**self.definitions, statement.target: statement.value}, mentioned)
 
     def at_most(self, a: ir.Expr, b: ir.Expr) -> bool:
         return self.least(b - a) >= 0
@@ -79,6 +83,12 @@ class Facts:
                     self._collect(arm, factor, others, 0)
                     best = max(best, self._least(others, depth + 1))
         return best
+
+
+def is_definition(assignment: ir.Assign) -> bool:
+    """Whether an index equals the value that it is given for as long as no variable of the two changes."""
+    target, value = assignment.target, assignment.value
+    return target.dtype is ir.INDEX and target not in _inputs(value) and not any(ir.find(value, ir.Element))
 
 
 def _inputs(*values: ir.Expr) -> set[ir.Var]:

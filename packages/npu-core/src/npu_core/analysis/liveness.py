@@ -39,7 +39,7 @@ def live_range(uses: list[Use], order: dict[Step, int]) -> tuple[int, int]:
     for loop in {loop for use in uses for loop in use.step.loops()}:
         # Iterations that overlap in time need their buffers apart throughout.
         if _is_overlapped(uses, loop) or not is_local(uses, loop):
-            steps += [loop, *flatten(loop.blocks[0])]
+            steps += [loop, loop.last_inside()]
     positions = [order[step] for step in steps]
     return min(positions), max(positions)
 
@@ -64,9 +64,8 @@ def _covers(write: Use, read: Use, top: Step) -> bool:
     if all(sizes.get(axis, 1) == size for axis, size in enumerate(written.base.shape)):
         return True
     inputs = inputs_of(written)
-    between = top.siblings[write.step.position : top.position + 1]
     is_within = wanted in (written, written.transposed()) or _is_slice(read, written)
-    return is_within and all(inputs.isdisjoint(step.changes) for step in between)
+    return is_within and inputs.isdisjoint(top.changes) and top.last_change(inputs) < write.step.position
 
 
 def _is_slice(read: Use, whole: ir.View) -> bool:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import bisect
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from npu_core import ir, ops
-from npu_core.analysis.inequalities import Facts
+from npu_core.analysis.inequalities import Facts, is_definition
 from npu_core.chips import Pipe
 from npu_core.ir.ranges import Spans, overlap
 
@@ -25,10 +26,16 @@ class Use:
     # `trace_reads` fills in the rest.
     source: Use | None = None
     """For a read: the one write that it sees, if that is certain and has the very same window."""
-    sees: list[Use] = field(default_factory=list)
-    """For a read: every write that it may see."""
+    only_seen: Use | None = None
+    """For a read: the write that it may see, if there is just one, and not from an earlier iteration too."""
+    outermost_seen: tuple[Use, ...] = ()
+    """For a read: the first and the last in the text of the writes that it may see, if there are any."""
     sees_poison: bool = False
     seen_by: list[Use] = field(default_factory=list)
+    """For a write: each read that may see no other write, and one of those that may also see others.
+
+    A list of them all would grow with the square of the number of branches that use one tile.
+    """
 
     @property
     def is_broadcast(self) -> bool:
@@ -58,6 +65,8 @@ class Step:
     siblings: list[Step]
     position: int
     ranges: ir.Ranges
+    changed_at: dict[ir.Var | ir.Array, list[int]]
+    """For each variable, the positions of the siblings that change it."""
     bound: ops.Bound | None = None
     uses: list[Use] = field(default_factory=list)
     blocks: list[list[Step]] = field(default_factory=list)
@@ -86,12 +95,39 @@ class Step:
         """The step of a block that is this one, or holds it."""
         return next((step for step in (self, *self.enclosing()) if step.siblings is block), None)
 
+    def last_inside(self) -> Step:
+        """The last step in the text that is this one, or inside it."""
+        return next((block[-1].last_inside() for block in reversed(self.blocks) if block), self)
+
+    def last_change(self, inputs: Iterable[ir.Var | ir.Array]) -> int:
+        """The position of the last sibling before this step that changes any of `inputs`, or -1."""
+        changes = (self.changed_at.get(changed, ()) for changed in inputs)
+        return max((at[count - 1] for at in changes if (count := bisect.bisect_left(at, self.position))), default=-1)
+
     def facts(self) -> Facts:
         """What the assignments before this step, in its own block, say of indices when it runs."""
-        facts = Facts(self.ranges)
-        for earlier in self.siblings[: self.position]:
-            facts = facts.during(earlier.statement).after(earlier.statement)
-        return facts
+        return Facts(self.ranges, _Definitions(self))
+
+
+@dataclass(frozen=True)
+class _Definitions(Mapping[ir.Var, ir.Expr]):
+    """The definitions that hold at a step. A proof needs few of them, so each is looked up when it is asked for."""
+
+    step: Step
+
+    def __getitem__(self, var: ir.Var) -> ir.Expr:
+        if (position := self.step.last_change([var])) >= 0:
+            match self.step.siblings[position].statement:
+                case ir.Assign(value=value) as assignment if is_definition(assignment):
+                    if self.step.last_change(inputs_of(value)) < position:
+                        return value
+        raise KeyError(var)
+
+    def __iter__(self) -> Iterator[ir.Var]:
+        return (var for var in self.step.changed_at if isinstance(var, ir.Var) and var in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def flatten(steps: list[Step]) -> Iterator[Step]:
@@ -112,8 +148,9 @@ def inputs_of(node: ir.Node | tuple[ir.Node, ...]) -> set[ir.Var | ir.Array]:
 
 def _steps(block: ir.Block, parent: Step | None, ranges: ir.Ranges) -> list[Step]:
     steps: list[Step] = []
+    changed_at: dict[ir.Var | ir.Array, list[int]] = {}
     for position, statement in enumerate(block):
-        steps.append(step := Step(statement, parent, steps, position, ranges))
+        steps.append(step := Step(statement, parent, steps, position, ranges, changed_at))
         match statement:
             case ir.Assign(target=changed) | ir.For(var=changed) | ir.Call(result=ir.Var() as changed):
                 step.changes.add(changed)
@@ -135,4 +172,6 @@ def _steps(block: ir.Block, parent: Step | None, ranges: ir.Ranges) -> list[Step
             step.writes += child.writes
             step.changes |= child.changes
             step.meets_other_cores |= child.meets_other_cores
+        for variable in step.changes:
+            changed_at.setdefault(variable, []).append(position)
     return steps

@@ -96,14 +96,16 @@ class Ranges:
         return ((lowest, highest + size),)
 
     def _collect(self, block: Block, defined: set[Var]) -> None:
-        defined = set(defined)
+        """`defined` has the variables that are surely assigned before the block, and is left as it was."""
+        own: set[Var] = set()
         for statement in block:
             for var in variables_read(statement) - defined:
                 self._sources[var].append((0, 0))
-            inner = set(defined)
+            inner: set[Var] = set()
             match statement:
                 case Assign(target=var, value=value):
                     self._sources[var].append(value)
+                    own |= {var} - defined
                     defined.add(var)
                 case Call(result=Var() as var) | Atomic(result=Var() as var):
                     self._sources[var].append(var.dtype.limits)
@@ -117,8 +119,12 @@ class Ranges:
                     for axis in axes:
                         self._sources[axis.var].append((0, axis.capacity - 1))
                         inner.add(axis.var)
+            inner = inner - defined
+            defined |= inner
             for body in blocks_of(statement):
-                self._collect(body, inner)
+                self._collect(body, defined)
+            defined -= inner
+        defined -= own
 
     def _interval(self, expr: Expr) -> Interval | None:
         if isinstance(expr, Builtin):

@@ -155,6 +155,22 @@ def variables_read(statement: Statement) -> set[Var]:
     return set(mentions)
 
 
+def read_before_assigned(block: Block, defined: set[Var]) -> set[Var]:
+    """The variables that `block` may read before it assigns them. What it surely assigns joins `defined`."""
+    found: set[Var] = set()
+    for statement in block:
+        found |= variables_read(statement) - defined
+        targets = assigned((without_blocks(statement),))
+        after = [defined | targets for _ in blocks_of(statement)]
+        for inner, known in zip(blocks_of(statement), after, strict=True):
+            found |= read_before_assigned(inner, known)
+        if isinstance(statement, If):
+            defined |= after[0] & after[1]
+        elif not after:
+            defined |= targets
+    return found
+
+
 def units(kernel: Kernel) -> frozenset[Unit]:
     """The kinds of core that a kernel runs on."""
     found = frozenset(statement.unit for statement in walk(kernel.body) if isinstance(statement, Section))

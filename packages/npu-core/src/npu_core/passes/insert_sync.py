@@ -6,12 +6,14 @@ every path. That would stall a pipelined loop, so there each slot is handed back
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from npu_core import ir, ops
 from npu_core.analysis.outline import Step, Use, flatten, outline
+from npu_core.analysis.overlaps import Overlaps, sets_by, union
 from npu_core.chips import FLAG_IDS, FREE_FLAG_IDS, Chip, Pipe
 from npu_core.diagnostics import Location
 from npu_core.passes.double_buffer import stage_of
@@ -27,7 +29,7 @@ def insert_sync(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
     inserter = _Inserter(steps, chip, kernel.user_sync or ir.UserSync(()), taken)
     # The first id that the kernel leaves serves the plain hazards. Loops get the rest, unless it has flags of its own.
     body, _ = inserter.block(steps, {}, [], FREE_FLAG_IDS if taken else 1)
-    return replace(kernel, level=ir.Level.PLACED, body=sum(body, ()), user_sync=None)
+    return replace(kernel, level=ir.Level.PLACED, body=_joined(body), user_sync=None)
 
 
 def taken_flags(steps: list[Step], ranges: ir.Ranges) -> dict[tuple[Pipe, Pipe], set[int]]:
@@ -44,6 +46,10 @@ def _unit(use: Use) -> ir.Unit | None:
     return next((step.statement.unit for step in use.step.enclosing() if isinstance(step.statement, ir.Section)), None)
 
 
+def _joined(parts: list[ir.Block]) -> ir.Block:
+    return tuple(itertools.chain.from_iterable(parts))
+
+
 def _merge(*states: Pending) -> Pending:
     merged: Pending = defaultdict(int)
     for state in states:
@@ -56,14 +62,38 @@ def flag_call(op: str, pipes: tuple[Pipe, Pipe], flag: ir.ExprLike, location: Lo
     return ir.call(op, flag, src=pipes[0].value, dst=pipes[1].value, location=location)
 
 
-def _user_orders(user: ir.UserSync, first: Use, second: Use) -> bool:
-    """Whether the author orders two uses in one group. They cannot order the instructions that one line expands to."""
-    a, b = first.step, second.step
-    if a is not b and a.statement.location == b.statement.location:
-        return False
-    if first.pipe is second.pipe:
-        return first.pipe in user.within_pipes
-    pipes = {first.pipe, second.pipe}
+def _conflicts(numbers: Mapping[Use, int], user: ir.UserSync) -> dict[Use, int]:
+    """For each use, those that this pass must order it against."""
+    overlaps, writes = Overlaps(numbers), sets_by(numbers, lambda use: use.argument.writes)[True]
+    on_unit, on_pipe = sets_by(numbers, _unit), sets_by(numbers, lambda use: use.pipe)
+    on_line, named = sets_by(numbers, _line), sets_by(numbers, lambda use: use.window.name)
+    groups: dict[str, int] = {}
+    for group in user.groups:
+        groups |= dict.fromkeys(group, union(named[name] for name in group))
+    conflicts = {}
+    for use in numbers:
+        found = overlaps.of(use) if use.argument.writes else overlaps.of(use) & writes
+        # Flags order the pipes of one core. They cannot order what the other kind of core does.
+        if (unit := _unit(use)) is not None:
+            found &= on_unit[unit] | on_unit[None]
+        if in_group := groups.get(use.window.name):
+            ordered = union(uses for pipe, uses in on_pipe.items() if _user_orders(user, pipe, use.pipe))
+            # The author cannot order the instructions that one line expands to.
+            expansion = on_line[_line(use)] & ~union(1 << numbers[own] for own in use.step.uses)
+            found &= ~(in_group & ordered & ~expansion)
+        conflicts[use] = found
+    return conflicts
+
+
+def _line(use: Use) -> Location | None:
+    return use.step.statement.location
+
+
+def _user_orders(user: ir.UserSync, first: Pipe, second: Pipe) -> bool:
+    """Whether the author orders two uses in one group, on these pipes."""
+    if first is second:
+        return first in user.within_pipes
+    pipes = {first, second}
     return user.scalar_flags or Pipe.S not in pipes or pipes.isdisjoint((Pipe.V, Pipe.MTE2, Pipe.MTE3))
 
 
@@ -83,24 +113,7 @@ class _Inserter:
         self._taken = taken
         uses = [use for step in flatten(steps) for use in step.uses]
         self._bit = {use: 1 << index for index, use in enumerate(uses)}
-        places: dict[object, list[Use]] = defaultdict(list)
-        for use in uses:
-            places[use.window.space, use.spans or use.window.name].append(use)
-        bits = [(alike[0], sum(self._bit[use] for use in alike)) for alike in places.values()]
-        writes = sum(self._bit[use] for use in uses if use.argument.writes)
-        self._conflicts: dict[Use, int] = {}
-        for alike in places.values():
-            nearby = sum(mask for other, mask in bits if other.overlaps(alike[0]))
-            self._conflicts |= {use: nearby if use.argument.writes else nearby & writes for use in alike}
-        # Flags order the pipes of one core. They cannot order what the other kind of core does.
-        elsewhere = {unit: sum(self._bit[use] for use in uses if _unit(use) not in (unit, None)) for unit in ir.Unit}
-        groups = {name: group for group in user.groups for name in group}
-        for use in uses:
-            if (unit := _unit(use)) is not None:
-                self._conflicts[use] &= ~elsewhere[unit]
-            if group := groups.get(use.window.name):
-                in_group = (other for other in uses if other.window.name in group)
-                self._conflicts[use] &= ~sum(self._bit[other] for other in in_group if _user_orders(user, other, use))
+        self._conflicts = _conflicts({use: index for index, use in enumerate(uses)}, user)
         self._pipes = list(dict.fromkeys(use.pipe for use in uses))
         self._in_order = chip.in_order_pipes
 
@@ -122,7 +135,7 @@ class _Inserter:
                 if isinstance(statement, ir.Break | ir.Continue):
                     jumps.append(state)
                 inner = [self.block(block, state, jumps, free_id) for block in step.blocks]
-                part = (ir.with_blocks(statement, [sum(body, ()) for body, _ in inner]),)
+                part = (ir.with_blocks(statement, [_joined(body) for body, _ in inner]),)
                 state = _merge(*(after for _, after in inner), state if len(inner) < 2 else {})
             parts.append(part)
         return parts, state
@@ -182,7 +195,7 @@ class _Inserter:
             )
             parts[hand_over.last] += (flag_call("set_flag", pipes, slot + free_id, loop.location),)
             after += [flag_call("wait_flag", pipes, free_id + i, loop.location) for i in range(stages)]
-        return (*before, replace(loop, body=sum(parts, ())), *after), entry
+        return (*before, replace(loop, body=_joined(parts)), *after), entry
 
     def _hand_overs(self, body: list[Step], slot: ir.Var) -> dict[tuple[Pipe, Pipe], _HandOver]:
         slotted: dict[str, list[tuple[int, Use]]] = defaultdict(list)

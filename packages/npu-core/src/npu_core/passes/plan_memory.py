@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import bisect
+import enum
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from npu_core import ir
@@ -22,11 +24,24 @@ class _Need:
     last: int
     location: Location | None
 
-    def is_live_with(self, other: _Need) -> bool:
-        return self.first <= other.last and other.first <= self.last
 
-    def is_unlike(self, other: _Need) -> bool:
-        return (self.buffer.shape, self.buffer.dtype) != (other.buffer.shape, other.buffer.dtype)
+class _Sharing(enum.Enum):
+    """Which buffers may share bytes, if they are never live together."""
+
+    NONE = enum.auto()
+    ALIKE = enum.auto()
+    ALL = enum.auto()
+
+
+@dataclass(eq=False)
+class _Slot:
+    """Bytes that buffers of one kind have been given."""
+
+    start: int
+    end: int
+    kind: int
+    live: int = 0
+    """The steps at which one of the buffers is live, a bit each."""
 
 
 def plan_memory(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
@@ -61,11 +76,16 @@ def plan_memory(kernel: ir.Kernel, chip: Chip) -> ir.Kernel:
 
 def _plan(needs: list[_Need], space: Space, chip: Chip, share: bool) -> dict[ir.Buffer, int]:
     # Where there is room, only like buffers share bytes: they overlap exactly, which needs the least sync.
-    rules: list[Callable[[_Need, _Need], bool]] = [lambda a, b: a.is_live_with(b) or a.is_unlike(b), _Need.is_live_with]
+    rules = [_Sharing.ALIKE, _Sharing.ALL]
     # The flags that sharing needs would hide those that an author has left out.
-    for keep_apart in rules if share else [lambda a, b: True, *rules]:
-        addresses = _first_fit(needs, keep_apart, chip.alignment(space))
-        needed = max(addresses[need] + need.bytes for need in needs)
+    for sharing in rules if share else [_Sharing.NONE, *rules]:
+        addresses = {}
+        for need, address in _first_fit(needs, sharing, chip.alignment(space)):
+            addresses[need] = address
+            # Only the last attempt goes on past the end of the memory, to say how much is needed.
+            if address + need.bytes > chip.memory[space] and sharing is not _Sharing.ALL:
+                break
+        needed = max(address + need.bytes for need, address in addresses.items())
         if needed <= chip.memory[space]:
             return {need.buffer: address for need, address in addresses.items()}
     largest = sorted(needs, key=lambda need: -need.bytes)[:3]
@@ -78,13 +98,29 @@ def _plan(needs: list[_Need], space: Space, chip: Chip, share: bool) -> dict[ir.
     )
 
 
-def _first_fit(needs: list[_Need], keep_apart: Callable[[_Need, _Need], bool], alignment: int) -> dict[_Need, int]:
-    addresses = {need: need.buffer.at for need in needs if isinstance(need.buffer.at, int)}
-    for need in sorted((need for need in needs if need not in addresses), key=lambda need: (-need.bytes, need.first)):
-        address = 0
-        for start, size in sorted((at, other.bytes) for other, at in addresses.items() if keep_apart(need, other)):
-            if address + need.bytes <= start:
-                break
-            address = max(address, ir.round_up(start + size, alignment))
-        addresses[need] = address
-    return addresses
+def _first_fit(needs: list[_Need], sharing: _Sharing, alignment: int) -> Iterator[tuple[_Need, int]]:
+    """Each buffer with the lowest address that is free for it. Those with an address come first, then the largest."""
+    kinds: dict[object, int] = {}
+    slots: dict[tuple[int, int, int], _Slot] = {}
+    by_address: list[_Slot] = []
+    for need in sorted(needs, key=lambda need: (not isinstance(need.buffer.at, int), -need.bytes, need.first)):
+        buffer = need.buffer
+        kind = kinds.setdefault((buffer.shape, buffer.dtype), len(kinds)) if sharing is _Sharing.ALIKE else 0
+        live = 1 if sharing is _Sharing.NONE else (2 << need.last) - (1 << need.first)
+        address = buffer.at if isinstance(buffer.at, int) else _lowest_gap(by_address, need.bytes, kind, live)
+        place = address, ir.round_up(address + need.bytes, alignment), kind
+        if place not in slots:
+            slots[place] = _Slot(*place)
+            bisect.insort(by_address, slots[place], key=lambda slot: slot.start)
+        slots[place].live |= live
+        yield need, address
+
+
+def _lowest_gap(slots: list[_Slot], size: int, kind: int, live: int) -> int:
+    address = 0
+    for slot in slots:
+        if address + size <= slot.start:
+            break
+        if slot.end > address and (slot.kind != kind or slot.live & live):
+            address = slot.end
+    return address

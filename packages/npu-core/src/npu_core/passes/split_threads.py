@@ -47,29 +47,13 @@ def _per_thread_runs(block: ir.Block) -> Iterator[ir.Block]:
                 yield from _per_thread_runs(inner)
 
 
-def _read_before_assigned(block: ir.Block, defined: set[ir.Var]) -> set[ir.Var]:
-    """The variables that `block` may read before it assigns them. What it surely assigns joins `defined`."""
-    found: set[ir.Var] = set()
-    for statement in block:
-        found |= ir.variables_read(statement) - defined
-        targets = ir.assigned((ir.without_blocks(statement),))
-        after = [defined | targets for _ in ir.blocks_of(statement)]
-        for inner, known in zip(ir.blocks_of(statement), after, strict=True):
-            found |= _read_before_assigned(inner, known)
-        if isinstance(statement, ir.If):
-            defined |= after[0] & after[1]
-        elif not after:
-            defined |= targets
-    return found
-
-
 class _Splitter:
     def __init__(self, region: ir.Threads, names: ir.Names) -> None:
         self._region, self._out = region, ir.Builder(names, region.location)
         self._own = private_variables(region)
         self._copies = {buffer: replace(buffer, shape=(region.count, *buffer.shape)) for buffer in region.private}
         carried = set(self._read_collectively(region.body)).union(
-            *(_read_before_assigned(run, set()) for run in _per_thread_runs(region.body))
+            *(ir.read_before_assigned(run, set()) for run in _per_thread_runs(region.body))
         )
         self._kept = {
             var: self._out.buffer(f"{var.name}_of_thread", var.dtype, (region.count,))
@@ -142,7 +126,7 @@ class _Splitter:
         thread, count, where = self._region.var, self._region.count, block[0].location or self._out.location
         defined: set[ir.Var] = set()
         changed = ir.assigned(block)
-        needed = _read_before_assigned(block, defined) | (changed - defined)
+        needed = ir.read_before_assigned(block, defined) | (changed - defined)
         kept = self._kept.items()
         body = (
             *(ir.Assign(var, ir.Element(buffer, (thread,)), location=where) for var, buffer in kept if var in needed),

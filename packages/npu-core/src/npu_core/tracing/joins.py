@@ -17,6 +17,8 @@ from npu_core.tracing.emitter import Cell, Edge, Local, Place, State
 from npu_core.tracing.language import Language
 from npu_core.tracing.values import MismatchError, Path, RuntimeValue, Value, is_scalar, merge_values, same
 
+_ABSENT = object()
+
 
 @dataclass(frozen=True)
 class Unmerged:
@@ -41,7 +43,11 @@ class Join:
             return dict(edges[0].state)
         merged: State = {}
         copies: list[dict[ir.Var, ir.Expr]] = [{} for _ in edges]
-        for slot in {slot: None for edge in edges for slot in edge.state}:
+        slots, differing = _compare([edge.state for edge in edges])
+        for slot, held in slots.items():
+            if slot not in differing and slot not in self._own_cells:
+                merged[slot] = held
+                continue
             ways = [(edge, copy) for edge, copy in zip(edges, copies, strict=True) if slot in edge.state]
             values = [edge.state[slot] for edge, _ in ways]
             everywhere = len(ways) == len(edges)
@@ -129,6 +135,14 @@ class Join:
                     self._emitter.builder.assign(saved, value)
             for variable, value in copies.items():
                 self._emitter.builder.assign(variable, value)
+
+
+def _compare(states: list[State]) -> tuple[State, set[Hashable]]:
+    """All the slots, and those that do not hold the very same object in each state, which are few."""
+    slots: State = {}
+    for state in states:
+        slots |= state
+    return slots, {slot for state in states for slot, held in slots.items() if state.get(slot, _ABSENT) is not held}
 
 
 def _name(slot: Local | Cell, path: Path) -> str:

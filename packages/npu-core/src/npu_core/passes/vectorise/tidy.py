@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import heapq
+from collections import defaultdict
 from dataclasses import dataclass
 
 from npu_core import ir, ops
@@ -58,26 +60,36 @@ def _drop_unused(items: list[_Item], temporaries: set[str]) -> list[_Item]:
 
 def _drop_moves(items: list[_Item], temporaries: set[str], shape: tuple[ir.Expr, ...]) -> list[_Item]:
     """Let an instruction write straight into the buffer that its result is moved to."""
-    for move in list(items):
+    mentions: defaultdict[str, set[int]] = defaultdict(set)
+    last_write: defaultdict[str, int] = defaultdict(int)
+    for index, item in enumerate(items):
+        for name in item.reads | item.writes:
+            mentions[name].add(index)
+        last_write.update(dict.fromkeys(item.writes, index))
+    dropped = set()
+    for moved, move in enumerate(items):
         match move.statement:
             case ir.Call("move", (ir.View() as target, ir.View() as source)) if source.name in temporaries:
-                made, moved = next(i for i, item in enumerate(items) if source.name in item.writes), items.index(move)
+                made = min(index for index in mentions[source.name] if source.name in items[index].writes)
             case _:
                 continue
-        between, later = items[made + 1 : moved], items[moved + 1 :]
         if (
-            any(target.name in item.reads | item.writes for item in between)
-            or any(target.name in item.writes for item in later)
+            last_write[target.name] > moved
+            or any(made < index < moved for index in mentions[target.name])
             or source not in ir.find(items[made].statement, ir.View)
             or not _works_in_place(items[made].statement, target)
             or not temporaries.isdisjoint(var.name for var in ir.find(target, ir.Var))
         ):
             continue
-        items.remove(move)
-        for item in items:
-            if source.name in item.reads | item.writes:
-                vars(item).update(vars(_item(_redirect(item.statement, source, target), shape)))
-    return items
+        dropped.add(move)
+        for name in move.reads | move.writes:
+            mentions[name].discard(moved)
+        for index in list(mentions[source.name]):
+            item = items[index]
+            vars(item).update(vars(_item(_redirect(item.statement, source, target), shape)))
+            for name in item.reads | item.writes:
+                mentions[name].add(index)
+    return [item for item in items if item not in dropped]
 
 
 def _redirect(statement: ir.Statement, old: ir.View, new: ir.View) -> ir.Statement:
@@ -95,20 +107,33 @@ def _works_in_place(statement: ir.Statement, target: ir.View) -> bool:
 
 def _schedule(items: list[_Item]) -> ir.Block:
     """Loads first and stores last, with the work on whole tiles in as few unbroken runs as can be."""
-    waits_for = {
-        item: {
-            earlier
-            for earlier in items[:index]
-            if not (earlier.writes.isdisjoint(item.reads | item.writes) and earlier.reads.isdisjoint(item.writes))
-        }
-        for index, item in enumerate(items)
-    }
-    done: dict[_Item, None] = {}
-    in_run = False
-    while waits_for:
-        ready = [item for item, needs in waits_for.items() if needs <= done.keys()]
-        item = min(ready, key=lambda item: (in_run and item.kind < _Kind.WHOLE, item.kind))
-        in_run = item.kind >= _Kind.WHOLE
-        done[item] = None
-        del waits_for[item]
+    waits_for = _dependences(items)
+    followers: defaultdict[int, list[int]] = defaultdict(list)
+    for index, earlier in enumerate(waits_for):
+        for other in earlier:
+            followers[other].append(index)
+    ready = {kind: [i for i, item in enumerate(items) if item.kind is kind and not waits_for[i]] for kind in _Kind}
+    done: list[_Item] = []
+    while any(ready.values()):
+        in_run = bool(done) and done[-1].kind >= _Kind.WHOLE
+        kind = min((kind for kind in _Kind if ready[kind]), key=lambda kind: (in_run and kind < _Kind.WHOLE, kind))
+        done.append(items[index := heapq.heappop(ready[kind])])
+        for follower in followers[index]:
+            waits_for[follower].remove(index)
+            if not waits_for[follower]:
+                heapq.heappush(ready[items[follower].kind], follower)
     return tuple(item.statement for item in done)
+
+
+def _dependences(items: list[_Item]) -> list[set[int]]:
+    """For each item, the last writes of all that it uses, and the reads since then of what it writes."""
+    last_write: dict[str, int] = {}
+    reads_since: defaultdict[str, list[int]] = defaultdict(list)
+    found = []
+    for index, item in enumerate(items):
+        earlier = {last_write[name] for name in item.reads | item.writes if name in last_write}
+        found.append(earlier.union(*(reads_since.pop(name, ()) for name in item.writes)))
+        last_write |= dict.fromkeys(item.writes, index)
+        for name in item.reads:
+            reads_since[name].append(index)
+    return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -33,6 +34,7 @@ class Tiled:
 
 Value: TypeAlias = Tiled | ir.Expr
 """A scalar is the same for all elements."""
+_Computation: TypeAlias = tuple[ir.Call, Variation, ir.DType]
 
 
 def variation_of(*values: Value) -> Variation:
@@ -48,7 +50,9 @@ class Emitter(ir.Builder):
         self.rows, self.cols, self.chip = rows, cols, chip
         self.whole = Variation(rows is not None, cols is not None)
         self.temporaries: set[str] = set()
-        self._results: dict[tuple[ir.Call, Variation, ir.DType], Tiled] = {}
+        self._results: dict[_Computation, Tiled] = {}
+        self._reading: defaultdict[str, list[_Computation]] = defaultdict(list)
+        """The computations that read each buffer or tensor."""
         self._scalars: dict[Tiled, ir.Var] = {}
 
     def temporary(self, name: str, dtype: ir.DType, variation: Variation, transposed: bool = False) -> ir.View:
@@ -80,6 +84,8 @@ class Emitter(ir.Builder):
         if key not in self._results:
             self._results[key] = Tiled(self.temporary(name or op, dtype, variation), variation)
             self.call(op, self._results[key].view, *sources, result=None, **attributes)
+            for window in filter(None, map(ir.window_of, sources)):
+                self._reading[window.name].append(key)
         return self._results[key]
 
     def let(self, name: str, value: ir.ExprLike) -> ir.Var:
@@ -98,9 +104,6 @@ class Emitter(ir.Builder):
 
     def forget(self, name: str) -> None:
         """Drop what is known of a buffer or tensor that is about to be written."""
-        self._results = {
-            key: result
-            for key, result in self._results.items()
-            if all(window.name != name for operand in key[0].operands if (window := ir.window_of(operand)))
-        }
+        for key in self._reading.pop(name, ()):
+            self._results.pop(key, None)
         self._scalars = {value: var for value, var in self._scalars.items() if value.view.name != name}

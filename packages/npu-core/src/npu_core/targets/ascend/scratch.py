@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from npu_core import ir
@@ -20,6 +21,7 @@ class Scratch:
         self._chip = chip
         self._order = {step: position for position, step in enumerate(flatten(steps))}
         self._uses = [use for step in self._order for use in step.uses]
+        self._unused: dict[tuple[int, Space, Spans], int | None] = {}
         trace_reads(steps)
 
     def lend(self, step: Step, needs: Mapping[str, ir.TileType]) -> list[ir.Tile]:
@@ -34,13 +36,14 @@ class Scratch:
 
     def _find(self, step: Step, size: int, space: Space, taken: Spans) -> int:
         """The address of `size` bytes for one instruction, apart from those that it has `taken`."""
-        uses = [use for use in self._uses if use.window.space is space]
-        address = self._gap(uses, size, space, taken)
+        if (size, space, taken) not in self._unused:
+            spans = (span for use in self._uses if use.window.space is space for span in use.spans)
+            self._unused[size, space, taken] = self._gap([*taken, *spans], size, space)
+        address = self._unused[size, space, taken]
         if address is None and space is Space.UB:
-            at = self._order[step]
-            busy = [use for use in uses if use.step is step or use.pipe is not Pipe.V]
-            live = [use for use, (first, last) in self._live_ranges.items() if first <= at <= last]
-            address = self._gap([*busy, *live], size, space, taken)
+            own = (span for use in step.uses if use.window.space is space for span in use.spans)
+            now = 1 << self._order[step]
+            address = self._gap([*taken, *own, *(span for span, at in self._kept.items() if at & now)], size, space)
         if address is None:
             available = self._chip.memory[space]
             raise MemoryOverflowError(
@@ -53,24 +56,30 @@ class Scratch:
             )
         return address
 
-    def _gap(self, uses: Iterable[Use], size: int, space: Space, taken: Spans) -> int | None:
+    def _gap(self, spans: Iterable[tuple[int, int]], size: int, space: Space) -> int | None:
         """The highest address at which the bytes are free."""
         end = self._chip.memory[space]
-        for first, last in sorted({*taken, *(span for use in uses for span in use.spans)}, key=lambda span: -span[1]):
+        for first, last in sorted(set(spans), key=lambda span: -span[1]):
             if ir.round_up(last, ir.BLOCK_BYTES) <= end - size:
                 break
             end = min(end, first // ir.BLOCK_BYTES * ir.BLOCK_BYTES)
         return end - size if end >= size else None
 
     @functools.cached_property
-    def _live_ranges(self) -> dict[Use, tuple[int, int]]:
-        """For each read of UB, the steps during which what it will see must be kept."""
-        return {use: self._live_range(use) for use in self._uses if use.argument.reads and use.window.space is Space.UB}
+    def _kept(self) -> dict[tuple[int, int], int]:
+        """For each span of UB, the steps to which it cannot be lent, a bit each."""
+        kept: dict[tuple[int, int], int] = defaultdict(int)
+        for use in (use for use in self._uses if use.window.space is Space.UB):
+            first, last = self._live_range(use) if use.argument.reads else (0, -1)
+            for span in use.spans:
+                kept[span] |= (1 << last + 1) - (1 << first) if use.pipe is Pipe.V else -1
+        return kept
 
     def _live_range(self, read: Use) -> tuple[int, int]:
-        steps = [read.step, *(write.step for write in read.sees)]
+        """The steps during which what a read will see must be kept."""
+        steps = [read.step, *(write.step for write in read.outermost_seen)]
         loops = {loop for step in steps for loop in step.loops()}
-        if len(read.sees) == 1 and not read.sees_poison:
-            loops -= set(steps[1].loops())
-        positions = [self._order[step] for step in (*steps, *flatten(list(loops)))]
+        if read.only_seen is not None and not read.sees_poison:
+            loops -= set(read.only_seen.step.loops())
+        positions = [self._order[step] for step in (*steps, *loops, *(loop.last_inside() for loop in loops))]
         return min(positions), max(positions)

@@ -149,4 +149,4 @@ class Words:
         if cols is not None and (cols % dst.type.block == 0 or (col is not None and col + cols >= dst.type.cols)):
             return False
         same = write.window, write.window.transposed()
-        return any(len(read.sees) != 1 or read.window not in same for read in write.seen_by)
+        return any(read.only_seen is None or read.window not in same for read in write.seen_by)

@@ -21,6 +21,8 @@ from npu_core.targets.sim.short_axes import (
 _FACTOR_SPACES = Space.L0A, Space.L0B
 TRACED_SPACES = Space.UB, *_FACTOR_SPACES
 _SHORT_STEPS = range(2, 9)
+_MAX_MEMBERS = 192
+"""The C++ compiler's time grows with the square of a loop's length. A cut costs only a store of the live tiles."""
 
 
 @dataclass(eq=False)
@@ -224,9 +226,11 @@ def _gains_from_short_rows(run: list[Step]) -> bool:
 
 def _add_groups(run: list[Step], plan: Plan, has_short_rows: bool) -> None:
     shape, transposed = (long_then_short(run[0]), False) if has_short_rows else _domain(run[0])
-    while run:
-        group = _shortened(Group(run, shape, transposed, plan, has_short_rows=has_short_rows))
-        run = run[len(group.members) :]
+    start = 0
+    while start < len(run):
+        members = run[start : start + _MAX_MEMBERS]
+        group = _shortened(Group(members, shape, transposed, plan, has_short_rows=has_short_rows))
+        start += len(group.members)
         if len(group.members) > 1 or not _is_plain_copy(group.members[0]):
             plan.groups.update(dict.fromkeys(group.members, group))
 
@@ -241,8 +245,9 @@ def _shortened(group: Group) -> Group:
 def _first_conflict(group: Group) -> int | None:
     """The first member that would see or leave other bytes if it shared a loop with those before it."""
     touched: list[Use] = []
+    written: list[Use] = []
     for index, step in enumerate(group.members):
-        earlier, mine = group.members[:index], []
+        mine = []
         for use in step.uses:
             if use.argument.access is ops.Access.SCRATCH:
                 continue
@@ -250,7 +255,7 @@ def _first_conflict(group: Group) -> int | None:
                 if use.source is not None and group.in_registers(use):
                     if use.is_broadcast or isinstance(use.source.step.meaning, ops.Fold):
                         return index
-                elif any(write.step in earlier for write in use.sees):
+                elif use.source is None and any(write.overlaps(use) for write in written):
                     return index
                 elif not group.plan.is_forwarded(use):
                     mine.append(use)
@@ -262,6 +267,7 @@ def _first_conflict(group: Group) -> int | None:
         if len(group.members) > 1 and any(_conflict(a, b) for a in mine for b in mine if a is not b):
             return max(index, 1)
         touched += mine
+        written += (write for write in step.writes if isinstance(write.window, ir.Tile))
     return None
 
 
@@ -282,6 +288,5 @@ def _conflict(first: Use, second: Use) -> bool:
         return False
     if _spread_axis(first) != _spread_axis(second) or _spread_axis(first) == 0:
         return True
-    between = first.step.siblings[first.step.position : second.step.position]
-    inputs = inputs_of(first.window)
-    return not same_window(first.window, second.window) or any(not inputs.isdisjoint(step.changes) for step in between)
+    has_moved = second.step.last_change(inputs_of(first.window)) >= first.step.position
+    return has_moved or not same_window(first.window, second.window)

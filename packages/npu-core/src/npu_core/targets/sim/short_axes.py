@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from npu_core import ir, ops
 from npu_core.analysis.outline import Step
+from npu_core.analysis.overlaps import Overlaps
 
 WIDEST_VECTOR = 16
 """In lanes. A row's reduction has as many partial results, so each column of a short row has its own."""
@@ -46,4 +47,5 @@ def can_run_along_long_axis(run: Sequence[Step]) -> bool:
         for use in uses
         if isinstance(use.argument.value, ir.Broadcast) and use.argument.value.axis != short_axis(use.step)
     ]
-    return not any(use.argument.writes and use.overlaps(line) for line in repeated for use in uses)
+    writes = Overlaps({use: number for number, use in enumerate(uses) if use.argument.writes})
+    return not any(map(writes.of, repeated))

@@ -40,7 +40,7 @@ class NpuLowering(Lowering):
         super().__init__(kernel, launch)
         self.chip, self.ub_saving = chip, ub_saving
         self.buffers: dict[m.Buffer, ir.Buffer] = {}
-        self.declared: list[ir.Buffer] = []
+        self.declared: set[ir.Buffer] = set()
         """The buffers that the kernel's author knows of, unlike those that an instruction needs for itself."""
         self.variables: dict[m.Buffer, ir.Var] = {}
         self.addresses: dict[m.Buffer, int] = {}
@@ -138,7 +138,7 @@ class NpuLowering(Lowering):
                 raise TileLangError(f"the sizes of `{buffer.name}` must be positive, and known at compile time")
             made = self.builder.buffer(buffer.name or "buffer", self.held_as(dtype, space), shape, space)
             self.buffers[buffer] = replace(made, at=self.addresses.get(buffer))
-            self.declared.append(self.buffers[buffer])
+            self.declared.add(self.buffers[buffer])
 
     def held_as(self, dtype: ir.DType, space: Space) -> ir.DType:
         if space is not Space.L0C or dtype not in (ir.DType.F16, ir.DType.BF16):
