@@ -6,6 +6,7 @@ import functools
 from dataclasses import replace
 
 from npu_core import ir, ops, plugins, settings
+from npu_core.base.collector import collector_paused
 from npu_core.base.logs import log
 from npu_core.chips import Chip, current_chip
 from npu_core.diagnostics import Diagnostic, Severity
@@ -75,7 +76,7 @@ def _try_to_write(lowered: ir.Kernel, options: Options) -> None:
     """The sources are thrown away, so other plugins' `npu_codegen` hooks are not troubled with them."""
     manager = plugins.manager()
     others = [impl.plugin for impl in manager.hook.npu_codegen.get_hookimpls() if not _is_ours(impl.function)]
-    with attach_location(lowered.location):
+    with attach_location(lowered.location), collector_paused():
         manager.subset_hook_caller("npu_codegen", others)(kernel=lowered, options=options)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npu_core import cache, plugins
+from npu_core.base.collector import collector_paused
 from npu_core.base.limits import within_stack
 from npu_core.base.logs import log
 from npu_core.cache.layout import folder_name
@@ -66,14 +67,14 @@ def lower(kernel: Kernel, options: Options | None = None) -> Kernel:
 
 
 def lower_as_written(kernel: Kernel, options: Options | None = None) -> Kernel:
-    with _attach_location(kernel):
+    with _attach_location(kernel), collector_paused():
         lowered: Kernel = plugins.manager().hook.npu_lower(kernel=kernel, options=options or Options())
     return lowered
 
 
 def generate(kernel: Kernel, options: Options) -> Sources:
     """The source files of a lowered kernel."""
-    with _attach_location(kernel):
+    with _attach_location(kernel), collector_paused():
         sources: Sources | None = plugins.manager().hook.npu_codegen(kernel=kernel, options=options)
     if sources is None:
         known = ", ".join(plugins.manager().collect("npu_targets"))
