@@ -91,6 +91,9 @@ class Writer:
     def add(self, *lines: str) -> None:
         self.lines.extend("  " * self._depth + line if line else "" for line in lines)
 
+    def insert(self, position: int, *lines: str) -> None:
+        self.lines[position:position] = ("  " * self._depth + line for line in lines)
+
     @contextlib.contextmanager
     def braces(self, head: str = "", tail: str = "") -> Iterator[None]:
         self.add(f"{head} {{".lstrip())

@@ -12,13 +12,14 @@ from npu_core.pipeline import Options, Site
 from npu_core.targets.sim.deferring import cube_spaces
 from npu_core.targets.sim.fusion import Plan
 from npu_core.targets.sim.loops import FusedLoop
+from npu_core.targets.sim.parts import Part, plan_parts
 from npu_core.targets.sim.scalars import Scalars, fill_in, type_words
 from npu_core.targets.sim.short_rows import ShortRowsLoop
 from npu_core.targets.statements import write_plain
 
 
 class Body:
-    """After `write`, holds the text and what it needs: loop functions, headers and the table of sites."""
+    """After `write_kernel`, holds the text and what it needs: loop functions, headers and the table of sites."""
 
     def __init__(self, spell: Scalars, plan: Plan, ranges: ir.Ranges, options: Options) -> None:
         self.out = cpp.Writer(depth=1)
@@ -37,6 +38,10 @@ class Body:
         """Windows that last for the whole of the vector function that is being written."""
         self._forwarded: dict[Step, str] = {}
         self._last_comment = ""
+        self._parts: dict[Step, Part] = {}
+        self._prologue: list[str] = []
+        self._kept_count = 0
+        """How many forwarded windows are kept in an array, since a later part may read them."""
 
     def enter(self, statement: ir.Statement, bound: ops.Bound | None = None) -> int:
         """Give a statement its site."""
@@ -45,21 +50,50 @@ class Body:
         self._spell.site = len(self.sites) - 1
         return self._spell.site
 
+    def write_kernel(self, steps: list[Step], prologue: list[str]) -> None:
+        """`prologue` has the lines that each function starts with."""
+        self._parts, self._prologue = plan_parts(steps, self._plan), prologue
+        self.write(steps)
+
     def write(self, steps: list[Step]) -> None:
         self._declared = {}
-        for step in steps:
-            site = self.enter(step.statement, step.bound)
-            self._comment(step)
-            if step.bound is None:
-                self._statement(step, site)
+        position = 0
+        while position < len(steps):
+            if part := self._parts.get(steps[position]):
+                self._part(part)
             else:
-                self._instruction(step, step.bound, site)
-            if step.changes or step.blocks:
-                self._declared = {}
+                self._step(steps[position])
+            position += len(part.steps) if part else 1
 
     def declarations(self) -> list[str]:
         """The lines that come before the text."""
-        return []
+        return [f"npu::Window {self._kept_windows()}[{self._kept_count}];"] if self._kept_count else []
+
+    def _kept_windows(self) -> str:
+        return self._spell.names.of(Part, "forwarded")
+
+    def _part_declarations(self, part: Part) -> list[str]:
+        """The lines that come before the text of a part, once that is written."""
+        own = (f"{cpp.scalar_type(var.dtype)} {self._spell(var)}{{}};" for var in part.own_variables)
+        return [*self._prologue, *own]
+
+    def _part(self, part: Part) -> None:
+        with self.out.braces("[&]() NPU_APART", "();"):
+            start = len(self.out.lines)
+            for step in part.steps:
+                self._step(step)
+            self.out.insert(start, *self._part_declarations(part))
+        self._declared = {}
+
+    def _step(self, step: Step) -> None:
+        site = self.enter(step.statement, step.bound)
+        self._comment(step)
+        if step.bound is None:
+            self._statement(step, site)
+        else:
+            self._instruction(step, step.bound, site)
+        if step.changes or step.blocks:
+            self._declared = {}
 
     def _comment(self, step: Step) -> None:
         location = step.statement.location
@@ -134,7 +168,7 @@ class Body:
             self.headers[bound.instruction.header] = None
         if step in self._plan.skipped:
             self._check_bounds(step.uses[0])
-            self._forwarded[step] = self._window(step.uses[1])
+            self._forwarded[step] = self._kept(self._window(step.uses[1]))
             return
         if step in self._plan.deferred:
             self.out.add(f"npu::copy_later(core, {', '.join(map(self._window, step.uses))});")
@@ -206,6 +240,15 @@ class Body:
             name = self._declared[key] = self._spell.names.fresh(use.window.name)
             self.out.add(f"const npu::Window {name} = {self._spell.window(*key)};")
         return self._declared[key]
+
+    def _kept(self, window: str) -> str:
+        """A name for a window that lasts beyond the present part."""
+        if not self._parts:
+            return window
+        name = f"{self._kept_windows()}[{self._kept_count}]"
+        self._kept_count += 1
+        self.out.add(f"{name} = {window};")
+        return name
 
     def _snapshot(self, value: ir.Expr) -> str:
         """A scalar as it is now, for a loop that runs further down."""

@@ -50,7 +50,8 @@ def generate(kernel: ir.Kernel, options: Options) -> Sources:
     variables = [var for var in dict.fromkeys(ir.find(kernel.body, ir.Var)) if var not in constants]
     for var in (*constants, *variables):
         spell(var)  # The user's variables get the first pick of names.
-    body.write(steps)
+    unpacking = f"const auto [{', '.join(map(spell, constants))}] = *static_cast<const Arguments*>(packed);"
+    body.write_kernel(steps, [unpacking] if constants else [])
     declarations = body.declarations()
     host = _host_source(kernel, spell, body, constants, options.wrapper)
 
@@ -68,7 +69,7 @@ def generate(kernel: ir.Kernel, options: Options) -> Sources:
     out.add(*(f"NPU_APART void {name}{definition}" for definition, name in body.functions.items()))
     out.add("void entry(npu::Core& core, const void* packed) {")
     if constants:
-        out.add(f"  const auto [{', '.join(map(spell, constants))}] = *static_cast<const Arguments*>(packed);")
+        out.add(f"  {unpacking}")
     out.add(*(f"  {cpp.scalar_type(var.dtype)} {spell(var)}{{}};" for var in variables))
     for array in dict.fromkeys(ir.find(kernel.body, ir.Array)):
         out.add(f"  {cpp.scalar_type(array.dtype)} {spell.names.of(array, array.name)}[{array.length}]{{}};")

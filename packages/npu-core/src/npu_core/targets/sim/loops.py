@@ -111,9 +111,14 @@ class FusedLoop:
 
     def _splat(self, value: ir.Operand, dtype: ir.DType) -> str:
         assert isinstance(value, ir.Expr)
-        if isinstance(value, ir.Const):
+        if not isinstance(value, ir.Const):
+            scalar = self._parameter(cpp.scalar_type(value.dtype), "scalar", self.scalar_of(value))
+        elif len(self.group.members) == 1 and dtype.is_float and isinstance(value.value, float):
+            # Lone instructions that differ only in a constant then share a loop, which is compiled once.
+            scalar = self._parameter("float", "scalar", cpp.literal(value.value))
+        else:
             return f"npu::splat<{cpp.lane_type(dtype)}>({cpp.literal(value.value)})"
-        scalar, name = self._parameter(cpp.scalar_type(value.dtype), "scalar", self.scalar_of(value)), self._name("v")
+        name = self._name("v")
         self._setup.append(f"const auto {name} = npu::splat<{cpp.lane_type(dtype)}>({scalar});")
         return name
 

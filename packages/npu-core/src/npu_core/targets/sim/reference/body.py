@@ -12,6 +12,7 @@ from npu_core.ops import cpp
 from npu_core.pipeline import Options
 from npu_core.targets.sim.body import Body
 from npu_core.targets.sim.fusion import Plan
+from npu_core.targets.sim.parts import Part
 from npu_core.targets.sim.reference.elements import Elements
 
 _HEADER = Path(__file__).with_name("reference.h")
@@ -26,26 +27,44 @@ class ReferenceBody(Body):
     def __init__(self, spell: Elements, ranges: ir.Ranges, options: Options) -> None:
         super().__init__(spell, Plan(), ranges, options)
         self.headers[_HEADER] = None
+        self._grids: dict[ir.Node, str] = {}
+        """The declaration of each tensor and buffer."""
+        self._arena_bytes = 0
 
     def declarations(self) -> list[str]:
-        spell, lines, used = self._spell, [], 0
-        arena = spell.names.fresh("buffers")
-        for base, site in list(spell.memories.items()):
-            spell.site = site
-            if isinstance(base, ir.Buffer):
-                layout = ir.Tensor.dense(ir.Pointer(base.name, base.dtype), base.shape)
-                start, placing = f"{arena} + {used}", ""
-                used += ir.round_up(base.dtype.bytes_for(math.prod(base.shape)), _ALIGNMENT)
-            else:
-                layout, start = base, "nullptr"
-                use = f"npu::Use::{'write' if base.pointer.name in spell.written else 'read'}"
-                placing = f".in(core, {site}, {spell.pointers.index(base.pointer)}, {spell(base.offset)}, {use})"
-            axes = zip(layout.shape, layout.strides, strict=True)
-            sides = ", ".join("{{{}, {}}}".format(*(spell(ir.cast(x, ir.INDEX)) for x in axis)) for axis in axes)
-            fields = f"{cpp.string(base.name)}, npu::Space::{base.space}, {start}, {{{sides or '{1, 0}'}}}"
-            kind = f"npu::Grid<{cpp.lane_type(base.dtype)}, {max(base.rank, 1)}>"
-            lines.append(f"const auto {spell.memory(base)} = {kind}{{{fields}}}{placing};")
-        return [f"char* const {arena} = npu::poisoned(core, {used});", *lines] if used else lines
+        lines = [self._grid(base) for base in list(self._spell.memories)]
+        arena = f"char* const {self._arena()} = npu::poisoned(core, {self._arena_bytes});"
+        return [arena, *lines] if self._arena_bytes else lines
+
+    def _part_declarations(self, part: Part) -> list[str]:
+        """A part declares its memories again, so that the compiler knows their shapes and can drop checks."""
+        nodes = ir.find(tuple(step.statement for step in part.steps), ir.Node)
+        bases = dict.fromkeys(node for node in nodes if isinstance(node, ir.Tensor | ir.Buffer))
+        grids = [self._grid(base) for base in bases if base in self._spell.memories]
+        return [*super()._part_declarations(part), *grids]
+
+    def _arena(self) -> str:
+        return self._spell.names.of(ir.Buffer, "buffers")
+
+    def _grid(self, base: ir.Tensor | ir.Buffer) -> str:
+        if base in self._grids:
+            return self._grids[base]
+        spell = self._spell
+        site = spell.site = spell.memories[base]
+        if isinstance(base, ir.Buffer):
+            layout = ir.Tensor.dense(ir.Pointer(base.name, base.dtype), base.shape)
+            start, placing = f"{self._arena()} + {self._arena_bytes}", ""
+            self._arena_bytes += ir.round_up(base.dtype.bytes_for(math.prod(base.shape)), _ALIGNMENT)
+        else:
+            layout, start = base, "nullptr"
+            use = f"npu::Use::{'write' if base.pointer.name in spell.written else 'read'}"
+            placing = f".in(core, {site}, {spell.pointers.index(base.pointer)}, {spell(base.offset)}, {use})"
+        axes = zip(layout.shape, layout.strides, strict=True)
+        sides = ", ".join("{{{}, {}}}".format(*(spell(ir.cast(x, ir.INDEX)) for x in axis)) for axis in axes)
+        fields = f"{cpp.string(base.name)}, npu::Space::{base.space}, {start}, {{{sides or '{1, 0}'}}}"
+        kind = f"npu::Grid<{cpp.lane_type(base.dtype)}, {max(base.rank, 1)}>"
+        self._grids[base] = f"const auto {spell.memory(base)} = {kind}{{{fields}}}{placing};"
+        return self._grids[base]
 
     def _instruction(self, step: Step, bound: ops.Bound, site: int) -> None:
         # An observer is told nothing: it would see these accesses without those by element.
