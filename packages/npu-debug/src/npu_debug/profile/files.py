@@ -19,13 +19,14 @@ VERSION = 1
 def write(counted: Sequence[tuple[Profile, int]], folder: Path) -> None:
     """Each profile comes with the number of its launches."""
     profiles = [profile for profile, _ in counted]
-    files = {
-        "profile.json": json.dumps({"version": VERSION, "kernels": [_entry(*pair) for pair in counted]}, indent=1),
-        "trace.json": json.dumps(trace(profiles)),
-        "memory.svg": memory_map(profiles),
+    report = {"version": VERSION, "kernels": [_entry(*pair) for pair in counted]}
+    files: dict[str, str | bytes] = {
+        "profile.json": json.dumps(report, indent=1) + "\n",
+        "trace.json": trace(profiles),
+        "memory.svg": memory_map(profiles) + "\n",
     }
     try:
-        write_whole({folder / name: text + "\n" for name, text in files.items()})
+        write_whole({folder / name: content for name, content in files.items()})
     except OSError as error:
         raise NpuError(f"{error.filename} cannot be written: {error.strerror}", kind="FILE") from None
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from npu_core import settings
 from npu_core.base import inbox
 from npu_core.base.logs import log
 from npu_debug.profile.records import Profile
+from npu_debug.profile.timeline import PackedTimeline
 
 INBOX: settings.Setting[str | None] = settings.Setting(
     "NPU_PROFILE_INBOX", settings.TEXT, None, "Set by `npu profile`: the address to which the script sends profiles."
@@ -35,7 +37,9 @@ class Launches:
         key, fields = message
         self._counts[key] += 1
         if fields and key not in self._profiles:
-            self._profiles[key] = Profile.from_json(fields)
+            # Which timelines the trace has room for is known only when all launches have been counted.
+            profile = Profile.from_json(fields)
+            self._profiles[key] = replace(profile, events=PackedTimeline(profile.events))
 
     def by_time(self) -> list[tuple[Profile, int]]:
         """Each profile and the number of its launches, from the most modelled time to the least."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import statistics
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,7 +76,7 @@ class Profile:
     tiles: list[TileUse]
     steps: list[StatementTotals]
     modelled_timeline_cycles: int
-    events: list[list[int]]
+    events: Iterable[Sequence[int]]
     """The modelled timeline: a core's lane, an index of `steps`, and the first cycle and the length."""
     events_dropped: int
 

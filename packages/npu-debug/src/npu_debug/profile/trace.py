@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,13 +12,20 @@ from npu_debug.profile.records import Profile
 _EVENT_LIMIT = 500_000
 
 
-def trace(profiles: Sequence[Profile]) -> dict[str, Any]:
-    """A process for each kernel, and a thread for each pipe of each core."""
-    events: list[dict[str, Any]] = []
+def trace(profiles: Sequence[Profile]) -> bytes:
+    """The file, with a process for each kernel, and a thread for each pipe of each core."""
+    head = {"displayTimeUnit": "ns", "otherData": {"times": "modelled, not measured"}, "traceEvents": []}
+    text, count = io.BytesIO(), 0
+    text.write(json.dumps(head).removesuffix("]}").encode())
+    # Events take several times the memory of their text, so they are written out a kernel at a time.
     for number, profile in enumerate(profiles, 1):
-        if len(events) < _EVENT_LIMIT:
-            events += _events(number, profile)
-    return {"displayTimeUnit": "ns", "otherData": {"times": "modelled, not measured"}, "traceEvents": events}
+        if count >= _EVENT_LIMIT:
+            break
+        events = list(_events(number, profile))
+        text.write(((", " if count else "") + json.dumps(events)[1:-1]).encode())
+        count += len(events)
+    text.write(b"]}\n")
+    return text.getvalue()
 
 
 def _events(process: int, profile: Profile) -> Iterator[dict[str, Any]]:
