@@ -10,6 +10,7 @@ BENCHMARKS = (
     "fused_kernels",
     "scaling",
     "models",
+    "growth",
     "overheads",
     "pypto_kernels",
     "chip_traffic",
