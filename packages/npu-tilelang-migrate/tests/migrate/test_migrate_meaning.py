@@ -126,14 +126,13 @@ NOT_PORTED = {
     "race on the GPU": "for i in T.Parallel(n):\n    Y[0] += 1  # here",
     "one block reads": "for i in T.Parallel(n):\n    Y[i] += X[b]  # here",
     "one thread reads": SHARED.format("if tx >= 1:\n    s[tx] += s[tx - 1]  # here"),
-    "several threads": "if T.get_thread_binding() < 16:\n    T.atomic_add(Y, 1.0)  # here",
+    "several threads": "tx = T.get_thread_binding()\nif tx < 16:\n    Y[0] = X[tx]  # here",
     "only the turns": (
         'own = T.alloc_local((4,), "float32")\nx = T.alloc_fragment((n,), "float32")\nT.copy(X, x)\nT.clear(own)\n'
         "for i in T.Parallel(n):  # here\n    own[i % 4] += x[i]\nT.atomic_add(Y[0], own[0])"
     ),
     "differs between threads": "for i in T.Parallel(n):  # here\n    T.atomic_add(Y[T.get_thread_binding()], X[i])",
-    "`Y` has a layout": f"T.annotate_layout({{Y: T.Layout((n,), lambda i: [n - 1 - i])}})  # here\n{COPY}",
-    "`X` has a layout": f"layouts = {{X: lambda i: [i % 4, i // 4]}}\nT.annotate_layout(layouts)  # here\n{COPY}",
+    "cannot follow": f"layouts = {{X: lambda i: [i ^ 1]}}\nT.annotate_layout(layouts)  # here\n{COPY}",
     "may overlap": f"T.annotate_restrict_buffers(X, Y)  # here\n{COPY}",
 }
 NOT_RUN = {

@@ -13,6 +13,7 @@ from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu.options import check_options
 from npu_tilelang_migrate.dialects.gpu.reducers import check_reducers
+from npu_tilelang_migrate.dialects.gpu.returns import without_returns
 from npu_tilelang_migrate.errors import NotADTypeError, UnknownNameError
 from npu_tilelang_migrate.lint.analysis.memory import UB_LIMIT, kilobytes
 from npu_tilelang_migrate.migrate.emit import buffers, footprint, hangs, maps
@@ -148,7 +149,7 @@ class _Compilation:
             raise Refusal("all work must stand inside `with T.Kernel(...)`", hint="pass scratch memory as a tensor")
         launches.check_independent(found)
         bodies, programs, preparation, sizing, ub_size = [], [], list[str](), list[str](), Polynomial()
-        for launch in found:
+        for launch in map(without_returns, found):
             check_options(launch)
             check_reducers(launch)
             program = elements.Elements(launch, calls.translate).run(kernel.body)

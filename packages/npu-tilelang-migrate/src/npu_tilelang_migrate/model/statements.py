@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -194,9 +195,19 @@ def find(tree: object, kind: type[N]) -> Iterator[N]:
     while pending:
         if isinstance(item := pending.pop(), kind):
             yield item
-        if isinstance(item, (tuple, list)):
-            pending += reversed(item)
-        elif isinstance(item, dict):
-            pending += reversed(item.values())
-        elif isinstance(item, (Statement, Axis, Op, Load, Slice)):
-            pending += reversed(vars(item).values())
+        if (parts := _parts_of(type(item))) is not None:  # type: ignore[arg-type]
+            pending += parts(item)
+
+
+@functools.cache
+def _parts_of(kind: type) -> Callable[[Any], Iterable[Any]] | None:
+    """What gives the parts of a node of one class, last first. One look-up costs less than a test for each."""
+    if issubclass(kind, tuple | list):
+        return reversed
+    if issubclass(kind, dict):
+        return lambda mapping: reversed(mapping.values())
+    if issubclass(kind, Op):
+        return lambda op: op.args[::-1]
+    if issubclass(kind, Load):
+        return lambda load: (*load.starts[::-1], load.buffer)
+    return (lambda node: reversed(vars(node).values())) if issubclass(kind, Statement | Axis | Slice) else None

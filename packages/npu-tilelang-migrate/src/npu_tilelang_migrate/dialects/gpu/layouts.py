@@ -33,12 +33,12 @@ class Placement:
 
 
 NAMES.update(Layout=Layout)
-_PLACE = Instruction(lambda lowering, placement: None)
+PLACE = Instruction(lambda lowering, placement: None)
 
 
 def placements(launch: m.Launch) -> dict[m.Buffer, Placement]:
     """A layout holds for the whole launch, wherever it is named."""
-    found = (call.arguments["placement"] for call in m.find(launch, m.Call) if call.instruction is _PLACE)
+    found = (call.arguments["placement"] for call in m.find(launch, m.Call) if call.instruction is PLACE)
     return {placement.tensor: placement for placement in found}
 
 
@@ -46,7 +46,7 @@ def placements(launch: m.Launch) -> dict[m.Buffer, Placement]:
 def annotate_layout(layout_map: Mapping[Any, Any]) -> None:
     for buffer, layout in layout_map.items():
         if getattr(buffer, "scope", None) == "global":
-            reader().emit(m.Call("annotate_layout", _PLACE, {"placement": _placement(buffer, layout)}))
+            reader().emit(m.Call("annotate_layout", PLACE, {"placement": _placement(buffer, layout)}))
 
 
 def _placement(tensor: m.Buffer, layout: Any) -> Placement:

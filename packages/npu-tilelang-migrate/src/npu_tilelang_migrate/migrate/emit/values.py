@@ -22,7 +22,7 @@ from npu_tilelang_migrate.migrate.transform.nans import EXTREMES
 
 _LOGIC = {"logical_and": "and", "logical_or": "or", "logical_not": "not"}
 _SCALAR_UNIT = ("add", "sub", "mul", "div", "neg", "min", "max", "cast", *algebra.SELECTS, *m.COMPARISONS, *_LOGIC)
-_ON_INTEGERS = (*algebra.DIVISIONS, "truncdiv", "rem")
+_ON_INTEGERS = (*algebra.DIVISIONS, "truncdiv", "rem", "shl", "shr")
 _KEEP_VALUES = ("min", "max", *EXTREMES, "neg", "abs")
 _WRAPPING = ("add", "sub", "mul", "shl", "neg", "abs", "not", "cast")
 _SATURATED_TANH = 10.0

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.dialects.gpu import divergence, pointers
+from npu_tilelang_migrate.dialects.gpu import divergence
+from npu_tilelang_migrate.dialects.gpu.pointers import addressed_tensors
 from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.symbolic.meta import roots_of
 
@@ -18,16 +19,32 @@ def lengths_of(kernel: m.Kernel) -> set[str]:
     return roots_of([param.shape for param in m.find(kernel.params, m.Buffer)])
 
 
+def _check_addresses(kernel: m.Kernel) -> None:
+    """A port gets its tensors as dense arguments, so it has neither their addresses nor their strides."""
+    for tensor in addressed_tensors(kernel.body):
+        raise Refusal(
+            f"`{tensor}` lies at an address from the table `{tensor.table}`, and npuir cannot follow addresses",
+            hint="stack the tensors into one, and index its first axis",
+            location=tensor.location,
+        )
+    for param in kernel.params:
+        if isinstance(param, m.Var) and param.dtype == "handle":
+            raise Refusal(f"npuir has no pointer such as `{param}`", hint="declare it as a `T.Tensor`")
+    tensors = list(m.find(kernel.params, m.Buffer))
+    symbols = [var for var in m.find([tensor.strides for tensor in tensors], m.Var) if var.role is m.Role.SYMBOL]
+    strides = set(symbols) - set(m.find([tensor.shape for tensor in tensors], m.Var))
+    for statement in m.walk(kernel.body) if strides else ():
+        for stride in strides.intersection(m.find(m.head(statement), m.Var)):
+            raise Refusal(
+                f"the kernel computes with the stride `{stride}`, and a port gets its tensors without gaps",
+                hint="index the tensor by its axes, or pass the number as an argument",
+                location=statement.location,
+            )
+
+
 def check_buffers(kernel: m.Kernel) -> None:
     """Refuses the layouts and dtypes that npuir lacks."""
-    for param in m.find(kernel.params, m.Buffer):
-        if param.strides is not None:
-            raise Refusal(
-                f"npuir has no strided tensor such as `{param}`", hint="pass a contiguous one", location=param.location
-            )
-    for tensor in pointers.addressed_tensors(kernel.body):
-        hint = "stack the tensors, and index the stack"
-        raise Refusal(f"npuir cannot lay `{tensor}` over an address that it reads", hint=hint, location=tensor.location)
+    _check_addresses(kernel)
     for buffer in m.find(kernel.params + kernel.body, m.Buffer):
         if buffer.dtype == "float64" or (buffer.dtype.is_float and buffer.dtype.bits < 16) or buffer.dtype.bits < 8:
             hint = "use float32, float16, bfloat16 or int8"

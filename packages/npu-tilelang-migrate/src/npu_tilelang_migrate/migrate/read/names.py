@@ -81,7 +81,7 @@ class Names(Mapping[str, Any]):
             return m.Var(name, definition.dtype, m.Role.SYMBOL) if "(" in definition.name else definition
         if definition is not None and not is_python(definition):
             return definition
-        if isinstance(seen, m.Expr) and not isinstance(seen, m.Unknown) and not is_static(seen):
+        if isinstance(seen, m.Expr) and m.is_known(seen) and not is_static(seen):
             raise Refusal(f"`{name}` is a run-time size that cannot be followed", hint="assign it once")
         return self._meta(name, only, definition, seen)
 

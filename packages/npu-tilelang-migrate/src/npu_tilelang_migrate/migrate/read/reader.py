@@ -15,6 +15,7 @@ from npu_tilelang_migrate.dialects.shared import scalars, structure
 from npu_tilelang_migrate.host.guard import BudgetExhausted
 from npu_tilelang_migrate.host.values import Function
 from npu_tilelang_migrate.migrate.errors import Refusal
+from npu_tilelang_migrate.migrate.read.layouts import placement_of
 from npu_tilelang_migrate.migrate.read.site import Site
 from npu_tilelang_migrate.migrate.read.values import StaticValues
 from npu_tilelang_migrate.migrate.rules import rules
@@ -25,6 +26,7 @@ from npu_tilelang_migrate.reader.source import Macro, Source
 
 _FLAGS = ("transpose_A", "transpose_B", "reverse", "clear")
 _CHOICES = ("dim", "reduce_type")
+_CHANGE_WHAT_FOLLOWS = ("append", "extend", "thread_return", "annotate_safe_value")
 _MISSING = object()
 
 
@@ -84,7 +86,7 @@ class SymbolicReader(StaticValues):
             case ast.Expr(ast.Call(function)) if self._is_hint(function):
                 pass
             case ast.Expr(ast.Call(function) as call) if self.value(function) is layouts.annotate_layout:
-                self._check_layouts(call)
+                self._read_layouts(call)
             case ast.Expr(ast.Call(function)) if self.value(function) is annotate_restrict_buffers:
                 hint = "take this out if the tensors never overlap, or pass the whole tensor once, with offsets"
                 raise Refusal("this says that tensors may overlap, and a port reorders their accesses", hint=hint)
@@ -100,24 +102,32 @@ class SymbolicReader(StaticValues):
         """Whether a call is a hint whose arguments need not be read. Those of `T.evaluate` have effects."""
         return self.value(function) is structure.hint and self._evaluate(function) != Name("evaluate")
 
-    def _check_layouts(self, call: ast.Call) -> None:
-        """Only the keys are read, since a layout on the chip may come from a library."""
+    def _read_layouts(self, call: ast.Call) -> None:
+        """A layout on the chip changes no result and may come from a library, so only those of tensors are read."""
         for given in (*call.args, *(keyword.value for keyword in call.keywords)):
-            for buffer in self._keys(given):
+            for buffer, layout in self._entries(given):
                 if not isinstance(buffer, m.Buffer):
                     hint = "write the dict out in the call, with buffers as its keys"
                     raise Refusal("it cannot be worked out which buffers get a layout here", hint=hint)
                 if buffer.scope == "global":
-                    raise Refusal(
-                        f"the tensor `{buffer}` has a layout of its own, and a port takes tensors row by row",
-                        hint="take the layout out of every kernel that shares the tensor, or write it into the indices",
-                    )
+                    layout = self.value(layout) if isinstance(layout, ast.expr) else layout
+                    placement = placement_of(buffer, layout, self._assume_of_sizes)
+                    self.emit(m.Call("annotate_layout", layouts.PLACE, {"placement": placement}))
 
-    def _keys(self, node: ast.expr) -> list[Any]:
+    def _assume_of_sizes(self, condition: m.Scalar) -> None:
+        if condition is not True:
+            self.assume(python(condition))
+
+    def _entries(self, node: ast.expr) -> list[tuple[Any, Any]]:
+        """The keys of a dict, each with its value or with the syntax of that."""
         if isinstance(node, ast.Dict):
             pairs = zip(node.keys, node.values, strict=True)
-            return [one for key, value in pairs for one in (self._keys(value) if key is None else [self.value(key)])]
-        return list(found) if isinstance(found := self.value(node), Mapping) else [found]
+            return [
+                entry
+                for key, value in pairs
+                for entry in (self._entries(value) if key is None else [(self.value(key), value)])
+            ]
+        return list(found.items()) if isinstance(found := self.value(node), Mapping) else [(found, None)]
 
     def _call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], node: ast.Call | None) -> Any:
         for rule in self._rules if isinstance(function, Name) else ():
@@ -158,7 +168,7 @@ class SymbolicReader(StaticValues):
             return
         parts = [part for statement in (*body, *otherwise) for part in ast.walk(statement)]
         leaves = any(isinstance(part, ast.Return | ast.Raise | ast.Break | ast.Continue) for part in parts)
-        changes = any(isinstance(part, ast.Attribute) and part.attr in ("append", "extend") for part in parts)
+        changes = any(isinstance(part, ast.Attribute) and part.attr in _CHANGE_WHAT_FOLLOWS for part in parts)
         if self._forks or leaves or changes or self.launch is None or python(condition) in self.decided:
             self.run(body if self.decide(condition) else otherwise)
             return

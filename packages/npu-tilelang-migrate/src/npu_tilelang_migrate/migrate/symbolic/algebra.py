@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, is_static
+from npu_tilelang_migrate.migrate.symbolic.meta import DERIVED, Counter, Meta, is_static
 from npu_tilelang_migrate.migrate.symbolic.samples import has_counterexample
 from npu_tilelang_migrate.model.polynomials import Polynomial
 
 DIVISIONS = ("floordiv", "ceildiv", "mod")
 SELECTS = ("select", "if_then_else")
 OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
+_T = TypeVar("_T")
 _INDICES = (m.INT32, m.INT64)
 _MAX_DEPTH = 14
 _LONGEST_STRIDE = 1 << 20
@@ -31,6 +33,17 @@ def polynomial(value: m.Scalar) -> Polynomial:
         return polynomial(value.definition)  # type: ignore[arg-type]
     if not isinstance(value, m.Op) or not all(map(is_index, (value, *value.args))):
         return Polynomial.of(_parts_simplified(value))
+    return _remembered(value.key(), value, lambda: _normal_form(value))
+
+
+def _remembered(key: object, subject: object, derive: Callable[[], _T]) -> _T:
+    """The subject is kept with the result, because its key holds the identities of its variables."""
+    if (found := DERIVED.get(key)) is None:
+        found = DERIVED[key] = derive(), subject
+    return found[0]  # type: ignore[no-any-return]
+
+
+def _normal_form(value: m.Op) -> Polynomial:
     parts = [_in_width(polynomial(arg), value.dtype, _is_data) for arg in value.args]
     first, count = parts[0], parts[-1].constant
     if value.op in ("shl", "shr"):
@@ -227,6 +240,10 @@ def is_natural(value: Polynomial, depth: int = _MAX_DEPTH) -> bool:
     """Whether it is proved not to be negative. Variables give way to their bounds, the most derived first."""
     if (known := value.constant) is not None:
         return known >= 0
+    return _remembered((value, depth), value, lambda: _search_for_proof(value, depth))
+
+
+def _search_for_proof(value: Polynomial, depth: int) -> bool:
     if has_counterexample(value):
         return False
     atom = max(value.atoms, key=_height)

@@ -8,9 +8,21 @@ from typing import Any
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.reader.names import reader
 
+DERIVED: dict[object, Any] = {}
+"""Normal forms and proofs that have been worked out. They rest on the bounds of `Meta`s and `Counter`s."""
+
+
+class _Bounded:
+    """The passes change these in place, and whatever was derived from the old bounds is forgotten then."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if vars(self).get(name, value) is not value and name not in ("name", "live"):
+            DERIVED.clear()
+        super().__setattr__(name, value)
+
 
 @dataclass(eq=False)
-class Meta(m.Expr):
+class Meta(_Bounded, m.Expr):
     """A Python value at compile time. `text` gives it in the scope of the kernel."""
 
     text: str
@@ -27,6 +39,9 @@ class Meta(m.Expr):
     """A number that is sure to divide it."""
     formula: m.Scalar | None = None
     """The arithmetic on floats that it was assigned."""
+
+    def __post_init__(self) -> None:
+        DERIVED.clear()  # One of another kernel or variant may have had the same text, and so the same key.
 
     def key(self) -> object:
         return "meta", self.text
@@ -92,7 +107,7 @@ def number(value: object) -> int | float | None:
 
 
 @dataclass(eq=False)
-class Counter(m.Var):
+class Counter(_Bounded, m.Var):
     """A variable that runs from zero up to `extent`: an axis of the grid, of a loop or of a tile."""
 
     extent: m.Scalar = 1

@@ -7,10 +7,11 @@ from typing import Any
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu import atomics, gemm, reductions
+from npu_tilelang_migrate.dialects.gpu.warps import is_warp_operation
 from npu_tilelang_migrate.dialects.gpu.windows import near_and_far, window
 from npu_tilelang_migrate.migrate.errors import Refusal, review_note
 from npu_tilelang_migrate.migrate.symbolic import algebra
-from npu_tilelang_migrate.migrate.transform import nodes
+from npu_tilelang_migrate.migrate.transform import nodes, warps
 from npu_tilelang_migrate.migrate.transform.elements import Elements
 
 
@@ -44,9 +45,16 @@ def translate(out: Elements, call: m.Call) -> None:
             f"npuir's only atomic is an addition that returns nothing, unlike this `T.{name}`",
             hint="write a partial result for each block, and join those in a second kernel",
         )
+    elif is_warp_operation(call):
+        warps.translate(out, call)
+    elif name == "sync_grid":
+        raise Refusal(
+            "`T.sync_grid` needs all blocks to run at once, and a port's blocks take turns on the cores",
+            hint="write one kernel for each phase",
+        )
     elif name in ("print", "device_assert"):
         out.program.notes.append(review_note(f"the port leaves this `T.{name}` out", call.location))
-    elif name not in ("sync_threads", "finalize_reducer"):
+    elif name not in ("sync_threads", "finalize_reducer", "annotate_layout", "annotate_safe_value"):
         raise Refusal(f"`T.{name}` has no port", hint="write it with `T.Parallel`, or add a migration rule for it")
 
 
@@ -115,6 +123,9 @@ def _gemm(out: Elements, given: Any) -> None:
     i, j, k = (nodes.lane(name, out.scalar(extent)) for name, extent in zip("ijk", extents, strict=True))
     if any(len(side.axes) != 2 for side in (a, b, c)):
         raise Refusal("an operand of this GEMM is no matrix", hint="multiply in `T.Parallel`, and use `T.reduce_sum`")
+    if any(out.is_guarded(_along(side, (i, j))) for side in (a, b, c)):
+        hint = "copy it into a shared buffer first"
+        raise Refusal("an operand of this GEMM is a view of a tensor, or has a layout or a safe value", hint=hint)
     product = m.Op(
         "mul", (_along(a, (k, i) if turned[0] else (i, k)), _along(b, (j, k) if turned[1] else (k, j))), c.buffer.dtype
     )

@@ -5,6 +5,7 @@ That keeps the meaning, because lanes do not depend on each other between barrie
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,8 @@ from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter
 from npu_tilelang_migrate.migrate.transform import nodes
-from npu_tilelang_migrate.migrate.transform.nodes import PRIVATE, For, Map, MapProgram
+from npu_tilelang_migrate.migrate.transform.any_lane import if_any_lane
+from npu_tilelang_migrate.migrate.transform.nodes import PRIVATE, UNMASKED, For, Map, MapProgram
 
 
 def distribute(program: MapProgram) -> None:
@@ -104,22 +106,29 @@ def _flattened(block: m.Block, lanes: tuple[Counter, ...], mask: tuple[m.Scalar,
         elif isinstance(step, m.If) and nodes.lanes_in(step.condition):
             made += _masked(step, lanes, mask)
         elif isinstance(step, Map):
-            made.append(_over(step, lanes, mask))
+            made += _over(step, lanes, mask)
         else:
             made.append(nodes.with_blocks(step, lambda inner: _flattened(inner, lanes, mask)))
     return tuple(made)
 
 
 def _masked(branch: m.If, lanes: tuple[Counter, ...], mask: tuple[m.Scalar, ...]) -> m.Block:
+    if branch.body and branch.otherwise:
+        with contextlib.suppress(Refusal):  # An arm may need its test, as that of `if tx == 0` does.
+            if (selects := _as_selects(branch, lanes, mask)) is not None:
+                return selects
+    sides = (branch.body, branch.condition), (branch.otherwise, algebra.negated(branch.condition))
+    return tuple(step for arm, test in sides for step in _flattened(arm, lanes, (*mask, *algebra.conjuncts(test))))
+
+
+def _as_selects(branch: m.If, lanes: tuple[Counter, ...], mask: tuple[m.Scalar, ...]) -> m.Block | None:
     """Where both arms write the same elements in the same order, each pair of writes becomes one select."""
-    tests = branch.condition, algebra.negated(branch.condition)
     arms = [_flattened(arm, lanes, mask) for arm in (branch.body, branch.otherwise)]
-    stores = [[step for step in nodes.maps(arm) if step.target.buffer.scope != "let"] for arm in arms]
+    stores = [[step for step in nodes.maps(arm) if step.target.buffer.scope not in UNMASKED] for arm in arms]
     is_plain = all(isinstance(step, Map) and not step.op for arm in arms for step in arm)
     pairs = list(zip(*stores, strict=False))
-    if not is_plain or len(stores[0]) != len(stores[1]) or not all(_are_twins(*pair) for pair in pairs):
-        sides = zip((branch.body, branch.otherwise), tests, strict=True)
-        return tuple(step for arm, test in sides for step in _flattened(arm, lanes, (*mask, *algebra.conjuncts(test))))
+    if not is_plain or not pairs or len(stores[0]) != len(stores[1]) or not all(_are_twins(*pair) for pair in pairs):
+        return None
     made: list[m.Statement] = []
     rests = [list(arm) for arm in arms]
     for first, second in pairs:
@@ -131,7 +140,7 @@ def _masked(branch: m.If, lanes: tuple[Counter, ...], mask: tuple[m.Scalar, ...]
             step.value if dtype.is_float and m.dtype_of(step.value).is_float else m.cast(step.value, dtype)
             for step in (first, second)
         ]
-        made.append(_over(dataclasses.replace(first, value=m.apply("select", tests[0], *values)), lanes, ()))
+        made += _over(dataclasses.replace(first, value=m.apply("select", branch.condition, *values)), lanes, ())
     return tuple(made)
 
 
@@ -139,16 +148,21 @@ def _are_twins(a: Map, b: Map) -> bool:
     return m.same(a.target, b.target) and [*map(m.expressions.key_of, a.mask)] == [*map(m.expressions.key_of, b.mask)]
 
 
-def _over(step: Map, lanes: tuple[Counter, ...], mask: tuple[m.Scalar, ...]) -> Map:
+def _over(step: Map, lanes: tuple[Counter, ...], mask: tuple[m.Scalar, ...]) -> m.Block:
     """A map inside lanes. One that only the lane with some number runs, runs once."""
-    step = dataclasses.replace(step, mask=() if step.target.buffer.scope == "let" else (*mask, *step.mask))
+    step = dataclasses.replace(step, mask=() if step.target.buffer.scope in UNMASKED else (*mask, *step.mask))
     for lane in lanes:
         chosen = next(filter(None, (_chosen(test, lane) for test in step.mask)), None)
         if chosen is not None and not (nodes.mentions(step.target, lane) and step.target.buffer.scope in PRIVATE):
-            kept = dataclasses.replace(step, mask=(*step.mask, chosen[0] >= 0, chosen[0] < lane.extent))
+            exists = m.apply("ge", chosen[0], 0), m.apply("lt", chosen[0], lane.extent)
+            kept = dataclasses.replace(step, mask=(*step.mask, *exists))
             step, lanes = nodes.substituted(kept, {lane: chosen[0]}), tuple(one for one in lanes if one is not lane)
     used = nodes.lanes_in(step)
     own = [lane for lane in lanes if nodes.among(lane, used) and not nodes.among(lane, step.lanes)]
+    alike = [lane for lane in own if not nodes.mentions((step.target, step.value, step.clear), lane)]
+    if step.target.buffer in nodes.read_in(step.value) and not step.lanes and step.target.buffer.scope != "fragment":
+        alike = []  # Each thread would update the element for itself. Only a fragment has a copy for each.
+    own = [lane for lane in own if not nodes.among(lane, alike)]
     step = dataclasses.replace(step, lanes=(*own, *filter(nodes.is_lane, step.lanes)))
     if step.op == "atomic" and not nodes.is_global(step.target):
         step = dataclasses.replace(step, op="sum")
@@ -158,7 +172,7 @@ def _over(step: Map, lanes: tuple[Counter, ...], mask: tuple[m.Scalar, ...]) -> 
             hint="reduce their values, or let one thread write, as under `if tx == 0`",
             location=step.location,
         )
-    return step
+    return if_any_lane(step, alike) if alike else (step,)
 
 
 def _chosen(test: m.Scalar, lane: Counter) -> tuple[Any] | None:

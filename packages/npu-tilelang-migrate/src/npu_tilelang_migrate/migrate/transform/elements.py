@@ -17,10 +17,12 @@ from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.algebra import simplified
 from npu_tilelang_migrate.migrate.symbolic.injectivity import undetermined
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter, is_python, is_static
-from npu_tilelang_migrate.migrate.transform import nodes
+from npu_tilelang_migrate.migrate.transform import butterflies, nodes
+from npu_tilelang_migrate.migrate.transform.addressing import Addressing
 from npu_tilelang_migrate.migrate.transform.nodes import For, Map, MapProgram
 from npu_tilelang_migrate.migrate.transform.races import REDUCER
 
+_BARRIERS = ("sync_threads", "sync_warp")
 Translate = Callable[["Elements", m.Call], None]
 
 
@@ -29,7 +31,7 @@ class Elements:
 
     def __init__(self, launch: m.Launch, translate: Translate) -> None:
         self._launch, self._translate, self._written = launch, translate, written_by(launch)
-        self._divergence = Divergence(launch)
+        self._divergence, self._addressing = Divergence(launch), Addressing(launch)
         self._values: dict[m.Var, m.Scalar] = {}
         self._buffers: dict[m.Buffer, m.Buffer] = {}
         self._threads = [nodes.lane(f"t{'xyz'[axis]}", size) for axis, size in enumerate(thread_extents(launch))]
@@ -62,7 +64,7 @@ class Elements:
             if isinstance(node, m.Var) and node in self._values:
                 found = self._values[node]
                 return found if isinstance(found, m.Expr) or node.dtype == m.INT32 else m.cast(found, node.dtype)
-            return self._element(node) if isinstance(node, m.Load) else node
+            return self._read(node) if isinstance(node, m.Load) else node
 
         return simplified(nodes.rewrite(value, change))
 
@@ -71,21 +73,35 @@ class Elements:
         thread.name = name or thread.name
         return 0 if m.static(thread.extent) == 1 else thread
 
+    def thread_number(self) -> tuple[Any, m.Scalar]:
+        """A thread's number in its block, and how many there are. Warps are runs of these numbers."""
+        number: Any = 0
+        count: Any = 1
+        for axis, thread in enumerate(self._threads):
+            number, count = number + self._thread(axis, "") * count, count * thread.extent
+        return m.cast(simplified(number), m.INT32), simplified(count)
+
+    def is_guarded(self, load: m.Load) -> bool:
+        """Whether reading an element takes a test of its own."""
+        return bool(self._addressing.edge_tests(load, is_read=True))
+
+    def _read(self, load: m.Load) -> m.Scalar:
+        if not (tests := self._addressing.edge_tests(load, is_read=True)):
+            return self._element(load)
+        beyond = m.cast(self.scalar(self._addressing.safe_values.get(load.buffer, 0)), load.dtype)
+        return m.apply("select", m.chained("logical_and", *tests), self._element(load), beyond)
+
+    def _target(self, load: m.Load) -> tuple[m.Load, list[m.Scalar]]:
+        """The element that a store writes, and the tests under which it exists."""
+        load = m.Load(load.buffer, tuple(map(self.scalar, load.starts)))
+        element = self._element(load)
+        tests = self._addressing.edge_tests(load, is_read=False)
+        return m.Load(element.buffer, tuple(map(simplified, element.starts))), tests
+
     def _element(self, load: m.Load) -> m.Load:
-        """On the chip, a view becomes its buffer, and axes of one element go."""
+        """A view becomes its buffer, and on the chip axes of one element go."""
+        load = self._addressing.in_storage(load)
         buffer, starts = load.buffer, load.starts
-        if (base := buffer.alias_of) is not None:
-            if base.dtype != buffer.dtype or nodes.is_global(base):
-                raise Refusal(
-                    f"npuir has no view such as `{buffer}`", hint="index the buffer itself, or reshape on the host"
-                )
-            flat: Any = 0
-            for size, index in zip(buffer.shape, starts, strict=True):
-                flat = flat * size + index
-            reversed_starts: list[m.Scalar] = []
-            for size in reversed(base.shape[1:]):
-                flat, reversed_starts = flat // size, [*reversed_starts, flat % size]
-            buffer, starts = base, (flat, *reversed(reversed_starts))
         if nodes.is_global(buffer):
             return load
         kept = [axis for axis, size in enumerate(buffer.shape) if m.static(size) != 1]
@@ -105,7 +121,9 @@ class Elements:
 
     def map(self, target: m.Load, value: m.Scalar, lanes: Iterable[Any] = (), **options: Any) -> None:
         """Emit a map of values of the model. A choice at compile time becomes a branch: one arm may be unusable."""
-        step = Map(self.scalar(target), self.scalar(value), tuple(filter(nodes.is_lane, lanes)), **options)
+        element, tests = self._target(target)
+        options["mask"] = (*options.get("mask", ()), *tests)
+        step = Map(element, self.scalar(value), tuple(filter(nodes.is_lane, lanes)), **options)
         self._body += _branched(dataclasses.replace(step, location=self._at.location))
 
     def lane(self, name: str, extent: m.Scalar, room: m.Scalar | None = None) -> tuple[m.Scalar, tuple[m.Scalar, ...]]:
@@ -153,8 +171,10 @@ class Elements:
                 if nodes.read_in(test) & nodes.written_in(arms) and (
                     len(nodes.maps(arms)) > 1 or m.contains(arms, For)
                 ):
-                    test = self._held("taken", algebra.truth(test))
+                    test = self.held("taken", algebra.truth(test))
                 self.emit(m.If(algebra.truth(test), *arms))  # type: ignore[arg-type]
+            case m.Loop() if self.issuers and (reduction := butterflies.as_reduction(statement)):
+                self._translate(self, reduction)
             case m.Loop():
                 self._check_iteration_order(statement)
                 self._loop(statement, statement.axes)
@@ -192,7 +212,7 @@ class Elements:
         elif _is_worth_inlining(var, found, uses) and self._is_unchanged_until_use(value, later, uses):
             self._values[var] = found
         else:
-            self._values[var] = self._held(var.name, found)
+            self._values[var] = self.held(var.name, found)
 
     def _is_unchanged_until_use(self, value: m.Expr, later: Sequence[m.Statement], uses: Sequence[m.Statement]) -> bool:
         """Whether what a value reads is the same wherever it is used. One that is passed on may be used anywhere."""
@@ -207,14 +227,15 @@ class Elements:
 
         TileLang puts one between statements that use shared memory.
         """
-        target = self.scalar(store.target)
-        waits = target.buffer.scope == "shared" or any(call.name == "sync_threads" for call in m.find(between, m.Call))
+        target, _ = self._target(store.target)
+        waits = target.buffer.scope == "shared" or any(call.name in _BARRIERS for call in m.find(between, m.Call))
         reads = [load for load in nodes.reads(self.scalar(value)) if load.buffer is target.buffer]
         if not (self.issuers and waits and reads) or target.buffer.scope in nodes.PRIVATE:
             return False
         return not all(m.same(load, target) for load in reads) or bool(undetermined(target.starts, self.issuers))
 
-    def _held(self, name: str, value: m.Scalar) -> m.Load:
+    def held(self, name: str, value: m.Scalar) -> m.Load:
+        """Keep a value of this program in a buffer of its own."""
         dtype = m.dtype_of(value)
         element = m.Load(m.Buffer(name, (), m.FLOAT32 if dtype.is_float else dtype, "let"), ())
         self._body += _branched(Map(element, value, location=self._at.location))

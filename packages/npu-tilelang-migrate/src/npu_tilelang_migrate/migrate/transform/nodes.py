@@ -22,6 +22,10 @@ REDUCTIONS = {"sum": "add", "max": "max", "min": "min"}
 """For each reduction, the operation that combines two values."""
 PRIVATE = ("let", "var", "local")
 """The scopes of the buffers that are private to a thread."""
+EXCHANGE = "exchange"
+"""The scope of the buffers through which the threads of a warp hand each other values."""
+UNMASKED = ("let", EXCHANGE)
+"""The scopes in which idle lanes may write too, since nothing that counts reads what they leave."""
 
 
 class TileIndex(Counter):

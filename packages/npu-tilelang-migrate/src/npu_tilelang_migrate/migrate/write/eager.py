@@ -13,11 +13,11 @@ from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.read.eager import Eager, callee
 from npu_tilelang_migrate.migrate.read.interface import written_by
 from npu_tilelang_migrate.migrate.read.site import Site
-from npu_tilelang_migrate.migrate.symbolic.algebra import polynomial
+from npu_tilelang_migrate.migrate.symbolic.equations import solved
 from npu_tilelang_migrate.migrate.symbolic.meta import Meta
 from npu_tilelang_migrate.migrate.symbolic.printer import python
 from npu_tilelang_migrate.migrate.variants import Ported, variants
-from npu_tilelang_migrate.migrate.write import kernels
+from npu_tilelang_migrate.migrate.write import kernels, strides
 from npu_tilelang_migrate.migrate.write.body import body_lines
 from npu_tilelang_migrate.migrate.write.comments import Comments, comments_in
 from npu_tilelang_migrate.migrate.write.text import (
@@ -41,10 +41,12 @@ def eager_edit(site: Site, ported: Ported, language: str, package: str) -> Edit:
     end, start = header_end(file, node), eager.kernel.body[0].lineno
     while file.lines[start - 2].lstrip().startswith("#"):
         start -= 1
-    declared = [
-        f"{name}: {ast.unparse(annotation)},".replace("'", '"')
+    params = {param.name: param for param in kernel.params}
+    annotations = {
+        name: strides.dense_annotation(annotation, params[name], language) or ast.unparse(annotation)
         for name, annotation in (eager.inputs | eager.outputs).items()
-    ]
+    }
+    declared = [f"{name}: {text},".replace("'", '"') for name, text in annotations.items()]
     header = [f"@{language}.prim_func", "def main(", *indented(declared), "):"]
     ranges = [range(start, last_line(file, node) + 1)]
     definitions = kernels.definitions(
@@ -55,7 +57,9 @@ def eager_edit(site: Site, ported: Ported, language: str, package: str) -> Edit:
     options = f'out_idx={positions}, target="npuir"' if positions else 'target="npuir"'
     parameters = [*eager.constants, *eager.settings]
     signature = [f"{name}={defaults[name]}" if name in defaults else name for name in parameters]
+    wrapper = strides.wrapper([params[name] for name in eager.inputs], [one.original for one in variants(ported)])
     lines = [
+        *([f"@{wrapper}"] if wrapper else []),
         f"@{package}.jit({options})",
         f"def {factory}({', '.join(sorted(signature, key=lambda text: '=' in text))}):",
         *indented([*_host_lines(site, eager, range(end + 1, start)), *definitions, "", "return main"]),
@@ -131,15 +135,13 @@ def _sizes(eager: Eager, kernel: m.Kernel, site: Site) -> Iterator[str]:
         if len(names) > 1 and len({*names} & {*missing}) == len(names):
             yield f"{', '.join(names)} = {tensor.name}.shape"
             missing = [name for name in missing if name not in names]
-    for tensor in tensors:
-        for axis, size in enumerate(map(polynomial, tensor.shape)):
-            if len(size.atoms) == 1 and (name := str(size.atoms[0])) in missing:
-                slope, rest = size.split(size.atoms[0])
-                if slope.constant:
-                    actual = polynomial(Meta(f"{tensor.name}.shape[{axis}]")) - rest
-                    whole = actual.expression()
-                    yield f"{name} = {python(whole if slope == 1 else whole // slope.constant)}"
-                    missing.remove(name)
+    measured = [(size, f"{tensor}.shape[{axis}]") for tensor in tensors for axis, size in enumerate(tensor.shape)]
+    measured += [(step, f"{one}.stride({axis})") for one in tensors for axis, step in enumerate(one.strides or ())]
+    # A quotient does not tell what remained, so any other size comes first.
+    for size, text in sorted(measured, key=lambda pair: any(op.op == "floordiv" for op in m.find(pair[0], m.Op))):
+        if (found := solved(size, Meta(text), missing)) is not None:
+            yield f"{found[0]} = {python(found[1])}"
+            missing.remove(found[0])
     if missing:
         raise Refusal(
             f"`{missing[0]}` is in the shape of no argument", hint="make it a parameter", location=site.location

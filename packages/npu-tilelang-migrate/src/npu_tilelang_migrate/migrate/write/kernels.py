@@ -13,9 +13,18 @@ from npu_tilelang_migrate.migrate.read.interface import written_by
 from npu_tilelang_migrate.migrate.read.site import Site
 from npu_tilelang_migrate.migrate.symbolic.printer import assertion, python
 from npu_tilelang_migrate.migrate.variants import Choice, Ported, Variant, variants
+from npu_tilelang_migrate.migrate.write import strides
 from npu_tilelang_migrate.migrate.write.body import body_lines
 from npu_tilelang_migrate.migrate.write.comments import Comments
-from npu_tilelang_migrate.migrate.write.text import first_line, header_end, header_lines, indented, last_line, replacing
+from npu_tilelang_migrate.migrate.write.text import (
+    edited,
+    first_line,
+    header_end,
+    header_lines,
+    indented,
+    last_line,
+    replacing,
+)
 
 
 def definitions(ported: Ported, define: Callable[[Variant], list[str]]) -> list[str]:
@@ -49,18 +58,29 @@ def _own_macros(site: Site, ported: Ported) -> list[ast.FunctionDef]:
     return [] if any(macro.name in used for macro in macros) else outermost
 
 
+def _header(site: Site, variant: Variant, language: str) -> list[str]:
+    """The decorators, the signature and the docstring, with the annotations that npuir takes."""
+    file, node = site.file, site.node
+    if edits := list(strides.annotation_edits(node, variant.original, language)):
+        file = edited(file, edits)
+        node = next(one for one in file.nodes if isinstance(one, ast.FunctionDef) and one.lineno == node.lineno)
+    return header_lines(file, node, first_line(node))
+
+
 def factory_edits(site: Site, ported: Ported, language: str) -> Iterator[Edit]:
     file, node, macros = site.file, site.node, _own_macros(site, ported)
     end = header_end(file, node)
-    header = header_lines(file, node, first_line(node))
     ranges = [
         range(end + 1, last_line(file, node) + 1),
         *(range(first_line(one), last_line(file, one) + 1) for one in macros),
     ]
-    lines = definitions(
-        ported, lambda variant: header + indented(body_lines(variant, language, Comments(file, ranges)))
-    )
-    yield replacing(file, node, lines)
+
+    def define(variant: Variant) -> list[str]:
+        body = body_lines(variant, language, Comments(file, ranges))
+        return _header(site, variant, language) + indented(body)
+
+    yield replacing(file, node, definitions(ported, define))
+    yield from strides.wrapper_edits(site, [variant.original for variant in variants(ported)])
     for macro in macros:
         last = last_line(file, macro)
         yield Edit((first_line(macro), 0), (last + 1 + (not file.lines[last].strip()), 0), "")

@@ -14,7 +14,7 @@ from npu_tilelang_migrate.host import SourceFile
 from npu_tilelang_migrate.lint.analysis.memory import UB_ADVICE
 from npu_tilelang_migrate.lint.edits import Edit, start_of
 from npu_tilelang_migrate.migrate.emit.vectoriser import CHIP
-from npu_tilelang_migrate.migrate.write import shape_checks
+from npu_tilelang_migrate.migrate.write import shape_checks, strides
 
 
 def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
@@ -30,7 +30,11 @@ _CONSTANTS = {
     "VECTOR_CORES": str(CHIP.vector_cores),
     "FLOAT_DTYPES": '("float16", "half", "bfloat16", "float32", "float")',
 }
-_DEFINITIONS = {"fit_tile": inspect.getsource(fit_tile), shape_checks.NAME: shape_checks.DEFINITION}
+_DEFINITIONS = {
+    "fit_tile": inspect.getsource(fit_tile),
+    shape_checks.NAME: shape_checks.DEFINITION,
+    strides.NAME: strides.DEFINITION,
+}
 NAMES = (*_CONSTANTS, *_DEFINITIONS)
 
 

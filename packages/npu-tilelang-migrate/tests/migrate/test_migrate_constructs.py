@@ -1,0 +1,212 @@
+"""What real projects write beyond tiles: strides, views, layouts, early returns, single threads and warps."""
+
+import textwrap
+
+import pytest
+import torch
+
+KERNEL = """\
+import tilelang
+import tilelang.language as T
+
+
+@tilelang.jit
+def kernel(rows=4, cols=64):
+    pitch = T.dynamic("pitch")
+
+    @T.prim_func
+    def main(X: {x}, Y: {y}):
+        with T.Kernel(rows, threads={threads}) as r:
+            tx = T.get_thread_binding()
+{body}
+
+    return main
+"""
+DENSE = "T.Tensor[(rows, cols), T.float32]"
+STRIDED = "T.StridedTensor[(rows, cols), (pitch, 1), T.float32]"
+X = torch.randn(4, 64, generator=torch.Generator().manual_seed(0))
+WARPS, LANE = X.view(4, 2, 32), torch.arange(32)
+
+
+def text_of(body, x=DENSE, y=DENSE, threads=64):
+    return KERNEL.format(x=x, y=y, threads=threads, body=textwrap.indent(textwrap.dedent(body).strip(), " " * 12))
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def only(mask, value):
+    return torch.where(mask, value, 0.0)
+
+
+def decayed(row):
+    return sum(value * 0.5**age for age, value in enumerate(row.flip(0)))
+
+
+RIGHT = {
+    "threads and blocks that return early": (
+        """
+        if r == 2:
+            T.thread_return()
+        Y[r, tx] = 1
+        if X[r, tx] < 0:
+            T.thread_return()
+        Y[r, tx] = X[r, tx]
+        """,
+        only(torch.arange(4)[:, None] != 2, torch.where(X < 0, 1, X)),
+    ),
+    "one thread's serial work": slow(
+        """
+        state = T.alloc_var("float32")
+        if tx >= 32:
+            if tx - 32 == 3:
+                for c in T.serial(cols):
+                    state = state * 0.5 + X[r, c]
+                Y[r, 0] = state
+        """,
+        only(torch.arange(64) == 0, torch.stack([decayed(row) for row in X])[:, None]),
+    ),
+    "warps with tasks of their own": slow(
+        """
+        half = T.alloc_shared((32,), "float32")
+        if tx < 32:
+            T.copy(X[r, 0], half)
+        T.sync_threads()
+        if tx >= 32:
+            for c in T.Parallel(32):
+                Y[r, 32 + c] = half[c] * 2
+        if tx >= 64:
+            T.copy(half, Y[r, 0])
+        """,
+        torch.cat([torch.zeros(4, 32), X[:, :32] * 2], 1),
+    ),
+    "a flag that any thread may set": slow(
+        "if X[r, tx] > 2.3:\n    Y[r, 1] = 5",
+        only((torch.arange(64) == 1) & (X > 2.3).any(1, keepdim=True), 5.0),
+    ),
+    "shuffles": slow(
+        """
+        v = X[r, tx]
+        T.sync_warp()
+        Y[r, tx] = T.shfl_xor(v, 20 >> r) + 2 * T.shfl_down(v, 3, width=8) + 4 * T.shfl_up(v, 2) + 8 * T.shfl_sync(v, r)
+        """,
+        (
+            torch.stack([WARPS[r][:, LANE ^ (20 >> r)] for r in range(4)])
+            + 2 * WARPS[..., torch.where(LANE % 8 < 5, LANE + 3, LANE)]
+            + 4 * WARPS[..., torch.where(LANE >= 2, LANE - 2, LANE)]
+            + 8 * WARPS[torch.arange(4), :, torch.arange(4)][..., None]
+        ).view(4, 64),
+    ),
+    "reductions of warps, in a branch too": slow(
+        """
+        top = T.warp_reduce_max(X[r, tx])
+        if T.get_warp_idx() == 1:
+            total = T.warp_reduce_sum(X[r, tx] - top)
+            Y[r, tx] = total
+        """,
+        only(torch.arange(64) >= 32, (WARPS - WARPS.amax(2, keepdim=True))[:, 1].sum(1, keepdim=True)),
+    ),
+    "a butterfly of shuffles": slow(
+        """
+        total = T.alloc_var("float32")
+        total = X[r, tx]
+        for step in T.unroll(4):
+            total += T.shfl_xor(total, 8 >> step)
+        Y[r, tx] = total
+        """,
+        X.view(4, 4, 16).sum(2).repeat_interleave(16, 1),
+    ),
+    "views, which have edges of their own": slow(
+        """
+        flat, pairs = T.reshape(Y, (rows * cols,)), T.view(X, (rows * 2, cols // 2))
+        flat[r * cols + tx] = pairs[r, tx]
+        """,
+        torch.cat([X.view(8, 32)[:4], torch.zeros(4, 32)], 1),
+    ),
+    "a safe value": slow(
+        """
+        T.annotate_safe_value({X: -7.0})
+        row = T.alloc_fragment((cols,), "float32")
+        T.copy(X[r, 10], row)
+        T.copy(row, Y[r, 0])
+        """,
+        torch.cat([X[:, 10:], torch.full((4, 10), -7.0)], 1),
+    ),
+    "layouts of tensors": slow(
+        """
+        T.annotate_layout({X: T.Layout(X.shape, lambda i, j: [j // 8, i, j % 8]), Y: lambda i, j: [j, 3 - i]})
+        T.copy(X[r, :], Y[r, :])
+        """,
+        X.view(8, 4, 8).transpose(0, 1).reshape(4, 64).flip(0).T.reshape(4, 64),
+    ),
+    "a scalar atomic into a whole buffer": slow("T.atomic_add(Y, X[r, 0])", X[:, 0].sum().expand(4, 64)),
+}
+
+
+@pytest.mark.parametrize(("body", "expected"), RIGHT.values(), ids=RIGHT)
+def test_the_port_gives_the_gpus_result(port, load, body, expected):
+    made = port(text_of(body))
+    assert made.kernels[0].refusal is None
+    load(made.text).kernel()(X.npu(), y := torch.zeros(4, 64).npu())
+    torch.testing.assert_close(y.cpu(), expected)
+
+
+def test_strided_tensors_are_read_and_written_around_their_gaps(port, load):
+    made = port(text_of("Y[r, tx] += X[r, tx]", STRIDED, STRIDED))
+    source, target = torch.cat([X + 9, X], 1).npu(), torch.ones(4, 128).npu()
+    load(made.text).kernel()(source[:, 64:], target[:, 32:96])
+    torch.testing.assert_close(target.cpu(), torch.nn.functional.pad(X, (32, 32)) + 1)
+
+
+@pytest.mark.slow
+def test_a_pointer_becomes_the_tensor_that_is_laid_over_it(port, load):
+    made = port(text_of('Y[r, tx] = T.make_tensor(X, (rows, cols), "float32")[r, tx] + 1', x="T.ptr"))
+    load(made.text).kernel()(X.npu(), y := torch.zeros(4, 64).npu())
+    torch.testing.assert_close(y.cpu(), X + 1)
+
+
+EAGER = """\
+import tilelang
+import tilelang.language as T
+
+
+@tilelang.jit
+def spread(X):
+    M, N, pitch = T.const("M, N, pitch")
+    X: T.StridedTensor[(M, N // 2), (pitch, 1), T.float32]
+    Y = T.empty((M, N), T.float32)
+    with T.Kernel(M) as r:
+        for c in T.Parallel(N):
+            Y[r, c] = X[r, c // 2]
+    return Y
+"""
+
+
+@pytest.mark.slow
+def test_constants_are_read_from_strides_and_from_quotients(port, load):
+    found = load(port(EAGER).text).spread(X.npu()[:, :24])
+    torch.testing.assert_close(found.cpu(), X[:, :24].repeat_interleave(2, 1))
+
+
+REFUSED = {
+    "a stride in arithmetic": (text_of("Y[r, tx] = pitch", STRIDED), "computes with the stride `pitch`"),
+    "a vote": (text_of("Y[r, tx] = T.any_sync(X[r, tx] > 0)"), "the bits of a whole warp"),
+    "a shuffle in a parallel loop": (
+        text_of("for c in T.Parallel(cols):\n    Y[r, c] = T.shfl_xor(X[r, c], 1)"),
+        "decides which takes which turn",
+    ),
+    "an update by several threads": (text_of("if X[r, tx] > 0:\n    Y[r, 0] += 1"), "several threads may write"),
+    "a barrier of the grid": (text_of("T.sync_grid()"), "needs all blocks to run at once"),
+    "a layout that is no sum of digits": (
+        text_of("T.annotate_layout({X: lambda i, j: [i, j ^ i]})\nY[r, tx] = X[r, tx]"),
+        "cannot follow",
+    ),
+}
+
+
+@pytest.mark.parametrize(("text", "message"), REFUSED.values(), ids=REFUSED)
+def test_what_has_no_meaning_on_tiles_is_refused_at_its_line(port, text, message):
+    refusal = port(text).kernels[0].refusal
+    assert message in refusal.message
+    assert refusal.location.line >= 13
