@@ -19,6 +19,7 @@ from npu_tilelang_migrate.host import SourceFile
 from npu_tilelang_migrate.lint.engine import lint_text
 from npu_tilelang_migrate.migrate import batch
 from npu_tilelang_migrate.migrate.jobs import find_jobs
+from npu_tilelang_migrate.migrate.outcome import Request
 from npu_tilelang_migrate.migrate.port import port_file
 
 EXAMPLES = Path(__file__).parents[4] / "examples" / "tilelang"
@@ -50,7 +51,7 @@ MASKED = with_value("T.if_then_else(X[bx * block + i], 1.0, 2.0)").replace("T.fl
 
 
 def port_to_disk(path, output=None, **options):
-    return list(batch.run(find_jobs([path], output), batch.Request(**options)))
+    return list(batch.run(find_jobs([path], output), Request(**options)))
 
 
 def migrate(*args, cwd):
@@ -61,7 +62,7 @@ def migrate(*args, cwd):
 @pytest.mark.parametrize("name", NAMES)
 def test_an_example_is_current_and_passes_lint_and_its_run_test(name, load, capsys):
     text = port_file(SourceFile.open(EXAMPLES / "gpu" / name)).text
-    assert text == (EXAMPLES / "npu" / name).read_text(), "run `npu migrate --force examples/tilelang/gpu`"
+    assert text == (EXAMPLES / "npu" / name).read_text(), "run `npu migrate --verify --force examples/tilelang/gpu`"
     assert [found.render() for found in lint_text(text) if found.kind != "NPU108" and found.severity != "note"] == []
     load(text).run_test()
     assert capsys.readouterr().out.splitlines()[-1] == "✅ Validation Passed!"
@@ -316,7 +317,8 @@ def test_the_command_keeps_folders_goes_on_after_faults_and_overwrites_nothing(t
     done = migrate("gpu", cwd=tmp_path)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (
         1,
-        "1 of 2 kernels ported, 1 refused. The ports are in npu.",
+        "1 of 2 kernels ported, 1 refused. "
+        "The ports are in npu. Nothing was checked: --verify compares each port with its original.",
     )
     assert [path.name for path in tmp_path.glob("npu/**/*.py")] == ["good.py"]
     assert not (tmp_path / "ran").exists()

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from npu_core import npuir
-from npu_tilelang_migrate.migrate import batch, report
+from npu_tilelang_migrate.migrate import batch, placing, report
 from npu_tilelang_migrate.migrate.jobs import find_jobs
-from npu_tilelang_migrate.migrate.verify import driver, original, ported
+from npu_tilelang_migrate.migrate.outcome import Request
 from npu_tilelang_migrate.migrate.verify.plan import Case
 from npu_tilelang_migrate.migrate.verify.saved import saved_results
 
@@ -21,22 +21,13 @@ ALONE = EXAMPLE.read_text().partition("\n\ndef run(")[0]
 
 
 @pytest.fixture
-def verify(tmp_path, load, monkeypatch):
-    """Both sides in this process. `spoil` changes the port first."""
-    monkeypatch.chdir(tmp_path)  # The sanitizer writes its report there.
+def verify(tmp_path, in_this_process):
+    """`spoil` changes the port first."""
 
     def run(arguments, inputs=None, spoil=("", ""), force=False):
-        def in_this_process(plan):
-            assert spoil[0] in plan.port.read_text()
-            plan.port.write_text(plan.port.read_text().replace(*spoil))
-            with monkeypatch.context() as patch:
-                patch.setenv("NPU_SANITIZE", "0")
-                recording = original.record(plan, on_gpu=False)
-            return ported.judge(plan, recording)
-
-        monkeypatch.setattr(driver, "verify", in_this_process)
+        in_this_process(*spoil)
         (source := tmp_path / "sums.py").write_text(ALONE)
-        request = batch.Request(arguments, force=force, verify=True, inputs=inputs)
+        request = Request(arguments, force=force, verify=True, inputs=inputs)
         (outcome,) = batch.run(find_jobs([source], None), request)
         (verdict,) = outcome.verdicts.values()
         return verdict, outcome
@@ -44,14 +35,8 @@ def verify(tmp_path, load, monkeypatch):
     return run
 
 
-def test_without_sizes_nothing_is_verified(verify):
-    verdict, _ = verify({"M": 128})
-    assert (verdict.status, verdict.findings[0].severity) == ("UNVERIFIED", "error")
-    assert "no value for N" in verdict.findings[0].message
-
-
 def test_the_signature_gives_inputs_and_run_test_uses_the_saved_results(verify, tmp_path, capsys):
-    verdict, _ = verify({"M": 128, "N": 64})
+    verdict, _ = verify({})
     assert (verdict.status, verdict.lines[1]) == ("VERIFIED", "inputs: 1 from the signature, 1 from ragged shapes")
     assert any("accepted" in line for line in verdict.lines) == npuir.is_installed()
     runpy.run_path(str(tmp_path / "npu" / "sums.py"), run_name="__main__")
@@ -59,13 +44,18 @@ def test_the_signature_gives_inputs_and_run_test_uses_the_saved_results(verify, 
 
 
 @pytest.mark.parametrize(
-    ("spoil", "words"),
-    [(("T.reduce_sum", "T.reduce_max"), "differs in"), (("if rows < block_M", "if rows < 0"), "ragged")],
+    ("spoil", "kind", "shape", "line"),
+    [
+        (("T.reduce_sum", "T.reduce_max"), "PORT_DIFFERS", "[128, 64], [64] from the signature", "def main("),
+        (("if rows < block_M", "if rows < 0"), "UNINITIALIZED_READ", "[127, 61], [61] from ragged", "T.atomic_add("),
+    ],
 )
-def test_a_wrong_port_fails(verify, spoil, words):
+def test_a_wrong_port_fails_with_a_kind_a_line_and_a_shape(verify, spoil, kind, shape, line):
     verdict, _ = verify({"M": 128, "N": 64}, spoil=spoil)
-    assert (verdict.status, verdict.findings[0].kind) == ("FAILED", "PORT_DIFFERS")
-    assert words in verdict.findings[0].message
+    (found,) = verdict.findings
+    assert (verdict.status, found.kind) == ("FAILED", kind)
+    assert shape in found.message
+    assert line in Path(found.location.file).read_text().splitlines()[found.location.line - 1]
 
 
 def test_results_that_were_saved_before_are_lost_only_by_force(verify, tmp_path):
@@ -92,7 +82,7 @@ def test_results_that_cannot_be_saved_leave_the_verdict_standing(verify, tmp_pat
 def test_a_result_that_equals_an_input_is_saved_too():
     row = torch.arange(64.0)
     copy = Case("copy", [("", [row], {})], "", [row.clone(), row.clone()])
-    assert list(torch.load(io.BytesIO(saved_results([copy])))["cases"][0]["expected"]) == [0]
+    assert list(torch.load(io.BytesIO(saved_results([copy], None)))["cases"][0]["expected"]) == [0]
 
 
 def test_given_inputs_bring_their_sizes(verify, tmp_path):
@@ -117,9 +107,9 @@ def test_a_terminal_shows_progress_while_ports_are_verified(tmp_path, monkeypatc
     shown = []
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    monkeypatch.setattr(batch, "_verify", lambda *_: shown.append("Verifying" in terminal.getvalue()))
+    monkeypatch.setattr(placing, "write_unchecked", lambda *_: shown.append("Verifying" in terminal.getvalue()))
     sources = [tmp_path / "first.py", tmp_path / "second.py"]
     for source in sources:
         source.write_text("SIZE = 1\n")
-    assert len(list(batch.run(find_jobs(sources, None), batch.Request(verify=True)))) == 2
+    assert len(list(batch.run(find_jobs(sources, None), Request(verify=True)))) == 2
     assert shown == [True, True]

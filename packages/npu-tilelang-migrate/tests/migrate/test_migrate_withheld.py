@@ -6,7 +6,8 @@ import pytest
 
 from npu_tilelang_migrate.migrate import batch, report
 from npu_tilelang_migrate.migrate.jobs import find_jobs
-from npu_tilelang_migrate.migrate.verify import driver, original, ported
+from npu_tilelang_migrate.migrate.outcome import Request
+from npu_tilelang_migrate.migrate.verify import ported, sides
 
 HEAD = "import tilelang\nimport tilelang.language as T\n"
 KERNEL = """
@@ -26,19 +27,14 @@ BAD = KERNEL.format(name="bad", size=16, value="T.exp(X[i])")
 
 
 @pytest.fixture
-def migrate(tmp_path, load, monkeypatch):
+def migrate(tmp_path, in_this_process, monkeypatch):
     """Runs both sides in this process, and makes a port's `T.vexp` wrong just before it runs."""
-
-    def in_this_process(plan):
-        plan.port.write_text(plan.port.read_text().replace("T.vexp", "T.vabs"))
-        return ported.judge(plan, original.record(plan, on_gpu=False))
 
     def run(text, **options):
         (source := tmp_path / "ops.py").write_text(HEAD + text)
-        return next(iter(list(batch.run(find_jobs([source], None), batch.Request(**options)))))
+        return next(iter(list(batch.run(find_jobs([source], None), Request(**options)))))
 
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(driver, "verify", in_this_process)
+    in_this_process("T.vexp", "T.vabs")
     monkeypatch.setattr(ported.npuir, "is_installed", lambda: False)
     return run
 
@@ -48,7 +44,7 @@ def files(tmp_path):
 
 
 def test_a_port_that_fails_is_taken_away_and_does_not_come_back(migrate, tmp_path):
-    text = migrate(BAD).job.target.read_text()
+    text = migrate(BAD).text
     outcome = migrate(BAD, verify=True)
     assert (outcome.failed, files(tmp_path)) == (True, ["ops.py.failed"])
     assert outcome.failed_port.read_text() == text
@@ -106,18 +102,21 @@ def test_the_kernel_that_fails_raises_and_the_others_stay(migrate):
 
 
 def test_nothing_is_in_place_while_it_is_verified_or_after_a_crash(migrate, tmp_path, monkeypatch):
+    def crash(*_):
+        seen.append(files(tmp_path))
+        raise sides.Crashed("ended with exit code -9")
+
     seen = []
-    monkeypatch.undo()
-    monkeypatch.setattr(driver, "_failure", lambda *_: seen.append(files(tmp_path)) or "ended with exit code -9")
+    monkeypatch.setattr(ported.Port, "judge", crash)
     outcome = migrate(GOOD, verify=True)
-    assert (outcome.failed, seen, files(tmp_path)) == (True, [[]], [])
+    assert (outcome.failed, seen, files(tmp_path)) == (True, [[]], ["ops.py.failed"])
 
 
 def test_a_port_that_could_not_be_run_says_so_until_it_is_verified(migrate):
-    unsized = GOOD.replace("n=16", "n")
+    unsized = GOOD.replace("n=16):", "n):\n    assert n % 23 == 7")
     target = migrate(unsized, verify=True).job.target
     assert target.read_text().startswith("# UNVERIFIED: `npu migrate --verify` could not run `good`.")
-    assert not migrate(unsized, verify=True, arguments={"n": 16}).failed
+    assert not migrate(unsized, verify=True, arguments={"n": 30}).failed
     assert "UNVERIFIED" not in target.read_text()
 
 

@@ -13,7 +13,10 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 # SIGTERM comes first, since a compiler then removes its temporary files.
 _END_GROUP = "kill -TERM 0; sleep 0.3; kill -KILL 0"
@@ -57,6 +60,31 @@ def run(
             child.kill()
             raise
     return subprocess.CompletedProcess(command, child.returncode, stdout, stderr)
+
+
+@contextlib.contextmanager
+def connected(
+    command: Sequence[str | Path], env: Mapping[str, str], log: Path
+) -> Iterator[tuple[Connection, Connection]]:
+    """A program that runs for the length of the block, with a connection to its stdin and one from its stdout.
+
+    Its stderr is appended to `log`. The end of the block ends the program and all that it has started.
+    """
+    from multiprocessing.connection import Pipe
+
+    (its_input, requests), (replies, its_output) = Pipe(duplex=False), Pipe(duplex=False)
+    with requests, replies, _watcher(_END_GROUP) as watcher:
+        with its_input, its_output, log.open("ab") as errors:
+            streams = {"stdin": its_input.fileno(), "stdout": its_output.fileno(), "stderr": errors.fileno()}
+            child = subprocess.Popen(command, env=env, process_group=watcher.pid, **streams)  # type: ignore[call-overload]
+        try:
+            yield requests, replies
+        finally:
+            os.killpg(watcher.pid, signal.SIGTERM)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(1)
+            child.kill()
+            child.wait()
 
 
 @contextlib.contextmanager

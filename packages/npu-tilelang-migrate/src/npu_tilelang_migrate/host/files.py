@@ -134,12 +134,14 @@ def _parse(text: str, name: str) -> ast.Module:
 
 
 def python_files(path: Path) -> Iterator[Path]:
-    """A file itself, or the Python files under a folder, in order. Hidden folders and environments are left out."""
-    if not path.is_dir():
-        yield path
-        return
+    """A file itself, or the Python files under a folder."""
+    return (file for file in files_under(path) if file.suffix == ".py") if path.is_dir() else iter([path])
+
+
+def files_under(path: Path) -> Iterator[Path]:
+    """The files under a folder, in order. Hidden folders and environments are left out."""
     for folder, folders, files in os.walk(path):
         kept = (name for name in folders if not name.startswith(".") and name not in _NOT_SOURCE)
         folders[:] = sorted(name for name in kept if not os.path.exists(os.path.join(folder, name, "pyvenv.cfg")))
-        found = (Path(folder, name) for name in sorted(files) if name.endswith(".py"))
+        found = (Path(folder, name) for name in sorted(files))
         yield from (file for file in found if os.path.isfile(file))

@@ -35,39 +35,49 @@ def migrate(
             metavar="FILE", exists=True, dir_okay=False, help="Inputs for `--verify`: .py, .pt or .safetensors."
         ),
     ] = None,
+    tests: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", exists=True, help="pytest files whose launches give `--verify` its inputs."),
+    ] = None,
     arg: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Give a size or a dtype.")] = None,
     bf16: Annotated[Bfloat16, typer.Option(help="What becomes of bfloat16.")] = Bfloat16.KEEP,
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that are there.")] = False,
     form: Annotated[Format, typer.Option("--format", help="Print a report, or the findings as JSON.")] = Format.TEXT,
 ) -> None:
-    """Port GPU TileLang files to the NPU. Only `--verify` runs them.
+    """Port GPU TileLang files and packages to the NPU. Only `--verify` runs them.
 
     Examples:
 
     * `npu migrate gpu/ -o npu/`
     * `npu migrate softmax.py --verify --arg N=4096`
+    * `npu migrate my_package/ --verify --tests tests/`
     """
     from npu_core.base.torch_versions import supported_torch
     from npu_tilelang_migrate.host import parse_arguments
     from npu_tilelang_migrate.migrate import batch, report
-    from npu_tilelang_migrate.migrate.jobs import find_jobs
+    from npu_tilelang_migrate.migrate.jobs import find_jobs, find_tests
+    from npu_tilelang_migrate.migrate.outcome import Request
 
-    if inputs is not None and not verify:
-        raise typer.BadParameter("it is for `--verify`", param_hint="--inputs")
+    if (inputs is not None or tests) and not verify:
+        raise typer.BadParameter("it is for `--verify`", param_hint="--tests" if tests else "--inputs")
+    if inputs is not None and tests:
+        raise typer.BadParameter("it cannot be combined with `--inputs`", param_hint="--tests")
+    if tests and not find_tests(tests, ()):
+        raise typer.BadParameter("no file there is named test_*.py or *_test.py", param_hint="--tests")
     if inputs is not None and inputs.suffix not in (".py", ".pt", ".safetensors"):
         raise typer.BadParameter("name a .py, .pt or .safetensors file", param_hint="--inputs")
     if verify:
         supported_torch()  # Otherwise each kernel's worker would report it.
     try:
-        request = batch.Request(parse_arguments(arg or ()), bf16 is Bfloat16.FLOAT16, force, verify, inputs)
+        request = Request(parse_arguments(arg or ()), bf16 is Bfloat16.FLOAT16, force, verify, inputs, tests or ())
         jobs = find_jobs(paths, output)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
     outcomes = []
     for outcome in batch.run(jobs, request):
         outcomes.append(outcome)
-        if form is Format.TEXT:
-            print((_blank_line() if verify else "") + report.of_file(outcome), end="", flush=True)
+        if form is Format.TEXT and (section := report.of_file(outcome)):
+            print((_blank_line() if verify else "") + section, end="", flush=True)
     print(report.summary(outcomes) if form is Format.TEXT else report.as_json(outcomes))
     if any(outcome.failed for outcome in outcomes) or not any(outcome.kernels for outcome in outcomes):
         raise typer.Exit(1)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from npu_core.diagnostics import Diagnostic, Location, Severity
+from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.host import Build, Module, SourceFile, load
 from npu_tilelang_migrate.host.host import launchers
@@ -19,18 +20,34 @@ from npu_tilelang_migrate.lint.spelling import ImportAliases
 from npu_tilelang_migrate.migrate.compiler import compile_kernel
 from npu_tilelang_migrate.migrate.emit.instructions import PortCall
 from npu_tilelang_migrate.migrate.errors import Refusal, ValueNotGiven, bools_refused, review_note
+from npu_tilelang_migrate.migrate.read.calling import Calling
 from npu_tilelang_migrate.migrate.read.interface import lengths_of
 from npu_tilelang_migrate.migrate.read.options import check_compile_options
-from npu_tilelang_migrate.migrate.read.signatures import MissingValue, signature_of
+from npu_tilelang_migrate.migrate.read.signatures import MissingValue, Signature, signature_of
 from npu_tilelang_migrate.migrate.read.site import Site, gpu_kernels, title
 from npu_tilelang_migrate.migrate.variants import Ported, Variant, refusals, variants
 from npu_tilelang_migrate.migrate.write import host, kernels, preamble, selftest, shape_checks
 from npu_tilelang_migrate.migrate.write.body import origin_of
 from npu_tilelang_migrate.migrate.write.eager import eager_edit
-from npu_tilelang_migrate.migrate.write.text import edited, plain, without_coding
+from npu_tilelang_migrate.migrate.write.text import edited, is_main_block, plain, without_coding
+from npu_tilelang_migrate.reader.source import last_name
 
 _HANGS = ("NPU401", "NPU402")
 """The linter's warnings of what hangs the chip or crashes its compiler."""
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a file is to the files around it."""
+
+    is_imported: bool = False
+    """Others need the file, so it has a port even if all its kernels are refused."""
+    is_module: bool = False
+    """It is part of a package, which has one `run_test` for all its modules."""
+    sets_mode: bool = True
+    """False if its package sets the mode for it."""
+    is_top: bool = False
+    """It is the `__init__.py` that does that."""
 
 
 @dataclass(eq=False)
@@ -47,6 +64,12 @@ class KernelPort:
     """The arguments that the shapes of its tensors depend on."""
     lines: list[range] = field(default_factory=list)
     """Where its functions with a launch are in the port."""
+    calling: Calling = field(default_factory=Calling)
+
+    @property
+    def entry(self) -> str:
+        """The name at the top of its file that leads to it: that of its function, or of its class."""
+        return self.calling.owner or self.name
 
 
 @dataclass(eq=False)
@@ -65,7 +88,7 @@ class _Draft:
 @dataclass(frozen=True, eq=False)
 class FilePort:
     text: str | None
-    """None if every kernel was refused."""
+    """None if every kernel was refused, and nothing imports the file."""
     kernels: list[KernelPort]
     notes: list[Diagnostic] = field(default_factory=list)
     needs_saved_results: bool = False
@@ -76,6 +99,7 @@ def port_file(
     arguments: Mapping[str, Any] | None = None,
     to_float16: bool = False,
     failed: Collection[int] = (),
+    role: Role | None = None,
 ) -> FilePort:
     """Port a file without running any of it.
 
@@ -88,14 +112,38 @@ def port_file(
         place = Location(file.name, line)
         notes.append(Diagnostic("NARROWED_RANGE", message, Severity.WARNING, "check that the data fits", place))
         file = changed
-    return replace(_Porter(file, arguments or {}, failed).run(), notes=notes)
+    role = role or Role()
+    try:
+        return replace(_Porter(file, arguments or {}, failed, role).run(), notes=notes)
+    except Exception as error:  # One file must not stop the others, nor keep its package from being imported.
+        return _all_refused(file, _own_fault(error, "file"), role)
+
+
+def _own_fault(error: Exception, subject: str) -> Refusal:
+    reason = error.diagnostic.message if isinstance(error, NpuError) else error
+    message = f"the migrator failed on this {subject}: {type(error).__name__}: {reason}"
+    return Refusal(message, hint="please report this")
+
+
+def _all_refused(file: SourceFile, refusal: Refusal, role: Role) -> FilePort:
+    found = list(launchers(file.tree))
+    ports = [KernelPort(node.name, Location(file.name, node.lineno)) for node in found]
+    for port in ports:
+        port.refusal = replace(refusal.diagnostic, location=port.location)
+    notes = [] if ports else [replace(refusal.diagnostic, location=Location(file.name, 1))]
+    text = _with_mode(edited(file, [kernels.refusal_edit(node, file, refusal, True) for node in found]), role)
+    return FilePort(text if role.is_imported else None, ports, notes)
+
+
+def _with_mode(file: SourceFile, role: Role) -> str:
+    return without_coding((edited(file, [preamble.package_mode_edit(file)]) if role.is_top else file).text)
 
 
 class _Porter:
-    def __init__(self, file: SourceFile, arguments: Mapping[str, Any], failed: Collection[int]) -> None:
-        self._file, self._arguments, self._failed = file, arguments, failed
+    def __init__(self, file: SourceFile, arguments: Mapping[str, Any], failed: Collection[int], role: Role) -> None:
+        self._file, self._arguments, self._failed, self._role = file, arguments, failed, role
         self._module = _discover(file, arguments)
-        self._imports = ["import os", "import torch"]
+        self._imports: list[str] = []
         self._language, self._package = (
             self._alias(*pair) for pair in (("tilelang.language", "T"), ("tilelang", "tilelang"))
         )
@@ -120,13 +168,13 @@ class _Porter:
             KernelPort(node.name, Location(file.name, node.lineno), _unreached(file, node)) for node in module.unreached
         ]
         if not ports:
-            return FilePort(without_coding(edited(file, host.device_edits(file)).text), [])
+            return FilePort(_with_mode(edited(file, host.device_edits(file)), self._role), [])
         while any(draft.variants for draft in drafts):
             text, needs_saved = self._assemble(drafts)
             self._locate(text, drafts)
             if not self._refuse_by_lint(text, drafts):
                 return FilePort(text, ports, [], needs_saved)
-        return FilePort(None, ports)
+        return FilePort(self._assemble(drafts)[0] if self._role.is_imported else None, ports)
 
     def _kernel(self, builds: tuple[Build, ...]) -> _Draft:
         port = KernelPort(title(builds[0]), Location(self._file.name, builds[0].source.node.lineno))
@@ -150,6 +198,10 @@ class _Porter:
         except Refusal as refusal:
             self._refuse(draft, refusal)
             return draft
+        except Exception as error:  # One kernel must not stop the others.
+            self._refuse(draft, _own_fault(error, "kernel"))
+            return draft
+        port.calling = Calling.of(site)
         port.lengths = sorted(lengths_of(made[0].original))
         port.ub_use = " or ".join(dict.fromkeys(variant.ub_use for variant in made))
         port.changes = list(dict.fromkeys(change for variant in made for change in variant.changes))
@@ -179,20 +231,35 @@ class _Porter:
     def _assemble(self, drafts: list[_Draft]) -> tuple[str, bool]:
         """The port's text, and whether its test needs saved results."""
         edits = [edit for draft in drafts for edit in draft.edits]
-        file = edited(self._file, edits)
+        file = edited(self._file, [*edits, *map(self._unreached_edit, self._module.unreached)])
         others = {title(build) for build in self._module.builds if build.dialect != "gpu"}
         refused = {draft.port.name for draft in drafts} - {draft.port.name for draft in drafts if draft.variants}
-        file = edited(file, host.language_edits(file, others | refused))
+        # npuir lacks many of the GPU's pass configs, so a refused factory that kept them would stop the import.
+        eager = {draft.port.name for draft in drafts if draft.builds[0].is_eager}
+        file = edited(file, host.language_edits(file, others | (refused & eager)))
         file = edited(file, host.device_edits(file))
         file = edited(file, checks := list(shape_checks.check_edits(file, others | refused)))
-        signature = None
-        if len(drafts) == 1:
-            with contextlib.suppress(MissingValue):
-                signature = signature_of(self._file, drafts[0].port.location.line, self._arguments)
-        test, needs_saved = selftest.selftest_edits(file, signature, self._package)
-        file = edited(file, test)
-        definitions = preamble.text_for("".join(edit.text for edit in (*edits, *checks)))
-        return without_coding(edited(file, preamble.import_edits(file, self._imports, definitions)).text), needs_saved
+        if not any(draft.variants for draft in drafts):
+            return _with_mode(file, self._role), False
+        role, needs_saved = self._role, True
+        if not role.is_module:
+            test, needs_saved = selftest.selftest_edits(file, self._signature(drafts), self._package)
+            file = edited(file, test)
+        sets_mode = not role.is_top and (role.sets_mode or any(map(is_main_block, file.tree.body)))
+        definitions = preamble.text_for("".join(edit.text for edit in (*edits, *checks)), sets_mode)
+        needed = [name for name in ("os", "torch") if not role.is_module or f"{name}." in definitions]
+        imports = [*(f"import {name}" for name in needed), *self._imports]
+        return _with_mode(edited(file, preamble.import_edits(file, imports, definitions)), role), needs_saved
+
+    def _signature(self, drafts: list[_Draft]) -> Signature | None:
+        """That of the file's only kernel, if the file has all its sizes."""
+        with contextlib.suppress(MissingValue):
+            return signature_of(self._file, drafts[0].port.location.line, self._arguments) if not drafts[1:] else None
+        return None
+
+    def _unreached_edit(self, node: ast.FunctionDef) -> Edit:
+        refusal = Refusal(_unreached(self._file, node).message)
+        return kernels.refusal_edit(node, self._file, refusal, "prim_func" not in map(last_name, node.decorator_list))
 
     def _locate(self, text: str, drafts: list[_Draft]) -> None:
         """Functions with a launch keep their order, and only a kernel's own variants add to them."""

@@ -6,24 +6,58 @@ from typing import Any
 
 import torch
 
-from npu_tilelang_migrate.migrate.verify import scripts
+from npu_tilelang_migrate.migrate.verify import values
 from npu_tilelang_migrate.migrate.verify.plan import Case
 
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 """By the coarsest dtype in a case. Each is relative to an element's size plus the median size of its tensor."""
 _TF32 = 2e-3
 """A real GPU multiplies float32 matrices with ten bits of mantissa."""
+_NEIGHBOURS = 64
+"""One 8-bit float in this many may be the next one. A value near a tie rounds either way after any change in its last
+bits, while a wrong rounding mode moves every other element."""
 
 
 def coarsest_dtype(case: Case) -> torch.dtype:
-    dtypes = {tensor.dtype for tensor in scripts.tensors_in(case.outputs)} & _TOLERANCES.keys()
+    dtypes = {tensor.dtype for tensor in values.tensors_in(case.outputs)} & _TOLERANCES.keys()
     return max(dtypes, key=lambda dtype: _TOLERANCES[dtype], default=torch.float32)
 
 
 def typical_size(expected: torch.Tensor) -> float:
-    sizes = expected.double()[expected != scripts.unwritten(expected.dtype)].abs()
+    if not values.as_numbers(expected).is_floating_point():
+        return 0.0
+    sizes = expected.double()[values.is_written(expected)].abs()
     sizes = sizes[sizes.isfinite() & (sizes > 0)]
-    return float(sizes.median()) if sizes.numel() and expected.is_floating_point() else 0.0
+    return float(sizes.median()) if sizes.numel() else 0.0
+
+
+def results_of(case: Case) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
+    """By position, each tensor that the original returned or changed, and which of its elements it wrote."""
+    _, args, kwargs = case.calls[-1]
+    given = [*args, *kwargs.values()]
+    before = [None] * (len(case.outputs) - len(given)) + given
+    found = {}
+    for position, (after, old) in enumerate(zip(case.outputs, before, strict=True)):
+        if after is not None:
+            written = values.is_written(after) if old is None else _bits(after) != _bits(old)
+            found |= {position: (after, written)} if written.any() else {}
+    return found
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.view({1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.itemsize])
+
+
+def why_vacuous(case: Case) -> str:
+    """Why a wrong port could pass a comparison with the original's results, if one could."""
+    results = [values.as_numbers(tensor).double()[written] for tensor, written in results_of(case).values()]
+    if not results:
+        return "the original writes nothing for the inputs that were tried"
+    if any(result.isnan().sum() * 3 > result.numel() for result in results):
+        return "the original gives NaN for the inputs that were tried"
+    if not any(result.isfinite().any() for result in results):
+        return "the original gives no finite number for the inputs that were tried"
+    return ""
 
 
 def compare(case: Case, outputs: list[Any], uses_tf32: bool) -> tuple[float, str]:
@@ -31,19 +65,18 @@ def compare(case: Case, outputs: list[Any], uses_tf32: bool) -> tuple[float, str
     worst = 0.0
     if [output is None for output in outputs] != [output is None for output in case.outputs]:
         return worst, "returns other things than the original"
+    tolerance = max(_TOLERANCES[coarsest_dtype(case)], _TF32 if uses_tf32 else 0.0)
     for position, (got, expected) in enumerate(zip(outputs, case.outputs, strict=True)):
-        if expected is None or not expected.numel():
+        if expected is None:
             continue
         if got.shape != expected.shape:
             return worst, f"gives the shape {list(got.shape)}, and the original {list(expected.shape)}"
-        tolerance = max(_TOLERANCES[coarsest_dtype(case)], _TF32 if uses_tf32 else 0.0)
-        if not expected.is_floating_point():
-            tolerance = 0.0
-        # The smallest step of the result's own dtype is no error either.
-        step = torch.finfo(got.dtype).tiny * torch.finfo(got.dtype).eps if got.is_floating_point() else 0
-        ours, theirs = got.double(), expected.double()
-        wrong = ~torch.isclose(ours, theirs, tolerance, tolerance * typical_size(expected) + step, equal_nan=True)
-        wrong |= False if expected.is_floating_point() else got != expected
+        if got.dtype != expected.dtype and (got.dtype, expected.dtype) != (torch.float16, torch.bfloat16):
+            return worst, f"gives {got.dtype}, and the original {expected.dtype}"
+        if not expected.numel():
+            continue
+        got, expected = values.as_numbers(got), values.as_numbers(expected)
+        ours, theirs, wrong = got.double(), expected.double(), _wrong_elements(got, expected, tolerance)
         worst = max(worst, float((ours - theirs).nan_to_num(0.0, 0.0, 0.0).abs().max()))
         if wrong.any():
             at = tuple(wrong.nonzero()[0].tolist())
@@ -53,3 +86,16 @@ def compare(case: Case, outputs: list[Any], uses_tf32: bool) -> tuple[float, str
                 f"differs in {count}: at {list(at)} it gives {ours[at]:.6g}, and the original {theirs[at]:.6g}",
             )
     return worst, ""
+
+
+def _wrong_elements(got: torch.Tensor, expected: torch.Tensor, tolerance: float) -> torch.Tensor:
+    if not expected.is_floating_point():
+        return got != expected
+    # The smallest step of the result's own dtype is no error either.
+    step = torch.finfo(got.dtype).tiny * torch.finfo(got.dtype).eps if got.itemsize > 1 else 0.0
+    margin = tolerance * typical_size(expected) + step
+    wrong = ~torch.isclose(got.double(), expected.double(), tolerance, margin, equal_nan=True)
+    if got.itemsize == 1 and wrong.sum() * _NEIGHBOURS <= wrong.numel():
+        is_next = (got.view(torch.uint8).int() - expected.view(torch.uint8).int()).abs() == 1
+        wrong &= ~(is_next & got.double().isfinite() & expected.double().isfinite())
+    return wrong

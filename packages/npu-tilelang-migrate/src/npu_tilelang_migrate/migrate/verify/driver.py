@@ -1,21 +1,24 @@
-"""Runs each side in a process of its own: the original may need the real TileLang, and the port must not see cuda."""
+"""Has the sides verify one kernel after the other, so that whatever happens to one leaves the others alone."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.metadata
-import os
 import pickle
-import subprocess
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 from npu_core.base import children
-from npu_tilelang_migrate.migrate.verify.plan import Judgement, Plan, Verdict
+from npu_core.base.progress import track
+from npu_core.diagnostics import Diagnostic, Location, Severity
+from npu_tilelang_migrate.migrate.errors import review_note
+from npu_tilelang_migrate.migrate.verify.modules import Failure
+from npu_tilelang_migrate.migrate.verify.plan import Judgement, Plan, Project, Verdict
+from npu_tilelang_migrate.migrate.verify.sides import Crashed, NotStarted, Side
 
-_WORKER = f"{__package__}.worker"
-_RUN = ("-m", "npu_core", "run", "--target", "sim")
 _PROBE = "import torch; assert torch.cuda.is_available(); import tilelang.engine"
-_SECONDS = 1800
 
 
 @functools.cache
@@ -26,24 +29,82 @@ def has_gpu() -> bool:
     return children.run([sys.executable, "-c", _PROBE]).returncode == 0
 
 
-def verify(plan: Plan) -> Judgement:
-    with children.temporary_folder("npu-verify-") as folder:
-        (folder / "plan").write_bytes(pickle.dumps(plan))
-        original = ["-m", _WORKER, "gpu"] if has_gpu() else [*_RUN, "--cuda-as-npu", "-m", _WORKER, "simulator"]
-        for side, command in (("original", original), ("port", [*_RUN, "-m", _WORKER, "port"])):
-            if (failure := _failure([sys.executable, *command, str(folder)], side == "port")) is not None:
-                reason, places = f"the run of the {side} {failure}", [kernel.location for kernel in plan.kernels]
-                return Judgement({place.line: Verdict.unverified(reason, place) for place in places}, is_complete=False)
-        judgement: Judgement = pickle.loads((folder / "judgement").read_bytes())
-        return judgement
+@contextlib.contextmanager
+def verifying(project: Project) -> Iterator[Verifier]:
+    with children.temporary_folder("npu-verify-") as folder, contextlib.ExitStack() as stack:
+        (folder / "project").write_bytes(pickle.dumps(project))
+        names = ("simulator", "port", *(["gpu"] if has_gpu() else []))
+        sides = {name: stack.enter_context(contextlib.closing(Side(name, folder))) for name in names}
+        for side in sides.values() if any(plan.kernels for plan in project.plans.values()) else ():
+            side.start()
+        yield Verifier(project, sides)
 
 
-def _failure(command: list[str], sanitize: bool) -> str | None:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("NPU_FINDINGS")}
-    environment |= {"NPU_SANITIZE": str(int(sanitize)), "ASCEND_LAUNCH_BLOCKING": "1", "PYTHONDONTWRITEBYTECODE": "1"}
-    try:
-        done = children.run(command, env=environment, timeout=_SECONDS)
-    except subprocess.TimeoutExpired:
-        return f"took more than {_SECONDS} s"
-    last = done.stderr.strip().rpartition("\n")[2]
-    return f"ended with exit code {done.returncode}: {last}" if done.returncode else None
+class Verifier:
+    def __init__(self, project: Project, sides: dict[str, Side]) -> None:
+        self._project, self._sides = project, sides
+        self._failing_originally: set[str] = set()
+        self._reported: set[Failure] = set()
+
+    def run_tests(self) -> Iterator[tuple[Path, Diagnostic]]:
+        """Records the launches of the project's tests. It yields a finding for each file that could not be run."""
+        project = self._project
+        is_needed = project.inputs is None and any(plan.kernels for plan in project.plans.values())
+        reasons: set[str] = set()
+        for path in track(project.tests if is_needed else (), "Running the project's tests"):
+            plan = project.plans.get(path)
+            try:  # Scripts of one name may lie in several folders, so each folder of them gets a process of its own.
+                scope = plan.package if plan is not None and plan.package is not None else path.parent
+                reason = self._sides["simulator"].ask("Tests", scope, "of_project", path)
+            except Crashed as crash:
+                reason = f"its run {crash}"
+            if reason and reason not in reasons:
+                reasons.add(reason)
+                severity = Severity.ERROR if project.are_tests_named else Severity.NOTE
+                message = f"these tests cannot give inputs: {reason}"
+                yield path, Diagnostic("UNVERIFIED", message, severity, location=Location(str(path), 1))
+
+    def verify(self, plan: Plan) -> Judgement:
+        if self._project.inputs is not None or plan.has_own_test:
+            with contextlib.suppress(Crashed):  # The cases that it has made so far are kept.
+                method = "of_file" if self._project.inputs is None else "with_inputs"
+                self._sides["simulator"].ask("Tests", plan.source, method, plan.source)
+        verdicts = {kernel.location.line: self._verdict(plan, at) for at, kernel in enumerate(plan.kernels)}
+        try:
+            saved, failures = self._sides["port"].ask("Port", _scope(plan), "finish", plan.source)
+        except Crashed:
+            return Judgement(verdicts)
+        return Judgement(verdicts, saved, list(self._import_findings(failures)) if plan.package else [])
+
+    def _verdict(self, plan: Plan, position: int) -> Verdict:
+        kernel, request = plan.kernels[position], (_scope(plan), "record", plan.source, position)
+        try:
+            self._failing_originally.update(self._sides["simulator"].ask("Original", *request))
+            if "gpu" in self._sides:
+                self._sides["gpu"].ask("Gpu", *request)
+        except Crashed as crash:
+            return Verdict.unverified(f"`{kernel.name}` was not run: the run of the original {crash}", kernel.location)
+        try:
+            verdict: Verdict = self._sides["port"].ask("Port", _scope(plan), "judge", plan.source, position)
+        except NotStarted as crash:
+            return Verdict.unverified(f"`{kernel.name}` was not run: the run of the port {crash}", kernel.location)
+        except Crashed as crash:  # A wrong port may have caused that.
+            message = f"the run of the port of `{kernel.name}` {crash}"
+            return Verdict("FAILED", ["FAILED"], [Diagnostic("PORT_DIFFERS", message, location=kernel.location)])
+        return verdict
+
+    def _import_findings(self, failures: list[Failure]) -> Iterator[Diagnostic]:
+        """Python's own import would stop at each of these. It is the port's fault if the original gets past it."""
+        for failure in failures:
+            if not failure.is_consequence and failure not in self._reported:
+                self._reported.add(failure)
+                message = f"the port of this module cannot be imported: {failure.reason}"
+                if failure.reason in self._failing_originally:
+                    yield review_note(f"{message}. Nor can the original, on the simulator", failure.location)
+                else:
+                    yield Diagnostic("PORT_DIFFERS", message, location=failure.location)
+
+
+def _scope(plan: Plan) -> Path:
+    """A package is imported once for all its modules, and each script starts afresh."""
+    return plan.package or plan.source

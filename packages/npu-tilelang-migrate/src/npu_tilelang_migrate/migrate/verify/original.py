@@ -1,134 +1,175 @@
-"""Finds inputs for each kernel, and runs the original on them."""
+"""The side of the original on the simulator: finds cases for each kernel, and runs them."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
 import functools
-import importlib
+import importlib.util
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from npu_tilelang_migrate.host import SourceFile
+from npu_tilelang_migrate.host.values import TorchDType
 from npu_tilelang_migrate.migrate.port import KernelPort
-from npu_tilelang_migrate.migrate.read.signatures import MissingValue, Signature
-from npu_tilelang_migrate.migrate.verify import inputs, scripts
-from npu_tilelang_migrate.migrate.verify.plan import Case, HostCall, Plan, Recording
-from npu_tilelang_migrate.migrate.verify.recorder import Recorder
-from npu_tilelang_migrate.reader.source import last_name
+from npu_tilelang_migrate.migrate.verify import calls, inputs, values
+from npu_tilelang_migrate.migrate.verify.builds import Builder, Built, NotBuilt
+from npu_tilelang_migrate.migrate.verify.comparison import why_vacuous
+from npu_tilelang_migrate.migrate.verify.modules import Modules, describe, import_root
+from npu_tilelang_migrate.migrate.verify.plan import Case, Project, Recording
+from npu_tilelang_migrate.migrate.verify.recorder import EndOfTest, Recorder, time_limit
+from npu_tilelang_migrate.migrate.verify.session import Session, search_path
+from npu_tilelang_migrate.migrate.verify.shelf import Shelf
+from npu_tilelang_migrate.migrate.verify.tensors import UnknownSize
+
+_SEARCHES = 3
+"""How many sets of guessed arguments are run before a kernel is given up."""
 
 
-def record(plan: Plan, on_gpu: bool) -> Recording:
-    if on_gpu:
-        version = importlib.import_module("tilelang").__version__
-        recording = Recording(f"the original on an {torch.cuda.get_device_name()} with TileLang {version}", True)
-    else:
-        recording = Recording("the original on the simulator")
-    device, file = "cuda" if on_gpu else "npu", SourceFile.open(plan.source)
-    entries = {kernel.name for kernel in plan.kernels}
-    recorder = Recorder(entries, "the file's own test" if plan.inputs is None else "--inputs")
-    try:
-        supplied = [] if plan.inputs is None else inputs.read_inputs(plan.inputs)
-    except Exception as error:
-        recording.obstacles = {
-            kernel.location.line: f"--inputs cannot be read: {scripts.describe(error)}" for kernel in plan.kernels
-        }
-        return recording
-    torch.manual_seed(0)
-    if plan.inputs is not None:
-        recorder.run(plan.source, functools.partial(_through_run, supplied, device))
-    else:
-        recorder.run(plan.source)
-    with scripts.as_script(plan.source) as module:
-        failures = scripts.define(module, plan.source)
-        runner = _Runner(module, device, recording)
-        for kernel in plan.kernels:
-            is_alone = sum(other.name == kernel.name for other in plan.kernels) == 1
-            given = {**_named(file, kernel.name, recorder.seen.get(kernel.name, [])), **plan.arguments}
-            runner.obstacle = failures.get(kernel.name, "")
-            own = [runner.add(case) for case in recorder.cases if case.entry == kernel.name and not case.outputs]
+class Tests(Session):
+    """Runs tests, and leaves the cases that they make on the kernels' shelves."""
+
+    def __init__(self, project: Project, folder: Path) -> None:
+        super().__init__(project, folder)
+        self._recorder = Recorder(project, folder)
+        # What goes wrong in a test's own file is for pytest to see.
+        tests = {path for path in project.plans if path in project.tests or path.name == "conftest.py"}
+        files = (path for path, plan in project.plans.items() if plan.kernels or path not in tests)
+        self.modules = Modules(files, self._recorder.watch)
+
+    def of_project(self, path: Path) -> str:
+        """Runs one file under pytest. Returns why that could not be done, if it could not."""
+        if importlib.util.find_spec("pytest") is None:
+            return "pytest is not installed"
+        from npu_tilelang_migrate.migrate.verify import project_tests
+
+        roots = sorted({import_root(one.package / "__init__.py") for one in self.project.plans.values() if one.package})
+        scripts = [plan.source.parent for plan in self.project.plans.values() if plan.kernels and not plan.package]
+        named = scripts if self.project.are_tests_named else []  # Those may lie anywhere, and import any script.
+        self._activate([import_root(path), *roots, *named, Path.cwd()])
+        with self._recorder.recording("the project's tests"):
+            return project_tests.run(path, self._recorder, self.project.are_tests_named)
+
+    def of_file(self, source: Path) -> None:
+        """Runs the file as a script, and then its `test_*` functions if that launched nothing."""
+        self._activate(search_path(source, None))
+        torch.manual_seed(0)
+        with self._recorder.recording("the file's own test"), self.modules.as_main(source) as module:
+            with contextlib.suppress(EndOfTest), time_limit():
+                self.modules.run(module)
+            for name, test in list(vars(module).items()) if not self._recorder.kept else ():
+                if name.startswith("test") and callable(test):
+                    with contextlib.suppress(Exception, SystemExit, EndOfTest), time_limit():
+                        test()
+
+    def with_inputs(self, source: Path) -> None:
+        """A file's `run` knows best how to get from the tensors of `--inputs` to a launch."""
+        assert self.project.inputs is not None
+        with self._recorder.recording("--inputs"), contextlib.suppress(Exception):
+            run = self._original(self.project.plans[source]).run
+            for tensors in inputs.read_inputs(self.project.inputs):
+                moved = values.copied(dict(tensors) if isinstance(tensors, Mapping) else tensors, "npu")
+                with contextlib.suppress(Exception):
+                    run(**moved) if isinstance(moved, Mapping) else run(*moved)
+
+
+class Original(Session):
+    def __init__(self, project: Project, folder: Path) -> None:
+        super().__init__(project, folder)
+        self.modules = Modules(project.plans)
+        self._definitions = functools.cache(_definitions)
+
+    def record(self, source: Path, position: int) -> list[str]:
+        """Leaves a kernel's recording on its shelf. Returns why statements of the project have failed so far."""
+        plan = self.project.plans[source]
+        kernel, module = plan.kernels[position], self._original(plan)
+        runner, shelf = _Runner(module, kernel), Shelf(self.folder, kernel)
+        if kernel.entry not in vars(module):
+            runner.recording.obstacle = self.modules.why_missing(module, kernel.entry)
+        else:
+            definition = self._definitions(source).get(kernel.entry, ast.Pass(lineno=0))
+            builder = Builder(module, kernel, definition, self.project.arguments, self.project.literals)
+            for case in shelf.seen():
+                runner.add(case)
             try:
-                for tensors in () if any(own) else supplied:
-                    signature, args = inputs.fitted(file, kernel, plan.arguments, tensors)
-                    own.append(runner.add(Case(kernel.name, inputs.calls_of(signature, args), "--inputs")))
-                    given = {**signature.sizes, **given}
-                if plan.inputs is None or any(own):
-                    runner.made_up(
-                        file, kernel, given if is_alone else plan.arguments, needs_even=not (any(own) and is_alone)
-                    )
-            except MissingValue as error:
-                runner.obstacle = runner.obstacle or str(error)
-            if runner.obstacle and "" in failures:
-                runner.obstacle += f" (an earlier statement of the file failed: {failures['']})"
-            recording.obstacles[kernel.location.line] = runner.obstacle
-    return recording
+                self._add_more(runner, builder, shelf.too_large())
+            except NotBuilt as error:
+                runner.note(str(error))
+        if not runner.recording.cases and (failure := self.modules.first_failure(module)) is not None:
+            runner.recording.obstacle += f" (line {failure.location.line} of the file fails too: {failure.reason})"
+        shelf.put(runner.recording)
+        return [failure.reason for failure in self.modules.failures]
+
+    def _add_more(self, runner: _Runner, builder: Builder, too_large: Mapping[str, Any] | None) -> None:
+        cases, given = runner.recording.cases, self.project.arguments
+        known = values.unpacked(dict(too_large or (cases[0].arguments if cases else {})), runner.module)
+        known = values.map_leaves(dict(runner.kernel.calling.values), _as_real) | known
+        if self.project.inputs is not None and not cases:
+            for tensors in _supplied(self.project.inputs):
+                built, args = inputs.fitted(builder, builder.search(known), given, tensors)
+                known = built.values if runner.add(runner.case(built, args, "--inputs")) else known
+            if not cases:
+                return
+        even = builder.search(known)
+        if too_large is not None or not cases:
+            for seed in range(1, _SEARCHES + 1):
+                if runner.made_up(even, given, "the signature") or cases or seed == _SEARCHES:
+                    break
+                if (other := builder.search(known, seed)).calls == even.calls:
+                    break
+                even = other
+            for built in builder.other_flags(even):
+                runner.made_up(built, given, "other flags")
+        any(runner.made_up(built, given, "ragged shapes") for built in builder.ragged(even))
 
 
-def _through_run(supplied: Sequence[inputs.Tensors], device: str, module: types.ModuleType) -> None:
-    """A file's `run` knows best how to get from tensors to a launch."""
-    for tensors in supplied if callable(getattr(module, "run", None)) else ():
-        moved = scripts.map_tensors(tensors, lambda tensor: tensor.to(device))
-        with contextlib.suppress(Exception):
-            module.run(**moved) if isinstance(moved, Mapping) else module.run(*moved)
+def _as_real(value: Any) -> Any:
+    return value.dtype.as_torch() if isinstance(value, TorchDType) else value
 
 
-def _named(file: SourceFile, entry: str, calls: Sequence[HostCall]) -> dict[str, Any]:
-    """The numbers and names among the arguments that the factories of a kernel were seen to get."""
-    found: dict[str, Any] = {}
-    nodes = [node for node in file.tree.body if isinstance(node, ast.FunctionDef) and node.name == entry]
-    for _, args, kwargs in calls:
-        if nodes:
-            found |= dict(zip((argument.arg for argument in nodes[0].args.args), args, strict=False)) | dict(kwargs)
-            inner = (node for node in ast.walk(nodes[0]) if isinstance(node, ast.FunctionDef) and node is not nodes[0])
-            nodes = [node for node in inner if "jit" in map(last_name, node.decorator_list)]
-    return {name: value for name, value in found.items() if type(value) in (int, float, bool, str)}
+def _definitions(source: Path) -> dict[str, ast.AST]:
+    """The outermost function or class of each name."""
+    nodes = reversed(SourceFile.open(source).nodes)
+    return {node.name: node for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
 
 
-def _results(case: Case, outputs: list[Any]) -> list[torch.Tensor]:
-    """What the original returned or changed. If that is nothing, it may have written NaN over NaN, so all counts."""
-    _, args, kwargs = case.calls[-1]
-    given = [*args, *kwargs.values()]
-    pairs = zip(outputs, [None] * (len(outputs) - len(given)) + given, strict=True)
-    tensors = [(after, before) for after, before in pairs if after is not None]
-    changed = [after for after, before in tensors if before is None or not _is_unchanged(after, before.cpu())]
-    return changed or [after for after, _ in tensors]
-
-
-def _is_unchanged(after: torch.Tensor, before: torch.Tensor) -> bool:
-    return after.shape == before.shape and torch.allclose(after.double(), before.double(), 0, 0, equal_nan=True)
+def _supplied(path: Path) -> Iterator[inputs.Tensors]:
+    try:
+        yield from inputs.read_inputs(path)
+    except Exception as error:
+        raise NotBuilt(f"--inputs cannot be read: {describe(error)}") from None
 
 
 class _Runner:
-    def __init__(self, module: types.ModuleType, device: str, recording: Recording) -> None:
-        self._module, self._device, self._recording = module, device, recording
-        self.obstacle = ""
+    def __init__(self, module: types.ModuleType, kernel: KernelPort) -> None:
+        self.module, self.kernel, self.recording = module, kernel, Recording()
+
+    def note(self, obstacle: str) -> None:
+        self.recording.obstacle = self.recording.obstacle or obstacle
 
     def add(self, case: Case) -> bool:
-        """Keeps a case if the original runs it, and gives more numbers than NaNs."""
+        """Keeps a case if the original runs it, and gives results that a wrong port would not."""
         try:
-            outputs = scripts.play(vars(self._module)[case.entry], case.calls, self._device)
+            case.outputs = calls.play(self.module, case, "npu")
         except Exception as error:
-            self.obstacle = self.obstacle or f"the original fails: {scripts.describe(error)}"
+            self.note(f"the original fails: {describe(error)}")
+            self.recording.failed.append(case)
             return False
-        if any(result.isnan().sum() * 3 > result.numel() for result in _results(case, outputs)):
-            self.obstacle = self.obstacle or "the original gives NaN for the inputs that were tried"
+        self.note(reason := why_vacuous(case))
+        self.recording.cases += [] if reason else [case]
+        return not reason
+
+    def case(self, built: Built, args: Sequence[Any], origin: str) -> Case:
+        return Case(self.kernel.entry, built.calls_with(args), origin)
+
+    def made_up(self, built: Built, given: Mapping[str, Any], origin: str) -> bool:
+        try:
+            tries = (self.case(built, built.signature.arguments(given, gentle), origin) for gentle in (False, True))
+            return any(map(self.add, tries))
+        except (UnknownSize, AttributeError) as error:  # Torch has no dtype for a pointer.
+            self.note(f"no tensors can be made for it: {error}")
             return False
-        case.outputs = outputs
-        self._recording.cases.append(case)
-        return True
-
-    def _try(self, signature: Signature, given: Mapping[str, Any], origin: str) -> bool:
-        cases = (
-            Case(signature.entry, inputs.calls_of(signature, inputs.arguments(signature, given, positive)), origin)
-            for positive in (False, True)
-        )
-        return any(map(self.add, cases))
-
-    def made_up(self, file: SourceFile, kernel: KernelPort, given: Mapping[str, Any], needs_even: bool) -> None:
-        even = inputs.scaled(file, kernel, given)
-        if needs_even:
-            self._try(even, given, "the signature")
-        any(self._try(signature, given, "ragged shapes") for signature in inputs.ragged(file, kernel, given, even))

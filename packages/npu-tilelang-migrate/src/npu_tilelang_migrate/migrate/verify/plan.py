@@ -1,4 +1,4 @@
-"""What `--verify` is asked to do with one file, and what it finds."""
+"""What `--verify` is asked to do, and what it finds. These pass between the command and the sides' processes."""
 
 from __future__ import annotations
 
@@ -19,41 +19,65 @@ HostCall = tuple[str, Sequence[Any], Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Plan:
+    """One file, its port, and the kernels that were ported."""
+
     source: Path
     port: Path
     kernels: Sequence[KernelPort]
+    package: Path | None = None
+    """The top package that the source is a module of. A script has none."""
+    saves: bool = False
+    """Whether the port's `run_test` needs the original's results."""
+    has_own_test: bool = True
+    """Whether the file is meant to be run as a script too."""
+
+
+@dataclass(frozen=True)
+class Project:
+    """All files of one command."""
+
+    plans: Mapping[Path, Plan]
+    """By their sources."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
     inputs: Path | None = None
     to_float16: bool = False
-    saves: bool = False
-    """Whether the port's `run_test` needs the original's results."""
+    tests: Sequence[Path] = ()
+    """The files to give to pytest."""
+    are_tests_named: bool = False
+    """Whether the user has asked for these tests, so that more of them are worth running."""
+    literals: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """The values that the project's code gives to each name, the most common first."""
 
 
 @dataclass
 class Case:
-    """One use of a public function: calls, each on the result of the one before, up to a kernel's launch."""
+    """One use of a public function or class: calls, each on the result of the one before, up to a kernel's launch."""
 
     entry: str
     calls: list[HostCall]
     origin: str
     outputs: list[Any] = field(default_factory=list)
     """What the original returned, and then the last call's arguments as it left them."""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """The compile-time values among the calls' arguments, by name."""
 
 
 @dataclass
 class Recording:
-    """What the run of the original gave."""
+    """What the runs of one kernel's original gave."""
 
-    reference: str
+    reference: str = "the original on the simulator"
     is_from_gpu: bool = False
     cases: list[Case] = field(default_factory=list)
-    obstacles: dict[int, str] = field(default_factory=dict)
-    """Why the kernel at a line could not be called."""
+    failed: list[Case] = field(default_factory=list)
+    """The cases that the simulator could not run, which a GPU still may."""
+    obstacle: str = ""
+    """Why the first case that was tried is not among `cases`."""
 
 
 @dataclass
 class Verdict:
-    status: Literal["VERIFIED", "UNVERIFIED", "FAILED"]
+    status: Literal["VERIFIED", "UNVERIFIED", "FAILED", "REFUSED"]
     lines: list[str] = field(default_factory=list)
     """The lines that the report shows for this verdict."""
     findings: list[Diagnostic] = field(default_factory=list)
@@ -62,12 +86,18 @@ class Verdict:
     def unverified(cls, reason: str, location: Location, hint: str = "") -> Verdict:
         return cls("UNVERIFIED", ["UNVERIFIED"], [Diagnostic("UNVERIFIED", reason, hint=hint, location=location)])
 
+    @property
+    def withholds(self) -> bool:
+        """Whether the kernel's port must not be used."""
+        return self.status in ("FAILED", "REFUSED")
+
 
 @dataclass(frozen=True)
 class Judgement:
+    """What `--verify` finds for one file."""
+
     verdicts: dict[int, Verdict]
     """The verdict of each kernel, by the line that it is defined at."""
     saved_results: bytes | None = None
-    """What belongs in `NAME.expected.pt`, if the port needs that."""
-    is_complete: bool = True
-    """False if a side crashed, was killed or took too long, which a wrong port may have caused."""
+    findings: Sequence[Diagnostic] = ()
+    """Those that concern no single kernel."""

@@ -1,123 +1,163 @@
-"""Runs the port on the cases of the original, under the sanitizer, and gives the verdicts."""
+"""The side of the port: runs it on the cases of the original, under the sanitizer, and gives the verdicts."""
 
 from __future__ import annotations
 
 import collections
-import contextlib
+import os
+import traceback
+import types
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from npu_core import ir, npuir, plugins
-from npu_core.diagnostics import Diagnostic, Related, Severity
+from npu_core.diagnostics import Diagnostic, Location, Related, Severity
+from npu_tilelang_migrate.migrate.errors import review_note
 from npu_tilelang_migrate.migrate.port import KernelPort
-from npu_tilelang_migrate.migrate.verify import scripts
+from npu_tilelang_migrate.migrate.verify import calls, saved, values
 from npu_tilelang_migrate.migrate.verify.comparison import compare
-from npu_tilelang_migrate.migrate.verify.plan import Case, Judgement, Plan, Recording, Verdict
-from npu_tilelang_migrate.migrate.verify.saved import saved_results
+from npu_tilelang_migrate.migrate.verify.modules import Failure, Modules, describe
+from npu_tilelang_migrate.migrate.verify.plan import Case, Plan, Project, Recording, Verdict
+from npu_tilelang_migrate.migrate.verify.session import Session, search_path
+from npu_tilelang_migrate.migrate.verify.shelf import Shelf
 from npu_tilelang_migrate.runtime.compiled import JITKernel
+
+_REPORT = "if the original has no race for these inputs, please report it"
 
 
 @dataclass
 class _Tally:
-    origins: list[str] = field(default_factory=list)
+    passed: list[Case] = field(default_factory=list)
     worst: float = 0.0
-    failure: Diagnostic | None = None
     built: JITKernel | None = None
+    faults: list[Diagnostic] = field(default_factory=list)
+    asserts: list[Diagnostic] = field(default_factory=list)
+    """For each case that the port turns down with an assert of its own."""
 
 
-def judge(plan: Plan, recording: Recording) -> Judgement:
-    cases = recording.cases
-    if plan.to_float16:
-        cases = [replace(case, calls=scripts.map_leaves(case.calls, _as_float16)) for case in cases]
-    tallies = {kernel.location.line: _Tally() for kernel in plan.kernels}
-    with scripts.as_script(plan.port) as module:
-        failures = scripts.define(module, plan.port)
-        for case in cases:
-            outputs, error = [], None
-            with _launches() as launched:
-                try:
-                    outputs = scripts.play(vars(module)[case.entry], case.calls, "npu", target="npuir")
-                except Exception as caught:
-                    error = caught
-            if isinstance(error, NotImplementedError) and "not ported" in str(error):
-                continue
-            if error is None:
-                worst, fault = compare(case, outputs, recording.is_from_gpu and any(map(_multiplies, launched)))
-            else:
-                worst, fault = 0.0, failures.get(case.entry) or f"fails: {scripts.describe(error)}"
-            named = [kernel for kernel in plan.kernels if kernel.name == case.entry]
-            owners = [(kernel, built) for built in launched for kernel in named if _is_of(kernel, built)]
-            for kernel, built in owners or [(kernel, None) for kernel in named if fault]:  # type: ignore[misc]
-                tally = tallies[kernel.location.line]
-                tally.origins.append(case.origin)
-                tally.worst, tally.built = max(tally.worst, worst), tally.built or built
-                if fault and tally.failure is None:
-                    tally.failure = _failure(kernel, case, fault, error)
-    verdicts = {
-        kernel.location.line: _verdict(kernel, tallies[kernel.location.line], recording) for kernel in plan.kernels
-    }
-    return Judgement(verdicts, saved_results(cases) if plan.saves and cases else None)
+class Port(Session):
+    def __init__(self, project: Project, folder: Path) -> None:
+        super().__init__(project, folder)
+        self.modules = Modules(plan.port for plan in project.plans.values())
+        self._to_save: dict[Path, list[Case]] = collections.defaultdict(list)
+
+    def judge(self, source: Path, position: int) -> Verdict:
+        plan = self.project.plans[source]
+        kernel, module, tally = plan.kernels[position], self._port(plan), _Tally()
+        recording = (shelf := Shelf(self.folder, kernel)).recording()
+        shelf.clear()
+        for case in recording.cases:
+            if self.project.to_float16:
+                case.calls = values.map_leaves(case.calls, _as_float16)
+            self._run(module, kernel, case, recording, tally)
+        verdict = _verdict(kernel, tally, recording)
+        if plan.saves and verdict.status == "VERIFIED":
+            self._to_save[source] += saved.worth_saving(tally.passed, plan.package is not None)
+        return verdict
+
+    def finish(self, source: Path) -> tuple[bytes | None, list[Failure]]:
+        """A file's saved results, if it has any, and the statements of the port that have failed so far."""
+        cases, module = self._to_save.pop(source, []), self._port(self.project.plans[source])
+        return saved.saved_results(cases, module) if cases else None, self.modules.failures
+
+    def _port(self, plan: Plan) -> types.ModuleType:
+        depth = None if plan.package is None else len(plan.source.relative_to(plan.package).parts)
+        package = None if depth is None else plan.port.parents[depth - 1]
+        # The port of a part of a project imports the other parts from the original.
+        self._activate([*search_path(plan.port, package), search_path(plan.source, plan.package)[-1]])
+        return self._load(plan, plan.port, package)
+
+    def _run(self, module: types.ModuleType, kernel: KernelPort, case: Case, found: Recording, tally: _Tally) -> None:
+        file = os.path.realpath(str(module.__file__))
+        if case.entry not in vars(module):
+            tally.faults.append(_differs(kernel, case, f"fails: {self.modules.why_missing(module, case.entry)}"))
+            return
+        try:
+            with calls.launches() as launched:
+                outputs = calls.play(module, case, "npu", target="npuir")
+        except AssertionError as error:  # The original has passed its own asserts with this case.
+            message = f"for {_shapes(case)}, the port of `{kernel.name}` fails its own assert: {error}"
+            related = tuple(Related("in the port", place) for place in _raised_at(error, str(module.__file__)))
+            tally.asserts.append(replace(review_note(message, kernel.location), related=related))
+        except Exception as error:
+            if not (isinstance(error, NotImplementedError) and "not ported" in str(error)):
+                tally.faults += _faults(kernel, case, error, str(module.__file__))
+            found.obstacle = "each call that reaches it needs a kernel that is not ported"
+        else:
+            worst, fault = compare(case, outputs, found.is_from_gpu and any(map(_multiplies, launched)))
+            places = ((built, *calls.place_of(built.model)) for built in launched)
+            own = [built for built, home, line in places if home == file and any(line in one for one in kernel.lines)]
+            if fault:
+                tally.faults.append(_differs(kernel, case, fault))
+            elif own:
+                tally.passed.append(case)
+                tally.worst, tally.built = max(tally.worst, worst), tally.built or own[0]
 
 
 def _as_float16(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.half() if value.dtype is torch.bfloat16 else value
+    if isinstance(value, torch.Tensor) and value.dtype is torch.bfloat16:
+        return torch.empty_strided(value.shape, value.stride(), dtype=torch.float16, device="cpu").copy_(value)
     if value is torch.bfloat16:
         return torch.float16
-    return "float16" if isinstance(value, str) and value == "bfloat16" else value
-
-
-def _is_of(kernel: KernelPort, built: JITKernel) -> bool:
-    place = built.model.location
-    return place is not None and any(place.line in lines for lines in kernel.lines)
+    return type(value)("float16") if isinstance(value, str) and value == "bfloat16" else value
 
 
 def _multiplies(built: JITKernel) -> bool:
     return any(call.op == "matmul" for kernel in built.program.kernels for call in ir.calls(kernel.body))
 
 
-@contextlib.contextmanager
-def _launches() -> Iterator[list[JITKernel]]:
-    """Which kernels are launched: one public function may hold several."""
-    launched: list[JITKernel] = []
-    call = JITKernel.__call__
-
-    def noting(self: JITKernel, *args: Any, **kwargs: Any) -> Any:
-        launched.append(self)
-        return call(self, *args, **kwargs)
-
-    JITKernel.__call__ = noting  # type: ignore[method-assign]
-    try:
-        yield launched
-    finally:
-        JITKernel.__call__ = call  # type: ignore[method-assign]
+def _shapes(case: Case) -> str:
+    return f"{', '.join(str(list(tensor.shape)) for tensor in values.tensors_in(case.calls))} from {case.origin}"
 
 
-def _failure(kernel: KernelPort, case: Case, fault: str, error: Exception | None) -> Diagnostic:
-    shapes = ", ".join(str(list(tensor.shape)) for tensor in scripts.tensors_in(case.calls))
-    place = getattr(getattr(error, "diagnostic", None), "location", None)
-    return Diagnostic(
-        "PORT_DIFFERS",
-        f"for {shapes} from {case.origin}, the port of `{kernel.name}` {fault}",
-        hint="if the original has no race for these inputs, please report it",
-        location=kernel.location,
-        related=(Related("in the port", place),) if place else (),
-    )
+def _raised_at(error: Exception, file: str) -> list[Location]:
+    frames = traceback.extract_tb(error.__traceback__)
+    return [Location(file, frame.lineno or 1) for frame in frames if frame.filename == file][-1:]
+
+
+def _differs(kernel: KernelPort, case: Case, fault: str, places: list[Location] | None = None) -> Diagnostic:
+    message = f"for {_shapes(case)}, the port of `{kernel.name}` {fault}"
+    related = tuple(Related("in the port", place) for place in places or ())
+    return Diagnostic("PORT_DIFFERS", message, hint=_REPORT, location=kernel.location, related=related)
+
+
+def _faults(kernel: KernelPort, case: Case, error: Exception, file: str) -> Iterator[Diagnostic]:
+    """Each finding of the sanitizer, or the toolkit's error, under its own kind and at its line in the port."""
+    findings = getattr(error, "findings", ()) or ([error.diagnostic] if hasattr(error, "diagnostic") else [])
+    for found in findings:
+        message = f"for {_shapes(case)}, in the port of `{kernel.name}`: {found.message}"
+        related = (*found.related, Related("the original", kernel.location))
+        yield Diagnostic(found.kind, message, found.severity, _REPORT, found.location or kernel.location, related)
+    if not any(found.severity is Severity.ERROR for found in findings):
+        yield _differs(kernel, case, f"fails: {describe(error)}", _raised_at(error, file))
+
+
+def _distinct(findings: list[Diagnostic]) -> list[Diagnostic]:
+    """The first of each kind at each place."""
+    first: dict[object, Diagnostic] = {}
+    for found in findings:
+        first.setdefault((found.kind, found.location, found.related[:1]), found)
+    return list(first.values())
 
 
 def _verdict(kernel: KernelPort, tally: _Tally, recording: Recording) -> Verdict:
-    if tally.failure is not None:
-        return Verdict("FAILED", [f"FAILED against {recording.reference}"], [tally.failure])
+    if tally.faults:
+        return Verdict("FAILED", [f"FAILED against {recording.reference}"], _distinct(tally.faults))
+    if tally.built is None and tally.asserts:
+        hint = "no input that was tried passes it; if yours do, give them with --arg, --inputs or --tests"
+        refusal = replace(tally.asserts[0], kind="NOT_PORTED", severity=Severity.ERROR, hint=hint)
+        return Verdict("REFUSED", [], [refusal])
     if tally.built is None:
-        reason = recording.obstacles.get(kernel.location.line) or "no call was found that reaches it"
-        hint = "give sizes with --arg NAME=VALUE, or tensors with --inputs FILE"
+        reason = recording.obstacle or "no call was found that reaches it"
+        hint = "name a test that launches it with --tests, or give sizes with --arg or tensors with --inputs"
         return Verdict.unverified(f"`{kernel.name}` was not run: {reason}", kernel.location, hint)
-    counts = collections.Counter(tally.origins)
+    counts = collections.Counter(case.origin for case in tally.passed)
     verdict = Verdict("VERIFIED", [f"VERIFIED against {recording.reference}; largest difference {tally.worst:.3g}"])
     verdict.lines.append("inputs: " + ", ".join(f"{count} from {origin}" for origin, count in counts.items()))
+    verdict.findings += _distinct(tally.asserts)
     if not any(setting.variable == "NPU_SANITIZE" for setting in plugins.manager().collect("npu_settings")):
         verdict.lines.append("sanitizer: not installed; it comes with npu-toolkit[debug]")
     if npuir.is_installed():

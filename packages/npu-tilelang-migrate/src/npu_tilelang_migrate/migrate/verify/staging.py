@@ -8,16 +8,19 @@ from collections.abc import Mapping
 from pathlib import Path
 
 
-def stage(ports: Mapping[Path, str], scratch: Path) -> dict[Path, Path]:
-    """Writes each port under `scratch` at its own absolute path, and returns where.
+def stage(files: Mapping[Path, str | Path], scratch: Path) -> dict[Path, Path]:
+    """Puts each port's text, or a link to a data file, under `scratch` at its own absolute path. Returns where.
 
     All that lies around the real places is linked, so that a port finds there what it would import and read.
     """
-    places = {target: Path(os.path.abspath(target)) for target in ports}
+    places = {target: Path(os.path.abspath(target)) for target in files}
     staged = {target: _under(scratch, place) for target, place in places.items()}
-    for target, text in ports.items():
+    for target, content in files.items():
         staged[target].parent.mkdir(parents=True, exist_ok=True)
-        staged[target].write_bytes(text.encode())
+        if isinstance(content, Path):
+            staged[target].symlink_to(content.absolute())
+        else:
+            staged[target].write_bytes(content.encode())
     for folder in {folder for place in places.values() for folder in place.parents}:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             for entry in folder.iterdir():

@@ -38,16 +38,31 @@ _DEFINITIONS = {
 NAMES = (*_CONSTANTS, *_DEFINITIONS)
 
 
-def text_for(kernels: str) -> str:
+_MODE = 'os.environ["TILELANG_ASCEND_MODE"] = "Developer"\n'
+
+
+def text_for(kernels: str, sets_mode: bool = True) -> str:
     """The setting of the mode, and the definitions that the text of the kernels uses."""
     used = {name for name in NAMES if re.search(rf"\b{name}\b", kernels)}
     constants = "".join(f"{name} = {value}\n" for name, value in _CONSTANTS.items() if name in used)
     parts = [
-        'os.environ["TILELANG_ASCEND_MODE"] = "Developer"\n',
+        _MODE if sets_mode else "",
         constants,
         *(f"\n{text}" for name, text in _DEFINITIONS.items() if name in used),
     ]
     return "".join(f"\n{part}" for part in parts if part)
+
+
+def package_mode_edit(file: SourceFile) -> Edit:
+    """Sets the mode in a package's `__init__.py`, before the imports of its modules, which may build kernels."""
+    line = len(list(itertools.takewhile(lambda line: line.startswith("#"), file.lines)))
+    for position, statement in enumerate(file.tree.body):
+        is_docstring = position == 0 and ast.get_docstring(file.tree) is not None
+        if is_docstring or getattr(statement, "module", "") == "__future__":
+            line = statement.end_lineno or line
+    before = "\n" if line else ""
+    after = "\n" if "".join(file.lines[line : line + 1]).strip() else ""
+    return Edit((line + 1, 0), (line + 1, 0), f"{before}import os\n\n{_MODE}{after}")
 
 
 def _imports_end(file: SourceFile) -> int:

@@ -45,23 +45,81 @@ for args in inputs():
     got = run(*(arg.to("npu") if torch.is_tensor(arg) else arg for arg in args))
     results.append((got, reference(*args)))"""
 _SAVED_SUBJECT = "the saved results of the original"
+_REPLAY = """\
+got = {names}[case["entry"]]
+for method, args, kwargs in case["calls"]:
+    args, kwargs = [to_npu(arg) for arg in args], {{name: to_npu(arg) for name, arg in kwargs.items()}}
+    if method == "tilelang.compile":
+        got = {package}.compile(got, **kwargs, target="npuir")
+    else:
+        got = (getattr(got, method) if method else got)(*args, **kwargs)
+outputs = [*((got or [None]) if isinstance(got, (list, tuple)) else [got]), *args, *kwargs.values()]
+for position, (expected, written, scale) in case["expected"].items():
+    results.append((outputs[position].cpu().double()[written], expected.double()[written], scale))"""
+_TO_NPU = """
+def to_npu(arg):
+    if not torch.is_tensor(arg):
+        return arg
+    whole = arg.as_strided((arg.untyped_storage().nbytes() // arg.itemsize,), (1,), 0)  # So that strides are kept.
+    return whole.to("npu").as_strided(arg.shape, arg.stride(), arg.storage_offset())
+
+"""
+_SAVED_FIELDS = {
+    "scale": ", (dtype, size)",
+    "tolerance": "tolerances.get(dtype, torch.finfo(dtype).eps if dtype.is_floating_point else 0.0)",
+    "limits": "tolerance, tolerance * size",
+}
 _SAVED = f"""\
 saved = os.path.splitext(__file__)[0] + "{SAVED_SUFFIX}"
 if not os.path.exists(saved):
     print(f"❌ Validation Failed. There is nothing to compare with: `npu migrate --verify` writes {{saved}}")
     raise SystemExit(1)
-for case in torch.load(saved)["cases"]:
-    got = globals()[case["entry"]]
-    for method, args, kwargs in case["calls"]:
-        args = [arg.to("npu") if torch.is_tensor(arg) else arg for arg in args]
-        kwargs = {{name: arg.to("npu") if torch.is_tensor(arg) else arg for name, arg in kwargs.items()}}
-        if method == "tilelang.compile":
-            got = {{package}}.compile(got, **kwargs, target="npuir")
-        else:
-            got = (getattr(got, method) if method else got)(*args, **kwargs)
-    outputs = [*((got or [None]) if isinstance(got, (list, tuple)) else [got]), *args, *kwargs.values()]
-    for position, (expected, written, scale) in case["expected"].items():
-        results.append((outputs[position].cpu()[written], expected[written], scale))"""
+{_TO_NPU}for case in torch.load(saved)["cases"]:
+"""
+_OF_PACKAGE = f"""\
+saved = sorted(glob.glob(os.path.join(glob.escape(os.path.splitext(__file__)[0] + ".expected"), "*{SAVED_SUFFIX}")))
+if not saved:
+    print("There is nothing to compare with: `npu migrate --verify` saves the results of the original.")
+{_TO_NPU}for path in saved:
+    module = importlib.import_module(os.path.basename(path).removesuffix("{SAVED_SUFFIX}"))
+    # The arguments of a case may be objects of the package's own classes.
+    for case in torch.load(path, weights_only=False)["cases"]:
+"""
+_PACKAGE_FILE = '''\
+"""Tests the kernels of a package's port. Run it as a script, or with pytest."""
+
+import glob
+import importlib
+import os
+import sys
+
+import tilelang
+import torch
+
+sys.path.insert(0, os.path.join(os.path.dirname(os.path.abspath(__file__)), {root}))
+
+
+{test}
+
+def test_port():
+    run_test()
+
+
+if __name__ == "__main__":
+    run_test()
+'''
+
+
+def package_test_name(package: str) -> str:
+    return f"test_{package}_port"
+
+
+def package_test(root: str) -> str:
+    """The text of the file that holds a package's `run_test`. `root` leads from there to the folder to import from."""
+    replay = indented(indented(_REPLAY.format(names="vars(module)", package="tilelang").splitlines()))
+    collect = "\n".join(indented([*_OF_PACKAGE.splitlines(), *replay]))
+    test = _TEMPLATE.format(name="run_test", subject=_SAVED_SUBJECT, collect=collect, **_SAVED_FIELDS)
+    return _PACKAGE_FILE.format(root=python(root), test=test)
 
 
 def selftest_edits(file: SourceFile, signature: Signature | None, package: str) -> tuple[list[Edit], bool]:
@@ -74,12 +132,8 @@ def selftest_edits(file: SourceFile, signature: Signature | None, package: str) 
     elif signature is not None and (found := _by_signature(signature, file, functions)):
         subject, collect = found
     else:
-        subject, collect = _SAVED_SUBJECT, _SAVED.replace("{package}", package)
-        fields = {
-            "scale": ", (dtype, size)",
-            "tolerance": "tolerances.get(dtype, 0.0)",
-            "limits": "tolerance, tolerance * size",
-        }
+        replay = indented(_REPLAY.format(names="globals()", package=package).splitlines())
+        subject, collect, fields = _SAVED_SUBJECT, _SAVED + "\n".join(replay), _SAVED_FIELDS
     text = _TEMPLATE.format(name=name, subject=subject, collect="\n".join(indented(collect.splitlines())), **fields)
     return list(_placed(file, name, text)), subject == _SAVED_SUBJECT
 

@@ -48,6 +48,10 @@ def edited(file: SourceFile, edits: Iterable[Edit]) -> SourceFile:
     return SourceFile.of_text(apply_edits(file, edits), "<port>")
 
 
+def is_main_block(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and "'__main__'" in ast.unparse(statement.test)
+
+
 def first_line(statement: ast.stmt) -> int:
     """The first line of a statement, counting its decorators."""
     return min(part.lineno for part in (statement, *getattr(statement, "decorator_list", ())))
