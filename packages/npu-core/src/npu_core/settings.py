@@ -253,6 +253,16 @@ LOG_FORMAT = Setting("NPU_LOG_FORMAT", choice("text", "json"), "text", "Log as t
 RANK = Setting(
     "RANK", integer(-1, 2**31 - 1), 0, "This process's rank, which torchrun sets, or -1. Logs carry it.", rebuilds=False
 )
+NODE_RANK = Setting(
+    "GROUP_RANK", integer(0, 2**31 - 1), 0, "The node's rank, which torchrun sets. Nodes share no npu.", rebuilds=False
+)
+VISIBLE_DEVICES = Setting(
+    "ASCEND_RT_VISIBLE_DEVICES",
+    TEXT,
+    "",
+    "The simulated device only uses it to tell apart the devices of `hccl`'s ranks.",
+    rebuilds=False,
+)
 
 CORE_SETTINGS: tuple[Setting[Any], ...] = tuple(value for value in list(vars().values()) if isinstance(value, Setting))
 

@@ -11,8 +11,8 @@ import torch
 from torch.utils import backend_registration
 
 from npu_core.device import npu
-from npu_core.device.distributed import register_hccl
 from npu_core.device.errors import DeviceError
+from npu_core.device.hccl.backend import register_hccl
 from npu_core.device.missing import MissingModules
 from npu_core.device.npu.devices import set_device_count
 from npu_core.device.observing import register_observing
