@@ -9,7 +9,8 @@ from __future__ import annotations
 import enum
 import math
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -65,6 +66,19 @@ class Label:
         *batches, rows, cols = self.shape
         return *batches, rows + -rows % FRACTAL_ROWS, cols + -cols % self.block
 
+    def unpadded(self) -> Self:
+        """The label of a copy, whose padding is zeros again."""
+        return replace(self, padded=None)
+
+    def to_text(self) -> str:
+        """Saved tensors hold this text, so later releases must read it."""
+        return ",".join(map(str, (self.format.value, self.itemsize, self.block, *self.shape)))
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        format, itemsize, block, *shape = map(int, text.split(","))
+        return cls(Format(format), tuple(shape), itemsize, block)
+
 
 labels: dict[int, Label] = {}
 """By the `id` of the storage's Python object, which torch keeps for as long as the storage lives."""
@@ -72,25 +86,27 @@ labels: dict[int, Label] = {}
 
 def set_label(tensor: Tensor, format: Format, block: int = 0) -> None:
     """Label the storage of a new, contiguous tensor."""
-    _attach(tensor.untyped_storage(), Label(format, tuple(tensor.shape), tensor.itemsize, block))
+    attach(tensor.untyped_storage(), Label(format, tuple(tensor.shape), tensor.itemsize, block))
 
 
 def share_label(source: Tensor, twin: Tensor) -> None:
     """Give a tensor's label, if it has one, to another storage that stands for the same memory."""
     if label := label_of(source):
-        _attach(twin.untyped_storage(), label)
+        attach(twin.untyped_storage(), label)
 
 
-def _attach(storage: torch.UntypedStorage, label: Label) -> None:
+def attach(storage: torch.UntypedStorage, label: Label) -> None:
     labels[id(storage)] = label
     weakref.finalize(storage, labels.pop, id(storage), None).atexit = False
 
 
 def label_of(tensor: Tensor) -> Label | None:
+    return label_of_storage(tensor.untyped_storage()) if labels and tensor.layout is torch.strided else None
+
+
+def label_of_storage(storage: torch.UntypedStorage) -> Label | None:
     """A storage that was resized has no label any more."""
-    if not labels or tensor.layout is not torch.strided:
-        return None
-    label = labels.get(id(storage := tensor.untyped_storage()))
+    label = labels.get(id(storage))
     return label if label and math.prod(label.shape) * label.itemsize == storage.nbytes() else None
 
 

@@ -91,3 +91,34 @@ def test_a_graph_may_be_the_last_to_hold_its_process_group(run_python):
         print(x.item())
     """)
     assert result.stdout == "1024.0\n"
+
+
+@pytest.mark.slow
+def test_a_child_that_is_forked_during_a_replay_can_replay(run_python):
+    result = run_python("""
+        import multiprocessing, os, signal, threading
+        import npu_core.device
+
+        npu_core.device.ensure_device()
+        import torch
+
+        replaying, may_go_on = multiprocessing.Event(), multiprocessing.Event()
+        library = torch.library.Library("demo", "DEF")
+        library.define("hold(Tensor x) -> Tensor")
+        library.impl("hold", lambda x: (replaying.set(), may_go_on.wait(), x + 1)[-1], "CPU")
+        x, graph = torch.zeros(1, device="npu"), torch.npu.NPUGraph()
+        may_go_on.set()
+        with torch.npu.graph(graph):
+            x.add_(torch.ops.demo.hold(x)).add_(2)
+        replaying.clear(), may_go_on.clear()
+        threading.Thread(target=graph.replay).start()
+        replaying.wait()
+        child = os.fork()
+        may_go_on.set()
+        if child == 0:
+            signal.alarm(120)
+            graph.replay()
+            os._exit(int(x.item()))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """)
+    assert result.stdout == "3\n"

@@ -1,10 +1,15 @@
 """Storage formats: the operators that set them, and the bytes that a kernel then sees."""
 
+import io
+import pickle
+from copy import deepcopy
+
 import pytest
 import torch
 
 from npu_core import device, ir, pipeline
 from npu_core.errors import AICError, InvalidKernelError, LaunchError
+from npu_core.storage_formats import Format, Label, label_of
 
 COPY = """
 @placed(version=1)
@@ -143,3 +148,18 @@ def test_other_private_formats_need_the_switch_and_no_kernel_takes_them(torch_np
     monkeypatch.setattr(torch.npu.config, "allow_internal_format", True)
     with pytest.raises(LaunchError, match="cannot read `x`, which is in a private format"):
         copy(torch_npu.npu_format_cast(x, 3), x, 1)
+
+
+def saved_and_loaded(value, **options):
+    torch.save(value, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), **options)
+
+
+@pytest.mark.parametrize("duplicate", [deepcopy, saved_and_loaded, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copied_or_saved_tensor_keeps_its_format(torch_npu, duplicate):
+    plain = torch.arange(800.0).view(20, 40).half().npu()
+    weight = torch_npu.npu_format_cast(plain, 29)
+    *copies, still_plain = duplicate([weight, weight[4:], weight.t(), plain])
+    assert [label_of(x) for x in copies] == [Label(Format.FRACTAL_NZ, (20, 40), itemsize=2, block=16)] * 3
+    assert torch.equal(copies[0], plain) and copies[0].data_ptr() != weight.data_ptr()
+    assert label_of(still_plain) is label_of(saved_and_loaded(weight, map_location="cpu")) is None

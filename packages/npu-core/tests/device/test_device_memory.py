@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 
 import pytest
@@ -176,3 +177,15 @@ def test_a_lazy_clone_leaves_its_source_on_its_device_and_in_shared_memory():
     source.add_(1)
     assert (source.tolist(), clone.tolist(), clone.stride()) == ([2, 4, 6], [1, 3, 5], (2,))
     assert source.is_shared() and source[0].device == clone[0].device == torch.device("npu:1")
+
+
+def test_a_tensor_that_is_sent_to_another_process_raises_and_nothing_waits_for_it():
+    x, (sender, _receiver) = torch.ones(2, device="npu"), multiprocessing.Pipe()
+    with pytest.raises(RuntimeError, match="cannot be sent to another process"):
+        sender.send(x)
+    queue = multiprocessing.Queue()
+    queue.put(x)
+    with pytest.raises(RuntimeError, match="cannot be sent to another process"):
+        queue.get(timeout=120)
+    queue.close()
+    queue.join_thread()

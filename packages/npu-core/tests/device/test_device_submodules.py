@@ -78,14 +78,25 @@ def test_versions_and_overflow():
     assert utils.npu_check_overflow(torch.tensor([1, torch.inf]).npu()) and not utils.npu_check_overflow(1.0)
 
 
+def test_a_submodule_explains_a_missing_name(torch_npu):
+    from npu_core.device.torch_npu.testing import common_utils
+
+    assert torch.npu.memory.MemPool is torch.npu.MemPool
+    for module in (torch.npu.memory, torch.npu.amp, torch.npu.graphs, torch_npu._C._distributed_c10d, common_utils):
+        with pytest.raises(AttributeError, match="foo is not provided by npu-toolkit"):
+            _ = module.foo
+
+
 @pytest.mark.slow
 def test_missing_modules_are_explained_and_more_of_cuda_is_redirected(run_python):
     run_python("""
         import importlib.util, io, pytest
         from npu_core.standins import finder
-        finder.activate({"torch_npu": "npu_core.device.torch_npu"}, forced=True)
+        own = "npu_core.device.torch_npu"
+        finder.activate({"torch_npu": own, "torchair": f"{own}.dynamo.torchair"}, forced=True)
         import torch, torch_npu
-        for line in ("import torch_npu.foo", "from torch_npu.npu.foo import x", "from torch_npu.utils import foo"):
+        lines = "import torch_npu.foo", "from torch_npu.npu.foo import x", "from torch_npu.utils import foo"
+        for line in (*lines, "import torch_npu.npu.amp.foo", "import torchair.foo"):
             with pytest.raises(ModuleNotFoundError, match="foo is not provided by npu-toolkit"):
                 exec(line)
         assert importlib.util.find_spec("torch_npu.foo") is None

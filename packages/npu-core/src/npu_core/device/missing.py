@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import NoReturn
 
-_PACKAGES = ("torch_npu.", "torch.npu.")
+_PACKAGES = ("torch_npu.", "torch.npu.", "torchair.", "npugraph_ex.")
 _PUBLIC_NAMES = {f"{__package__}.torch_npu.": "torch_npu.", f"{__package__}.npu.": "torch.npu."}
 """`from package import name` looks for the module under the name that the package has in the toolkit."""
 
@@ -26,6 +27,12 @@ def missing_names(module: str) -> Callable[[str], NoReturn]:
         raise not_provided(module, name)
 
     return __getattr__
+
+
+def explain_missing_names(module: ModuleType, name: str) -> None:
+    """torch_npu has packages where the stand-in has modules. With a `__path__`, their imports reach the finders too."""
+    vars(module).setdefault("__getattr__", missing_names(name))
+    vars(module).setdefault("__path__", [])
 
 
 class MissingModules:

@@ -13,7 +13,7 @@ from torch.utils import backend_registration
 from npu_core.device import npu
 from npu_core.device.errors import DeviceError
 from npu_core.device.hccl.backend import register_hccl
-from npu_core.device.missing import MissingModules
+from npu_core.device.missing import MissingModules, explain_missing_names
 from npu_core.device.npu.devices import set_device_count
 from npu_core.device.observing import register_observing
 from npu_core.device.operators.table import define_operators
@@ -21,7 +21,7 @@ from npu_core.device.philox import register_philox
 from npu_core.device.recording.rules import register_recording
 from npu_core.device.recurrent import register_cells
 from npu_core.device.substitutes import register_substitutes
-from npu_core.torch_compat import dlpack, printing, sharing
+from npu_core.torch_compat import dlpack, format_copies, printing, sharing
 from npu_core.torch_compat.cpu_factories import poison_cpu_factories
 from npu_core.torch_compat.patching import install
 
@@ -39,11 +39,15 @@ def register(library: ctypes.PyDLL, count: int, memory_fraction: float) -> None:
     npu.default_generators = tuple(map(npu.random.default_generator, range(count)))
     torch._register_device_module("npu", npu)
     publish(npu, "torch.npu")
+    for name in [name for name in sys.modules if name.startswith("torch.npu.")]:
+        explain_missing_names(sys.modules[name], name)
     sys.meta_path.append(MissingModules())
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     if factory := poison_cpu_factories(library):
         raise DeviceError(f"torch {torch.__version__} defines `{factory}` in a way that is not known here")
-    install(dlpack.patch(), printing.patch(), sharing.patch_share_memory(), sharing.patch_is_shared())
+    install(dlpack.patch(), printing.patch())
+    install(sharing.patch_share_memory(), sharing.patch_is_shared(), sharing.patch_sending())
+    install(format_copies.patch_deepcopy(), format_copies.patch_saving(), format_copies.patch_loading())
     register_cells()
     register_philox()
     register_substitutes()

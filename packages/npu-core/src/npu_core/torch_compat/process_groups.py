@@ -23,7 +23,7 @@ def bind(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[A
     """The group's backend for the npu, and the call's other arguments by name. `reduce_op` becomes a name too."""
     arguments = dict(zip((argument.name for argument in _schema(name).arguments), args, strict=False), **kwargs)
     if "reduce_op" in arguments:
-        arguments["reduce_op"] = dist.ReduceOp.RedOpType(arguments["reduce_op"].op()).name  # type: ignore[call-arg]
+        arguments["reduce_op"] = dist.ReduceOp.RedOpType(arguments["reduce_op"].op()).name
     return _backend_of(dist.ProcessGroup.unbox(arguments.pop("process_group"))), arguments
 
 

@@ -11,6 +11,7 @@ import torch
 from npu_core.chips import Arch, current_chip
 from npu_core.device.library import load_library
 from npu_core.device.npu.devices import DeviceLike, device_index
+from npu_core.device.npu.pools import MemPool, memory_snapshot, use_mem_pool  # noqa: F401
 
 _PADDING = {Arch.A3: 32, Arch.A5: 0}
 """The bytes that torch_npu adds to each request before it rounds (`AddPadSize` in NPUCachingAllocator.cpp)."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -117,3 +118,16 @@ def _publish(stream: StreamId) -> None:
     else:
         recording.add(stream)
     load_library().npu_device_set_recording(stream.device, ctypes.c_int64(stream.number), ctypes.c_int64(pool))
+
+
+def _forget_other_threads() -> None:
+    """A forked child lacks the thread that was in a replay, so the lock would stay held and the rest run later."""
+    global _progress
+    _progress = threading.Condition()
+    for stream, backlog in list(backlogs.items()):
+        if not backlog or _can_go_on(backlog):
+            del backlogs[stream]
+            _publish(stream)
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from npu_core.device import torch_npu
+from npu_core.device.missing import missing_names
 from npu_core.device.npu import devices
 
 Test = Callable[..., Any]
@@ -119,3 +120,6 @@ def SkipIfNotGteCANNVersion(base_version: str, module: str = "CANN") -> Callable
 
 def SkipIfNoLapack() -> Callable[[Test], Test]:
     return skip_when(lambda: None if torch._C.has_lapack else "torch is built without LAPACK")
+
+
+__getattr__ = missing_names("torch_npu.testing.common_utils")

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from npu_core.device.missing import missing_names
 from npu_core.device.torch_npu.testing.common_utils import Test
 
 Class = TypeVar("Class", bound=type)
@@ -57,3 +58,6 @@ def _parameter_for(word: str, parameters: list[str]) -> str:
 
 def _case(test: Test, arguments: dict[str, Any]) -> Test:
     return functools.wraps(test)(lambda self: test(self, **arguments))
+
+
+__getattr__ = missing_names("torch_npu.testing.decorator")

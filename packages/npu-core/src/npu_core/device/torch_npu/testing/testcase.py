@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from npu_core.device.missing import missing_names
 from npu_core.device.torch_npu.testing.common_utils import is_iterable, set_npu_device
 
 _COMPARABLE = ("bool", "int8", "uint8", "int16", "uint16", "int32", "int64", "float16", "float32", "float64")
@@ -184,3 +185,6 @@ def _widened(tensor: Tensor) -> Tensor:
     """On the CPU, in a dtype in which a difference does not wrap around."""
     wide = torch.complex128 if tensor.is_complex() else torch.float64 if tensor.is_floating_point() else torch.int64
     return tensor.detach().cpu().to_dense().to(wide)
+
+
+__getattr__ = missing_names("torch_npu.testing.testcase")

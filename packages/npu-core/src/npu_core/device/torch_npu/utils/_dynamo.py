@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from npu_core.device.compiling.inductor import load_backend, registration
+from npu_core.device.missing import missing_names
 
 
 def register_inductor_npu() -> None:
@@ -19,3 +20,6 @@ def disable_register_inductor_npu() -> None:
 
 def enable_register_inductor_npu() -> None:
     registration.is_allowed = True
+
+
+__getattr__ = missing_names("torch_npu.utils._dynamo")
