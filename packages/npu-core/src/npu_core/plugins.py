@@ -140,11 +140,15 @@ def registered(plugin: object) -> Iterator[None]:
         manager().unregister(plugin)
 
 
+def shaping_hooks() -> tuple[pluggy.HookImpl, ...]:
+    """The hooks that can shape a kernel. Within a process they are a key that, unlike `fingerprint`, reads no file."""
+    hooks = (getattr(manager().hook, name) for name in hookspecs.SHAPING_HOOKS)
+    return tuple(impl for hook in hooks for impl in hook.get_hookimpls())
+
+
 def fingerprint() -> str:
     """A hash of the code of every plugin that can shape a kernel."""
-    plugins = manager()
-    hooks = (getattr(plugins.hook, name) for name in hookspecs.SHAPING_HOOKS)
-    modules = (inspect.getmodule(impl.function) for hook in hooks for impl in hook.get_hookimpls())
+    modules = (inspect.getmodule(impl.function) for impl in shaping_hooks())
     packages = sorted({module.__name__.partition(".")[0] for module in modules if module is not None})
     return hashlib.sha256("".join(map(_package_digest, packages)).encode()).hexdigest()
 

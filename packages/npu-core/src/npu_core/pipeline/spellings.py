@@ -62,14 +62,14 @@ def spelling_fault(op: str, dtype: ir.DType) -> str:
         _warn_of_fallback(op)
     else:
         targets = (*targets, CHIP_TARGET)
-    faults = (_spelling_fault(op, dtype, current_chip(), target, plugins.fingerprint()) for target in targets)
+    faults = (_spelling_fault(op, dtype, current_chip(), target, plugins.shaping_hooks()) for target in targets)
     return next(filter(None, faults), "")
 
 
 def dtype_fault(op: str, dtype: ir.DType) -> str:
     """Why the chip cannot do an elementwise instruction on a dtype, nor on a wider one. Empty if it can."""
     chip = current_chip()
-    return "" if ops.lookup(op).accepts(dtype, chip) else _dtype_fault(op, dtype, chip, plugins.fingerprint())
+    return "" if ops.lookup(op).accepts(dtype, chip) else _dtype_fault(op, dtype, chip, plugins.shaping_hooks())
 
 
 def _try_to_write(lowered: ir.Kernel, options: Options) -> None:
@@ -112,7 +112,7 @@ def _warn_of_fallback(op: str) -> None:
 
 
 @functools.cache
-def _dtype_fault(op: str, dtype: ir.DType, chip: Chip, _plugins: str) -> str:
+def _dtype_fault(op: str, dtype: ir.DType, chip: Chip, _hooks: object) -> str:
     try:
         lower(_trial_kernel(op, dtype), Options(chip, "sim"))
     except InvalidKernelError as error:
@@ -121,7 +121,7 @@ def _dtype_fault(op: str, dtype: ir.DType, chip: Chip, _plugins: str) -> str:
 
 
 @functools.cache
-def _spelling_fault(op: str, dtype: ir.DType, chip: Chip, target: str, _plugins: str) -> str:
+def _spelling_fault(op: str, dtype: ir.DType, chip: Chip, target: str, _hooks: object) -> str:
     options = Options(chip, target)
     try:
         write = _try_to_write if target == CHIP_TARGET else generate
