@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._inductor import metrics
 from torch.fx.passes import _tensorify_python_scalars
 
 import npu_inductor
@@ -251,3 +252,16 @@ def test_an_index_outside_its_dimension_is_an_error_at_the_users_line(gather, in
 def test_dynamic_strided_pooling_with_padding_fits_the_910b(check, monkeypatch):
     monkeypatch.setenv("NPU_SOC", "Ascend910B")
     check(lambda x: F.max_pool2d(x, 3, 2, 1), torch.randn(2, 3, 37, 39), dynamic=True)
+
+
+def test_a_value_that_each_step_uses_twice_is_not_inlined_without_end(check):
+    def doubled(x):
+        for _ in range(10):
+            x = x + x
+        return x
+
+    metrics.reset()
+    with torch._inductor.config.patch(fx_graph_cache=False):
+        recorded = check(doubled, torch.randn(100), **EXACT)
+    assert metrics.ir_nodes_pre_fusion > 1
+    assert len(recorded.kernels) == 1

@@ -19,6 +19,7 @@ from npu_inductor.locations import users_line
 from npu_inductor.lowerings import index_checks, matmul, pointwise, pooling, reductions, scans, unwritten  # noqa: F401
 from npu_inductor.lowerings.coverage import fallback_reason, is_host_scalar, is_on_npu, tensors_in
 from npu_inductor.lowerings.expansion import expansion_of, lower_expansion
+from npu_inductor.lowerings.inlining import limit_inlining
 from npu_inductor.lowerings.mutations import copy_if_operand, snapshot_operands
 from npu_inductor.lowerings.table import LOWERINGS, Value, in_memory
 from npu_inductor.statistics import Operator
@@ -52,6 +53,7 @@ def lower_node(stock: Callable[..., Any], graph: GraphLowering, target: Any, arg
         result = stock(graph, target, args, kwargs)
     if any(isinstance(made, ir.ExternKernel) for made in graph.operations[known:]):
         node.meta[_REASON] = "Inductor has no lowering for these arguments"
+    limit_inlining(graph, node, result)
     return copy_if_operand(node, result, (args, kwargs))
 
 
