@@ -140,6 +140,54 @@ RIGHT = {
         """,
         X.view(8, 4, 8).transpose(0, 1).reshape(4, 64).flip(0).T.reshape(4, 64),
     ),
+    "atomics that npuir lacks, on a tensor": slow(
+        """
+        if tx < 40:
+            T.atomic_max(Y[0, tx % 2], X[r, tx])
+        T.atomic_min(Y[1, :], X[r, :])
+        """,
+        torch.stack(
+            [
+                torch.nn.functional.pad(X[:, :40].reshape(-1, 2).amax(0), (0, 62)),
+                X.amin(0).clamp(max=0),
+                *torch.zeros(2, 64),
+            ]
+        ),
+    ),
+    "an atomic that hands out places": slow(
+        """
+        used = T.alloc_shared((1,), "int32")
+        T.clear(used)
+        if X[r, tx] > 0:
+            place = T.atomic_add(used[0], 1, return_prev=True)
+            Y[r, place] = X[r, tx]
+        """,
+        X.gather(1, (X <= 0).int().argsort(dim=1, stable=True)).clamp(min=0),
+    ),
+    "break and continue": slow(
+        """
+        for k in T.serial(4):
+            if X[k, tx] < -1:
+                break
+            if k == r:
+                continue
+            Y[r, tx] += X[k, tx]
+        """,
+        (1 - torch.eye(4)) @ (X * (X >= -1).cumprod(0)),
+    ),
+    "a loop whose count each thread reads": slow(
+        """
+        count = T.cast(X[r, tx] * 3, "int32")
+        if tx != 5:
+            for k in T.serial(count):
+                Y[r, tx] = Y[r, tx] * 2 + 1
+        """,
+        only(torch.arange(64) != 5, 2.0 ** (X * 3).int().clamp(min=0) - 1),
+    ),
+    "a store by the thread that the data picks": slow(
+        "if X[r, tx] == T.warp_reduce_max(X[r, tx]) and tx < 32:\n    Y[r, 0] = tx",
+        only(torch.arange(64) == 0, X[:, :32].argmax(1, keepdim=True).float()),
+    ),
     "a scalar atomic into a whole buffer": slow("T.atomic_add(Y, X[r, 0])", X[:, 0].sum().expand(4, 64)),
 }
 
@@ -210,3 +258,57 @@ def test_what_has_no_meaning_on_tiles_is_refused_at_its_line(port, text, message
     refusal = port(text).kernels[0].refusal
     assert message in refusal.message
     assert refusal.location.line >= 13
+
+
+CONFIGURED = """\
+import dataclasses
+
+import tilelang
+import tilelang.language as T
+import torch
+
+
+@dataclasses.dataclass
+class Config:
+    packed: bool
+    by_columns: bool
+
+    @property
+    def dtype(self) -> T.dtype:
+        return T.int8 if self.packed else T.float32
+
+
+def shape_of(rows, config):
+    return (64, rows) if config.by_columns else (rows, 64)
+
+
+@T.macro
+def element(X, r, c, config):
+    if config.by_columns:
+        return X[c, r]
+    return X[r, c]
+
+
+@tilelang.jit(out_idx=[1])
+def kernel(config: Config, out_dtype):
+    rows = T.dynamic("rows")
+    shape = shape_of(rows, config)
+
+    @T.prim_func
+    def main(X: T.Tensor(shape, config.dtype), Y: T.Tensor((rows, 64), out_dtype)):
+        with T.Kernel(rows) as r:
+            for c in T.Parallel(64):
+                Y[r, c] = T.cast(element(X, r, c, config), out_dtype) >> 1
+
+    return main
+"""
+
+
+@pytest.mark.slow
+def test_dtypes_and_shapes_may_come_from_a_configuration(port, load):
+    made = port(CONFIGURED)
+    assert made.text.count("@T.prim_func") == 2 * 3
+    module, whole = load(made.text), (X * 20).int()
+    packed = module.kernel(module.Config(True, True), "int32")(whole.T.contiguous().char().npu())
+    plain = module.kernel(module.Config(False, False), "int64")(whole.float().npu())
+    assert packed.tolist() == plain.tolist() == (whole >> 1).tolist()

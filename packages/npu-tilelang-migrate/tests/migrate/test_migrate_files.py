@@ -201,12 +201,12 @@ def test_bfloat16_becomes_float16_only_when_asked(port):
         (with_value("helpers.fancy(X[i])").replace("\n\n\n", "\nimport helpers\n\n"), 12, "`helpers.fancy`"),
         (with_value("T.reinterpret(X[i], 'int32')"), 13, "bits"),
         (KERNEL.replace("Y[bx * block + i] =", "Y[bx] ="), 13, "several threads"),
-        (KERNEL.replace("Y[bx * block + i] = 结果", "T.atomic_max(Y[0], 结果)"), 13, "only atomic"),
+        (KERNEL.replace("Y[bx * block + i] = 结果", "T.sync_grid()"), 13, "all blocks"),
         (KERNEL.replace("for i in T.Parallel(block)", "while bx").replace(" + i]", "]"), 10, "`while`"),
         (KERNEL.replace("T.float32), Y", "T.float8_e4m3fn), Y"), 8, "npuir has no float8_e4m3fn"),
         (MASKED, 13, "the bools of `X`"),
     ],
-    ids=["intrinsic", "unknown call", "bitcast", "race", "atomic", "while", "fp8", "bool mask"],
+    ids=["intrinsic", "unknown call", "bitcast", "race", "barrier", "while", "fp8", "bool mask"],
 )
 def test_a_refusal_names_the_construct_and_its_line(text, line, words, port):
     ported = port(text)

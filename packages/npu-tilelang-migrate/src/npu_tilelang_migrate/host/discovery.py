@@ -118,7 +118,7 @@ def _roots(host: Host, file: SourceFile) -> Iterator[tuple[Function, dict[str, A
             return
         elif not built.issuperset(_kernels((function := holders.popleft()).node)):
             # The known arguments all lead past a kernel. Unknown ones take every branch, to further factories too.
-            yield function, {name: m.Unknown(name) for name in function.defaults}
+            yield host.latest[function.node], {name: m.Unknown(name) for name in function.defaults}
 
 
 def _added(table: dict[Any, _T], seen: int) -> list[_T]:

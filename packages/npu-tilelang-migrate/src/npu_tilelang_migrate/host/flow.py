@@ -10,7 +10,7 @@ from typing import Any
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.host.guard import MUTATORS, GuardedEvaluator
-from npu_tilelang_migrate.host.values import External, fingerprint
+from npu_tilelang_migrate.host.values import External, OneOf, TorchDType, fingerprint
 from npu_tilelang_migrate.reader.expressions import unpack
 from npu_tilelang_migrate.reader.source import names_in
 
@@ -61,6 +61,14 @@ class ControlFlow(GuardedEvaluator):
         if name in MUTATORS:
             self._note_change(owner)
         return super().attribute(owner, name, node)
+
+    def _choice(self, test: Any, body: ast.expr, otherwise: ast.expr) -> Any:
+        if not isinstance(test, m.Unknown):
+            return super()._choice(test, body, otherwise)
+        with self._in_unsure_branch(1):
+            arms = self.values([body, otherwise])
+        found = common_value(arms, test.name)
+        return found if isinstance(found, tuple | OneOf) else test
 
     def _note_change(self, collection: Any, is_unsure: bool = False) -> None:
         if (self._unsure_branches or is_unsure) and isinstance(collection, list | dict | set):
@@ -147,7 +155,7 @@ class ControlFlow(GuardedEvaluator):
             return value
         # An unknown keeps the name of the variable that it came from: that is the one to ask the user for.
         is_named = isinstance(value, External) or value.name.isidentifier()
-        return self.given.get(name, value if is_named else m.Unknown(name))
+        return self.given.get(name, value if is_named else renamed(value, name))
 
     def forget(self, *nodes: ast.AST) -> None:
         for name in (name for node in nodes for name in _bound_in(node)):
@@ -221,7 +229,17 @@ def common_value(values: Sequence[Any], name: str) -> Any:
     first = values[0]
     plain = isinstance(first, int | float | str | tuple)
     same = all(value is first or (plain and fingerprint(value) == fingerprint(first)) for value in values)
-    return first if same else m.Unknown(name)
+    if same:
+        return first
+    if all(isinstance(value, tuple) and len(value) == len(first) for value in (first, *values)):
+        return tuple(common_value(parts, name) for parts in zip(*values, strict=True))
+    options = (option for value in values for option in (value.options if isinstance(value, OneOf) else [value]))
+    words = tuple(dict.fromkeys(option for option in options if isinstance(option, str | TorchDType)))
+    return OneOf(name, options=words) if words else m.Unknown(name)
+
+
+def renamed(unknown: m.Unknown, name: str) -> m.Unknown:
+    return OneOf(name, options=unknown.options) if isinstance(unknown, OneOf) else m.Unknown(name)
 
 
 @functools.lru_cache(maxsize=128)

@@ -15,13 +15,13 @@ from npu_core.diagnostics import Location
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.shared import scalars, structure
 from npu_tilelang_migrate.host.files import SourceFile
-from npu_tilelang_migrate.host.flow import ControlExit, ControlFlow, common_value
+from npu_tilelang_migrate.host.flow import ControlExit, ControlFlow, common_value, renamed
 from npu_tilelang_migrate.host.guard import Budget
 from npu_tilelang_migrate.host.imports import Importer
 from npu_tilelang_migrate.host.kernels import Build, KernelCall
 from npu_tilelang_migrate.host.library import FUNCTIONS
 from npu_tilelang_migrate.host.tensors import Tensor
-from npu_tilelang_migrate.host.values import External, Function, Variables, fingerprint
+from npu_tilelang_migrate.host.values import Class, External, Function, Variables, fingerprint
 from npu_tilelang_migrate.reader.names import READER, Name
 from npu_tilelang_migrate.reader.source import Macro, Source, last_name, names_in, written_defaults
 
@@ -54,6 +54,8 @@ class Host(ControlFlow):
         self.importer = Importer(self.run_file)
         self.builds: dict[object, Build] = {}
         self.functions: dict[ast.FunctionDef, Function] = {}
+        self.latest: dict[ast.FunctionDef, Function] = {}
+        """Each function as it was last defined. An inner one sees the variables of that call of the outer one."""
         self.entered: set[ast.FunctionDef] = set()
         self.tensors: dict[Location, Tensor] = {}
         """The tensors that were scaled and then given a name, by the place of that arithmetic."""
@@ -101,9 +103,10 @@ class Host(ControlFlow):
         if isinstance(node, ast.Import | ast.ImportFrom):
             self.scope.update(self.importer.bindings(node, self.file))
         elif isinstance(node, ast.ClassDef):
-            with self.inside(self.file, self.scope.new_child(Variables())):
+            with self.inside(self.file, self.scope.new_child(own := Variables())):
                 self.run(node.body)
-            self.scope[node.name] = m.Unknown(node.name)
+            bases = [base.members for base in map(self.value, node.bases) if isinstance(base, Class)]
+            self.scope[node.name] = Class(node.name, members=ChainMap(own, *bases))  # type: ignore[arg-type]
         elif isinstance(node, ast.FunctionDef):
             self.scope[node.name] = self._define(node)
 
@@ -121,6 +124,7 @@ class Host(ControlFlow):
                 made = result if isinstance(result, Function | Build | Macro) else made
         if isinstance(made, Function):
             self.functions.setdefault(node, made)
+            self.latest[node] = made
         return made
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], node: ast.Call | None = None) -> Any:
@@ -210,7 +214,7 @@ class Host(ControlFlow):
             found |= self.given
         bound = {name: self._named(name, found.get(name, m.Unknown(name))) for name in names}
         if holds_kernel(function.node):
-            bound |= {name: m.Unknown(name) for name, value in bound.items() if isinstance(value, m.Unknown)}
+            bound |= {name: renamed(value, name) for name, value in bound.items() if isinstance(value, m.Unknown)}
         if declared.vararg:
             bound[declared.vararg.arg] = m.Unknown("*") if unsure else tuple(args[len(positional) :])
         if declared.kwarg:

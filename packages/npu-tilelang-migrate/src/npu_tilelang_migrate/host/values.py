@@ -36,6 +36,21 @@ class External(m.Unknown):
         return external(f"{self.name}.{name}")
 
 
+@dataclass(frozen=True, eq=False)
+class OneOf(m.Unknown):
+    """An unknown that is one of several values, as far as the branches that gave it were followed."""
+
+    options: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Class(m.Unknown):
+    """A class of the user's. Its instances are unknown."""
+
+    members: Mapping[str, Any] = field(default_factory=dict)
+    """What its body and those of its bases bind."""
+
+
 def external(path: str) -> Any:
     if f"{path}.".startswith("tilelang.language."):
         return Name(path.removeprefix("tilelang.language").lstrip("."))
@@ -94,7 +109,7 @@ def fingerprint(value: Any) -> object:
     if isinstance(value, dict):
         return tuple(map(fingerprint, value.items()))
     if isinstance(value, m.Unknown):
-        return m.Unknown
+        return (m.Unknown, fingerprint(value.options)) if isinstance(value, OneOf) else m.Unknown
     if isinstance(value, m.Expr | TorchDType | str | int | float | Name | None):
         return type(value), str(value)
     return value.node if isinstance(value, Function) else (type(value), str(getattr(value, "shape", "")))

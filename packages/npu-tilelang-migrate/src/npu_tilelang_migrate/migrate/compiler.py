@@ -13,12 +13,11 @@ from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu.options import check_options
 from npu_tilelang_migrate.dialects.gpu.reducers import check_reducers
-from npu_tilelang_migrate.dialects.gpu.returns import without_returns
 from npu_tilelang_migrate.errors import NotADTypeError, UnknownNameError
 from npu_tilelang_migrate.lint.analysis.memory import UB_LIMIT, kilobytes
 from npu_tilelang_migrate.migrate.emit import buffers, footprint, hangs, maps
 from npu_tilelang_migrate.migrate.emit.vectoriser import CHIP
-from npu_tilelang_migrate.migrate.errors import Refusal, TooLarge, review_note
+from npu_tilelang_migrate.migrate.errors import Refusal, TooLarge, ValueNotGiven, review_note
 from npu_tilelang_migrate.migrate.read.interface import check_buffers, lengths_of
 from npu_tilelang_migrate.migrate.read.reader import SymbolicReader
 from npu_tilelang_migrate.migrate.read.site import Example, Site
@@ -31,6 +30,7 @@ from npu_tilelang_migrate.migrate.transform import (
     distribute,
     elements,
     exponentials,
+    jumps,
     launches,
     loops,
     nans,
@@ -46,7 +46,8 @@ from npu_tilelang_migrate.migrate.write import preamble
 from npu_tilelang_migrate.model.polynomials import Polynomial
 from npu_tilelang_migrate.reader.names import Name
 
-_MAX_CONDITIONS = 5
+_MAX_CONDITIONS = 9
+_MAX_VARIANTS = 32
 _NARROW_FLOATS = ("float4_", "float6_", "float8_")
 _BUDGETS = {Space.UB: "UB_BUDGET", Space.L0C: f"{CHIP.memory[Space.L0C] // KIB} * 1024"}
 _LIMITS = {Space.UB: UB_LIMIT - 1, Space.L1: CHIP.memory[Space.L1], Space.L0C: CHIP.memory[Space.L0C]}
@@ -66,7 +67,7 @@ def compile_kernel(site: Site) -> Ported:
             continue
         if variants(ported):
             return ported
-        first = first or refusals(ported)[0]
+        first = first or min(refusals(ported), key=lambda refusal: isinstance(refusal, ValueNotGiven))
     assert first is not None
     raise first
 
@@ -84,11 +85,13 @@ def _explore(site: Site, decided: Mapping[str, bool], forks: bool) -> Ported:
         ):
             raise refusal from None
         return refusal
-    if len(decided) >= _MAX_CONDITIONS:
-        raise Refusal(
-            "the kernel takes too many forms at compile time", hint="split it into simpler ones", location=site.location
-        )
-    return Choice(text, *(_explore(site, {**decided, text: holds}, forks) for holds in (True, False)))
+    if len(decided) < _MAX_CONDITIONS:
+        choice = Choice(text, *(_explore(site, {**decided, text: holds}, forks) for holds in (True, False)))
+        if len(variants(choice)) <= _MAX_VARIANTS:
+            return choice
+    raise Refusal(
+        "the kernel takes too many forms at compile time", hint="split it into simpler ones", location=site.location
+    )
 
 
 def _as_refusal(error: NpuError) -> Refusal:
@@ -117,7 +120,7 @@ def _compile_variant(site: Site, decided: Mapping[str, bool], forks: bool) -> Va
         except Refusal as refusal:
             first = first or refusal
     if isinstance(first, TooLarge):  # A dtype that is known to be float32 needs no buffers for conversions.
-        reader.specialise_float32(kernel)
+        reader.dtypes.specialise_float32(kernel)
     assert first is not None
     raise first
 
@@ -149,7 +152,7 @@ class _Compilation:
             raise Refusal("all work must stand inside `with T.Kernel(...)`", hint="pass scratch memory as a tensor")
         launches.check_independent(found)
         bodies, programs, preparation, sizing, ub_size = [], [], list[str](), list[str](), Polynomial()
-        for launch in map(without_returns, found):
+        for launch in map(jumps.without_jumps, found):
             check_options(launch)
             check_reducers(launch)
             program = elements.Elements(launch, calls.translate).run(kernel.body)

@@ -198,7 +198,8 @@ class _Lowering:
         if bounds.rest or not all(span.has_elements and m.static(span.low) == 0 for span in bounds.spans) or any(
             nodes.lanes_in(span.highs) for span in bounds.spans
         ):  # fmt: skip
-            value, bounds = m.Op("select", (_all(inner), value, identity(op, dtype)), dtype), Bounds(joined, ())
+            value = m.Op("select", (_all(inner), value, identity(op, dtype)), dtype) if inner else value
+            bounds = Bounds(joined, ())
             tile = Values(out, frame).stored(value, dtype, (), frame)
         else:
             tile = Values(out, frame).stored(value, dtype, inner, frame)

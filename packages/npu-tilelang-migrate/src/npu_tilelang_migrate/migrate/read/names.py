@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.host.values import External, Function, Namespace
+from npu_tilelang_migrate.host.values import Class, External, Function, Namespace
 from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.read.eager import callee
 from npu_tilelang_migrate.migrate.symbolic.algebra import is_index
-from npu_tilelang_migrate.migrate.symbolic.meta import is_python, is_static
+from npu_tilelang_migrate.migrate.symbolic.meta import is_python
 from npu_tilelang_migrate.reader.expressions import unpack
 from npu_tilelang_migrate.reader.names import Name
 from npu_tilelang_migrate.reader.source import Macro, Source, names_in
@@ -34,6 +34,7 @@ class Names(Mapping[str, Any]):
         self._scopes: list[_Scope] = [*reversed(self._site.factories), self._site.file.tree]
         self._seen = self._site.examples[0].variables
         self._found: dict[str, Any] = {}
+        self._derived: list[m.Var] = []
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._found)
@@ -81,9 +82,47 @@ class Names(Mapping[str, Any]):
             return m.Var(name, definition.dtype, m.Role.SYMBOL) if "(" in definition.name else definition
         if definition is not None and not is_python(definition):
             return definition
-        if isinstance(seen, m.Expr) and m.is_known(seen) and not is_static(seen):
-            raise Refusal(f"`{name}` is a run-time size that cannot be followed", hint="assign it once")
+        if definition is None and self._comes_from_symbols(name):
+            return self._derived_sizes(name, seen)
         return self._meta(name, only, definition, seen)
+
+    def _comes_from_symbols(self, name: str) -> bool:
+        """Whether a variable may be worked out from sizes that only a launch gives."""
+        seen = self._seen.get(name)
+        values = [seen] if m.is_known(seen) else [seen, *map(self._seen.get, self.roots(name))]
+        return any(var.role is m.Role.SYMBOL for var in m.find(values, m.Var))
+
+    def _is_shape(self, name: str) -> bool:
+        """Whether a sequence holds run-time sizes that depend on arguments which the file does not give."""
+        return self._comes_from_symbols(name) and not m.is_known(self._seen[name])
+
+    def _derived_sizes(self, name: str, seen: Any) -> m.Var | tuple[m.Var, ...]:
+        """The port names such a size as the original does, so it need not know how the factory works it out."""
+        is_shape = isinstance(seen, list | tuple)
+        texts = [f"{name}[{axis}]" for axis in range(len(seen))] if is_shape else [name]
+        made = tuple(m.Var(text, m.INT32, m.Role.SYMBOL) for text in texts)
+        self._derived += made
+        return made if is_shape else made[0]
+
+    def check_derived_sizes(self, kernel: m.Kernel) -> None:
+        """The passes take a symbol to be positive, which is sure only of the size of a tensor or of the grid."""
+        shapes = [*(param.shape for param in m.find(kernel.params, m.Buffer)), *(one.grid for one in kernel.launches)]
+        sizes = {size.name for shape in shapes for size in shape if isinstance(size, m.Var)}
+        used = {var.name for var in m.find((shapes, kernel.body), m.Var)}
+        for var in self._derived:
+            if var.name in used - sizes:
+                raise Refusal(f"`{var}` is a run-time value that cannot be followed", hint="assign it once")
+
+    def is_bound_once(self, name: str) -> bool:
+        return len(self._bindings(name)) <= 1
+
+    def class_of(self, name: str) -> Class | None:
+        """The class of the project's own that an argument is annotated with."""
+        match self._bindings(name):
+            case [ast.arg(annotation=ast.Name() | ast.Attribute() as annotation)]:
+                found = self._site.examples[0].value(ast.unparse(annotation))
+                return found if isinstance(found, Class) else None
+        return None
 
     def _meta(self, name: str, binding: ast.AST | None, definition: Any, seen: Any) -> Any:
         reader, roots = self._reader, self.roots(name)
@@ -127,9 +166,10 @@ class Names(Mapping[str, Any]):
             ):
                 return None
         calls = [call for call in ast.walk(value) if isinstance(call, ast.Call)]
-        makes_code = isinstance(seen, Macro | Function | list | tuple)
+        makes_code = isinstance(seen, Macro | Function) or (isinstance(seen, list | tuple) and not self._is_shape(name))
         is_plain = all(callee(call) in ("ceildiv", "cdiv", "dynamic", "symbolic", "min", "max") for call in calls)
-        if isinstance(value, ast.BoolOp) or not (is_plain or makes_code or isinstance(seen, m.Const | m.Op | m.Var)):
+        is_traced = isinstance(seen, m.Const | m.Op | m.Var)
+        if isinstance(value, ast.BoolOp) or not (is_plain or makes_code or is_traced):
             return None
         target = binding.targets[0] if isinstance(binding, ast.Assign) else binding.target
         try:

@@ -12,6 +12,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.host import Build
 from npu_tilelang_migrate.host.values import External
 from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.read.site import Site
@@ -55,7 +57,10 @@ _HINT = "take it out if it only tunes the GPU's code"
 def check_compile_options(site: Site) -> None:
     """Refuses what the port would leave out, unless that is known to change no result."""
     for build in site.builds:
-        for fault in _faults(build.options or {}, build.is_eager):
+        options = dict(build.options or {})
+        if not m.is_known(options.get("compile_flags")) and (written := _flags_as_written(build)) is not None:
+            options["compile_flags"] = written
+        for fault in _faults(options, build.is_eager):
             raise Refusal(fault, hint=_HINT, location=site.file.location(build.compiled_at or site.node))
     for decorator in site.node.decorator_list if site.eager is not None else ():
         name = last_name(decorator) or ast.unparse(decorator)
@@ -65,6 +70,28 @@ def check_compile_options(site: Site) -> None:
                 hint="put it on a function that calls the kernel",
                 location=site.file.location(decorator),
             )
+
+
+def _flags_as_written(build: Build) -> list[str] | None:
+    """All flags that a factory's list may get, if it is only assigned and appended to. Numbers stand for fields."""
+    given = {keyword.arg: keyword.value for keyword in getattr(build.compiled_at, "keywords", ())}.get("compile_flags")
+    if not isinstance(given, ast.Name) or not build.factories:
+        return None
+    parts, items, understood = list(ast.walk(build.factories[0])), list[ast.expr](), {given}
+    for part in parts:
+        match part:
+            case ast.Assign([ast.Name(given.id) as name], ast.List(added)) | ast.Call(
+                ast.Attribute(ast.Name(given.id) as name, "append"), added
+            ):
+                items += added
+                understood.add(name)
+    uses = [part for part in parts if getattr(part, "id", None) == given.id or getattr(part, "arg", None) == given.id]
+    is_assigned = any(isinstance(name.ctx, ast.Store) for name in understood)
+    is_text = all(isinstance(item, ast.Constant | ast.JoinedStr) for item in items)
+    if not (is_assigned and is_text and all(use in understood or isinstance(use, ast.keyword) for use in uses)):
+        return None
+    pieces = (getattr(item, "values", [item]) for item in items)
+    return ["".join(str(one.value) if isinstance(one, ast.Constant) else "0" for one in flag) for flag in pieces]
 
 
 def _faults(options: Mapping[str, Any], is_eager: bool) -> Iterator[str]:

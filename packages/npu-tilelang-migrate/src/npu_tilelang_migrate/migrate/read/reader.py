@@ -21,6 +21,7 @@ from npu_tilelang_migrate.migrate.read.values import StaticValues
 from npu_tilelang_migrate.migrate.rules import rules
 from npu_tilelang_migrate.migrate.symbolic.meta import Meta, is_python, is_static
 from npu_tilelang_migrate.migrate.symbolic.printer import python
+from npu_tilelang_migrate.reader.calls import Returned
 from npu_tilelang_migrate.reader.names import Name, resolve
 from npu_tilelang_migrate.reader.source import Macro, Source
 
@@ -42,15 +43,14 @@ class _Joined:
 
 
 class SymbolicReader(StaticValues):
-    """Reads a kernel for all values of its factory's arguments.
-
-    With `forks`, each compile-time branch makes variants of the port instead of staying in it.
-    """
+    """Reads a kernel for all values of its factory's arguments."""
 
     def __init__(self, site: Site, decided: Mapping[str, bool], forks: bool = False) -> None:
-        super().__init__(site, decided)
-        self._forks, self._rules = forks, rules()
+        super().__init__(site, decided, forks)
+        self._rules = rules()
         self.inlined: list[Source] = []
+        self._macro_arms = 0
+        """How many of the open blocks of a macro are arms of compile-time branches, from which it may return."""
 
     def read(self) -> m.Kernel:
         try:
@@ -66,7 +66,13 @@ class SymbolicReader(StaticValues):
                     hint="assign it to a variable before the `T.prim_func`",
                     location=getattr(holder, "location", None) or self.site.location,
                 )
+        self.dtypes.specialise_integers(kernel)
+        self.names.check_derived_sizes(kernel)
         return kernel
+
+    def _kernel(self, arguments: Mapping[str, Any] | None) -> m.Kernel:
+        self.dtypes.check_assertions()
+        return super()._kernel(arguments)
 
     def place(self, node: ast.expr | None) -> Any:
         found = self._evaluate(node)
@@ -137,7 +143,7 @@ class SymbolicReader(StaticValues):
             function = Macro(Source(function.node, function.file.name, function.scope, function.defaults))
         if isinstance(function, Macro):
             self.inlined.append(function.source)
-        if isinstance(function, Meta) and len(args) == 1 and self.holds_dtype(function):
+        if isinstance(function, Meta) and len(args) == 1 and self.dtypes.is_held_by(function):
             return m.cast(args[0], function)
         if isinstance(function, m.Expr):
             raise _unknown_call(str(function))
@@ -169,7 +175,7 @@ class SymbolicReader(StaticValues):
         parts = [part for statement in (*body, *otherwise) for part in ast.walk(statement)]
         leaves = any(isinstance(part, ast.Return | ast.Raise | ast.Break | ast.Continue) for part in parts)
         changes = any(isinstance(part, ast.Attribute) and part.attr in _CHANGE_WHAT_FOLLOWS for part in parts)
-        if self._forks or leaves or changes or self.launch is None or python(condition) in self.decided:
+        if self.forks or leaves or changes or self.launch is None or self.is_decided(condition):
             self.run(body if self.decide(condition) else otherwise)
             return
         arms = [self._arm(statements) for statements in (body, otherwise)]
@@ -184,6 +190,63 @@ class SymbolicReader(StaticValues):
                 blocks = [block for block, _ in arms]
                 self.scope[name] = _Joined(functools.partial(self._join, name, condition, values, blocks))
 
+    def run(self, statements: Sequence[ast.stmt]) -> None:
+        """In a macro, a compile-time branch that returns stays in the port too, with all that follows it as an arm."""
+        is_in_macro = self.caller is not None and self.launch is not None and self.depth == self._macro_arms
+        at = next((at for at, statement in enumerate(statements) if _may_return(statement)), None)
+        if at is None or self.forks or not is_in_macro:
+            super().run(statements)
+            return
+        super().run(statements[:at])
+        branch, rest = statements[at], statements[at + 1 :]
+        assert isinstance(branch, ast.If)
+        with self.reading(branch):
+            condition = self.value(branch.test)
+        arms = [*branch.body, *rest], [*branch.orelse, *rest]
+        if not isinstance(condition, m.Expr):
+            self.run(arms[not condition])
+        elif not is_python(condition):
+            super().run(statements[at:])
+        elif self.is_decided(condition):
+            self.run(arms[not self.decide(condition)])
+        else:
+            blocks, values = zip(*map(self._returning_arm, arms), strict=True)
+            self.emit(m.If(condition, *blocks))
+            raise Returned(self._join_results(condition, values, blocks))
+
+    def _returning_arm(self, statements: Sequence[ast.stmt]) -> tuple[list[m.Statement], Any]:
+        with self._nested():
+            outer, self._macro_arms = self._macro_arms, self.depth
+            try:
+                self.run(statements)
+            except Returned as returned:
+                return self.body, returned.value
+            finally:
+                self._macro_arms = outer
+            return self.body, None
+
+    def _return(self, value: ast.expr | None) -> None:
+        if self.caller is not None and self.depth == self._macro_arms:
+            raise Returned(self.value(value))
+        super()._return(value)
+
+    def _expand(self, source: Source, given: Mapping[str, Any], from_locals: set[str]) -> Any:
+        outer, self._macro_arms = self._macro_arms, 0
+        try:
+            return super()._expand(source, given, from_locals)
+        finally:
+            self._macro_arms = outer
+
+    def _join_results(self, condition: m.Expr, values: Sequence[Any], arms: Sequence[list[m.Statement]]) -> Any:
+        if all(value is None for value in values):
+            return None
+        if all(isinstance(value, tuple) for value in values) and len(values[0]) == len(values[1]):
+            return tuple(self._join_results(condition, pair, arms) for pair in zip(*values, strict=True))
+        is_alike = all(map(m.is_scalar, values)) and m.dtype_of(values[0]) == m.dtype_of(values[1])
+        if not is_alike:
+            self.decide(condition)  # It is not decided, so this makes the two variants.
+        return self._join("result", condition, list(values), list(arms))
+
     def _arm(self, statements: Sequence[ast.stmt]) -> tuple[list[m.Statement], dict[str, Any]]:
         with self._nested():
             self.run(statements)
@@ -193,12 +256,17 @@ class SymbolicReader(StaticValues):
         values = [value.value if isinstance(value, _Joined) else value for value in values]
         if all(map(is_static, values)):
             return m.apply("if_then_else", condition, *values)
-        if not all(map(m.is_scalar, values)) or not m.dtype_of(*values).is_float:
+        # An index or a test says more to the passes as an expression than in a buffer, so it gets variants.
+        if not all(map(m.is_scalar, values)) or m.dtype_of(*values) in (m.INT32, m.INT64, m.BOOL):
             return values[not self.decide(condition)]
         element = m.Load(m.Buffer(name, (1,), m.dtype_of(*values), "let"), (0,))
         for arm, value in zip(arms, values, strict=True):
             arm.append(m.Store(element, value, location=self.location))
         return element
+
+
+def _may_return(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and any(isinstance(part, ast.Return) for part in ast.walk(statement))
 
 
 def _unknown_call(function: str) -> Refusal:

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.errors import NotADTypeError, TileLangError
+from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.host.guard import Budget, GuardedEvaluator
 from npu_tilelang_migrate.host.values import External, Function, TorchDType
 from npu_tilelang_migrate.migrate.errors import ValueNotGiven
+from npu_tilelang_migrate.migrate.read.dtypes import DTypes
 from npu_tilelang_migrate.migrate.read.names import Names
 from npu_tilelang_migrate.migrate.read.site import Site
 from npu_tilelang_migrate.migrate.symbolic.algebra import is_index
@@ -22,11 +23,10 @@ from npu_tilelang_migrate.reader.kernel import KernelReader
 from npu_tilelang_migrate.reader.names import Name, vocabulary
 from npu_tilelang_migrate.reader.source import Macro, Source
 
-FLOATS = ("float16", "bfloat16", "float32")
 _STEPS = 200_000
 _STRUCTURAL = (range, len, list, tuple, zip, enumerate, reversed, min, max, sum, dict, slice)
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod)
-_INTEGER_MATH = ("ceil", "floor", "gcd", "prod", "lcm")
+_INTEGER_MATH = ("gcd", "prod", "lcm")
 
 
 class Fork(BaseException):
@@ -37,9 +37,12 @@ class Fork(BaseException):
 
 
 class StaticValues(GuardedEvaluator, KernelReader):
-    """Evaluates compile-time expressions as names. `decided` gives the outcome of each condition in this variant."""
+    """Evaluates compile-time expressions as names. `decided` gives the outcome of each condition in this variant.
 
-    def __init__(self, site: Site, decided: Mapping[str, bool]) -> None:
+    With `forks`, each compile-time branch makes variants of the port instead of staying in it.
+    """
+
+    def __init__(self, site: Site, decided: Mapping[str, bool], forks: bool = False) -> None:
         self.site, self.decided, self.budget = site, decided, Budget(_STEPS)
         self.examples = [
             example
@@ -49,8 +52,8 @@ class StaticValues(GuardedEvaluator, KernelReader):
         self.assumptions: list[str] = []
         """As the statements with which the port asserts them."""
         self.metas: dict[str, Meta] = {}
-        self._symbolic_dtypes: set[str] = set()
-        self.names = Names(self)
+        self.forks, self._keeps_choices = forks, True
+        self.names, self.dtypes = Names(self), DTypes(self)
         super().__init__(Source(site.function, site.file.name, self.names), "gpu", {}, None)
 
     def assume(self, test: str, message: str = "") -> None:
@@ -62,6 +65,10 @@ class StaticValues(GuardedEvaluator, KernelReader):
         if (text := python(condition)) not in self.decided:
             raise Fork(text)
         return self.decided[text]
+
+    def is_decided(self, condition: m.Scalar) -> bool:
+        is_negated = isinstance(condition, m.Op) and condition.op == "logical_not"
+        return self.is_decided(condition.args[0]) if is_negated else python(condition) in self.decided  # type: ignore[union-attr]
 
     def seen(self, text: str) -> list[Any]:
         """The values that an expression is known to take."""
@@ -88,45 +95,19 @@ class StaticValues(GuardedEvaluator, KernelReader):
             self.metas[text] = Meta(text, dtype, has_known_dtype=kinds in ({float}, {bool}), roots=roots)
         return self.metas[text]
 
-    def dtype_named(self, meta: Meta) -> m.DType:
-        """The dtype that a variable holds. A float stays symbolic, so that one port serves all three float types.
+    def is_decided_as_seen(self, meta: Meta) -> bool:
+        """Whether this variant is the one for the first value that a variable is known to take."""
+        return bool(self.decided.get(_equality(meta, self.seen(meta.text)[0])))
 
-        The exception is a float32 that no tensor has, such as that of an accumulator. Callers seldom change it, and
-        the port needs fewer conversions if it knows it, so it gets a variant of its own. So does one that
-        `specialise_float32` has asked for.
-        """
-        seen = self._dtypes_seen(meta.text)
-        is_on_chip_only = self.launch is not None and meta.text not in self._symbolic_dtypes
-        is_specialised = seen == {m.FLOAT32} and (
-            is_on_chip_only or self.decided.get(_equality(meta, self.seen(meta.text)[0]))
-        )
-        if is_specialised or not seen <= {*FLOATS}:
-            return m.DType(self.known(meta))
-        self.assume(
-            f'str({meta.text}).removeprefix("torch.") in FLOAT_DTYPES',
-            f"{meta.text} must be float16, bfloat16 or float32",
-        )
-        self._symbolic_dtypes.add(meta.text)
-        return SymbolicFloat(meta.text)
-
-    def specialise_float32(self, kernel: m.Kernel) -> None:
-        """Raise `Fork` for a symbolic dtype of a buffer on the chip that the file only ever makes float32."""
-        for buffer in (made.buffer for made in m.find(kernel.body, m.Allocate)):
-            if isinstance(buffer.dtype, SymbolicFloat) and self._dtypes_seen(buffer.dtype.variable) == {m.FLOAT32}:
-                self.exact(buffer.dtype)
-
-    def _dtypes_seen(self, text: str) -> set[m.DType]:
-        return {m.DType(value) for value in self.seen(text) if value is not None}
-
-    def holds_dtype(self, meta: Meta) -> bool:
-        """Whether a variable is used as a dtype, annotated as one, or given one by its default or by every call."""
-        if meta.text in self._symbolic_dtypes or self.names.is_annotated_as_dtype(meta.text):
-            return True
-        values = (example.value(meta.text) for example in self.site.examples)
+    @contextlib.contextmanager
+    def deciding_each_condition(self) -> Iterator[None]:
+        """Inside, each compile-time condition makes variants of the port instead of staying in it."""
+        outer, self.forks = self.forks, True
+        choices, self._keeps_choices = self._keeps_choices, False
         try:
-            return bool([m.DType(value) for value in values if m.is_known(value)])
-        except NotADTypeError:
-            return False
+            yield
+        finally:
+            self.forks, self._keeps_choices = outer, choices
 
     def outside(self, node: ast.expr) -> Any:
         """The value of an expression of a factory."""
@@ -134,6 +115,8 @@ class StaticValues(GuardedEvaluator, KernelReader):
             return self.value(node)
 
     def _evaluate(self, node: ast.expr | None) -> Any:
+        if (found := self._dtype_property(node)) is not None:
+            return self.dtypes.of_property(*found)
         if node is not None and self._is_opaque(node) and (meta := self._as_source_text(node)) is not None:
             return meta
         if isinstance(node, ast.Compare) and any(
@@ -144,6 +127,13 @@ class StaticValues(GuardedEvaluator, KernelReader):
             return self.meta(ast.unparse(node))
         return super()._evaluate(node)
 
+    def _dtype_property(self, node: ast.expr | None) -> tuple[Meta, Function] | None:
+        if not isinstance(node, ast.Attribute) or not isinstance(node.value, ast.Name):
+            return None
+        owner = self.scope.get(node.value.id)
+        function = self.dtypes.property_of(owner, node.attr)
+        return None if function is None or not isinstance(owner, Meta) else (owner, function)
+
     def _evaluated_node(self, node: ast.expr) -> ast.expr:
         return ast.parse(python(self.value(node)), mode="eval").body
 
@@ -152,7 +142,9 @@ class StaticValues(GuardedEvaluator, KernelReader):
         match node:
             case ast.BinOp(op=op):
                 return not isinstance(op, _ARITHMETIC)
-            case ast.Compare() | ast.JoinedStr():
+            case ast.Compare(left, _, others):
+                return not any(map(self._dtype_property, (left, *others)))
+            case ast.JoinedStr():
                 return True
             case ast.Call(function):
                 found = self.place(function)
@@ -160,7 +152,8 @@ class StaticValues(GuardedEvaluator, KernelReader):
                 is_declared = any(found is declared for declared in vocabulary(self.dialect).values())
                 return isinstance(found, m.Expr) or (is_plain and not is_declared and not self._is_language(function))
             case ast.Attribute(owner, name):
-                return name not in ("astype", "dtype") and isinstance(self.place(owner), Meta)
+                may_emit = name == "dtype" and isinstance(owner, ast.Call)
+                return name != "astype" and not may_emit and isinstance(self.place(owner), Meta)
             case ast.Subscript(owner, index) if isinstance(owner, ast.Name):
                 held = self.place(owner)
                 return isinstance(held, Meta) or (
@@ -230,7 +223,7 @@ class StaticValues(GuardedEvaluator, KernelReader):
     def _choice(self, test: Any, body: ast.expr, otherwise: ast.expr) -> Any:
         if not isinstance(test, m.Expr) or not is_python(test):
             return super()._choice(test, body, otherwise)
-        if python(test) not in self.decided:
+        if python(test) not in self.decided and self._keeps_choices:
             with contextlib.suppress(TileLangError, TypeError):
                 with self._expression_only():
                     arms = self.values([body, otherwise])
@@ -279,12 +272,16 @@ def _equality(value: m.Expr, seen: Any) -> str:
 
 def _gives_float(expression: str) -> bool:
     """Whether an expression has a true division, a float literal or a function that returns a float in it."""
-    for node in ast.walk(ast.parse(expression, mode="eval")):
-        match node:
+    pending: list[ast.AST] = [ast.parse(expression, mode="eval")]
+    while pending:
+        match node := pending.pop():
+            case ast.Call(ast.Name("int" | "len") | ast.Attribute(ast.Name("math"), "ceil" | "floor")):
+                continue
             case ast.BinOp(op=ast.Div()) | ast.Constant(float()) | ast.Call(ast.Name("float")):
                 return True
             case ast.Attribute(ast.Name("math"), function) if function not in _INTEGER_MATH:
                 return True
+        pending += ast.iter_child_nodes(node)
     return False
 
 

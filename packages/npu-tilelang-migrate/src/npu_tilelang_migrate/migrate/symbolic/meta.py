@@ -56,7 +56,7 @@ class Meta(_Bounded, m.Expr):
     @property
     def __dtype__(self) -> m.DType:
         current: Any = reader()
-        dtype: m.DType = current.dtype_named(self)
+        dtype: m.DType = current.dtypes.named(self)
         return dtype
 
 

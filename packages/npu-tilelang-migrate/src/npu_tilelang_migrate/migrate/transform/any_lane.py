@@ -1,6 +1,7 @@
-"""A statement that several lanes would all do alike is done once, if any of them comes to it.
+"""Statements whose target does not depend on which lane comes to them.
 
-That is the meaning of `if tx < 32: T.copy(...)`, where the threads share the work, and of `if x[i] < 0: found[0] = 1`.
+One that all would do alike is done once if any comes. That is the meaning of `if tx < 32: T.copy(...)`, where the
+threads share the work, and of `if x[i] < 0: found[0] = 1`.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter
 from npu_tilelang_migrate.migrate.transform import nodes
-from npu_tilelang_migrate.migrate.transform.nodes import Map
+from npu_tilelang_migrate.migrate.transform.nodes import For, Map
 
 
 def if_any_lane(step: Map, alike: Sequence[Counter]) -> m.Block:
@@ -35,6 +36,23 @@ def if_any_lane(step: Map, alike: Sequence[Counter]) -> m.Block:
     for guard in reversed(guards):
         made = m.If(guard, (made,), location=step.location)
     return *before, made
+
+
+def is_chosen_by_data(step: Map, rivals: Sequence[Counter]) -> bool:
+    """Whether only the data says which lanes make a store, as in `if x[i] == top: place[0] = i`. It may be just one."""
+    loads = list(m.find(step.mask, m.Load))
+    is_plain = not step.op and step.target.buffer not in nodes.read_in((step.value, step.mask))
+    return is_plain and all(nodes.mentions(loads, lane) for lane in rivals)
+
+
+def in_turns(step: Map, rivals: Sequence[Counter]) -> m.Block:
+    """If several lanes do store, the last one wins, as it may on the GPU."""
+    turns = {lane: Counter(lane.name, m.INT32, m.Role.LOOP, extent=lane.extent) for lane in rivals}
+    others = tuple(lane for lane in step.lanes if not nodes.among(lane, rivals))
+    block: m.Block = (nodes.substituted(dataclasses.replace(step, lanes=others), turns),)
+    for turn in reversed(turns.values()):
+        block = (For(turn, block, location=step.location),)
+    return block
 
 
 def _bounds_leave_room(tests: Sequence[m.Scalar], lane: Counter) -> list[m.Scalar] | None:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.dialects.gpu import atomics, gemm, reductions
+from npu_tilelang_migrate.dialects.gpu import gemm, reductions
 from npu_tilelang_migrate.dialects.gpu.warps import is_warp_operation
 from npu_tilelang_migrate.dialects.gpu.windows import near_and_far, window
 from npu_tilelang_migrate.migrate.errors import Refusal, review_note
 from npu_tilelang_migrate.migrate.symbolic import algebra
-from npu_tilelang_migrate.migrate.transform import nodes, warps
+from npu_tilelang_migrate.migrate.transform import atomics, nodes, warps
 from npu_tilelang_migrate.migrate.transform.elements import Elements
 
 
@@ -38,13 +38,10 @@ def translate(out: Elements, call: m.Call) -> None:
         out.map(_at(target, lanes), _at(source, lanes), order, mask=mask, op=op, reverse=bool(given["reverse"]))
     elif name in gemm.NAMES:
         _gemm(out, given)
-    elif name == "atomic_add" and given["previous"] is None:
+    elif atomics.needs_turns(call):
+        _atomic_in_turns(out, call)
+    elif name == "atomic_add":
         _atomic_add(out, given["dst"], given["value"], out.issuers_of(call))
-    elif call.instruction is atomics.ATOMIC:
-        raise Refusal(
-            f"npuir's only atomic is an addition that returns nothing, unlike this `T.{name}`",
-            hint="write a partial result for each block, and join those in a second kernel",
-        )
     elif is_warp_operation(call):
         warps.translate(out, call)
     elif name == "sync_grid":
@@ -131,6 +128,26 @@ def _gemm(out: Elements, given: Any) -> None:
     )
     clear = out.scalar(given["clear_accum"])
     out.map(_along(c, (i, j)), product, (i, j, k), op="gemm", clear=clear if isinstance(clear, m.Expr) else bool(clear))
+
+
+def _atomic_in_turns(out: Elements, call: m.Call) -> None:
+    op, dst, value = (call.arguments[name] for name in ("op", "dst", "value"))
+    message = f"npuir's only atomic is an addition that returns nothing, so here the port does `T.{call.name}` in turns"
+    hint = "that is right but slow: write a partial result for each block, and join those in a second kernel"
+    out.program.notes.append(review_note(message, call.location, hint))
+    if isinstance(dst, m.Load) and m.is_scalar(value):
+        atomics.thread_by_thread(out, call)
+        return
+    if out.issuers_of(call):
+        hint = "make it on one element at a time"
+        raise Refusal(f"each thread makes this `T.{call.name}` on a whole window of its own", hint=hint)
+    target = _window(dst, getattr(value, "shape", ()))
+    source = target if m.is_scalar(value) else _window(value, getattr(dst, "shape", ()))
+    near, far = near_and_far(source, target)
+    lanes, mask = _lanes(out, near, far)
+    lanes = [lanes[axis] for axis in near.axes]
+    element, operand = _along(target, lanes), value if m.is_scalar(value) else _along(source, lanes)
+    out.map(element, m.apply(op, element, m.cast(operand, element.dtype)), lanes, mask=mask)
 
 
 def _atomic_add(out: Elements, dst: Any, value: Any, issuers: Sequence[m.Scalar]) -> None:

@@ -15,7 +15,7 @@ from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter
 from npu_tilelang_migrate.migrate.transform import nodes
-from npu_tilelang_migrate.migrate.transform.any_lane import if_any_lane
+from npu_tilelang_migrate.migrate.transform.any_lane import if_any_lane, in_turns, is_chosen_by_data
 from npu_tilelang_migrate.migrate.transform.nodes import PRIVATE, UNMASKED, For, Map, MapProgram
 
 
@@ -166,7 +166,10 @@ def _over(step: Map, lanes: tuple[Counter, ...], mask: tuple[m.Scalar, ...]) -> 
     step = dataclasses.replace(step, lanes=(*own, *filter(nodes.is_lane, step.lanes)))
     if step.op == "atomic" and not nodes.is_global(step.target):
         step = dataclasses.replace(step, op="sum")
-    if any(not nodes.mentions(step.target, lane) for lane in own):
+    rivals = [lane for lane in own if not nodes.mentions(step.target, lane)]
+    if rivals and not alike and is_chosen_by_data(step, rivals):
+        return in_turns(step, rivals)
+    if rivals:
         raise Refusal(
             f"several threads may write one element of `{step.target.buffer}` here, and the last one wins",
             hint="reduce their values, or let one thread write, as under `if tx == 0`",

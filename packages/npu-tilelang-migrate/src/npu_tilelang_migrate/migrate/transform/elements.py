@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from npu_core.errors import NpuError
@@ -17,7 +18,7 @@ from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.algebra import simplified
 from npu_tilelang_migrate.migrate.symbolic.injectivity import undetermined
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter, is_python, is_static
-from npu_tilelang_migrate.migrate.transform import butterflies, nodes
+from npu_tilelang_migrate.migrate.transform import atomics, butterflies, nodes
 from npu_tilelang_migrate.migrate.transform.addressing import Addressing
 from npu_tilelang_migrate.migrate.transform.nodes import For, Map, MapProgram
 from npu_tilelang_migrate.migrate.transform.races import REDUCER
@@ -36,6 +37,9 @@ class Elements:
         self._buffers: dict[m.Buffer, m.Buffer] = {}
         self._threads = [nodes.lane(f"t{'xyz'[axis]}", size) for axis, size in enumerate(thread_extents(launch))]
         self._body: list[m.Statement] = []
+        self._preamble: list[m.Statement] = []
+        self._lanes: list[Any] = []
+        """Those of the `T.Parallel` loops around the statement at hand."""
         self._at: m.Statement = launch
         self.issuers = [thread for thread in reversed(self._threads) if m.static(thread.extent) != 1]
         """The threads that each run the statement at hand. Under `T.Parallel`, one thread runs each turn."""
@@ -50,7 +54,11 @@ class Elements:
             self._values[var] = 0 if m.static(counter.extent) == 1 else counter
             program.grid += [counter] if m.static(counter.extent) != 1 else []
         self._statements(self._launch.body)
-        program.body = nodes.without_dead_code(nodes.normalised(tuple(self._body)))
+        if any(nodes.is_global(call.arguments["dst"].buffer) for call in atomics.in_turns(self._launch)):
+            for block in program.grid:
+                block.role, self._body = m.Role.LOOP, [For(block, tuple(self._body), location=self._launch.location)]
+            program.grid = []
+        program.body = nodes.without_dead_code(nodes.normalised((*self._preamble, *self._body)))
         if any(nodes.mentions(program.body, thread) for thread in self._threads):
             program.threads = self.issuers
         return program
@@ -140,11 +148,17 @@ class Elements:
         made = nodes.lane(name, bound)
         return made, (made < count,)
 
-    def _block(self, statements: Sequence[m.Statement]) -> m.Block:
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator[list[m.Statement]]:
+        """What is emitted inside goes into a list of its own."""
         outer, self._body, at = self._body, [], self._at
-        self._statements(statements)
-        inner, self._body, self._at = tuple(self._body), outer, at
-        return inner
+        yield self._body
+        self._body, self._at = outer, at
+
+    def _block(self, statements: Sequence[m.Statement]) -> m.Block:
+        with self.collecting() as inner:
+            self._statements(statements)
+        return tuple(inner)
 
     def _statements(self, statements: Sequence[m.Statement]) -> None:
         for position, statement in enumerate(statements):
@@ -241,6 +255,25 @@ class Elements:
         self._body += _branched(Map(element, value, location=self._at.location))
         return element
 
+    def _differs_by_data(self, axis: m.Axis, start: m.Scalar, stop: m.Scalar) -> bool:
+        """Whether a loop's bounds are read from memory, and each lane may read other ones."""
+        bounds = nodes.written_out([start, stop])
+        is_private = any(load.buffer.scope in nodes.PRIVATE for load in m.find(bounds, m.Load))
+        may_differ = nodes.lanes_in(bounds) or self._divergence.varies(axis) or (is_private and self._lanes)
+        return m.contains(bounds, m.Load) and bool(may_differ) and not _has_widest(start, stop)
+
+    def _to_the_longest(self, axis: m.Axis, start: Any, stop: Any, step: Any) -> tuple[Counter, list[m.Scalar]]:
+        """A counter that runs until the last lane is done, and the test under which a lane is not."""
+        if nodes.read_in([start, step]) & {self._buffers.get(buffer, buffer) for buffer in written_by(self._at)}:
+            raise Refusal("this loop changes its own start or step", hint="keep them in variables of their own")
+        first, last, stride = (stop, start, -step) if (m.static(step) or 0) < 0 else (start, stop, step)
+        count = self.held("count", m.cast(m.apply("ceildiv", last - first, stride), m.INT32))
+        most = m.Load(m.Buffer("most", (), m.INT32, "shared"), ())
+        self._preamble.append(Map(most, 0, location=self._at.location))  # For a loop that no lane comes to.
+        self.emit(Map(most, count, (*self.issuers, *self._lanes), op="max", clear=True))
+        counter = Counter(axis.var.name or "k", m.INT32, m.Role.LOOP, extent=most)
+        return counter, [counter < count]
+
     def _loop(self, loop: m.Loop, axes: Sequence[m.Axis]) -> None:
         if not axes:
             self._statements(loop.body)
@@ -255,9 +288,11 @@ class Elements:
             self._loop(loop, axes[1:])
             return
         counter: m.Scalar
-        if is_split_among_threads(loop) and not nodes.lanes_in(stop):
+        if is_split_among_threads(loop) and not nodes.lanes_in(stop) and not atomics.in_turns(loop):
             counter, masks = self.lane(axis.var.name, axis.stop)
             guards += masks
+        elif not is_split_among_threads(loop) and self._differs_by_data(axis, start, stop):
+            counter, guards = self._to_the_longest(axis, start, stop, step)
         else:
             first, last, stride = (stop, start, -step) if (m.static(step) or 0) < 0 else (start, stop, step)
             if nodes.lanes_in([start, stop]):
@@ -270,7 +305,9 @@ class Elements:
         self._values[axis.var] = simplified(start + counter * step)
         outer, self._body, issuers = self._body, [], self.issuers
         self.issuers = [] if is_split_among_threads(loop) else issuers
+        lanes, self._lanes = self._lanes, [*self._lanes, *filter(nodes.is_lane, [counter])]
         self._loop(loop, axes[1:])
+        self._lanes = lanes
         body, self._body, self._at, self.issuers = tuple(self._body), outer, loop, issuers
         for guard in guards:
             body = (m.If(guard, body, location=loop.location),)  # type: ignore[arg-type]
@@ -301,6 +338,13 @@ def _widest(first: m.Scalar, last: m.Scalar) -> tuple[m.Scalar, m.Scalar]:
         if algebra.at_most(low, first) and algebra.at_most(last, high) and (not stops or len(roles) == 1):
             return low, high
     raise Refusal("the count of this loop differs between threads", hint="loop to a common bound, with an `if` inside")
+
+
+def _has_widest(start: m.Scalar, stop: m.Scalar) -> bool:
+    """Whether only lanes in plain sight make the bounds differ, as in `T.serial(first + tx, last, 32)`."""
+    hidden = [*m.find([start, stop], m.Load), *(var.value for var in m.find([start, stop], m.Var))]
+    reads = nodes.written_out(hidden)
+    return not nodes.lanes_in(reads) and all(buffer.scope not in nodes.PRIVATE for buffer in nodes.read_in(reads))
 
 
 def _branched(step: Map) -> m.Block:
