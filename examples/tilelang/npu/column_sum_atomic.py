@@ -13,9 +13,10 @@ VECTOR_CORES = 48
 
 
 def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
-    """The size of even tiles that cover `length`: at most `room`, and small enough to give each core one."""
-    most = max(room // multiple, 1) * multiple
-    count = max(-(-length // most), int(cores + 0.999))
+    """The size of even tiles that cover `length`: at most `room`, and as many for each of the `cores`."""
+    fewest = -(-length // (max(room // multiple, 1) * multiple))
+    rounds = -(-fewest // cores)
+    count = max(fewest, int(rounds * cores + 1e-6))
     return -(-length // (count * multiple)) * multiple
 
 
@@ -52,7 +53,10 @@ class ShapeChecked:
 @tilelang.jit(target="npuir")
 def column_sum_kernel(M, N, block_M=64, block_N=64):
     tile_N = fit_tile(
-        N, min(512, UB_BUDGET // (block_M * 4 + 4)), multiple=32, cores=VECTOR_CORES / ((M + block_M - 1) // block_M)
+        N,
+        min(max(512, 8192 // block_M), UB_BUDGET // (block_M * 4 + 4)),
+        multiple=32,
+        cores=VECTOR_CORES / ((M + block_M - 1) // block_M),
     )
     assert tile_N * block_M * 4 + tile_N * 4 < 96 * 1024, "the tiles do not fit UB: make block_M smaller"
 

@@ -12,9 +12,10 @@ UB_BUDGET = 85 * 1024  # Under half of UB, because the compiler doubles buffers.
 
 
 def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
-    """The size of even tiles that cover `length`: at most `room`, and small enough to give each core one."""
-    most = max(room // multiple, 1) * multiple
-    count = max(-(-length // most), int(cores + 0.999))
+    """The size of even tiles that cover `length`: at most `room`, and as many for each of the `cores`."""
+    fewest = -(-length // (max(room // multiple, 1) * multiple))
+    rounds = -(-fewest // cores)
+    count = max(fewest, int(rounds * cores + 1e-6))
     return -(-length // (count * multiple)) * multiple
 
 
@@ -52,7 +53,7 @@ class ShapeChecked:
 def leaky_relu_kernel(slope, threads=256):
     n = T.symbolic("n")
 
-    tile_n = fit_tile(2048, (UB_BUDGET - 32) // 9, multiple=256)
+    tile_n = fit_tile(4096, (UB_BUDGET - 32) // 9, multiple=256)
 
     @T.prim_func
     def main(X: T.Tensor((n,), "float32"), Y: T.Tensor((n,), "float32")):

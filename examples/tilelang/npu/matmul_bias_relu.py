@@ -9,12 +9,16 @@ import torch
 os.environ["TILELANG_ASCEND_MODE"] = "Developer"
 
 UB_BUDGET = 85 * 1024  # Under half of UB, because the compiler doubles buffers.
+L1_BUDGET = 256 * 1024
+L0C_BUDGET = 128 * 1024
+CUBE_CORES = 24
 
 
 def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
-    """The size of even tiles that cover `length`: at most `room`, and small enough to give each core one."""
-    most = max(room // multiple, 1) * multiple
-    count = max(-(-length // most), int(cores + 0.999))
+    """The size of even tiles that cover `length`: at most `room`, and as many for each of the `cores`."""
+    fewest = -(-length // (max(room // multiple, 1) * multiple))
+    rounds = -(-fewest // cores)
+    count = max(fewest, int(rounds * cores + 1e-6))
     return -(-length // (count * multiple)) * multiple
 
 
@@ -50,9 +54,22 @@ class ShapeChecked:
 @ShapeChecked
 @tilelang.jit(out_idx=[-1], target="npuir")
 def linear_kernel(M, N, K, block_M=128, block_N=128, block_K=32):
-    tile_N = fit_tile(N, min(block_N, (UB_BUDGET - 544) // 102, 128 * 1024 // 64), multiple=16)
+    tile_N = fit_tile(
+        N,
+        min(128, (UB_BUDGET - 544) // 102, (L1_BUDGET - block_K * 32) // (block_K * 2), L0C_BUDGET // 64),
+        multiple=16,
+        cores=CUBE_CORES / M,
+    )
     tile_M = fit_tile(
-        M, min(block_M, (UB_BUDGET - (tile_N * 6 + 32)) // (tile_N * 6 + 32), 128 * 1024 // (tile_N * 4)), multiple=16
+        M,
+        min(
+            256,
+            (UB_BUDGET - (tile_N * 6 + 32)) // (tile_N * 6 + 32),
+            (L1_BUDGET - block_K * tile_N * 2) // (block_K * 2),
+            L0C_BUDGET // (tile_N * 4),
+        ),
+        multiple=16,
+        cores=CUBE_CORES / ((N + tile_N - 1) // tile_N),
     )
     assert block_K * tile_M * 2 + block_K * tile_N * 2 <= 512 * 1024, "the tiles do not fit L1: make block_K smaller"
 

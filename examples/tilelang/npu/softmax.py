@@ -13,9 +13,10 @@ VECTOR_CORES = 48
 
 
 def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
-    """The size of even tiles that cover `length`: at most `room`, and small enough to give each core one."""
-    most = max(room // multiple, 1) * multiple
-    count = max(-(-length // most), int(cores + 0.999))
+    """The size of even tiles that cover `length`: at most `room`, and as many for each of the `cores`."""
+    fewest = -(-length // (max(room // multiple, 1) * multiple))
+    rounds = -(-fewest // cores)
+    count = max(fewest, int(rounds * cores + 1e-6))
     return -(-length // (count * multiple)) * multiple
 
 
@@ -59,9 +60,9 @@ def softmax_kernel(M, N, block_M=16, block_N=128):
         with T.Kernel(T.ceildiv(M, tile_M), is_npu=True) as (cid, _):
             peak = T.alloc_shared((tile_M, 1), "float32")
             total = T.alloc_shared((tile_M, 1), "float32")
-            x_row = T.alloc_shared((tile_M, tile_N), "float32")
-            partial = T.alloc_shared((tile_M, 1), "float32")
             x = T.alloc_shared((tile_M, tile_N), "float32")
+            partial = T.alloc_shared((tile_M, 1), "float32")
+            x2 = T.alloc_shared((tile_M, tile_N), "float32")
             partial2 = T.alloc_shared((tile_M, 1), "float32")
 
             row = cid * tile_M
@@ -71,22 +72,22 @@ def softmax_kernel(M, N, block_M=16, block_N=128):
             T.clear(total)
             for chunk in T.serial(T.ceildiv(N, tile_N)):
                 cols = T.min(tile_N, N - chunk * tile_N)
-                T.copy(X[row, chunk * tile_N], x_row, size=[rows, cols])
-                T.reduce_max(x_row, partial, dim=1, size=[tile_M, cols])
+                T.copy(X[row, chunk * tile_N], x, size=[rows, cols])
+                T.reduce_max(x, partial, dim=1, size=[tile_M, cols])
                 T.vmax(peak, partial, peak)
             for chunk in T.serial(T.ceildiv(N, tile_N)):
                 cols = T.min(tile_N, N - chunk * tile_N)
                 if T.ceildiv(N, tile_N) > 1:
-                    T.copy(X[row, chunk * tile_N], x_row, size=[rows, cols])
-                T.vsub(x_row, peak, x)
-                T.vexp(x, x)
-                T.reduce_sum(x, partial2, dim=1, size=[tile_M, cols])
+                    T.copy(X[row, chunk * tile_N], x, size=[rows, cols])
+                T.vsub(x, peak, x2)
+                T.vexp(x2, x2)
+                T.reduce_sum(x2, partial2, dim=1, size=[tile_M, cols])
                 T.vadd(total, partial2, total)
             for chunk in T.serial(T.ceildiv(N, tile_N)):
                 cols = T.min(tile_N, N - chunk * tile_N)
                 if T.ceildiv(N, tile_N) > 1:
-                    T.copy(X[row, chunk * tile_N], x_row, size=[rows, cols])
-                T.vsub(x_row, peak, x)
+                    T.copy(X[row, chunk * tile_N], x, size=[rows, cols])
+                T.vsub(x, peak, x)
                 T.vexp(x, x)
                 T.vdiv(x, total, x)
                 T.copy(x, Y[row, chunk * tile_N], size=[rows, cols])

@@ -13,9 +13,10 @@ VECTOR_CORES = 48
 
 
 def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
-    """The size of even tiles that cover `length`: at most `room`, and small enough to give each core one."""
-    most = max(room // multiple, 1) * multiple
-    count = max(-(-length // most), int(cores + 0.999))
+    """The size of even tiles that cover `length`: at most `room`, and as many for each of the `cores`."""
+    fewest = -(-length // (max(room // multiple, 1) * multiple))
+    rounds = -(-fewest // cores)
+    count = max(fewest, int(rounds * cores + 1e-6))
     return -(-length // (count * multiple)) * multiple
 
 
@@ -51,14 +52,14 @@ class ShapeChecked:
 @ShapeChecked
 @tilelang.jit(out_idx=[-1], target="npuir")
 def swiglu_kernel(M, N, block_M=128, block_N=128):
-    tile_N = fit_tile(N, min(512, UB_BUDGET // 14), multiple=32, cores=VECTOR_CORES / M)
+    tile_N = fit_tile(N, min(max(512, 8192 // M), UB_BUDGET // 14), multiple=32, cores=VECTOR_CORES / M)
     tile_M = fit_tile(M, UB_BUDGET // (tile_N * 14), cores=VECTOR_CORES / ((N + tile_N - 1) // tile_N))
 
     @T.prim_func
     def main(G: T.Tensor((M, N), "float16"), U: T.Tensor((M, N), "float16"), Y: T.Tensor((M, N), "float16")):
         with T.Kernel(T.ceildiv(M, tile_M) * T.ceildiv(N, tile_N), is_npu=True) as (cid, _):
             staging = T.alloc_shared((tile_M, tile_N), "float16")
-            g_or_y = T.alloc_shared((tile_M, tile_N), "float32")
+            work = T.alloc_shared((tile_M, tile_N), "float32")
             tmp = T.alloc_shared((tile_M, tile_N), "float32")
             u_f32 = T.alloc_shared((tile_M, tile_N), "float32")
 
@@ -68,13 +69,13 @@ def swiglu_kernel(M, N, block_M=128, block_N=128):
             cols = T.min(tile_N, N - col)
             # The gate is widened so that the sigmoid does not lose precision.
             T.copy(G[row, col], staging, size=[rows, cols])
-            T.vcast(staging, g_or_y)
-            T.vsigmoid(g_or_y, tmp)
+            T.vcast(staging, work)
+            T.vsigmoid(work, tmp)
             T.copy(U[row, col], staging, size=[rows, cols])
             T.vcast(staging, u_f32)
-            T.vmul(g_or_y, tmp, g_or_y)
-            T.vmul(g_or_y, u_f32, g_or_y)
-            T.vcast(g_or_y, staging)
+            T.vmul(work, tmp, work)
+            T.vmul(work, u_f32, work)
+            T.vcast(work, staging)
             T.copy(staging, Y[row, col], size=[rows, cols])
 
     return main

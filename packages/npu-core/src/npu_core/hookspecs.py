@@ -116,7 +116,7 @@ def npu_time_model(artifact: Artifact) -> Callable[..., Timing | None] | None:
     """Give a function that takes a launch's arguments and models its time on the chip, without changing a tensor.
 
     The first result is used. It is called when `torch_npu.profiler` first meets a kernel. If it or the function gives
-    None, a roofline of the kernel's tensors is used.
+    None, a roofline of the kernel's tensors is used. `npu migrate --verify` calls it for the time of a port.
     """
 
 

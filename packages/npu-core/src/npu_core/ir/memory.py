@@ -154,7 +154,7 @@ class Element(Expr):
 
     @property
     def dtype(self) -> DType:  # type: ignore[override]
-        return self.base.dtype
+        return DType.BOOL if self.base.dtype is DType.MASK else self.base.dtype
 
 
 @dataclass(frozen=True, slots=True)

@@ -148,8 +148,8 @@ class _Verifier:
                 for operand in (value, ir.apply(op, element, element), result or value):
                     _expect(operand, base.dtype)
             case ir.Store(base, indices, value, mask):
-                self._check_element(ir.Element(base, indices, mask), place)
-                _expect(value, base.dtype)
+                self._check_element(element := ir.Element(base, indices, mask), place)
+                _expect(value, element.dtype)
             case ir.Reduce(base, indices, value, op):
                 if not place.in_region or op not in _REDUCTIONS:
                     raise InvalidKernelError(f"a reduction stands in a region, and is one of {', '.join(_REDUCTIONS)}")

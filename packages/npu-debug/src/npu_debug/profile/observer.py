@@ -62,10 +62,10 @@ class Profiler:
     def _profile(self, args: Sequence[Any], report: dict[str, Any]) -> Profile:
         kernel = self._artifact.kernel
         steps = []
-        for site, (count, cycles, size) in zip(self._artifact.sources.sites, report["sites"], strict=True):
+        for site, (count, cycles, size, least) in zip(self._artifact.sources.sites, report["sites"], strict=True):
             place = site.location or kernel.location
             file, line = (place.file, place.line) if place else ("", 0)
-            steps.append(StatementTotals(site.op, site.pipe.value, file, line, count, size, cycles))
+            steps.append(StatementTotals(site.op, site.pipe.value, file, line, count, size, cycles, least))
         tiles = [
             TileUse(bytes(name).decode(errors="replace"), list(Space)[space].value, begin, end, steps[site].line)
             for name, (space, begin, end, site) in report["tiles"]

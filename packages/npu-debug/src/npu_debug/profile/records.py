@@ -27,6 +27,8 @@ class StatementTotals:
     count: int
     gm_bytes: int
     modelled_cycles: int
+    modelled_least_cycles: int = dataclasses.field(default=0, compare=False)
+    """What its elements alone take: without fixed costs, and with every vector full. It is not saved."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,10 @@ class Profile:
         return cls(**{field.name: given[field.name] for field in dataclasses.fields(cls)})
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(dataclasses.replace(self, events=[])) | {"events": self.events}
+        fields = dataclasses.asdict(dataclasses.replace(self, events=[]))
+        for step in fields["steps"]:
+            del step["modelled_least_cycles"]
+        return fields | {"events": self.events}
 
     @property
     def gm_bytes(self) -> int:

@@ -1,4 +1,4 @@
-"""The cycle model's time of a launch, for `torch_npu.profiler`."""
+"""The cycle model's time of a launch, for `torch_npu.profiler` and `npu migrate`."""
 
 from __future__ import annotations
 
@@ -8,14 +8,21 @@ from typing import Any
 import torch
 
 from npu_core import ir
+from npu_core.chips import Pipe, find_chip
+from npu_core.diagnostics import Location
 from npu_core.errors import NpuError
 from npu_core.ops.debug import PRINTING
 from npu_core.pipeline import Artifact
-from npu_core.profiling.timing import Timing
+from npu_core.profiling.timing import Account, HotSpot, Timing
 from npu_debug.profile.observer import Profiler, describe
 from npu_debug.profile.records import PIPES, Profile
 from npu_debug.sanitizer import ledger
 from npu_debug.storages import Copies
+
+_NO_ARITHMETIC = frozenset(
+    {"move", "transpose", "fill", "fillpad", "broadcast", "iota", "cast", "cast_wrapping", "bitcast"}
+)
+"""The vector instructions that only move, make or convert values."""
 
 
 def can_model(artifact: Artifact) -> bool:
@@ -56,4 +63,26 @@ def _timing(profile: Profile) -> Timing:
         for unit in ("cube", "vector")
         if (cores := profile.cores_of(unit))
     }
-    return Timing("cycle model", profile.microseconds(profile.modelled_cycles), profile.block_dim, busy)
+    return Timing(
+        "cycle model", profile.microseconds(profile.modelled_cycles), profile.block_dim, busy, _account(profile)
+    )
+
+
+def _account(profile: Profile) -> Account:
+    chip = find_chip(profile.chip)
+    vector = [step for step in profile.steps if step.pipe == Pipe.V.value and step.modelled_least_cycles]
+    products = sum(step.modelled_least_cycles for step in profile.steps if step.pipe == Pipe.M.value)
+    arithmetic = sum(step.modelled_least_cycles for step in vector if step.op not in _NO_ARITHMETIC)
+    spent = sum(step.modelled_cycles for step in vector)
+    place, _, share = next(iter(profile.causes()), (("", 0), [], 0.0))
+    return Account(
+        chip=chip,
+        memory_microseconds=profile.microseconds(profile.least_gm_bytes / (chip.gm_bytes_per_cycle * chip.cube_cores)),
+        cube_microseconds=profile.microseconds(products / chip.cube_cores),
+        vector_microseconds=profile.microseconds(arithmetic / chip.vector_cores),
+        gm_bytes=profile.gm_bytes,
+        least_gm_bytes=profile.least_gm_bytes,
+        vector_use=sum(step.modelled_least_cycles for step in vector) / spent if spent else 1.0,
+        bottleneck=profile.modelled_bottleneck,
+        hot_spot=HotSpot(Location(*place), share),
+    )

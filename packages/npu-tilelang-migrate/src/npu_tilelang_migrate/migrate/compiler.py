@@ -49,7 +49,7 @@ from npu_tilelang_migrate.reader.names import Name
 _MAX_CONDITIONS = 9
 _MAX_VARIANTS = 32
 _NARROW_FLOATS = ("float4_", "float6_", "float8_")
-_BUDGETS = {Space.UB: "UB_BUDGET", Space.L0C: f"{CHIP.memory[Space.L0C] // KIB} * 1024"}
+_BUDGETS = {Space.UB: "UB_BUDGET", Space.L1: "L1_BUDGET", Space.L0C: "L0C_BUDGET"}
 _LIMITS = {Space.UB: UB_LIMIT - 1, Space.L1: CHIP.memory[Space.L1], Space.L0C: CHIP.memory[Space.L0C]}
 
 
@@ -160,11 +160,13 @@ class _Compilation:
             out = maps.lower(program)
             bodies.append(body := hangs.separate_compares(buffers.optimise(out.body, self._all_long), program.notes))
             share = "" if len(found) == 1 else f" // {len(found)}"
-            sizes = footprint.footprints(body)
-            lines = list(footprint.sizing(tiles, sizes, program.grid, _BUDGETS | {Space.UB: f"UB_BUDGET{share}"}))
+            widths = footprint.item_sizes(body, self._fresh)
+            sizes, widest = (footprint.footprints(body, one) for one in (widths, dict.fromkeys(widths, 4)))
+            lines = footprint.item_size_lines(widths)
+            lines += footprint.sizing(tiles, sizes, program.grid, _BUDGETS | {Space.UB: f"UB_BUDGET{share}"})
             preparation += [*(assertion(python(test)) for test in program.assumptions), *lines]
-            preparation += self._memory_assertions(sizes, tiles)
-            program.notes += self._uncut_row_notes(footprint.smallest(sizes[Space.UB], tiles).expression())
+            preparation += self._memory_assertions(sizes, widest, tiles)
+            program.notes += self._uncut_row_notes(footprint.smallest(widest[Space.UB], tiles).expression())
             sizing, ub_size = sizing + lines, ub_size + sizes[Space.UB]
             program.notes += [_slow_copy_note(name, place) for place, name in out.slow.items()]
             programs.append(program)
@@ -199,10 +201,12 @@ class _Compilation:
             program.changes.append(f"the factory picks {names} to fit UB and to share the work among the cores")
         return tiles
 
-    def _memory_assertions(self, sizes: dict[Space, Polynomial], tiles: list[tiling.AxisTiling]) -> Iterator[str]:
-        """Checks for the sizes that the tiles cannot make up for."""
+    def _memory_assertions(
+        self, sizes: dict[Space, Polynomial], widest: dict[Space, Polynomial], tiles: list[tiling.AxisTiling]
+    ) -> Iterator[str]:
+        """Checks for the sizes that the tiles cannot make up for. In `widest`, symbolic dtypes count as float32."""
         for space, size in sizes.items():
-            least, limit = footprint.smallest(size, tiles).expression(), _LIMITS[space]
+            least, limit = footprint.smallest(widest[space], tiles).expression(), _LIMITS[space]
             hint = "make the blocks smaller, or go over long rows in a loop"
             if not is_static(least):
                 raise TooLarge("a tile's size is known only at run time", hint=hint)

@@ -58,6 +58,10 @@ class Legaliser:
             return self._emit(ops.lookup("ne"), (numbers, ir.const(0, DType.F32)))
         return self._out.compute("broadcast", value.dtype, variation, (value.repeated(),))
 
+    def as_bits(self, value: Value, variation: Variation) -> Tiled:
+        """A bool as a whole mask."""
+        return self.as_tile(self._as_mask(value), variation)
+
     def as_storable(self, value: Value, variation: Variation) -> Tiled:
         """The value as a whole tile that can be stored. A bool becomes a byte."""
         if value.dtype is not DType.BOOL:

@@ -229,7 +229,7 @@ class Evaluator:
             raise InvalidKernelError(
                 f"several elements write different values to one place of `{name}`", hint="reduce them"
             )
-        source = self._legal.as_storable(value, variation).view
+        source = (self._legal.as_bits if view.dtype is DType.MASK else self._legal.as_storable)(value, variation).view
         if variation == MATRIX and view.is_transposed:
             view, transposed = view.transposed(), out.temporary("transpose", element.dtype, variation, transposed=True)
             out.call("transpose", transposed, source)

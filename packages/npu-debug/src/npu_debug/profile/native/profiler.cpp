@@ -45,6 +45,7 @@ class Profiler final : public Observer {
     const int lane = timeline_->lane(core);
     SiteTotals& totals = sites_[site];
     ++totals.count, totals.cycles += length, totals.gm_bytes += gm_bytes;
+    totals.least_cycles += cost.kind == Cost::repeat ? cost.each * work(Cost::byte, operands, count) / chip::kVectorBytes : length - cost.fixed;
     Lane& used = lanes_[lane];
     used.is_cube = core.unit == Unit::cube, used.busy[int(pipe)] += length;
     if (int64(events_.size()) < event_limit_) events_.push_back({Cycles(lane), Cycles(site), start, length});
@@ -57,7 +58,7 @@ class Profiler final : public Observer {
     out_ = "{\"totals\": " + list({Cycles(block_dim_), timeline_ ? timeline_->end : 0, Cycles(events_dropped_)});
     out_ += ", \"gm\": " + list(std::array{gm.moved[0], gm.moved[1], gm.distinct[0].size, gm.distinct[1].size});
     out_ += ", \"bursts\": " + list(gm.bursts) + ", \"burst_bytes\": " + list(gm.burst_bytes);
-    table("sites", sites_, [](const SiteTotals& site) { return list({Cycles(site.count), site.cycles, Cycles(site.gm_bytes)}); });
+    table("sites", sites_, [](const SiteTotals& site) { return list({Cycles(site.count), site.cycles, Cycles(site.gm_bytes), site.least_cycles}); });
     table("events", events_, [](const auto& event) { return list(event); });
     table("lanes", lanes_, [](const auto& lane) {
       return "[" + list(std::array{lane.first, int(lane.second.is_cube)}) + "," + list(lane.second.busy) + "]";
@@ -73,7 +74,7 @@ class Profiler final : public Observer {
  private:
   struct SiteTotals {
     int64 count = 0, gm_bytes = 0;
-    Cycles cycles = 0;
+    Cycles cycles = 0, least_cycles = 0;  // The least is without fixed costs, and with full vectors.
   };
   struct Lane {
     bool is_cube;

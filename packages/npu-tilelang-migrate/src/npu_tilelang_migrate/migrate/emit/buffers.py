@@ -6,6 +6,8 @@ import collections
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.emit import constants, dataflow
+from npu_tilelang_migrate.migrate.emit.cases import cases
+from npu_tilelang_migrate.migrate.emit.emitter import Serial
 from npu_tilelang_migrate.migrate.emit.instructions import PortCall, is_large, kind
 from npu_tilelang_migrate.migrate.emit.naming import shared_name
 from npu_tilelang_migrate.migrate.transform import nodes
@@ -14,9 +16,7 @@ from npu_tilelang_migrate.migrate.transform import nodes
 def optimise(block: m.Block, saves_ub: bool = False) -> m.Block:
     """Remove the instructions that a port does not need, and let its values share buffers."""
     for _ in range(2):
-        block = dataflow.without_unused_scalars(
-            dataflow.remove_dead_writes(dataflow.forward_copies(block, {}, {}), set())
-        )
+        block = dataflow.without_unused_scalars(_without_dead_writes(dataflow.forward_copies(block, {}, {})))
     block = constants.hoisted(block, 0 if saves_ub else constants.MOST_WHOLE_TILES)
     block = nodes.substituted(block, _shared_buffers(block))
     unmarked = nodes.each_statement(block, lambda step: () if _is_no_op(step) else step)
@@ -24,15 +24,23 @@ def optimise(block: m.Block, saves_ub: bool = False) -> m.Block:
 
 
 def _is_no_op(statement: m.Statement) -> bool:
-    if isinstance(statement, m.If):
-        return not (statement.body or statement.otherwise)
-    return isinstance(statement, PortCall) and (
-        not statement.name or (statement.is_move and statement.args[0] is statement.result)
-    )
+    if isinstance(statement, PortCall):
+        return not statement.name or (statement.is_move and statement.args[0] is statement.result)
+    return _is_empty(statement)
 
 
 def allocations(block: m.Block) -> list[m.Buffer]:
     return [buffer for buffer in dict.fromkeys(m.find(block, m.Buffer)) if not nodes.is_global(buffer)]
+
+
+def _without_dead_writes(block: m.Block) -> m.Block:
+    needed = {step for case in cases(block) for step in m.walk(dataflow.remove_dead_writes(case, set()))}
+    dead = {step for step in m.walk(block) if isinstance(step, PortCall | m.Store) and step not in needed}
+    return nodes.each_statement(block, lambda step: () if step in dead or _is_empty(step) else step)
+
+
+def _is_empty(statement: m.Statement) -> bool:
+    return isinstance(statement, Serial | m.If) and not m.inside(statement)
 
 
 def _shared_buffers(block: m.Block) -> dict[m.Buffer, m.Buffer]:
@@ -48,7 +56,8 @@ def _shared_buffers(block: m.Block) -> dict[m.Buffer, m.Buffer]:
             clashes[result].add(other)
             clashes[other].add(result)
 
-    dataflow.remove_dead_writes(block, set(), observe)
+    for case in cases(block):
+        dataflow.remove_dead_writes(case, set(), observe)
     steps = list(m.find(block, PortCall))
     groups = {buffer: [buffer] for buffer in allocations(block)}
 
@@ -67,7 +76,8 @@ def _shared_buffers(block: m.Block) -> dict[m.Buffer, m.Buffer]:
     free = [buffer for buffer in groups if not set(groups[buffer]).intersection(cube)]
     for step in (step for step in steps if step.in_place and step.result in free):
         for source in (source for source in step.sources.values() if isinstance(source, m.Buffer) and source in free):
-            join(source, step.result)
+            if is_large(source) or len({one.name for one in groups[source] + groups[step.result] if one.location}) < 2:
+                join(source, step.result)
     for position, buffer in enumerate(free):
         # A small buffer is cheap, and keeps its name for itself.
         partners = (

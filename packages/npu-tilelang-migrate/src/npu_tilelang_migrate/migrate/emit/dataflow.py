@@ -12,7 +12,7 @@ from npu_tilelang_migrate.migrate.emit.instructions import PortCall, kind
 from npu_tilelang_migrate.migrate.transform import nodes
 
 Observer = Callable[[m.Statement, set[m.Buffer]], None]
-"""Is told of each statement that stays, and of the buffers that are needed after it."""
+"""Is told of each write to a buffer on the chip, and of the buffers that are needed after it."""
 
 
 def result_of(statement: m.Statement) -> m.Buffer | None:
@@ -120,12 +120,12 @@ def remove_dead_writes(block: m.Block, live: set[m.Buffer], observe: Observer | 
             statement = dataclasses.replace(statement, body=arms[0], otherwise=arms[1])
             live |= other
         elif (result := result_of(statement)) is not None and not nodes.is_global(result):
-            if result not in live or (
-                isinstance(statement, PortCall) and statement.is_move and statement.args[0] is result
-            ):
+            if isinstance(statement, PortCall) and statement.is_move and statement.args[0] is result:
                 continue
             if observe is not None:
                 observe(statement, live)
+            if result not in live:
+                continue
             if isinstance(statement, PortCall) and statement.overwrites:
                 live.discard(result)
         if isinstance(statement, Serial | m.If) and not m.inside(statement):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter as Counts
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,12 +44,15 @@ class Emitter:
         """The places where elements move one by one, with the buffer."""
         self._scopes = [_Scope()]
         self._homes: dict[m.Buffer, m.Buffer] = {}
+        self._writes: Counts[m.Buffer] = Counts()
 
     @property
     def body(self) -> m.Block:
         return tuple(self._scopes[-1].body)
 
     def emit(self, statement: m.Statement) -> None:
+        if isinstance(statement, PortCall | m.Store):
+            self._writes[statement.result if isinstance(statement, PortCall) else statement.target.buffer] += 1
         self._scopes[-1].body.append(dataclasses.replace(statement, location=self.location))
 
     def call(self, name: str, *args: Any, **options: Any) -> None:
@@ -103,6 +107,12 @@ class Emitter:
         dtype = m.FLOAT32 if buffer.dtype == m.BOOL else buffer.dtype
         scope = "fragment" if buffer.scope == ACCUMULATOR else "shared"
         self._homes.setdefault(buffer, m.Buffer(buffer.name, shape, dtype, scope, location=buffer.location))
+
+    def version(self, loads: Iterable[m.Load]) -> object:
+        """A key that stays the same for as long as the elements are sure to. A loop may change them further down."""
+        changing = [self.placed(load).buffer for load in loads if self.is_changing(load)]
+        loops = [scope.counter for scope in self._scopes if scope.counter is not None]
+        return (*(self._writes[buffer] for buffer in changing), *loops) if changing else None
 
     def recall(self, key: object) -> TileValue | None:
         return next((scope.loaded[key] for scope in self._scopes if key in scope.loaded), None)

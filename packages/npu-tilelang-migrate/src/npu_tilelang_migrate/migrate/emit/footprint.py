@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from npu_core.chips import Space
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.emit.buffers import allocations
 from npu_tilelang_migrate.migrate.emit.instructions import ALIGNMENT, PortCall
 from npu_tilelang_migrate.migrate.symbolic.algebra import polynomial
-from npu_tilelang_migrate.migrate.symbolic.meta import Counter, SymbolicFloat, is_static
+from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, SymbolicFloat, is_static
 from npu_tilelang_migrate.migrate.symbolic.printer import python
 from npu_tilelang_migrate.migrate.transform import nodes
 from npu_tilelang_migrate.migrate.transform.tiling import AxisTiling
 from npu_tilelang_migrate.model.polynomials import Polynomial
 
 
-def footprints(block: m.Block) -> dict[Space, Polynomial]:
-    """The bytes that a port needs in each memory. A symbolic dtype counts as float32, the widest that it may be."""
+def item_sizes(block: m.Block, fresh: Callable[[str], str]) -> dict[SymbolicFloat, Meta]:
+    """For each symbolic dtype on the chip, a variable of the factory for its size in bytes."""
+    dtypes = dict.fromkeys(buffer.dtype for buffer in allocations(block) if isinstance(buffer.dtype, SymbolicFloat))
+    return {dtype: Meta(fresh("item_bytes"), least=2, has_known_dtype=True) for dtype in dtypes}
+
+
+def item_size_lines(sizes: Mapping[SymbolicFloat, Meta]) -> list[str]:
+    return [f'{size} = 4 if str({dtype.variable}).endswith(("32", "float")) else 2' for dtype, size in sizes.items()]
+
+
+def footprints(block: m.Block, widths: Mapping[SymbolicFloat, m.Scalar]) -> dict[Space, Polynomial]:
+    """The bytes that a port needs in each memory. `widths` gives the size of each symbolic dtype."""
     steps = list(m.find(block, PortCall))
     operands = {buffer for step in steps if step.name == "gemm" for buffer in step.args[:2]}
     loads = [step for step in steps if step.name == "clear" or (step.name == "copy" and nodes.is_global(step.args[0]))]
@@ -26,11 +36,11 @@ def footprints(block: m.Block) -> dict[Space, Polynomial]:
     in_ub = set(m.find([others, list(m.find(block, m.Store))], m.Buffer))
     totals = {space: Polynomial() for space in (Space.UB, Space.L1, Space.L0C)}
     for buffer in allocations(block):
-        width = 4 if isinstance(buffer.dtype, SymbolicFloat) else buffer.dtype.bytes
+        width = widths[buffer.dtype] if isinstance(buffer.dtype, SymbolicFloat) else buffer.dtype.bytes
         *outer, last = map(polynomial, buffer.shape)
-        row = (
-            last * width if last.constant is None else Polynomial.of(-(-last.constant * width // ALIGNMENT) * ALIGNMENT)
-        )
+        row = last * polynomial(width)
+        if last.constant is not None:
+            row = Polynomial.of(-(-last.constant * (m.static(width) or 4) // ALIGNMENT) * ALIGNMENT)
         spaces = [Space.L0C] if buffer.scope == "fragment" else [Space.L1] if buffer in operands else []
         if not spaces or (buffer in operands and buffer in in_ub):
             spaces.append(Space.UB)
@@ -55,7 +65,7 @@ def sizing(
         rooms = [] if tile.most is None else [python(tile.most)]
         for space, size in sizes.items():
             each, fixed = smallest(size, later).split(tile.size)
-            if each != 0 and space is not Space.L1:
+            if each != 0 and (space is not Space.L1 or tile.grows):
                 left = limits[space] if fixed == 0 else f"({limits[space]} - {python(fixed.expression(), 7)})"
                 rooms.append(f"{left} // {python.atom(each.expression())}")
         length = tile.length if is_static(tile.length) else tile.most
@@ -65,11 +75,11 @@ def sizing(
             arguments.append(f"multiple={tile.multiple}")
         lengths = {id(other.block): other.length for other in later}
         others = [lengths.get(id(block), block.extent) for block in grid if block is not tile.block]
-        if tile.block is not None and not is_cube and all(map(is_static, [tile.length, *others])):
+        if tile.block is not None and all(map(is_static, [tile.length, *others])):
             count = math.prod(map(polynomial, others), start=Polynomial.of(1))
             shares = " * ".join(python(other, 7) for other in others)
             arguments.append(
-                "cores=VECTOR_CORES"
+                f"cores={'CUBE' if is_cube else 'VECTOR'}_CORES"
                 + ("" if count == 1 else f" / {shares if shares.isidentifier() else f'({shares})'}")
             )
         yield f"{tile.size} = fit_tile({', '.join(arguments)})"

@@ -155,6 +155,8 @@ class _Lowering:
                 return
         name = f"{target.buffer.name.lower()}_ub" if nodes.is_global(target) else target.buffer.name
         tile = values.stored(value, placed.dtype, needed, frame, name)
+        if tile.buffer.name == name and not nodes.is_global(target):  # It has the author's name.
+            tile.buffer.location = tile.buffer.location or placed.buffer.location
         if (
             whole is not None
             and not step.op

@@ -96,9 +96,16 @@ def _misalignment_tests(
     for side in sides:
         start = simplified(nodes.substituted(side.starts[-1], lows))
         rest = polynomial(start).divided(polynomial(ALIGNMENT // side.dtype.bytes))[1]
-        is_plain = not nodes.lanes_in(start) and nodes.lanes_in(side.starts[-1])
-        if rest != 0:
-            found.append(m.apply("ne", m.apply("mod", start, ALIGNMENT // side.dtype.bytes), 0) if is_plain else True)
+        # A lane that is looped over keeps the start aligned if its step is.
+        steps, first = [], rest
+        for lane in nodes.lanes_in(rest.atoms):
+            step, first = first.split(lane)
+            steps.append(step)
+        parts = [part.expression() for part in (*steps, first) if part != 0] if steps else [start]
+        if rest != 0 and (nodes.lanes_in(parts) or not nodes.lanes_in(side.starts[-1])):
+            found.append(True)
+        elif rest != 0:
+            found += [m.apply("ne", m.apply("mod", part, ALIGNMENT // side.dtype.bytes), 0) for part in parts]
     return found
 
 

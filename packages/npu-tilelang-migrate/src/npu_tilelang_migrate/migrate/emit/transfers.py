@@ -62,8 +62,15 @@ def fetch(
     bounds, wanted = Bounds(frame.lanes, tests), Bounds(frame.lanes, needed)
     pads = not bounds.covers(wanted)
     load = out.placed(load)
-    key = load.key(), tuple(map(id, frame)), tuple(map(m.expressions.key_of, tests)), pads and m.expressions.key_of(pad)
-    is_stable = not any(map(out.is_changing, m.find([load, tests], m.Load)))
+    key: tuple[object, ...] = (
+        load.key(),
+        tuple(map(id, frame)),
+        tuple(map(m.expressions.key_of, tests)),
+        pads and m.expressions.key_of(pad),
+    )
+    loads = list(m.find([load, tests], m.Load))
+    is_stable = not any(nodes.is_global(one) and out.is_changing(one) for one in loads)  # Another block may write it.
+    key += (out.version(loads),)
     if is_stable and (tile := out.recall(key)) is not None:
         return tile
     name = load.buffer.name

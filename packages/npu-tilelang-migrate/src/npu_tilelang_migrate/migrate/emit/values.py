@@ -53,7 +53,11 @@ class Values:
             return out.fill(out.temporary(name, dtype, frame), value)
         if dtype.is_integer and dtype.bits < 32:
             value = m.Op("cast", (value,), dtype) if m.dtype_of(value) != dtype else value
-        padded = self._padded(value, needed, wide(dtype)) if self.frame_of(value).matches(frame) else None
+        is_choice_of_load = isinstance(value, m.Op) and any(
+            isinstance(arg, m.Load) and arg.dtype == dtype for arg in value.args
+        )
+        padding = dtype if dtype.is_float and is_choice_of_load else wide(dtype)
+        padded = self._padded(value, needed, padding) if self.frame_of(value).matches(frame) else None
         own = name if wide(dtype) == dtype else widened_name(name, dtype)
         tile = (
             self._expression.evaluate(self._in_dtype(value, wide(dtype), needed), frame, own)
@@ -211,7 +215,12 @@ class Values:
 
     def _padded(self, node: m.Scalar, needed: Tests, dtype: m.DType) -> TileValue | None:
         """A choice between a tile and a scalar by where the lanes end: the scalar, and a copy with a size over it."""
-        if not isinstance(node, m.Op) or node.op not in algebra.SELECTS or dtype == m.BOOL or wide(node.dtype) != dtype:
+        if (
+            not isinstance(node, m.Op)
+            or node.op not in algebra.SELECTS
+            or dtype == m.BOOL
+            or wide(node.dtype) != wide(dtype)
+        ):
             return None
         test, a, b = node.args
         frame = self.frame_of(node)

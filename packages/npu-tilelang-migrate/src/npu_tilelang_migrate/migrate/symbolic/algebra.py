@@ -157,6 +157,8 @@ def _parts_simplified(value: m.Expr) -> m.Expr:
 
 def simplified(value: m.Scalar) -> m.Scalar:
     """The same value with its integer parts in normal form, and the conditions that are sure folded."""
+    if isinstance(value, m.Op) and value.op in m.COMPARISONS and all(type(arg) is int for arg in value.args):
+        return m.apply(value.op, *value.args)  # type: ignore[no-any-return]
     if not isinstance(value, m.Op | m.Load) or (is_static(value) and not is_index(value)):
         return value
     if isinstance(value, m.Load):

@@ -176,7 +176,8 @@ def _takes_rows(body: m.Block, block: Counter) -> bool:
     if any(nodes.mentions(let.value, block) for let in m.find(body, m.Let)):
         return False
     loads = [load for load in nodes.accesses(body) if not nodes.is_global(load)]
-    if not all(nodes.is_lane(index) for load in loads for index in load.starts):
+    indices = [index for load in loads for index in load.starts if not nodes.is_lane(index)]
+    if any(nodes.lanes_in(index) or m.contains(index, m.Load) or nodes.mentions(index, block) for index in indices):
         return False
     for load in filter(nodes.is_global, nodes.accesses(body)):
         own = [index for index in load.starts if nodes.mentions(index, block)]

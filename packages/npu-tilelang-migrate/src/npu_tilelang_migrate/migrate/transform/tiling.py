@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from npu_core.chips import FRACTAL_ROWS
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.symbolic import algebra
-from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, is_static
+from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, is_python, is_static
 from npu_tilelang_migrate.migrate.transform import axes, nodes
 from npu_tilelang_migrate.migrate.transform.chunks import chunked
 from npu_tilelang_migrate.migrate.transform.nodes import MapProgram
@@ -18,9 +18,14 @@ _ALIGNED = 32
 _LONG_ROW = 256
 _WIDEST = 512
 """Columns of a tile that has rows too. Wider rows would move no faster, and fewer would share a vector."""
+_FULL_TILE = 8192
 _SQUARE = 64
-_LONGEST_DYNAMIC = 2048
-_MOST_DYNAMIC_ROWS = 16
+_LONGEST_DYNAMIC = 4096
+"""Elements of an axis whose length only the launch knows. A vector instruction's fixed cost is then a sixth of it."""
+_MOST_DYNAMIC_ROWS = 171
+"""8,192 rows on 48 cores. Tiles that divide it evenly also share other large powers of two evenly among the cores."""
+_PRODUCT_ROWS, _PRODUCT_COLUMNS = 256, 128
+"""A product of this size fills L0C. Its factors load in 1.2 times the cube's time, and those of 128 x 128 in 1.6."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +38,8 @@ class AxisTiling:
     most: m.Scalar | None
     block: Counter | None
     """The axis of the grid that counts them, if one block does not go through them all."""
+    grows: bool = False
+    """Whether it is an axis of a GEMM that may be longer than the author's block."""
 
 
 def cut(
@@ -50,16 +57,18 @@ def cut(
     tiles = []
     for lane in lanes:
         is_row, length = nodes.among(lane, rows), lane.extent
-        multiple, most = (1 if is_row else _ALIGNED if rows else _LONG_ROW), None
-        before = spanning.get(lane, length)
+        multiple = 1 if is_row else _ALIGNED if rows else _LONG_ROW
+        most: m.Scalar | None = None
+        grows = False
         if any(nodes.among(lane, gemm.lanes) for gemm in gemms):
             if not nodes.among(lane, free) or not (is_row or lane in spanning):
                 continue
-            multiple, most = FRACTAL_ROWS, before
+            multiple, grows = FRACTAL_ROWS, lane in spanning
+            most = length if not grows else _PRODUCT_ROWS if is_row and is_static(length) else _PRODUCT_COLUMNS
         elif is_turned:
             multiple, most = _ALIGNED, _SQUARE
         elif not is_row and rows and nodes.among(lane, free):
-            most = _WIDEST
+            most = _widest(rows)
         if any(step.reverse and nodes.among(lane, step.lanes) for step in steps):
             multiple = max(multiple, _ALIGNED // 4)  # It is flipped by copies of rows of float32.
         if not is_static(length) and most is None:
@@ -73,12 +82,18 @@ def cut(
         size.multiple = min(multiple, _ALIGNED)
         if is_spread:
             block = _spread_over_grid(program, lane, size, is_row if rows else None)
-            tiles.append(AxisTiling(size, length, multiple, most, block))
+            tiles.append(AxisTiling(size, length, multiple, most, block, grows))
         elif (body := chunked(program.body, lane, size)) is not None:
             program.body = body
             tiles.append(AxisTiling(size, length, min(multiple, _ALIGNED), most, None))
             program.changes.append(f"a row that does not fit is read again for each pass, in chunks of `{size}`")
     return tiles
+
+
+def _widest(rows: list[Counter]) -> m.Scalar:
+    """Where a block has few rows, its tile must be wider for vector instructions to be worth their fixed cost."""
+    counts = [row.extent for row in rows if is_python(row.extent)]
+    return m.apply("max", _WIDEST, m.apply("floordiv", _FULL_TILE, counts[0])) if len(counts) == len(rows) else _WIDEST
 
 
 def _is_transposed(step: nodes.Map) -> bool:

@@ -17,7 +17,7 @@ from npu_core import ir, npuir, plugins
 from npu_core.diagnostics import Diagnostic, Location, Related, Severity
 from npu_tilelang_migrate.migrate.errors import review_note
 from npu_tilelang_migrate.migrate.port import KernelPort
-from npu_tilelang_migrate.migrate.verify import calls, saved, values
+from npu_tilelang_migrate.migrate.verify import calls, saved, speed, values
 from npu_tilelang_migrate.migrate.verify.comparison import compare
 from npu_tilelang_migrate.migrate.verify.modules import Failure, Modules, describe
 from npu_tilelang_migrate.migrate.verify.plan import Case, Plan, Project, Recording, Verdict
@@ -33,6 +33,7 @@ class _Tally:
     passed: list[Case] = field(default_factory=list)
     worst: float = 0.0
     built: JITKernel | None = None
+    times: list[speed.ModelledLaunch | None] = field(default_factory=list)
     faults: list[Diagnostic] = field(default_factory=list)
     asserts: list[Diagnostic] = field(default_factory=list)
     """For each case that the port turns down with an assert of its own."""
@@ -76,7 +77,7 @@ class Port(Session):
             tally.faults.append(_differs(kernel, case, f"fails: {self.modules.why_missing(module, case.entry)}"))
             return
         try:
-            with calls.launches() as launched:
+            with calls.launches() as launched, speed.modelling() as times:
                 outputs = calls.play(module, case, "npu", target="npuir")
         except AssertionError as error:  # The original has passed its own asserts with this case.
             message = f"for {_shapes(case)}, the port of `{kernel.name}` fails its own assert: {error}"
@@ -94,6 +95,7 @@ class Port(Session):
                 tally.faults.append(_differs(kernel, case, fault))
             elif own:
                 tally.passed.append(case)
+                tally.times += (time for built, time in zip(launched, times, strict=False) if built in own)
                 tally.worst, tally.built = max(tally.worst, worst), tally.built or own[0]
 
 
@@ -157,7 +159,9 @@ def _verdict(kernel: KernelPort, tally: _Tally, recording: Recording) -> Verdict
     counts = collections.Counter(case.origin for case in tally.passed)
     verdict = Verdict("VERIFIED", [f"VERIFIED against {recording.reference}; largest difference {tally.worst:.3g}"])
     verdict.lines.append("inputs: " + ", ".join(f"{count} from {origin}" for origin, count in counts.items()))
-    verdict.findings += _distinct(tally.asserts)
+    timed, warnings = speed.judged(tally.times, kernel.name, kernel.location)
+    verdict.lines += timed
+    verdict.findings += [*_distinct(tally.asserts), *warnings]
     if not any(setting.variable == "NPU_SANITIZE" for setting in plugins.manager().collect("npu_settings")):
         verdict.lines.append("sanitizer: not installed; it comes with npu-toolkit[debug]")
     if npuir.is_installed():

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from npu_core.chips import Space
 from npu_tilelang_migrate.host import SourceFile
 from npu_tilelang_migrate.lint.analysis.memory import UB_ADVICE
 from npu_tilelang_migrate.lint.edits import Edit, start_of
@@ -18,16 +19,25 @@ from npu_tilelang_migrate.migrate.write import shape_checks, strides
 
 
 def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
-    """The size of even tiles that cover `length`: at most `room`, and small enough to give each core one."""
-    most = max(room // multiple, 1) * multiple
-    count = max(-(-length // most), int(cores + 0.999))
+    """The size of even tiles that cover `length`: at most `room`, and as many for each of the `cores`."""
+    fewest = -(-length // (max(room // multiple, 1) * multiple))
+    rounds = -(-fewest // cores)
+    count = max(fewest, int(rounds * cores + 1e-6))
     return -(-length // (count * multiple)) * multiple
 
 
-VALUES: dict[str, Any] = {"UB_BUDGET": UB_ADVICE, "VECTOR_CORES": CHIP.vector_cores, "fit_tile": fit_tile}
+VALUES: dict[str, Any] = {
+    "UB_BUDGET": UB_ADVICE,
+    "L1_BUDGET": CHIP.memory[Space.L1] // 2,
+    "L0C_BUDGET": CHIP.memory[Space.L0C],
+    "VECTOR_CORES": CHIP.vector_cores,
+    "CUBE_CORES": CHIP.cube_cores,
+    "fit_tile": fit_tile,
+}
 _CONSTANTS = {
     "UB_BUDGET": f"{UB_ADVICE // 1024} * 1024  # Under half of UB, because the compiler doubles buffers.",
-    "VECTOR_CORES": str(CHIP.vector_cores),
+    **{name: f"{VALUES[name] // 1024} * 1024" for name in ("L1_BUDGET", "L0C_BUDGET")},
+    **{name: str(VALUES[name]) for name in ("VECTOR_CORES", "CUBE_CORES")},
     "FLOAT_DTYPES": '("float16", "half", "bfloat16", "float32", "float")',
 }
 _DEFINITIONS = {

@@ -10,7 +10,7 @@ from npu_core import ir
 from npu_core.chips import Chip, Pipe, Space
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.lowering import CompileRequest, Program, launches
-from npu_tilelang_migrate.dialects.npu.npuir import limits, memory
+from npu_tilelang_migrate.dialects.npu.npuir import limits, masks, memory
 from npu_tilelang_migrate.dialects.npu.shared.lowering import NpuLowering, UbSaving
 from npu_tilelang_migrate.dialects.npu.shared.program import Policy, build, only_launch
 from npu_tilelang_migrate.errors import TileLangError
@@ -113,6 +113,8 @@ def _lower_launch(
     (launch,) = kernel.launches
     out = NpuirLowering(kernel, launch, chip, ub_saving)
     out.is_expert, out.adds_flags = is_expert, adds_flags
+    if not is_expert and not ub_saving:
+        out.packed_masks = masks.packed_masks(launch.body)
     doubles = bool(request.pass_configs.get("npuir.enable_auto_multi_buffer", True))
     out.overlaps_stages &= adds_flags and doubles
     if not launch.options.get("is_npu"):

@@ -46,6 +46,8 @@ class NpuLowering(Lowering):
         self.addresses: dict[m.Buffer, int] = {}
         self.aliases: dict[str, Callable[[], None]] = {}
         """For a buffer that stands for the same bytes as another: what brings the other up to date."""
+        self.packed_masks: set[m.Buffer] = set()
+        """The bool buffers that hold a bit for each element."""
         self.warnings: list[Diagnostic] = []
         self.scopes: list[m.Scope] = []
         self.overlaps_stages = not ub_saving
@@ -136,6 +138,7 @@ class NpuLowering(Lowering):
             shape = [ir.static(self.index(size)) or 0 for size in buffer.shape]
             if min(shape, default=0) < 1:
                 raise TileLangError(f"the sizes of `{buffer.name}` must be positive, and known at compile time")
+            dtype = ir.DType.MASK if buffer in self.packed_masks else dtype
             made = self.builder.buffer(buffer.name or "buffer", self.held_as(dtype, space), shape, space)
             self.buffers[buffer] = replace(made, at=self.addresses.get(buffer))
             self.declared.add(self.buffers[buffer])

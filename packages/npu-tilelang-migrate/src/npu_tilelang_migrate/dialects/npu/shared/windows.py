@@ -28,7 +28,7 @@ class Window:
 
     @property
     def dtype(self) -> ir.DType:
-        return self.base.dtype
+        return ir.DType.BOOL if self.base.dtype is ir.DType.MASK else self.base.dtype
 
     @property
     def space(self) -> Space:

@@ -1,0 +1,99 @@
+"""Ports come near the least time that the cycle model allows, and the report says why one does not."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+from npu_core.diagnostics import Location
+from npu_tilelang_migrate.migrate.verify import speed
+from npu_tilelang_migrate.migrate.write.preamble import fit_tile
+
+LINEAR = (Path(__file__).parents[4] / "examples" / "tilelang" / "gpu" / "matmul_bias_relu.py").read_text()
+PLAIN_GEMM = re.sub(r"for i, j in T.Parallel.*\n.*T.max.*\n", "\n", LINEAR)
+PER_TOKEN = """
+import tilelang
+import tilelang.language as T
+
+
+@tilelang.jit(out_idx=[-1])
+def peaks(N, K, dtype="float32"):
+    tokens = T.dynamic("tokens")
+
+    @T.prim_func
+    def main(X: T.Tensor((tokens, N), dtype), Y: T.Tensor((tokens, K), "float32")):
+        with T.Kernel(tokens, threads=32) as token:
+            loaded = T.alloc_shared((N,), dtype)
+            scores = T.alloc_fragment((N,), "float32")
+            top = T.alloc_fragment((1,), "float32")
+            found = T.alloc_shared((K,), "float32")
+            T.copy(X[token, 0], loaded)
+            T.copy(loaded, scores)
+            for k in T.serial(K):
+                T.reduce_max(scores, top)
+                found[k] = top[0] * 0.25
+                for j in T.Parallel(N):
+                    if scores[j] == top[0]:
+                        scores[j] = -T.infinity("float32")
+            T.copy(found, Y[token, 0])
+
+    return main
+"""
+
+
+def modelled(run, *tensors):
+    with speed.modelling() as launches:
+        result = run(*(tensor.npu() for tensor in tensors)).cpu()
+    return result, launches
+
+
+@pytest.mark.parametrize(("length", "room", "rounds"), [(49 * 100, 100, 2), (4096, 21, 5), (100, 64, 1), (7, 64, 1)])
+def test_tiles_fill_the_last_round_of_the_cores(length, room, rounds):
+    assert fit_tile(length, room, cores=48) == -(-length // (48 * rounds))
+
+
+def test_constants_are_broadcast_before_the_loop(port):
+    before, _, loop = port(PER_TOKEN).text.partition("for k in")
+    assert "T.vbrc(minus_inf" in before
+    assert re.findall(r"T\.vbrc\((\w+)|T\.clear", loop) == ["top"]
+
+
+def test_a_buffer_with_several_values_is_named_for_none_of_them(port):
+    text = port((Path(__file__).parents[4] / "examples" / "tilelang" / "gpu" / "swiglu.py").read_text()).text
+    assert "T.vcast(work, staging)" in text
+
+
+@pytest.mark.slow
+def test_tokens_share_a_tile(port, load):
+    x = torch.randn(2000, 64, generator=torch.Generator().manual_seed(0))
+    got, (launch,) = modelled(load(port(PER_TOKEN).text).peaks(64, 4), x)
+    assert torch.equal(got, x.topk(4).values / 4)
+    assert launch.timing.block_dim <= 48
+
+
+@pytest.mark.slow
+def test_a_loop_over_whole_steps_is_as_fast_as_one_that_rounds_up(port, load):
+    a, b, bias = *torch.randn(2, 256, 256).half(), torch.zeros(256).half()
+    down, up = (
+        load(port(PLAIN_GEMM.replace("T.ceildiv(K, block_K)", turns)).text)
+        for turns in ("K // block_K", "T.ceildiv(K, block_K)")
+    )
+    (got, (ours,)), (expected, (theirs,)) = (modelled(module.run, a, b, bias) for module in (down, up))
+    assert torch.equal(got, expected)
+    assert ours.timing.microseconds == pytest.approx(theirs.timing.microseconds, rel=0.01)
+    assert ours.account.cube_microseconds == pytest.approx((256 // 16) ** 3 / 24 / 1850, rel=0.01)
+    assert not modelled(down.run, a[:, :16].contiguous(), b[:, :16].contiguous(), bias)[0].any()
+
+
+@pytest.mark.slow
+def test_a_slow_port_is_reported_with_its_cause(port, load):
+    module = load(port((Path(__file__).parents[4] / "examples" / "tilelang" / "gpu" / "softmax.py").read_text()).text)
+    (line,), warnings = speed.judged(modelled(module.run, torch.randn(480, 512))[1], "softmax", Location("a.py", 1))
+    assert re.fullmatch(
+        r"modelled time, not measured: [\d.]+ us on an Ascend910B\w* .* bytes need at least 1.38 us .*", line
+    )
+    assert not warnings
+    _, (warning,) = speed.judged(modelled(module.run, torch.randn(2, 100_000))[1], "softmax", Location("a.py", 1))
+    assert warning.kind == "SLOW_PORT"
+    assert "only 2 of the 48 vector cores" in warning.message
