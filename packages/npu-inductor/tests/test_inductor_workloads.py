@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_map
 
+import npu_inductor
 from npu_core.chips import current_chip
 
 WORKLOADS = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/workloads.py"))["WORKLOADS"]
@@ -77,6 +78,33 @@ def test_a_few_long_reductions_are_split_over_all_cores(check, observed, shape, 
     with observed() as counts:
         check(lambda x: x.amax(axis), torch.randn(shape))
     assert counts.cores == current_chip().vector_cores
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_long_scan_is_split_over_all_cores(check, observed, dynamic):
+    with observed() as counts:
+        check(lambda x: x.cumsum(0), torch.randint(-4, 5, (100_003,)).float(), dynamic=dynamic, rtol=0, atol=0)
+    assert counts.cores == current_chip().vector_cores
+
+
+def test_a_dynamic_kernel_owes_nothing_to_its_first_call(observed):
+    def softmax(x):
+        return x.softmax(-1)
+
+    with observed() as counts, torch._inductor.config.patch(fx_graph_cache=False):
+        folders = []
+        for first in (1500, 600), (3, 5):
+            torch.compiler.reset()
+            compiled = torch.compile(softmax, dynamic=True)
+            with npu_inductor.recording() as statistics:
+                compiled(torch.ones(first).npu())
+            folders += statistics.kernels.values()
+        assert folders[0] == folders[1]
+        for shape in (9000, 8), (700, 100), (130, 600), (64, 9000):
+            counts.bytes_read = counts.cores = 0
+            x = torch.randn(shape)
+            torch.testing.assert_close(compiled(x.npu()).cpu(), softmax(x))
+            assert (counts.bytes_read, counts.cores) == (x.nbytes, current_chip().vector_cores)
 
 
 def test_the_readmes_add_and_sum_is_shared_among_cores(check, observed):

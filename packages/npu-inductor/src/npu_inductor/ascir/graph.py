@@ -12,13 +12,16 @@ import sympy
 from npu_core.diagnostics import Location
 from npu_core.ir import Const, DType, const
 
+DYNAMIC_HINT = 128
+"""The size that is assumed of every dynamic axis. The first call's would tie the kernel's speed to that call."""
+
 
 @dataclass(frozen=True)
 class Axis:
     symbol: sympy.Symbol
     size: sympy.Expr
     hint: int
-    """A likely size. It guides tiling, and nothing may rely on it."""
+    """A static axis's size, or else `DYNAMIC_HINT`."""
     reduced: bool = False
 
     @property

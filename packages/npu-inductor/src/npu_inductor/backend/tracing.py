@@ -16,8 +16,7 @@ from torch._inductor.virtualized import V
 
 from npu_core.diagnostics import Location
 from npu_core.ir import INDEX, DType
-from npu_core.torch_compat.renamed import size_hint
-from npu_inductor.ascir.graph import Axis, Graph, Node, in_order
+from npu_inductor.ascir.graph import DYNAMIC_HINT, Axis, Graph, Node, in_order
 from npu_inductor.ascir.indexing import evaluate, is_integer_step
 from npu_inductor.backend.arithmetic import Literal, RawBits, Value, compute_dtype
 from npu_inductor.backend.domain import Domain, is_made_of
@@ -63,9 +62,10 @@ class _Tracer(RandomArithmetic):
         self._domain, self._written = domain, written
         self._symbols = frozenset(domain.ranges)
         self._parameters = Parameters()
+        sizes = {symbol: self._parameters.integer(size) for symbol, size in domain.ranges.items()}
         self._axes = tuple(
-            Axis(symbol, self._parameters.integer(size), size_hint(V.graph.sizevars, size), at >= len(domain.kept))
-            for at, (symbol, size) in enumerate(domain.ranges.items())
+            Axis(symbol, size, int(size) if size.is_Integer else DYNAMIC_HINT, at >= len(domain.kept))
+            for at, (symbol, size) in enumerate(sizes.items())
         )
         self._mask: Node | None = None
         self._contents: dict[tuple[str, sympy.Expr], Value] = {}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 import itertools
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from npu_core.base.logs import log
 from npu_inductor.ascir.graph import Axis, Graph, Node
@@ -59,10 +60,10 @@ def choose_plane(graph: Graph, accesses: list[Node]) -> Plane:
     planes += [Plane(None, col) for col in inner_first]
     if graph.reduced_axes:
         planes = [plane for plane in planes if any(axis.reduced for axis in plane.axes)]
-    plane = min(planes, key=lambda plane: _cost(plane, accesses), default=Plane(None, None))
+    plane = min(planes, key=lambda plane: _cost(graph, plane, accesses), default=Plane(None, None))
 
     order = ", ".join(str(axis.symbol) for axis in (*(a for a in graph.axes if a not in plane.axes), *plane.axes))
-    log.debug(f"Finally transposed order is ({order}) with score {_cost(plane, accesses):.2f}")
+    log.debug(f"Finally transposed order is ({order}) with score {_cost(graph, plane, accesses):.2f}")
     for access in accesses:
         index = f"an indirect index + {access.index}" if access.address else access.index
         kind, row = plane.access_kind(access), plane.row
@@ -72,10 +73,16 @@ def choose_plane(graph: Graph, accesses: list[Node]) -> Plane:
     return plane
 
 
-def _cost(plane: Plane, accesses: list[Node]) -> float:
+def _cost(graph: Graph, plane: Plane, accesses: list[Node]) -> float:
     rows, cols = (max(axis.hint, 1) if axis else 1 for axis in (plane.row, plane.col))
     overhead = _ROW_COST / min(cols, TILE_ELEMENTS) + _TILE_COST / min(rows * cols, TILE_ELEMENTS)
+    return sum((plane.access_kind(access).value + overhead) * _weight(graph, access) for access in accesses)
+
+
+def _weight(graph: Graph, access: Node) -> float:
     # A strided store costs more than a strided load: it writes parts of blocks.
-    return sum(
-        (plane.access_kind(access).value + overhead) * (1.5 if access.op == "store" else 1) for access in accesses
-    )
+    weight = 1.5 if access.op == "store" else 1
+    # A reduction's result is stored once for all the elements that went into it.
+    if access.op == "store" and not any(map(replace(access, args=()).depends_on, graph.reduced_axes)):
+        return weight / max(math.prod(axis.hint for axis in graph.reduced_axes), 1)
+    return weight

@@ -7,6 +7,8 @@ stage the factors, split the work between the cores and order them.
 
 from __future__ import annotations
 
+import math
+
 from npu_core import ir
 from npu_core.analysis.tiling import even_step
 from npu_core.chips import FRACTAL_ROWS, Chip, Space
@@ -30,7 +32,9 @@ def choose_cube_tiling(graph: Graph, chip: Chip) -> Tiling:
     """The largest tile that L0C holds and that still gives each core one. Larger tiles read less of GM."""
     *_, row, col = graph.kept_axes
     shapes = [(rows, cols) for rows, cols in _SHAPES if rows * cols * _SUM_BYTES <= chip.memory[Space.L0C]]
-    tilings = [Tiling(Plane(row, col), _step(row, rows), _step(col, cols), may_shrink=False) for rows, cols in shapes]
+    tilings = [Tiling(Plane(row, col), _step(row, rows), _step(col, cols)) for rows, cols in shapes]
+    if not all(axis.is_static for axis in graph.kept_axes):
+        return tilings[0]  # Each launch makes the choice, in `_shrink_at_launch`.
     return next((tiling for tiling in tilings if tiling.count(graph.kept_axes) >= chip.cube_cores), tilings[-1])
 
 
@@ -38,10 +42,23 @@ def _step(axis: Axis, limit: int) -> int:
     return ir.round_up(even_step(axis.hint, limit, FRACTAL_ROWS), FRACTAL_ROWS) if axis.is_static else limit
 
 
+def _shrink_at_launch(writer: KernelWriter) -> None:
+    """Have the host go down `_SHAPES`, rows first, while a dynamic product has fewer tiles than there are cores."""
+    axes = writer.graph.kept_axes
+    if all(axis.is_static for axis in axes):
+        return
+    for axis, limit in zip(axes[-2:], _SHAPES[-1], strict=True):
+        if (shorter := _step(axis, limit)) < writer.tiling.step(axis):
+            is_few = ir.apply("lt", math.prod(map(writer.tiles, axes), start=ir.as_expr(1)), writer.chip.cube_cores)
+            step = ir.select(is_few, shorter, writer.steps[axis])
+            writer.steps[axis] = writer.builder.on_host(f"{axis.symbol}_step", step)
+
+
 def write_cube(writer: KernelWriter, product: Node, room: int) -> ir.Expr:
     """Write the kernel's body, and return its block_dim. The epilogue takes at most `room` elements at a time."""
     b, graph, shape = writer.builder, writer.graph, (writer.tiling.rows, writer.tiling.cols)
     (*_, row, col), [depth], (lhs, rhs) = graph.kept_axes, graph.reduced_axes, product.args
+    _shrink_at_launch(writer)
     grid = Grid(writer, "tiles", graph.kept_axes)
     blocks = b.on_host("blocks", ir.maximum(ir.minimum(grid.count, writer.chip.cube_cores), 1))
     with writer.share("tile", grid.count, ir.BLOCK_IDX, blocks, _STAGES) as number:

@@ -34,8 +34,9 @@ class _ReductionWriter:
         self._width = tiling.step(self._kept_plane.col) if self._kept_plane.col else 1
         swept = [access for access in graph.accesses if any(map(access.depends_on, graph.reduced_axes))]
         swept += [store for store in graph.stores if store.op == "store" and store not in swept]
-        self._kept = TileLoop(writer, "tile", graph.kept_axes, swept if self._may_be_resident() else ())
         self._reduced = TileLoop(writer, "step", graph.reduced_axes, swept if len(sweeps) == 1 else ())
+        self._is_resident = self._reduced.count == ir.ONE
+        self._kept = TileLoop(writer, "tile", graph.kept_axes, swept if self._is_resident else ())
 
         cores = ir.const(writer.chip.vector_cores)
         self._teams = host("teams", ir.maximum(ir.minimum(self._kept.count, cores), 1))
@@ -47,27 +48,18 @@ class _ReductionWriter:
 
     def _split_limit(self) -> int:
         reduced, cores = self._writer.graph.reduced_axes, self._writer.chip.vector_cores
-        if self._reduced.count == ir.ONE:
+        if self._is_resident:
             return 1
         if len(self._sweeps) == 1 or not all(axis.is_static for axis in reduced):
             return cores
         return min(cores, math.isqrt(math.prod(axis.hint for axis in reduced) // _WORK_PER_PARTIAL))
 
     def write(self) -> ir.Expr:
-        is_resident = ir.apply("eq", self._reduced.count, 1)
-        if ir.static(is_resident) is None and len(self._sweeps) > 1 and self._may_be_resident():
-            with self._builder.when(is_resident):
-                self._write_resident()
-            with self._builder.when(ir.apply("not", is_resident)):
-                self._write_in_steps()
-        elif ir.static(is_resident):
+        if self._is_resident:
             self._write_resident()
         else:
             self._write_in_steps()
         return self._blocks
-
-    def _may_be_resident(self) -> bool:
-        return self._writer.tiling.count(self._writer.graph.reduced_axes) == 1
 
     def _write_resident(self) -> None:
         """One tile holds the reduced axes, so later sweeps find their values in UB."""
@@ -118,8 +110,8 @@ class _ReductionWriter:
             return
         b, width = self._builder, self._width
         kept = tile[self._kept_plane.col] if self._kept_plane.col else POINT
-        size = b.on_host("partials_size", self._blocks * width)
-        partials = {node: ir.Tensor.dense(b.workspace("partials", node.dtype, size), [size]) for node in totals}
+        size = b.on_host("partials_count", self._blocks * width)
+        partials = {node: self._writer.workspace("partials", node.dtype, [size]) for node in totals}
         # With more than one split, each block has exactly one tile, so all of them reach the barrier once.
         with self._writer.when(ir.apply("gt", self._splits, 1)):
             with b.parallel(("row", 1, 1), ("col", kept.extent, kept.capacity)) as (_, col):

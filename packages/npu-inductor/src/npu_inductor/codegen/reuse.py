@@ -46,7 +46,7 @@ def plan_reuse(tiling: Tiling, axes: Sequence[Axis], accesses: Sequence[Node]) -
 def with_fewer_repeats(tiling: Tiling, axes: Sequence[Axis], accesses: Sequence[Node], cores: int) -> Tiling:
     """Cores that share the tiles along reused axes each load what is kept. With shorter tiles, fewer have to."""
     reuse, row = plan_reuse(tiling, axes, accesses), tiling.plane.row
-    if row not in axes or row in reuse.axes or not reuse.loads:
+    if row not in axes or row in reuse.axes or not reuse.loads or not all(axis.is_static for axis in axes):
         return tiling
     while tiling.rows % 2 == 0 and tiling.footprint >= 4 * LEAST_TILE_ELEMENTS:
         groups, period = tiling.count([axis for axis in axes if axis not in reuse.axes]), tiling.count(reuse.axes)

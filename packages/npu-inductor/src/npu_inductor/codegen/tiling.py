@@ -15,7 +15,6 @@ LEAST_TILE_ELEMENTS = 1024
 """A smaller tile is not worth starting a core for, and its transfers are short."""
 LANES = 64
 """The number of float32 elements in one vector."""
-_LEAST_DYNAMIC_COLS = 128
 _ROWS_TO_TRANSPOSE = 64
 _ROWS_TO_REDUCE = 8
 _BLOCK_ELEMENTS = 8
@@ -27,18 +26,20 @@ class Tiling:
     rows: int
     cols: int
     stages: int = 2
-    may_shrink: bool = True
-    """Whether a launch may take less than the capacity, to use more vector cores."""
+    holds: Axis | None = None
+    """A dynamic axis that fits one tile. A launch at which it does not must take another tiling."""
+    spread: tuple[Axis, ...] = ()
+    """The axes whose tiles the vector cores share. If one is dynamic, a launch may take less than the capacity."""
 
     def step(self, axis: Axis) -> int:
         return self.rows if axis == self.plane.row else self.cols if axis == self.plane.col else 1
 
     def covers(self, axis: Axis) -> bool:
-        """Whether one tile holds the whole axis, at every size."""
-        return axis.is_static and int(axis.size) <= self.step(axis)
+        """Whether one tile holds the whole axis, at every launch."""
+        return axis == self.holds or (axis.is_static and int(axis.size) <= self.step(axis))
 
     def count(self, axes: Sequence[Axis]) -> int:
-        """The likely number of tiles along some axes."""
+        """The number of tiles along some static axes."""
         return math.prod(-(-axis.hint // self.step(axis)) for axis in axes)
 
     @property
@@ -57,7 +58,7 @@ def choose_tiling(plane: Plane, accesses: list[Node], room: int, rereads: bool) 
     if row is not None and any(plane.access_kind(access) is AccessKind.TRANSPOSED for access in accesses):
         least_rows = _ROWS_TO_TRANSPOSE
     elif row is not None and row.reduced and not col.reduced:
-        least_rows = row.hint if rereads and row.hint * LANES <= target else _ROWS_TO_REDUCE
+        least_rows = row.hint if rereads and row.is_static and row.hint * LANES <= target else _ROWS_TO_REDUCE
     if row is not None and row.is_static:
         least_rows = min(least_rows, row.hint)
 
@@ -67,10 +68,19 @@ def choose_tiling(plane: Plane, accesses: list[Node], room: int, rereads: bool) 
     elif col.is_static:
         cols = even_step(col.hint, most_cols, LANES)
     else:
-        likely = max(1 << (col.hint - 1).bit_length(), _LEAST_DYNAMIC_COLS) if row else most_cols
-        cols = min(likely, _round_down(most_cols, LANES))
+        cols = _round_down(most_cols, LANES)
+        cols = cols if row is None or col.reduced else min(cols, widest_cols(room))
+    return with_cols(plane, cols, room)
 
-    most_rows = max(target // _padded(cols), 1)
+
+def widest_cols(room: int) -> int:
+    """The columns of a tile with at least two rows. It is a power of two, as the sizes of many tensors are."""
+    return 1 << max(min(room, TILE_ELEMENTS).bit_length() - 2, 0)
+
+
+def with_cols(plane: Plane, cols: int, room: int) -> Tiling:
+    """A tile of `cols` columns, and as many rows as `room` allows."""
+    row, most_rows = plane.row, max(min(room, TILE_ELEMENTS) // _padded(cols), 1)
     if row is None:
         return Tiling(plane, 1, cols)
     if row.is_static:
