@@ -15,6 +15,7 @@ BENCHMARKS = (
     "pypto_kernels",
     "chip_traffic",
     "cycle_model",
+    "first_run",
     "lint_time",
     "pypto_compile_time",
     "sanitizer_cost",

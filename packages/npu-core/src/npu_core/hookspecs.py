@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from npu_core.device.operators import Operator
     from npu_core.diagnostics import Diagnostic
     from npu_core.ir import Kernel
+    from npu_core.libraries import Library
     from npu_core.ops import Instruction
     from npu_core.pipeline import Artifact, Launcher, Options, Pass, Sources
     from npu_core.profiling.timing import Timing
@@ -123,6 +124,16 @@ def npu_time_model(artifact: Artifact) -> Callable[..., Timing | None] | None:
 @hookspec
 def npu_targets() -> Iterable[str]:
     """Name the targets that this plugin can build for."""
+    return ()
+
+
+@hookspec
+def npu_libraries(hand_written: bool) -> Iterable[Library]:
+    """Name the libraries that a simulated launch will load, each from `simulator.plugin_library`.
+
+    A first run that looks set to launch kernels builds them beside the device. `hand_written` is false if it seems to
+    have only those of `torch.compile`.
+    """
     return ()
 
 

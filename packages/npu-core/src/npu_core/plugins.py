@@ -26,6 +26,7 @@ _TOOLKIT = ("npu_core", "npu_debug", "npu_inductor", "npu_pypto", "npu_tilelang_
 _STARTED = time.time_ns()
 _ITEM_TYPES: dict[str, str | tuple[str]] = {
     "npu_targets": "builtins:str",
+    "npu_libraries": "npu_core.libraries:Library",
     "npu_instructions": "npu_core.ops:Instruction",
     "npu_passes": "npu_core.pipeline:Pass",
     "npu_settings": "npu_core.settings:Setting",

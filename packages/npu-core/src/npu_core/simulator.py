@@ -6,6 +6,6 @@ so that launches go through `Simulation.run` with its observer's address.
 """
 
 from npu_core.targets.sim.launcher import Order, Simulation
-from npu_core.targets.sim.native import INCLUDE_DIR, load_plugin_library
+from npu_core.targets.sim.native import INCLUDE_DIR, load_plugin_library, plugin_library
 
-__all__ = ["INCLUDE_DIR", "Order", "Simulation", "load_plugin_library"]
+__all__ = ["INCLUDE_DIR", "Order", "Simulation", "load_plugin_library", "plugin_library"]

@@ -19,9 +19,10 @@ __version__ = "0.1.0"
 
 def enable() -> None:
     """Bring the `npu` device up and register the backend. `import inductor_npu_ext` calls this."""
-    from npu_core.device import ensure_device
+    from npu_core.device import first_run, is_simulated
 
-    ensure_device()
+    if is_simulated():
+        first_run.build_ahead_for_kernels(hand_written=False)
     # The core calls this function again as Inductor's import ends, so none of our modules may be half imported then.
     import_module("torch._inductor.compile_fx")
 

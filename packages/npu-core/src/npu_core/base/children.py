@@ -6,11 +6,14 @@ when the kernel closes that end.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import signal
 import subprocess
+import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 _END_GROUP = "kill -TERM 0; sleep 0.3; kill -KILL 0"
 # A child that is being ended may write a last file during the first attempt.
 _REMOVE_FOLDER = 'rm -rf -- "$1"; sleep 0.5; rm -rf -- "$1"'
+_PATIENCE_SECONDS = 3
 
 _lifelines: set[IO[str]] = set()
 
@@ -60,6 +64,40 @@ def run(
             child.kill()
             raise
     return subprocess.CompletedProcess(command, child.returncode, stdout, stderr)
+
+
+def start(command: Sequence[str]) -> subprocess.Popen[str]:
+    """Start a silent Python program in the background, until `stop` or the exit. It must call `end_with_parent`."""
+    # In a group of its own, it goes on after a Ctrl-C that this process survives.
+    silent = subprocess.DEVNULL
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=silent, stderr=silent, text=True, process_group=0)
+    assert child.stdin is not None
+    _lifelines.add(child.stdin)
+    atexit.register(stop, child)
+    return child
+
+
+def stop(child: subprocess.Popen[str]) -> None:
+    """End a program of `start`, and wait for it. In a fork this does nothing, as Popen finds no such child there."""
+    child.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(_PATIENCE_SECONDS)
+    child.kill()
+    child.wait()
+    assert child.stdin is not None
+    _lifelines.discard(child.stdin)
+    child.stdin.close()
+
+
+def end_with_parent() -> None:
+    """Have this program clean up when its parent calls `stop`, and end at once when the parent dies."""
+
+    def watch() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextlib.contextmanager

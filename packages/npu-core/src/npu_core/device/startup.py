@@ -12,6 +12,8 @@ from npu_core import hardware, settings
 from npu_core.base.logs import log
 from npu_core.base.torch_versions import require_supported
 from npu_core.chips import current_chip
+from npu_core.device import first_run
+from npu_core.device import library as device_library
 from npu_core.device.errors import DeviceError
 from npu_core.errors import NpuError
 
@@ -25,6 +27,8 @@ def ensure_device() -> None:
     global _simulated
     if _simulated is not None:
         return
+    if "torch" not in sys.modules and not _wants_chip():
+        device_library.build_ahead()
     # This stays outside the lock: torch's import may load the stand-in, which comes back here.
     _import_torch()
     with _lock:
@@ -101,15 +105,15 @@ def _start_real_device() -> bool:
 def _start_simulated_device() -> None:
     import torch
 
-    from npu_core.device.library import load_library
-
     chip, count, memory_fraction = current_chip(), settings.DEVICE_COUNT.get(), settings.MEMORY_FRACTION.get()
     if (owner := torch._C._get_privateuse1_backend_name()) != "privateuseone":
         raise DeviceError(
             f"it is too late to simulate an npu: torch has room for one external device, and {owner!r} has taken it",
             hint="do not import that backend in this process, and set TORCH_DEVICE_BACKEND_AUTOLOAD=0",
         )
-    library = load_library()
+    if not device_library.is_built():
+        first_run.build_ahead_for_script()
+    library = device_library.load_library()
     if 0 <= (limit := library.npu_device_limit()) < count:
         raise DeviceError(
             f"it is too late to simulate {count} npus: a backward pass has run, and set autograd up for {limit}",

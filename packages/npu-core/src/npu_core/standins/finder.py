@@ -118,6 +118,8 @@ class StandinFinder:
         if failure is not None:
             log.warning(f"The installed {name} does not import, so its stand-in is used: {failure}")
         if name == _DEVICE:
+            if "torch" not in sys.modules:
+                _build_device_ahead()
             with _WithoutRealAutoload():
                 import_module("torch")
         module = import_module(self.standins[name])
@@ -158,6 +160,8 @@ def _autoloading(spec: ModuleSpec | None) -> ModuleSpec | None:
     execute = spec.loader.exec_module
 
     def exec_module(module: ModuleType) -> None:
+        if _will_autoload():
+            _build_device_ahead()
         with _WithoutRealAutoload():
             execute(module)
         _autoload()
@@ -166,12 +170,21 @@ def _autoloading(spec: ModuleSpec | None) -> ModuleSpec | None:
     return spec
 
 
+def _build_device_ahead() -> None:
+    """In a first run, the device is built while torch is imported."""
+    import_module("npu_core.device.library").build_ahead()
+
+
 def _autoload() -> None:
+    if _will_autoload():
+        import_module(_DEVICE)
+
+
+def _will_autoload() -> bool:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         # When the core itself imports torch it may be half imported, and it brings the device up on its own.
         if frame.f_globals is not globals() and str(frame.f_globals.get("__name__")).startswith("npu_core."):
-            return
+            return False
         frame = frame.f_back
-    if os.environ.get(_AUTOLOAD, "1") == "1":
-        import_module(_DEVICE)
+    return os.environ.get(_AUTOLOAD, "1") == "1"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,9 +14,8 @@ from npu_core import simulator
 from npu_core.chips import Arch, Chip, Pipe
 from npu_debug.sanitizer.repetition import Repetition
 from npu_debug.sanitizer.scalar_flow import Flow
+from npu_debug.sanitizer.switches import LIBRARY
 from npu_debug.sanitizer.unwritten import Suspect
-
-_SOURCE = Path(__file__).parent / "native" / "observer.cpp"
 
 
 class _Bytes(ctypes.Structure):
@@ -42,7 +40,7 @@ class Observation(NamedTuple):
 
 @functools.cache
 def _library() -> ctypes.PyDLL:
-    library = simulator.load_plugin_library("sanitizer", [_SOURCE])
+    library = simulator.load_plugin_library(*LIBRARY)
     pointer, size, flag = ctypes.c_void_p, ctypes.c_int64, ctypes.c_bool
     signatures: list[tuple[Any, ...]] = [
         (library.sanitizer_new, pointer, flag, flag, flag, pointer, ctypes.c_int, pointer, ctypes.c_int),

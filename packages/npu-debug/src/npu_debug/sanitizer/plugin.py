@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from npu_core.device.observing import StreamObserver
     from npu_core.diagnostics import Diagnostic
     from npu_core.ir import Kernel
+    from npu_core.libraries import Library
     from npu_core.pipeline import Artifact, Launcher, Options
     from npu_core.settings import Setting
 
@@ -31,6 +32,17 @@ def npu_commands() -> Iterable[tuple[str, Any]]:
     from npu_debug.sanitizer.command import run_options
 
     return [("run:options", run_options)]
+
+
+@hookimpl
+def npu_libraries(hand_written: bool) -> Iterable[Library]:
+    return [_library()] if SANITIZE.get() or (hand_written and CHECK.get()) else []
+
+
+def _library() -> Library:
+    from npu_core.simulator import plugin_library
+
+    return plugin_library(*switches.LIBRARY)
 
 
 @hookimpl
@@ -76,6 +88,8 @@ def _checked_target(kernel: Kernel, options: Options) -> str | None:
 # Innermost, because it replaces the launcher: other wrappers must stand around the sanitized one.
 @hookimpl(wrapper=True, trylast=True)
 def npu_launch(artifact: Artifact) -> Generator[None, Launcher | None, Launcher | None]:
+    if switches.is_sanitized(artifact.options) or switches.CHECKED in artifact.options.extras:
+        _library().build_ahead()  # The simulator's launcher may have to build the runtime first.
     launcher = yield
     if switches.is_sanitized(artifact.options):
         from npu_debug.sanitizer.launcher import SanitizedKernel

@@ -38,6 +38,9 @@ INBOX: settings.Setting[str | None] = settings.Setting(
     rebuilds=False,
 )
 
+LIBRARY = "sanitizer", [Path(__file__).parent / "native" / "observer.cpp"]
+"""The name and the sources of its C++."""
+
 SANITIZED = "sanitize"
 """A front end sets it to 1 for a kernel that asks for the sanitizer."""
 WITH_ALL = "all"

@@ -1,5 +1,7 @@
 // Registers the simulated device with torch. This is the only translation unit, because each one
 // would parse torch's headers again.
+#include "fewer_headers.h"  // It must come before any of torch's.
+
 #include "autocast.h"
 #include "autograd.h"
 #include "cpu_factories.h"

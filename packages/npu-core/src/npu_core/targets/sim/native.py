@@ -12,6 +12,7 @@ from pathlib import Path
 
 from npu_core import cache
 from npu_core.errors import LoadError
+from npu_core.libraries import Library
 from npu_core.pipeline import Options, wrapper
 from npu_core.toolchain import Compiler, find_compiler, load_library
 
@@ -71,37 +72,46 @@ def runtime() -> ctypes.PyDLL:
 
 def load_plugin_library(name: str, sources: Sequence[Path]) -> ctypes.PyDLL:
     """Build C++ files against the simulator's headers, once for a user and a host, and load them."""
+    library = plugin_library(name, sources)
+    if not runtime_library().is_built():
+        library.build_ahead()
     runtime()
-    return _library(name, sources, (), os.RTLD_LOCAL)
+    return _load(library, os.RTLD_LOCAL)
+
+
+def plugin_library(name: str, sources: Sequence[Path]) -> Library:
+    """What `load_plugin_library` loads, for the hook `npu_libraries`."""
+    return _library(name, sources, ())
+
+
+def runtime_library() -> Library:
+    return _library("simulator", sorted(_RUNTIME_DIR.glob("*.cpp")), ("-fopenmp",))
 
 
 @functools.cache
 def _runtime(_compiler: Compiler) -> ctypes.PyDLL:
-    library = _library("simulator", sorted(_RUNTIME_DIR.glob("*.cpp")), ("-fopenmp",), os.RTLD_GLOBAL)
+    library = _load(runtime_library(), os.RTLD_GLOBAL)
     python = ctypes.pythonapi
     library.npu_attach_python(python.PyEval_SaveThread, python.PyEval_RestoreThread, python.PyErr_CheckSignals)
     library.npu_last_report.restype = ctypes.c_char_p
     return library
 
 
-def _library(name: str, sources: Sequence[Path], extra_flags: Sequence[str], mode: int) -> ctypes.PyDLL:
+def _library(name: str, sources: Sequence[Path], extra_flags: Sequence[str]) -> Library:
     compiler = find_compiler()
     flags = ["-O2", *_COMMON_FLAGS, *extra_flags]
     headers = sorted({header for source in sources for header in source.parent.glob("*.h")})
     digest = _digest([*sources, *headers], _headers_digest(), compiler.identity(), *flags)
     entry = cache.Entry(name, digest, cache.library_root())
+    return Library(entry, f"{name}.so", sources, lambda: [*flags, *_host_flags(compiler)])
 
-    def build(folder: Path) -> None:
-        # As one unit, the standard headers are read once.
-        (folder / "unit.cpp").write_text("")
-        includes = [flag for source in sources for flag in ("-include", str(source))]
-        compiler.build_library(["unit.cpp"], f"{name}.so", [*flags, *includes, *_host_flags(compiler)], folder)
 
+def _load(library: Library, mode: int) -> ctypes.PyDLL:
     try:
-        return load_library(cache.fetch(entry, build) / f"{name}.so", mode)
+        return load_library(library.fetch(), mode)
     except LoadError:
-        cache.discard(entry)
-        return load_library(cache.fetch(entry, build) / f"{name}.so", mode)
+        cache.discard(library.entry)
+        return load_library(library.fetch(), mode)
 
 
 def _kernel_flags(options: Options) -> list[str]:

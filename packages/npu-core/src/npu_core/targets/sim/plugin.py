@@ -10,6 +10,7 @@ from npu_core.hookspecs import hookimpl
 
 if TYPE_CHECKING:
     from npu_core.ir import Kernel
+    from npu_core.libraries import Library
     from npu_core.pipeline import Artifact, Launcher, Options, Sources
 
 TARGET = "sim"
@@ -18,6 +19,13 @@ TARGET = "sim"
 @hookimpl
 def npu_targets() -> Iterable[str]:
     return [TARGET]
+
+
+@hookimpl
+def npu_libraries() -> Iterable[Library]:
+    from npu_core.targets.sim.native import runtime_library
+
+    return [runtime_library()]
 
 
 @hookimpl
