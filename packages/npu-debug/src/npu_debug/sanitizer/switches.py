@@ -38,8 +38,8 @@ INBOX: settings.Setting[str | None] = settings.Setting(
     rebuilds=False,
 )
 
-LIBRARY = "sanitizer", [Path(__file__).parent / "native" / "observer.cpp"]
-"""The name and the sources of its C++."""
+LIBRARY = "sanitizer", [Path(__file__).parent / "native" / "observer.cpp"], ["-O1"]
+"""The name, sources and flags of its C++. -O2 takes half as long again to build, and gains a few percent."""
 
 SANITIZED = "sanitize"
 """A front end sets it to 1 for a kernel that asks for the sanitizer."""

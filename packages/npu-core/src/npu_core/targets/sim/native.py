@@ -70,18 +70,21 @@ def runtime() -> ctypes.PyDLL:
     return _runtime(find_compiler())
 
 
-def load_plugin_library(name: str, sources: Sequence[Path]) -> ctypes.PyDLL:
-    """Build C++ files against the simulator's headers, once for a user and a host, and load them."""
-    library = plugin_library(name, sources)
+def load_plugin_library(name: str, sources: Sequence[Path], flags: Sequence[str] = ()) -> ctypes.PyDLL:
+    """Build C++ files against the simulator's headers, once for a user and a host, and load them.
+
+    The compiler gets `flags` after the usual ones.
+    """
+    library = plugin_library(name, sources, flags)
     if not runtime_library().is_built():
         library.build_ahead()
     runtime()
     return _load(library, os.RTLD_LOCAL)
 
 
-def plugin_library(name: str, sources: Sequence[Path]) -> Library:
+def plugin_library(name: str, sources: Sequence[Path], flags: Sequence[str] = ()) -> Library:
     """What `load_plugin_library` loads, for the hook `npu_libraries`."""
-    return _library(name, sources, ())
+    return _library(name, sources, flags)
 
 
 def runtime_library() -> Library:
