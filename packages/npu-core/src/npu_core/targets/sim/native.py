@@ -18,6 +18,9 @@ from npu_core.toolchain import Compiler, find_compiler, load_library
 
 INCLUDE_DIR = Path(__file__).parent / "include"
 _RUNTIME_DIR = Path(__file__).parent / "runtime"
+_PRODUCT_SOURCE = _RUNTIME_DIR / "product.cpp"
+_MATMUL_SYMBOL = b"_ZN3npu6matmulE"
+"""How the mangled name of `npu::matmul` starts. A library that calls the function holds that name."""
 
 # The first two keep results the same on every host; the third makes integers wrap, as they do on the chip.
 _MEANING_FLAGS = ("-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing")
@@ -61,6 +64,8 @@ def last_report() -> str:
 
 
 def load_kernel(path: Path) -> ctypes.PyDLL:
+    if os.path.isfile(path) and os.access(path, os.R_OK) and _MATMUL_SYMBOL in path.read_bytes():
+        _load_products(find_compiler())
     runtime()
     return load_library(path)
 
@@ -88,7 +93,12 @@ def plugin_library(name: str, sources: Sequence[Path], flags: Sequence[str] = ()
 
 
 def runtime_library() -> Library:
-    return _library("simulator", sorted(_RUNTIME_DIR.glob("*.cpp")), ("-fopenmp",))
+    return _library("simulator", sorted(set(_RUNTIME_DIR.glob("*.cpp")) - {_PRODUCT_SOURCE}), ("-fopenmp",))
+
+
+@functools.cache
+def _load_products(_compiler: Compiler) -> None:
+    load_plugin_library("products", [_PRODUCT_SOURCE])
 
 
 @functools.cache

@@ -13,6 +13,8 @@ void check_shape(Core& core, int site, const char* port, const Window* window, i
 
 }  // namespace
 
+void (*multiply)(Core&, const MatrixProduct&);
+
 void matmul(Core& core, int site, Type factors, const Window& dst, const Window& lhs, const Window& rhs, const Window* acc,
             const Window* bias) {
   const int64 m = lhs.rows, k = lhs.cols, n = rhs.cols;

@@ -149,9 +149,7 @@ void multiply_blocks(Core& core, const MatrixProduct& product, const Window& sum
   }
 }
 
-}  // namespace
-
-void multiply(Core& core, const MatrixProduct& product) {
+void multiply_windows(Core& core, const MatrixProduct& product) {
   const Window& dst = product.dst;
   if (product.lhs.cols == 0) return product.accumulates ? void() : fill_bits(dst, 0);
   const bool has_whole_vectors = dst.cols % kLanes == 0 && dst.col.origin % kLanes == 0 && dst.col.run(0) >= kLanes;
@@ -165,4 +163,7 @@ void multiply(Core& core, const MatrixProduct& product) {
   if (!in_place) copy(dst, sums);
 }
 
+__attribute__((constructor)) void attach() { multiply = multiply_windows; }
+
+}  // namespace
 }  // namespace npu
