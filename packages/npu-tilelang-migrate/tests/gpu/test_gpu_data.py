@@ -53,6 +53,34 @@ def test_views_pairs_and_shifts_see_the_same_bits():
     assert bits(x.npu()).tolist() == [*words, 3, 0xC040 << 12, 0x4000]
 
 
+def test_a_python_integer_widens_bytes():
+    @tilelang.jit
+    def centred(X):
+        X: T.Tensor((2,), T.uint8)
+        Y = T.empty((2, 3), T.int32)
+        with T.Kernel(1):
+            for i in T.Parallel(2):
+                Y[i, 0], Y[i, 1], Y[i, 2] = (X[i] & 15) - 8, X[i] + 200, X[i] < 300
+        return Y
+
+    assert centred(torch.tensor([3, 255], dtype=torch.uint8).npu()).tolist() == [[-5, 203, 1], [7, 455, 1]]
+
+
+def test_a_scalar_is_added_to_a_whole_buffer_once():
+    @tilelang.jit
+    def add(X, Y, Z):
+        X: T.Tensor((64,), T.float32)
+        Y: T.Tensor((200,), T.float32)
+        Z: T.Tensor((1,), T.float32)
+        with T.Kernel(3, threads=64) as block:
+            T.atomic_add(Y, X[block])
+            T.atomic_add(Z, X[T.get_thread_binding()])
+
+    y, z = torch.zeros(200).npu(), torch.zeros(1).npu()
+    add(torch.arange(1.0, 65).npu(), y, z)
+    assert (y.tolist(), z.item()) == ([6] * 200, 3)
+
+
 def test_strides_pointers_and_missing_tensors():
     rows, pitch, spare = T.dynamic("rows, pitch, spare")
 

@@ -47,9 +47,6 @@ def with_value(value):
     return KERNEL.replace("X[bx * block + i] * 2", value)
 
 
-MASKED = with_value("T.if_then_else(X[bx * block + i], 1.0, 2.0)").replace("T.float32), Y", "T.bool), Y")
-
-
 def port_to_disk(path, output=None, **options):
     return list(batch.run(find_jobs([path], output), Request(**options)))
 
@@ -199,14 +196,13 @@ def test_bfloat16_becomes_float16_only_when_asked(port):
     [
         (with_value("T.activemask()"), 12, "warp intrinsic"),
         (with_value("helpers.fancy(X[i])").replace("\n\n\n", "\nimport helpers\n\n"), 12, "`helpers.fancy`"),
-        (with_value("T.reinterpret(X[i], 'int32')"), 13, "bits"),
+        (with_value("T.reinterpret(X[i], 'int16')"), 13, "bits"),
         (KERNEL.replace("Y[bx * block + i] =", "Y[bx] ="), 13, "several threads"),
         (KERNEL.replace("Y[bx * block + i] = 结果", "T.sync_grid()"), 13, "all blocks"),
         (KERNEL.replace("for i in T.Parallel(block)", "while bx").replace(" + i]", "]"), 10, "`while`"),
-        (KERNEL.replace("T.float32), Y", "T.float8_e4m3fn), Y"), 8, "npuir has no float8_e4m3fn"),
-        (MASKED, 13, "the bools of `X`"),
+        (KERNEL.replace("T.float32), Y", "T.float8_e8m0fnu), Y"), 8, "npuir has no float8_e8m0fnu"),
     ],
-    ids=["intrinsic", "unknown call", "bitcast", "race", "barrier", "while", "fp8", "bool mask"],
+    ids=["intrinsic", "unknown call", "bitcast", "race", "barrier", "while", "fp8"],
 )
 def test_a_refusal_names_the_construct_and_its_line(text, line, words, port):
     ported = port(text)
@@ -214,11 +210,6 @@ def test_a_refusal_names_the_construct_and_its_line(text, line, words, port):
     assert (ported.text, refusal.kind, refusal.location.line) == (None, "NOT_PORTED", line)
     assert words in refusal.message
     assert refusal.hint
-
-
-def test_a_mask_that_the_file_switches_off_is_not_refused(port):
-    text = MASKED.replace("block=64", "block=64, masks=False").replace("2.0)", "2.0) if masks else 3.0")
-    assert [kernel.refusal for kernel in port(text).kernels] == [None]
 
 
 def test_the_sign_of_a_zero_is_copied(port, load):

@@ -89,8 +89,8 @@ def test_a_function_is_not_taken_for_a_dtype_because_of_its_name(port):
 
 
 def test_a_narrow_float_is_refused_by_its_own_name(port):
-    text = KERNEL.format(parameters="dtype=T.float8_e4m3fn, accum_dtype=T.float32, round_type=T.float16", call="")
-    assert port(text).kernels[0].refusal.message.startswith("npuir has no float8_e4m3fn")
+    text = KERNEL.format(parameters="dtype=T.float8_e8m0fnu, accum_dtype=T.float32, round_type=T.float16", call="")
+    assert port(text).kernels[0].refusal.message.startswith("npuir has no float8_e8m0fnu")
 
 
 def test_offsets_are_known_by_how_they_are_read():

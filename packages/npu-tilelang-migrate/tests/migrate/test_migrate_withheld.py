@@ -85,7 +85,7 @@ def test_a_kernel_with_another_constant_is_another_kernel(migrate):
     assert "SIZE = 8" in target.read_text()
 
 
-@pytest.mark.parametrize(("value", "status"), [("T.max(X[i], 0.0)", "FAILED"), ("T.abs(X[i])", "UNVERIFIED")])
+@pytest.mark.parametrize(("value", "status"), [("T.max(X[i], 0.0)", "VERIFIED"), ("T.abs(X[i])", "UNVERIFIED")])
 def test_nan_in_an_input_is_no_obstacle_unless_the_original_gives_nan(migrate, tmp_path, value, status):
     (inputs := tmp_path / "nan.py").write_text("import torch\ndef inputs(): return [torch.full((16,), torch.nan)]\n")
     outcome = migrate(KERNEL.format(name="op", size=16, value=value), verify=True, inputs=inputs)

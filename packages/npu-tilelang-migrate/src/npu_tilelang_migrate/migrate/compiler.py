@@ -13,7 +13,6 @@ from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu.options import check_options
 from npu_tilelang_migrate.dialects.gpu.reducers import check_reducers
-from npu_tilelang_migrate.errors import NotADTypeError, UnknownNameError
 from npu_tilelang_migrate.lint.analysis.memory import UB_LIMIT, kilobytes
 from npu_tilelang_migrate.migrate.emit import buffers, footprint, hangs, maps
 from npu_tilelang_migrate.migrate.emit.vectoriser import CHIP
@@ -37,6 +36,7 @@ from npu_tilelang_migrate.migrate.transform import (
     nodes,
     products,
     rows,
+    storage,
     tiling,
 )
 from npu_tilelang_migrate.migrate.transform.nodes import MapProgram
@@ -44,11 +44,9 @@ from npu_tilelang_migrate.migrate.transform.reshape import Reshaper
 from npu_tilelang_migrate.migrate.variants import Choice, Ported, Variant, refusals, variants
 from npu_tilelang_migrate.migrate.write import preamble
 from npu_tilelang_migrate.model.polynomials import Polynomial
-from npu_tilelang_migrate.reader.names import Name
 
 _MAX_CONDITIONS = 9
 _MAX_VARIANTS = 32
-_NARROW_FLOATS = ("float4_", "float6_", "float8_")
 _BUDGETS = {Space.UB: "UB_BUDGET", Space.L1: "L1_BUDGET", Space.L0C: "L0C_BUDGET"}
 _LIMITS = {Space.UB: UB_LIMIT - 1, Space.L1: CHIP.memory[Space.L1], Space.L0C: CHIP.memory[Space.L0C]}
 
@@ -95,15 +93,12 @@ def _explore(site: Site, decided: Mapping[str, bool], forks: bool) -> Ported:
 
 
 def _as_refusal(error: NpuError) -> Refusal:
-    """Turn an error of the reader into a refusal with a hint. The GPU dialect has no names for the narrow floats."""
+    """Turn an error of the reader into a refusal with a hint."""
     found, kind = error.diagnostic, type(error) if isinstance(error, Refusal) else Refusal
     message, hint = (
         found.message,
         found.hint or "write it otherwise; if it depends on an argument, give that with --arg",
     )
-    match error:
-        case UnknownNameError(missing=name) | NotADTypeError(given=Name(name)) if name.startswith(_NARROW_FLOATS):
-            message, hint = f"npuir has no {name}", "use float32, float16, bfloat16 or int8"
     return kind(message, hint=hint, location=found.location, related=found.related)
 
 
@@ -186,6 +181,7 @@ class _Compilation:
     def _transform(self, program: MapProgram, serial_too: bool) -> list[tiling.AxisTiling]:
         if program.threads:
             program.changes.append("the work of single threads became tiles")
+        storage.in_native_dtypes(program)
         loops.widen_loops(program, serial_too, self._size)
         distribute.distribute(program)
         reshaper = Reshaper(program, self._may_hold)

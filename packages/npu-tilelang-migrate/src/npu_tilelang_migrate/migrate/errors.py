@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from npu_core.diagnostics import Diagnostic, Location, Severity
 from npu_core.errors import NpuError
-from npu_tilelang_migrate import model as m
 
 
 class Refusal(NpuError):
@@ -19,10 +18,6 @@ class TooLarge(Refusal):
 
 class ValueNotGiven(Refusal):
     """The port depends on an argument's value, and neither the file nor `--arg` gives it."""
-
-
-def bools_refused(tensor: m.Buffer) -> Refusal:
-    return Refusal(f"npuir cannot copy the bools of `{tensor}`", hint="pass them as int8 or uint8")
 
 
 def review_note(message: str, location: Location | None, hint: str = "") -> Diagnostic:

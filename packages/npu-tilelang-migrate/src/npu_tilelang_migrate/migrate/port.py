@@ -11,15 +11,13 @@ from typing import Any
 
 from npu_core.diagnostics import Diagnostic, Location, Severity
 from npu_core.errors import NpuError
-from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.host import Build, Module, SourceFile, load
 from npu_tilelang_migrate.host.host import launchers
 from npu_tilelang_migrate.lint.edits import Edit
 from npu_tilelang_migrate.lint.engine import lint_text
 from npu_tilelang_migrate.lint.spelling import ImportAliases
 from npu_tilelang_migrate.migrate.compiler import compile_kernel
-from npu_tilelang_migrate.migrate.emit.instructions import PortCall
-from npu_tilelang_migrate.migrate.errors import Refusal, ValueNotGiven, bools_refused, review_note
+from npu_tilelang_migrate.migrate.errors import Refusal, ValueNotGiven, review_note
 from npu_tilelang_migrate.migrate.read.calling import Calling
 from npu_tilelang_migrate.migrate.read.interface import lengths_of
 from npu_tilelang_migrate.migrate.read.options import check_compile_options
@@ -293,14 +291,10 @@ def _broken_rules(draft: _Draft, findings: list[Diagnostic]) -> Iterator[Refusal
         for variant, function, lines in zip(draft.variants, draft.functions, draft.port.lines, strict=False):
             if finding.location is not None and finding.location.line in lines:
                 origin = origin_of(variant, function, finding.location.line)
-                yield _refusal_for(finding, origin).at(None if origin is None else origin.location)
+                yield _refusal_for(finding).at(None if origin is None else origin.location)
 
 
-def _refusal_for(finding: Diagnostic, origin: object) -> Refusal:
-    """A bool tensor is refused no sooner than this, because a branch that the file does not take may read one."""
-    masks = (buffer for buffer in m.find(origin, m.Buffer) if buffer.scope == "global" and buffer.dtype == m.BOOL)
-    if isinstance(origin, PortCall) and origin.name == "copy" and (mask := next(masks, None)) is not None:
-        return bools_refused(mask)
+def _refusal_for(finding: Diagnostic) -> Refusal:
     return Refusal(f"the port would break {finding.kind}: {finding.message}", hint=finding.hint)
 
 

@@ -10,6 +10,7 @@ import functools
 import operator
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -36,6 +37,9 @@ _BITWISE = ("and", "or", "xor", "shl", "shr")
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 PREDICATES = (*COMPARISONS, "logical_and", "logical_or", "logical_not", "isnan", "isinf", "isfinite")
+
+WIDENS_INTEGERS: ContextVar[bool] = ContextVar("widens_integers", default=False)
+"""Whether a Python integer counts as an int32. The reader sets it for the dialects in which it does."""
 
 MAX_EXPONENT = 1024
 _AT_COMPILE_TIME: dict[str, Callable[..., Any]] = {
@@ -128,10 +132,15 @@ class DType(str):
         lowest = 0 if self.startswith("u") else -(1 << self.bits - 1)
         return (int(number) - lowest) % (1 << self.bits) + lowest
 
+    @property
+    def torch_name(self) -> str:
+        """Torch counts fp4 in pairs."""
+        return "float4_e2m1fn_x2" if self == "float4_e2m1fn" else str(self)
+
     def as_torch(self) -> Any:
         import torch
 
-        found = getattr(torch, "float4_e2m1fn_x2" if self == "float4_e2m1fn" else self, None)
+        found = getattr(torch, self.torch_name, None)
         if not isinstance(found, torch.dtype):
             raise TileLangError(f"torch has no tensors of {self}", kind="WRONG_DTYPE")
         return found
@@ -212,7 +221,7 @@ class Expr:
 
 
 Scalar: TypeAlias = Expr | int | float
-"""A Python number has no dtype of its own: it takes that of the other operand."""
+"""A Python number has no dtype of its own: it takes that of the other operand, but see `WIDENS_INTEGERS`."""
 
 
 class Role(enum.StrEnum):
@@ -343,9 +352,19 @@ def dtype_of(*values: Scalar) -> DType:
     return found
 
 
+def _with_python_integers(op: str, args: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
+    """In TVM a Python integer is an int32, and widens the narrower ones that it meets, but in bitwise operations."""
+    first = 1 if op in ("select", "if_then_else") else 0
+    dtype = dtype_of(*args[first:])
+    if op in _BITWISE or not dtype.is_integer or dtype.bits >= 32 or int not in map(type, args[first:]):
+        return args
+    return *args[:first], *(cast(arg, INT32) if isinstance(arg, Expr) else arg for arg in args[first:])
+
+
 def apply(op: str, *operands: Any) -> Any:
     """`op` of the operands: a Python value where that is known, else an `Op`."""
     args = tuple(map(scalar, operands))
+    args = _with_python_integers(op, args) if WIDENS_INTEGERS.get() else args
     if op in ("pow", "shl") and static(args[0]) is not None and (static(args[-1]) or 0) > MAX_EXPONENT:
         raise TileLangError(f"an exponent of {args[-1]} gives an integer that no dtype holds", kind="TOO_LARGE")
     if op == "pow":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 
@@ -39,8 +40,19 @@ class Minifloat:
 
     @property
     def largest(self) -> float:
-        exponent, mantissa = divmod(self.largest_code, 1 << self.mantissa_bits)
-        return ((1 << self.mantissa_bits) + mantissa) * self.least * 2.0 ** (exponent - 1)
+        return self.size_of(self.largest_code)
+
+    def size_of(self, code: int) -> float:
+        """The number that a finite code without its sign stands for."""
+        doublings = max((code >> self.mantissa_bits) - 1, 0)
+        return (code - (doublings << self.mantissa_bits)) * self.least * 2.0**doublings
+
+    def nearest_code(self, number: float) -> int:
+        if math.isnan(number):
+            return self.magnitude_mask
+        size = min(abs(number), self.largest)
+        code = min(range(self.largest_code + 1), key=lambda code: (abs(self.size_of(code) - size), code % 2))
+        return code + self.sign_bit if math.copysign(1, number) < 0 else code
 
 
 MINIFLOATS = {

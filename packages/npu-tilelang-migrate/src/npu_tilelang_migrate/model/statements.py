@@ -152,6 +152,8 @@ class Kernel:
     returns: Buffer | tuple[Buffer, ...] | None = None
     location: Location | None = None
     node: ast.FunctionDef | None = field(default=None, repr=False)
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    """Those of `T.func_attr`."""
 
     @property
     def launches(self) -> list[Launch]:

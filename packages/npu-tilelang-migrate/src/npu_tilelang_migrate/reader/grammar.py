@@ -20,11 +20,13 @@ class Grammar:
     """Whether a macro's argument is worked out anew wherever the macro names it, and not once at the call."""
     asserts: bool = True
     """Whether an `assert` may depend on run-time values."""
+    widens_integers: bool = False
+    """Whether arithmetic on a Python integer and an integer of 8 or 16 bits is done in int32."""
 
 
 _JUMPS: dict[type[ast.stmt], str] = dict.fromkeys((ast.Break, ast.Continue), "put the rest of the loop under an `if`")
 GRAMMARS = {
-    "gpu": Grammar(),
+    "gpu": Grammar(widens_integers=True),
     "atree": Grammar(_JUMPS, runs_python=False, substitutes=True),
     "npuir": Grammar(
         {**_JUMPS, ast.While: "use `T.serial` up to a bound, with an `if` inside"},

@@ -10,8 +10,10 @@ from npu_core.errors import LaunchError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.model.equations import solve
+from npu_tilelang_migrate.model.expressions import WIDENS_INTEGERS
 from npu_tilelang_migrate.reader.calls import Returned
 from npu_tilelang_migrate.reader.constructs import TensorArgument, TensorType
+from npu_tilelang_migrate.reader.grammar import GRAMMARS
 from npu_tilelang_migrate.reader.names import READER
 from npu_tilelang_migrate.reader.source import Source
 from npu_tilelang_migrate.reader.statements import OnError, Reader, Restart
@@ -41,11 +43,12 @@ def read(
 
 class KernelReader(Reader):
     def kernel(self, arguments: Mapping[str, Any] | None) -> m.Kernel:
-        token = READER.set(self)
+        token, widening = READER.set(self), WIDENS_INTEGERS.set(GRAMMARS[self.dialect].widens_integers)
         try:
             return self._kernel(arguments)
         finally:
             READER.reset(token)
+            WIDENS_INTEGERS.reset(widening)
 
     def _kernel(self, arguments: Mapping[str, Any] | None) -> m.Kernel:
         node = self.source.node
@@ -64,7 +67,9 @@ class KernelReader(Reader):
         body = tuple(self.body)
         allocated = tuple(made.buffer for made in m.find(body, m.Allocate) if made.buffer.scope == "global")
         params = tuple(param for param in self._params.values() if param is not None)
-        return m.Kernel(node.name, self.dialect, params, body, allocated, returns, self.source.location, node)
+        return m.Kernel(
+            node.name, self.dialect, params, body, allocated, returns, self.source.location, node, self.attributes
+        )
 
     def _parameter(self, argument: ast.arg, arguments: Mapping[str, Any] | None) -> None:
         name = argument.arg

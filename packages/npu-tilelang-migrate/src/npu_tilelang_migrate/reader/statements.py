@@ -34,6 +34,7 @@ class Reader(CallReader):
     def __init__(self, source: Source, dialect: str, constants: Mapping[str, Any], on_error: OnError | None) -> None:
         super().__init__(source, dialect)
         self.constants = dict(constants)
+        self.attributes: dict[str, Any] = {}
         self.launch: m.Launch | None = None
         """The launch that is being read, without its body."""
         self._on_error = on_error

@@ -6,6 +6,7 @@ import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -104,6 +105,11 @@ class JITKernel:
             }
             for param in self.model.params
         ]
+
+    @property
+    def prim_func(self) -> SimpleNamespace:
+        """Of TVM's function, only the attributes."""
+        return SimpleNamespace(attrs=self.model.attributes)
 
     @property
     def params(self) -> list[KernelParam]:

@@ -21,6 +21,7 @@ from npu_tilelang_migrate.dialects.gpu.memory import TRUE, MemoryLowering
 from npu_tilelang_migrate.dialects.gpu.returns import has_return, without_returns
 from npu_tilelang_migrate.dialects.gpu.structure import THREAD_AXES, ThreadIndex, thread_extents
 from npu_tilelang_migrate.dialects.gpu.warps import SYNC, is_warp_operation
+from npu_tilelang_migrate.dialects.gpu.windows import window
 from npu_tilelang_migrate.errors import TileLangError
 
 MAX_THREADS = 1024
@@ -184,12 +185,26 @@ class GpuLowering(MemoryLowering):
                 super().statement(statement)
         elif self._in_lockstep and self.active == TRUE and isinstance(statement, m.Loop):
             self._split_among_threads(statement)
+        elif self._in_lockstep and _is_atomic_on_one_element(statement):
+            with self._in_first_thread():
+                super().statement(statement)
         else:
             name = statement.name if isinstance(statement, m.Call) else "Parallel"
             raise UnsupportedError(
                 f"a block's threads share the work of `T.{name}`, but here they differ in its operands or its count",
                 hint="move it out of the code that depends on the thread, or write it as a serial loop",
             )
+
+    @contextlib.contextmanager
+    def _in_first_thread(self) -> Iterator[None]:
+        """The GPU gives work on one element to the first of the threads that come to it."""
+        builder, at = self.builder, (ir.ZERO,)
+        first = builder.buffer("first_active", ir.INDEX, (1,))
+        builder.body.append(ir.Barrier((ir.Store(first, at, ir.Const(self.thread_count)),), location=builder.location))
+        builder.body.append(ir.Atomic("min", first, at, self.thread, self.active, location=builder.location))
+        self._barrier()
+        with builder.when(ir.apply("eq", self.thread, ir.Element(first, at))):
+            yield
 
     def _split_among_threads(self, loop: m.Loop) -> None:
         """Give the iterations of a `T.Parallel` to the threads in turn."""
@@ -341,6 +356,12 @@ class GpuLowering(MemoryLowering):
 
 def _is_sync(statement: m.Statement) -> bool:
     return isinstance(statement, m.Call) and statement.name == "sync_threads"
+
+
+def _is_atomic_on_one_element(statement: m.Statement) -> bool:
+    if not isinstance(statement, m.Call) or statement.instruction is not ATOMIC:
+        return False
+    return not window(statement.arguments["dst"]).axes
 
 
 def _coordinates(number: ir.Expr, extents: Sequence[ir.Expr]) -> list[ir.Expr]:

@@ -188,6 +188,11 @@ NAMES.update(If=lambda condition: WithBlock("If", {"condition": m.scalar(conditi
 NAMES.update(Then=lambda: WithBlock("Then"), Else=lambda: WithBlock("Else"))
 
 
-@NAMES.function("evaluate", "func_attr", "block_attr", "use_swizzle", "annotate_layout", "assume", "reads", "writes")
+@NAMES.function()
+def func_attr(attrs: Any) -> None:
+    reader().attributes.update(attrs if isinstance(attrs, dict) else {})
+
+
+@NAMES.function("evaluate", "block_attr", "use_swizzle", "annotate_layout", "assume", "reads", "writes")
 def hint(*args: Any, **kwargs: Any) -> None:
     """These guide a compiler's choices, and change no result. The GPU dialect declares anew those that can."""

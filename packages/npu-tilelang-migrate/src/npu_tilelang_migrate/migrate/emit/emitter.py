@@ -13,12 +13,14 @@ from typing import Any
 from npu_core.diagnostics import Location
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.emit.instructions import PortCall, TileFrame, TileValue
+from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter, is_python, is_static, number
 from npu_tilelang_migrate.migrate.transform import nodes
 from npu_tilelang_migrate.migrate.transform.nans import EXTREMES
 from npu_tilelang_migrate.migrate.transform.nodes import For
 from npu_tilelang_migrate.migrate.transform.products import ACCUMULATOR
+from npu_tilelang_migrate.migrate.transform.storage import Nibbles
 
 _CONSTANT_NAMES = {1: "one", 2: "two", 0.5: "half", -1: "minus_one", math.inf: "inf", -math.inf: "minus_inf"}
 _CONSTANT_NAMES[math.log(2)] = "ln2"
@@ -42,6 +44,8 @@ class Emitter:
         self.has_gemm = False
         self.slow: dict[Location | None, str] = {}
         """The places where elements move one by one, with the buffer."""
+        self.assumptions: list[m.Scalar] = []
+        """What must hold of the factory's arguments."""
         self._scopes = [_Scope()]
         self._homes: dict[m.Buffer, m.Buffer] = {}
         self._writes: Counts[m.Buffer] = Counts()
@@ -219,6 +223,11 @@ class Emitter:
 
     def _element(self, load: m.Load) -> m.Scalar:
         """Read one element as a scalar. An element past the edge of a tensor reads as zero, as on the GPU."""
+        if isinstance(load.buffer, Nibbles):
+            raise Refusal(
+                f"npuir cannot read one half of a byte of `{load.buffer}` as a scalar",
+                hint="copy it to a fragment first",
+            )
         if not nodes.is_global(load):
             placed = self.placed(load)
             element = m.Load(placed.buffer, tuple(map(self.scalar, placed.starts)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeGuard
 
 from npu_core.chips import Space
 from npu_tilelang_migrate import model as m
@@ -38,6 +39,8 @@ def footprints(block: m.Block, widths: Mapping[SymbolicFloat, m.Scalar]) -> dict
     for buffer in allocations(block):
         width = widths[buffer.dtype] if isinstance(buffer.dtype, SymbolicFloat) else buffer.dtype.bytes
         *outer, last = map(polynomial, buffer.shape)
+        for half in (atom for atom in last.atoms if _is_half_of_tile(atom)):
+            last, width = last.substituted(half, polynomial(half.args[0])), max((m.static(width) or 4) // 2, 1)
         row = last * polynomial(width)
         if last.constant is not None:
             row = Polynomial.of(-(-last.constant * (m.static(width) or 4) // ALIGNMENT) * ALIGNMENT)
@@ -47,6 +50,11 @@ def footprints(block: m.Block, widths: Mapping[SymbolicFloat, m.Scalar]) -> dict
         for space in spaces:
             totals[space] += math.prod(outer, start=row)
     return totals
+
+
+def _is_half_of_tile(size: m.Scalar) -> TypeGuard[m.Op]:
+    """The bytes of 4-bit elements take such a size. `sizing` needs the memory as a multiple of the tile itself."""
+    return isinstance(size, m.Op) and size.op == "floordiv" and m.static(size.args[1]) == 2
 
 
 def smallest(size: Polynomial, tiles: Sequence[AxisTiling]) -> Polynomial:

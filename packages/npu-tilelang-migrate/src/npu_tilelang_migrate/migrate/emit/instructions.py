@@ -14,7 +14,12 @@ ALIGNMENT = 32
 """The chip pads the rows of a buffer to this many bytes, and a copy starts at a multiple of it."""
 
 
-_DISCARD = Instruction(lambda lowering, buffer: None, writes="buffer")
+_FIXED_FORMS = {
+    "": Instruction(lambda lowering, buffer: None, writes="buffer"),
+    "interleave": Instruction(lambda lowering, first, second, dst: None, writes="dst"),
+    "deinterleave": Instruction(lambda lowering, src, dst, index_mode: None, writes="dst"),
+}
+"""The mark of dead values, and the forms in which a port calls the instructions that take any number of buffers."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,7 +44,7 @@ class PortCall(m.Call):
         **options: Any,
     ) -> PortCall:
         """`T.name(*args, **options)`. A call without a name is not written: it marks a buffer's values as dead."""
-        instruction = vocabulary("npuir")[name] if name else _DISCARD
+        instruction = _FIXED_FORMS.get(name) or vocabulary("npuir")[name]
         arguments = dict(zip(instruction.signature.parameters, args, strict=False)) | options
         return cls(
             name,

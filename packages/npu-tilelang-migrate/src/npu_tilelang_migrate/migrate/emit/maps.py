@@ -8,7 +8,7 @@ from typing import Any
 from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu.reductions import identity
-from npu_tilelang_migrate.migrate.emit import transfers
+from npu_tilelang_migrate.migrate.emit import nibbles, transfers
 from npu_tilelang_migrate.migrate.emit.bounds import Bounds, LaneSpan
 from npu_tilelang_migrate.migrate.emit.conversions import wide
 from npu_tilelang_migrate.migrate.emit.emitter import Emitter, in_range
@@ -16,12 +16,13 @@ from npu_tilelang_migrate.migrate.emit.instructions import TileFrame
 from npu_tilelang_migrate.migrate.emit.pieces import contiguous_axes, count
 from npu_tilelang_migrate.migrate.emit.scans import running_sums
 from npu_tilelang_migrate.migrate.emit.values import Values
-from npu_tilelang_migrate.migrate.errors import Refusal, bools_refused
+from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter
 from npu_tilelang_migrate.migrate.transform import axes, nodes
 from npu_tilelang_migrate.migrate.transform.nodes import For, Map, MapProgram
 from npu_tilelang_migrate.migrate.transform.products import ACCUMULATOR
+from npu_tilelang_migrate.migrate.transform.storage import Nibbles
 from npu_tilelang_migrate.model.polynomials import Polynomial
 
 
@@ -35,6 +36,7 @@ def lower(program: MapProgram) -> Emitter:
     for load in on_chip:
         out.allocate(load, load.buffer in columns)
     _Lowering(out, program).block(body)
+    program.assumptions += out.assumptions
     return out
 
 
@@ -128,8 +130,6 @@ class _Lowering:
         values = Values(out, frame)
         placed = out.placed(target)
         if target.dtype == m.BOOL:
-            if nodes.is_global(target):
-                raise bools_refused(target.buffer)
             value = m.cast(algebra.truth(value), m.FLOAT32)
         whole = transfers.as_tile(out, target)
         awkward = [test for test in mask if not transfers.can_copy(target, frame, [test]) or _reads_floats(test)]
@@ -154,6 +154,9 @@ class _Lowering:
                 transfers.put(out, direct, target, mask, step.op)
                 return
         name = f"{target.buffer.name.lower()}_ub" if nodes.is_global(target) else target.buffer.name
+        if isinstance(target.buffer, Nibbles):
+            nibbles.put(out, values.codes(value, needed), target, mask)
+            return
         tile = values.stored(value, placed.dtype, needed, frame, name)
         if tile.buffer.name == name and not nodes.is_global(target):  # It has the author's name.
             tile.buffer.location = tile.buffer.location or placed.buffer.location

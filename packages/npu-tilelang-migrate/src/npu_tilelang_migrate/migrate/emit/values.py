@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from npu_core import ir
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.lowering import ir_dtype
-from npu_tilelang_migrate.migrate.emit import angles, extremes, functions, transfers
+from npu_tilelang_migrate.migrate.emit import angles, bits, extremes, functions, nibbles, transfers
 from npu_tilelang_migrate.migrate.emit.bounds import Bounds
 from npu_tilelang_migrate.migrate.emit.conversions import converted, wide, widened_name
 from npu_tilelang_migrate.migrate.emit.emitter import Emitter, in_range
 from npu_tilelang_migrate.migrate.emit.instructions import TileFrame, TileValue
 from npu_tilelang_migrate.migrate.emit.vectoriser import TileExpression
-from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, is_python, number
 from npu_tilelang_migrate.migrate.transform import nodes
 from npu_tilelang_migrate.migrate.transform.nans import EXTREMES
+from npu_tilelang_migrate.migrate.transform.storage import INT8, Nibbles
 
 _LOGIC = {"logical_and": "and", "logical_or": "or", "logical_not": "not"}
 _SCALAR_UNIT = ("add", "sub", "mul", "div", "neg", "min", "max", "cast", *algebra.SELECTS, *m.COMPARISONS, *_LOGIC)
@@ -49,6 +49,8 @@ class Values:
         value = _without_rounding(value, dtype)
         if isinstance(value, m.Load | TileValue) and value.dtype == dtype and self.frame_of(value).matches(frame):
             return self._leaf(value, needed)
+        if dtype == INT8 and _is_code(value):
+            return converted(out, self._expression.evaluate(self._code(value, needed), frame), dtype, name)
         if _is_scalar(value) and dtype.bits > 8:
             return out.fill(out.temporary(name, dtype, frame), value)
         if dtype.is_integer and dtype.bits < 32:
@@ -66,13 +68,40 @@ class Values:
         )
         return converted(out, tile, dtype, name)
 
+    def codes(self, value: m.Scalar, needed: Tests) -> TileValue:
+        """The codes of narrow floats, as a tile of float32."""
+        return self._expression.evaluate(self._code(value, needed), self._frame, "codes")
+
     def _tile(self, value: m.Scalar, dtype: m.DType, needed: Tests) -> TileValue:
         return self.stored(value, dtype, needed, self.frame_of(value))
 
     def _leaf(self, value: m.Load | TileValue, needed: Tests) -> TileValue:
         if isinstance(value, TileValue):
             return transfers.oriented(self._out, value, self._frame)
+        if isinstance(value.buffer, Nibbles):
+            return self._tile(nibbles.fetch(self._out, value, self._frame, needed), INT8, needed)
         return transfers.fetch(self._out, value, self._frame, needed)
+
+    def _code(self, value: m.Scalar, needed: Tests) -> ir.Expr:
+        """The code of a narrow float in float32. A way through int32 would only add casts."""
+        if isinstance(value, m.Load) and isinstance(value.buffer, Nibbles):
+            value = nibbles.fetch(self._out, value, self._frame, needed)
+        if isinstance(value, m.Load | TileValue):
+            return self._expression.tile(converted(self._out, self._leaf(value, needed), m.FLOAT32))
+        if isinstance(value, m.Op) and value.op in bits.ENCODINGS:
+            return self._on_bits(value, needed)
+        if isinstance(value, m.Op) and value.op in algebra.SELECTS and _is_code(value):
+            test, a, b = value.args
+            return ir.select(self._in_dtype(test, m.BOOL, needed), self._code(a, needed), self._code(b, needed))
+        return self._in_dtype(value, m.FLOAT32, needed)
+
+    def _on_bits(self, node: m.Op, needed: Tests) -> ir.Expr:
+        formula, given = bits.OPERATIONS[node.op]
+        if node.op in bits.DECODINGS:
+            return formula(self._code(node.args[0], needed))
+        if given is None or given == m.INT64:
+            return formula(*(self._in_dtype(arg, m.DType(given or node.dtype), needed) for arg in node.args))
+        return formula(self._expression.tile(self._tile(_rounded_at_each_step(node.args[0]), m.DType(given), needed)))
 
     def _widened(self, tile: TileValue) -> ir.Expr:
         return self._expression.tile(converted(self._out, tile, wide(tile.dtype)))
@@ -150,8 +179,8 @@ class Values:
             and (counted := self._linear_in_lanes(args[0] - args[1]))
         ):
             return ir.apply(op, counted[0], self._in_dtype(algebra.simplified(-counted[1]), m.FLOAT32, ()))
-        if op == "bitcast":
-            raise Refusal("npuir cannot see the bits of a tile as another dtype", hint="pass the tensor as that dtype")
+        if op in bits.OPERATIONS:
+            return ir.cast(self._on_bits(node, needed), ir_dtype(dtype))
         if op == "sigmoid":
             tile = self._tile(args[0], m.FLOAT32, needed)
             return self._expression.tile(self._out.compute("vsigmoid", [tile], tile))
@@ -237,6 +266,16 @@ class Values:
                 value = self.stored(value, dtype, [*needed, *tests], frame).element
             return transfers.fetch(self._out, value, self._frame, needed, tests, pad)
         return None
+
+
+def _is_code(value: m.Scalar) -> bool:
+    """Whether it is the code of a narrow float that is made here, or a choice of one."""
+    if isinstance(value, m.Op) and value.op in algebra.SELECTS:
+        arms = value.args[1:]
+        return any(map(_is_code, arms)) and all(
+            m.dtype_of(arm) == INT8 or m.static(arm) in range(-128, 128) for arm in arms
+        )
+    return isinstance(value, m.Op) and value.op in bits.ENCODINGS
 
 
 def _fits_every_float(value: float) -> bool:

@@ -46,6 +46,7 @@ def check_buffers(kernel: m.Kernel) -> None:
     """Refuses the layouts and dtypes that npuir lacks."""
     _check_addresses(kernel)
     for buffer in m.find(kernel.params + kernel.body, m.Buffer):
-        if buffer.dtype == "float64" or (buffer.dtype.is_float and buffer.dtype.bits < 16) or buffer.dtype.bits < 8:
-            hint = "use float32, float16, bfloat16 or int8"
+        is_narrow = (buffer.dtype.is_float and buffer.dtype.bits < 16) or buffer.dtype.bits < 8
+        if buffer.dtype == "float64" or (is_narrow and not buffer.dtype.is_minifloat) or buffer.dtype.lanes > 1:
+            hint = "use float32, float16, bfloat16, int8, float8_e4m3fn, float8_e5m2 or float4_e2m1fn"
             raise Refusal(f"npuir has no {buffer.dtype}, the dtype of `{buffer}`", hint=hint, location=buffer.location)

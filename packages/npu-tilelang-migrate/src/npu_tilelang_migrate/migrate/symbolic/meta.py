@@ -8,6 +8,9 @@ from typing import Any
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.reader.names import reader
 
+_TYPED = ("cast", "_bits", "lshr", "as_unsigned", "low_word")
+"""How the names of the operations end whose results depend on a dtype, which Python's numbers lack."""
+
 DERIVED: dict[object, Any] = {}
 """Normal forms and proofs that have been worked out. They rest on the bounds of `Meta`s and `Counter`s."""
 
@@ -94,7 +97,7 @@ def is_static(value: object) -> bool:
 def is_python(value: object) -> bool:
     """Whether a scalar is one of Python's own when the kernel is built."""
     if isinstance(value, m.Op):
-        return value.op not in ("cast", "bitcast") and all(map(is_python, value.args))
+        return not value.op.endswith(_TYPED) and all(map(is_python, value.args))
     return isinstance(value, Meta | int | float)
 
 

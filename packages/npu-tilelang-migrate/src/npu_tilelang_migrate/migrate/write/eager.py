@@ -16,8 +16,9 @@ from npu_tilelang_migrate.migrate.read.site import Site
 from npu_tilelang_migrate.migrate.symbolic.equations import solved
 from npu_tilelang_migrate.migrate.symbolic.meta import Meta
 from npu_tilelang_migrate.migrate.symbolic.printer import python
-from npu_tilelang_migrate.migrate.variants import Ported, variants
-from npu_tilelang_migrate.migrate.write import kernels, strides
+from npu_tilelang_migrate.migrate.transform.storage import held_tensor
+from npu_tilelang_migrate.migrate.variants import Ported, Variant, variants
+from npu_tilelang_migrate.migrate.write import held_dtypes, kernels, strides
 from npu_tilelang_migrate.migrate.write.body import body_lines
 from npu_tilelang_migrate.migrate.write.comments import Comments, comments_in
 from npu_tilelang_migrate.migrate.write.text import (
@@ -42,24 +43,22 @@ def eager_edit(site: Site, ported: Ported, language: str, package: str) -> Edit:
     while file.lines[start - 2].lstrip().startswith("#"):
         start -= 1
     params = {param.name: param for param in kernel.params}
-    annotations = {
-        name: strides.dense_annotation(annotation, params[name], language) or ast.unparse(annotation)
-        for name, annotation in (eager.inputs | eager.outputs).items()
-    }
-    declared = [f"{name}: {text},".replace("'", '"') for name, text in annotations.items()]
-    header = [f"@{language}.prim_func", "def main(", *indented(declared), "):"]
-    ranges = [range(start, last_line(file, node) + 1)]
-    definitions = kernels.definitions(
-        ported, lambda one: header + indented(body_lines(one, language, Comments(file, ranges)))
-    )
+    ranges, originals = [range(start, last_line(file, node) + 1)], [one.original for one in variants(ported)]
+
+    def define(variant: Variant) -> list[str]:
+        attribute = held_dtypes.attribute_lines(variant.original, originals, language)
+        body = body_lines(variant, language, Comments(file, ranges))
+        return _kernel_header(eager, variant.original, language) + indented([*attribute, *body])
+
+    definitions = kernels.definitions(ported, define)
     made = sorted(eager.outputs, key=lambda name: (*eager.results, name).index(name))
     positions = [[*eager.inputs, *eager.outputs].index(name) for name in made]
     options = f'out_idx={positions}, target="npuir"' if positions else 'target="npuir"'
     parameters = [*eager.constants, *eager.settings]
     signature = [f"{name}={defaults[name]}" if name in defaults else name for name in parameters]
-    wrapper = strides.wrapper([params[name] for name in eager.inputs], [one.original for one in variants(ported)])
+    wrappers = strides.wrappers([params[name] for name in eager.inputs], originals)
     lines = [
-        *([f"@{wrapper}"] if wrapper else []),
+        *(f"@{wrapper}" for wrapper in wrappers),
         f"@{package}.jit({options})",
         f"def {factory}({', '.join(sorted(signature, key=lambda text: '=' in text))}):",
         *indented([*_host_lines(site, eager, range(end + 1, start)), *definitions, "", "return main"]),
@@ -70,6 +69,16 @@ def eager_edit(site: Site, ported: Ported, language: str, package: str) -> Edit:
         f"{node.name}.compile = {factory}",
     ]
     return replacing(file, node, lines)
+
+
+def _kernel_header(eager: Eager, kernel: m.Kernel, language: str) -> list[str]:
+    params = {param.name: param for param in kernel.params}
+    annotations = {
+        name: strides.dense_annotation(annotation, params[name], language) or ast.unparse(annotation)
+        for name, annotation in (eager.inputs | eager.outputs).items()
+    }
+    declared = [f"{name}: {text},".replace("'", '"') for name, text in annotations.items()]
+    return [f"@{language}.prim_func", "def main(", *indented(declared), "):"]
 
 
 def _tuned(site: Site) -> dict[str, Any]:
@@ -132,11 +141,13 @@ def _sizes(eager: Eager, kernel: m.Kernel, site: Site) -> Iterator[str]:
     tensors = [param for param in kernel.params if isinstance(param, m.Buffer) and param.name in eager.inputs]
     for tensor in tensors:
         names = [size.text if isinstance(size, Meta) else "" for size in tensor.shape]
-        if len(names) > 1 and len({*names} & {*missing}) == len(names):
+        if len(names) > 1 and tensor.dtype.bits >= 8 and len({*names} & {*missing}) == len(names):
             yield f"{', '.join(names)} = {tensor.name}.shape"
             missing = [name for name in missing if name not in names]
-    measured = [(size, f"{tensor}.shape[{axis}]") for tensor in tensors for axis, size in enumerate(tensor.shape)]
-    measured += [(step, f"{one}.stride({axis})") for one in tensors for axis, step in enumerate(one.strides or ())]
+    shapes = {tensor: held_tensor(tensor).shape for tensor in tensors}
+    measured = [(size, f"{tensor}.shape[{axis}]") for tensor in tensors for axis, size in enumerate(shapes[tensor])]
+    whole = [tensor for tensor in tensors if tensor.dtype.bits >= 8]
+    measured += [(step, f"{one}.stride({axis})") for one in whole for axis, step in enumerate(one.strides or ())]
     # A quotient does not tell what remained, so any other size comes first.
     for size, text in sorted(measured, key=lambda pair: any(op.op == "floordiv" for op in m.find(pair[0], m.Op))):
         if (found := solved(size, Meta(text), missing)) is not None:

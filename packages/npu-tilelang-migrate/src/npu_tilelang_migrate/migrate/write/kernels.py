@@ -13,7 +13,7 @@ from npu_tilelang_migrate.migrate.read.interface import written_by
 from npu_tilelang_migrate.migrate.read.site import Site
 from npu_tilelang_migrate.migrate.symbolic.printer import assertion, python
 from npu_tilelang_migrate.migrate.variants import Choice, Ported, Variant, variants
-from npu_tilelang_migrate.migrate.write import strides
+from npu_tilelang_migrate.migrate.write import held_dtypes, strides
 from npu_tilelang_migrate.migrate.write.body import body_lines
 from npu_tilelang_migrate.migrate.write.comments import Comments
 from npu_tilelang_migrate.migrate.write.text import (
@@ -75,12 +75,15 @@ def factory_edits(site: Site, ported: Ported, language: str) -> Iterator[Edit]:
         *(range(first_line(one), last_line(file, one) + 1) for one in macros),
     ]
 
+    originals = [variant.original for variant in variants(ported)]
+
     def define(variant: Variant) -> list[str]:
         body = body_lines(variant, language, Comments(file, ranges))
-        return _header(site, variant, language) + indented(body)
+        attribute = held_dtypes.attribute_lines(variant.original, originals, language)
+        return _header(site, variant, language) + indented([*attribute, *body])
 
     yield replacing(file, node, definitions(ported, define))
-    yield from strides.wrapper_edits(site, [variant.original for variant in variants(ported)])
+    yield from strides.wrapper_edits(site, originals)
     for macro in macros:
         last = last_line(file, macro)
         yield Edit((first_line(macro), 0), (last + 1 + (not file.lines[last].strip()), 0), "")

@@ -13,6 +13,9 @@ from npu_tilelang_migrate.migrate.read.interface import written_by
 from npu_tilelang_migrate.migrate.read.site import Site
 from npu_tilelang_migrate.migrate.symbolic.printer import Printer
 from npu_tilelang_migrate.migrate.transform.nodes import written_out
+from npu_tilelang_migrate.migrate.transform.storage import held_tensor
+from npu_tilelang_migrate.migrate.write import held_dtypes
+from npu_tilelang_migrate.migrate.write.held_dtypes import is_held_otherwise
 from npu_tilelang_migrate.reader.source import last_name
 
 NAME = "DenseCopies"
@@ -47,15 +50,16 @@ class {NAME}:
 
 
 def dense_annotation(annotation: ast.expr | None, param: m.Buffer | m.Var | None, language: str) -> str | None:
-    """What replaces the annotation of a strided tensor, or of a pointer that the kernel lays a tensor over."""
+    """What replaces the annotation of a strided tensor, of a pointer, or of a dtype that npuir lacks."""
     is_written_out = isinstance(annotation, ast.Call | ast.Subscript) and last_name(annotation) != "ptr"
     is_pointer = last_name(annotation) in ("ptr", "handle")
-    if not isinstance(param, m.Buffer) or (param.strides is None and not is_pointer):
+    if not isinstance(param, m.Buffer) or (param.strides is None and not is_pointer and not is_held_otherwise(param)):
         return None
-    text = Printer(language)
-    shape, dtype = text(written_out(param.shape)), text(param.dtype)
+    text, held = Printer(language), held_tensor(param)
+    shape, dtype = text(written_out(held.shape)), text(held.dtype)
     if is_written_out:  # The author's own words say more than the values that they stand for.
-        given = _arguments(annotation)
+        changed = {"shape": held.shape is not param.shape, "dtype": held.dtype != param.dtype}
+        given = {key: node for key, node in _arguments(annotation).items() if not changed.get(key or "")}
         shape, dtype = (
             ast.unparse(given[key]) if key in given else old for key, old in (("shape", shape), ("dtype", dtype))
         )
@@ -77,45 +81,51 @@ def annotation_edits(function: ast.FunctionDef, kernel: m.Kernel, language: str)
             yield Edit.replace(old, text)
 
 
-def wrapper(inputs: list[m.Buffer | m.Var], kernels: list[m.Kernel]) -> str | None:
-    """The text of the wrapper that a kernel with these inputs needs, if any. `kernels` are its variants."""
+def wrappers(inputs: list[m.Buffer | m.Var], kernels: list[m.Kernel]) -> list[str]:
+    """The wrappers that a kernel with these inputs needs, the outer one first. `kernels` are its variants."""
     written = {buffer.name for kernel in kernels for buffer in written_by(kernel.body)}
     positions: dict[str, list[int]] = {"read": [], "written": []}
     for position, param in enumerate(inputs):
         if isinstance(param, m.Buffer) and param.strides is not None:
             positions["written" if param.name in written else "read"].append(position)
     arguments = ", ".join(f"{key}={found}" for key, found in positions.items() if found)
-    return f"{NAME}({arguments})" if arguments else None
+    outer = [held_dtypes.NAME] if held_dtypes.is_needed(kernels) else []
+    return [*outer, f"{NAME}({arguments})"] if arguments else outer
 
 
 def wrapper_edits(site: Site, kernels: list[m.Kernel]) -> Iterator[Edit]:
-    """Wrap whatever compiles a kernel with strided tensors."""
+    """Wrap whatever compiles a kernel with strided tensors, or with dtypes that npuir lacks."""
     file = site.file
     for build in {build.compiled_at: build for build in site.builds}.values():
-        if (text := wrapper(build.inputs(kernels[0]), kernels)) is None:
+        if not (texts := wrappers(build.inputs(kernels[0]), kernels)):
             continue
         if (place := build.compiled_at) not in file.nodes:
             if any(other.compiled_at in file.nodes for other in site.builds):
                 continue
             raise Refusal(
-                "this file does not compile the kernel, so a port cannot make its strided tensors dense",
-                hint="put `@tilelang.jit` on its factory, or declare `T.Tensor`s and pass contiguous ones",
+                "this file does not compile the kernel, so a port cannot adapt the strides or dtypes of its tensors",
+                hint="put `@tilelang.jit` on its factory",
             )
         assert place is not None
-        yield from _wrapping(file, place, text)
+        yield from _wrapping(file, place, texts)
 
 
-def _wrapping(file: SourceFile, place: ast.expr, text: str) -> Iterator[Edit]:
+def _wrapping(file: SourceFile, place: ast.expr, texts: list[str]) -> Iterator[Edit]:
     for function in (node for node in file.nodes if isinstance(node, ast.FunctionDef)):
         if place in function.decorator_list:
             # An autotuner needs the jitted function itself, so the wrapper goes above both.
             top = next(one for one in function.decorator_list if one is place or last_name(one) == "autotune")
-            yield Edit((top.lineno, 0), (top.lineno, 0), f"{' ' * function.col_offset}@{text}\n")
+            yield Edit(
+                (top.lineno, 0), (top.lineno, 0), "".join(f"{' ' * function.col_offset}@{text}\n" for text in texts)
+            )
             return
     if not isinstance(place, ast.Call) or not place.args:
         raise Refusal(
-            f"a port cannot wrap what `{source_of(file, place)}` compiles, to make its strided tensors dense",
+            f"a port cannot wrap what `{source_of(file, place)}` compiles, to adapt its strides or dtypes",
             hint="use it as a decorator, or call `tilelang.compile` with the kernel",
             location=file.location(place),
         )
-    yield from (Edit(start_of(place), start_of(place), f"{text}("), Edit.after(place, ")"))
+    yield from (
+        Edit(start_of(place), start_of(place), "".join(f"{text}(" for text in texts)),
+        Edit.after(place, ")" * len(texts)),
+    )
