@@ -25,8 +25,8 @@ MODES = {"fast": "0", "checked": "1"}
 CHECKED_LANGUAGES = ("pypto", "npuir", "atree")
 SAMPLE = (
     ("pypto", "chain", "fast"),
-    ("pypto", "branches", "checked"),
-    ("npuir", "copies", "fast"),
+    ("pypto", "copies", "checked"),
+    ("npuir", "branches", "checked"),
     ("atree", "tiles", "checked"),
     ("gpu", "tiles", "fast"),
     ("inductor", "chain", "fast"),
