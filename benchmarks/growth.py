@@ -1,9 +1,10 @@
-"""How compile time grows with a kernel's statements, and the profiler's memory with the sets of arguments.
+"""How compile time grows with a kernel's statements, migration with a file's kernels, and the profiler's memory.
 
-A time is the CPU time of a script's first launch in an empty cache, the C++ compiler's included.
+A compile time is the CPU time of a script's first launch in an empty cache, the C++ compiler's included.
 """
 
 import argparse
+import ast
 import gc
 import itertools
 import os
@@ -11,15 +12,20 @@ import runpy
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import torch
 from long_kernels import COLS, LANGUAGES, ROWS, SHAPES, can_write, script
 
 from npu_core import settings
+from npu_tilelang_migrate.host import SourceFile
+from npu_tilelang_migrate.migrate.port import port_file
 
 SHORT, LONG = 200, 2000
+FEW_KERNELS, MANY_KERNELS = 12, 120
 LIMIT = 12
+GPU_EXAMPLES = Path(__file__).parents[1] / "examples" / "tilelang" / "gpu"
 MODES = {"fast": "0", "checked": "1"}
 """The values of NPU_CHECK. Only kernels that are written by hand for the NPU have their first launches checked."""
 CHECKED_LANGUAGES = ("pypto", "npuir", "atree")
@@ -78,6 +84,27 @@ def compile_growth(language: str, shape: str, mode: str) -> float:
     return long / short
 
 
+def migration_seconds(kernels: int) -> float:
+    """The CPU time to port one file that holds the examples' GPU kernels over and over, each under a new name."""
+    examples = [SourceFile.open(path) for path in sorted(GPU_EXAMPLES.glob("*.py"))]
+    text = ""
+    for number, example in enumerate(itertools.islice(itertools.cycle(examples), kernels)):
+        first = next(node for node in example.tree.body if isinstance(node, ast.FunctionDef))
+        text += "".join(example.lines[: first.end_lineno]).replace(f"def {first.name}(", f"def kernel_{number}(")
+    gc.collect()
+    start = time.process_time()
+    port = port_file(SourceFile.of_text(text))
+    assert [kernel.refusal for kernel in port.kernels] == [None] * kernels
+    return time.process_time() - start
+
+
+def migration_growth() -> float:
+    _, few, many = map(migration_seconds, (1, FEW_KERNELS, MANY_KERNELS))
+    times = f"{few:5.2f} s for {FEW_KERNELS} kernels, {many:5.2f} s for {MANY_KERNELS}"
+    print(f"{'npu migrate':29}{times}: x{many / few:.1f}", flush=True)
+    return many / few
+
+
 def profiler_megabytes(sets: int) -> float:
     """The peak memory of `npu profile` itself, without its script. 20 launches of this length fill the trace."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -98,8 +125,8 @@ def main() -> int:
     cases = every if parser.parse_args().all else SAMPLE
     few, many = map(profiler_megabytes, (20, 200))
     print(f"npu profile takes {few:.0f} MB for 20 sets of arguments, {many:.0f} MB for 200: x{many / few:.1f}")
-    worst = max(compile_growth(*case) for case in cases)
-    print(f"At ten times the statements, compiling takes at most {worst:.1f} times as long. The limit is {LIMIT}.")
+    worst = max(migration_growth(), *(compile_growth(*case) for case in cases))
+    print(f"Ten times the statements or kernels take at most {worst:.1f} times as long. The limit is {LIMIT}.")
     return int(worst > LIMIT)
 
 

@@ -5,8 +5,6 @@ import re
 
 import pytest
 
-from npu_tilelang_migrate.host import SourceFile
-from npu_tilelang_migrate.migrate.read.signatures import signature_of
 from npu_tilelang_migrate.migrate.verify import ported
 
 KERNEL = """\
@@ -91,19 +89,6 @@ def test_a_function_is_not_taken_for_a_dtype_because_of_its_name(port):
 def test_a_narrow_float_is_refused_by_its_own_name(port):
     text = KERNEL.format(parameters="dtype=T.float8_e8m0fnu, accum_dtype=T.float32, round_type=T.float16", call="")
     assert port(text).kernels[0].refusal.message.startswith("npuir has no float8_e8m0fnu")
-
-
-def test_offsets_are_known_by_how_they_are_read():
-    text = """\
-import tilelang.language as T
-
-@T.prim_func
-def main(A: T.Tensor((5,), "int32"), offsets: T.Tensor((4,), "int32"), Y: T.Tensor((4,), "int32")):
-    with T.Kernel(4) as i:
-        Y[i] = A[i + 1] - A[i] + offsets[i]
-"""
-    tensors = signature_of(SourceFile.of_text(text), 4, {}).tensors
-    assert [tensor.name for tensor in tensors if tensor.holds_offsets] == ["A"]
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
+import itertools
+import os
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from npu_core.chips import Chip
 from npu_core.errors import NpuError
@@ -79,8 +84,18 @@ class LintFile:
 
     @functools.cached_property
     def mode(self) -> str | None:
-        """The value that the file gives `TILELANG_ASCEND_MODE`, if it gives one that is valid."""
+        """The value that the file, or else a package around it, gives `TILELANG_ASCEND_MODE`, if that is valid."""
+        given = self.module.environment.get(ASCEND_MODE.variable) or _mode_of_packages(Path(self.source.name))
         try:
-            return str(ASCEND_MODE.type.parse(self.module.environment[ASCEND_MODE.variable].strip()))
-        except (KeyError, AttributeError, ValueError, NpuError):
+            return None if given is None else str(ASCEND_MODE.type.parse(given.strip()))
+        except (AttributeError, ValueError, NpuError):
             return None
+
+
+def _mode_of_packages(path: Path) -> Any:
+    """Python runs each `__init__.py` above a module before the module, so the innermost setting holds."""
+    for start in itertools.takewhile(os.path.isfile, (folder / "__init__.py" for folder in path.absolute().parents)):
+        with contextlib.suppress(host.UnreadableError):
+            if ASCEND_MODE.variable in (file := host.SourceFile.open(start)).text:
+                return host.load(file).environment.get(ASCEND_MODE.variable)
+    return None

@@ -17,6 +17,7 @@ from npu_tilelang_migrate.lint.analysis.memory import UB_LIMIT, kilobytes
 from npu_tilelang_migrate.migrate.emit import buffers, footprint, hangs, maps
 from npu_tilelang_migrate.migrate.emit.vectoriser import CHIP
 from npu_tilelang_migrate.migrate.errors import Refusal, TooLarge, ValueNotGiven, review_note
+from npu_tilelang_migrate.migrate.read import branches
 from npu_tilelang_migrate.migrate.read.interface import check_buffers, lengths_of
 from npu_tilelang_migrate.migrate.read.reader import SymbolicReader
 from npu_tilelang_migrate.migrate.read.site import Example, Site
@@ -206,7 +207,7 @@ class _Compilation:
             hint = "make the blocks smaller, or go over long rows in a loop"
             if not is_static(least):
                 raise TooLarge("a tile's size is known only at run time", hint=hint)
-            for needed in self._reader.seen(python(least)):
+            for needed in self._reader.seen(python(least)) or self._least_of_all_ways(python(least)):
                 if needed > limit:
                     raise TooLarge(
                         f"even the smallest tiles need {kilobytes(needed)} of {space.name}, "
@@ -216,6 +217,11 @@ class _Compilation:
             if names := sorted({meta.text for meta in m.find(least, Meta)}):
                 fits = f"{python(size.expression())} {'<' if space is Space.UB else '<='} {(limit + 1) // KIB} * 1024"
                 yield assertion(fits, f"the tiles do not fit {space.name}: make {' or '.join(names)} smaller")
+
+    def _least_of_all_ways(self, text: str) -> list[int]:
+        """A port whose tiles fit on no way through its factory would only ever fail its own assert."""
+        found = branches.on_every_way(self._reader.site, text)
+        return [min(found)] if found and all(type(value) is int for value in found) else []
 
     def _uncut_row_notes(self, least: m.Scalar) -> Iterator[Diagnostic]:
         """Where the file gives no sizes, nothing has shown that the rows which could not be cut will fit."""

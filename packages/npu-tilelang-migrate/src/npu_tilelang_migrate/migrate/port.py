@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -30,6 +31,7 @@ from npu_tilelang_migrate.migrate.write.eager import eager_edit
 from npu_tilelang_migrate.migrate.write.text import edited, is_main_block, plain, without_coding
 from npu_tilelang_migrate.reader.source import last_name
 
+_KERNEL_WORDS = re.compile(r"\b(Kernel|prim_func)\b")
 _HANGS = ("NPU401", "NPU402")
 """The linter's warnings of what hangs the chip or crashes its compiler."""
 
@@ -112,9 +114,15 @@ def port_file(
         file = changed
     role = role or Role()
     try:
+        if not _KERNEL_WORDS.search(file.text):  # Most files of a project: following their code would find nothing.
+            return replace(_without_kernels(file, role), notes=notes)
         return replace(_Porter(file, arguments or {}, failed, role).run(), notes=notes)
     except Exception as error:  # One file must not stop the others, nor keep its package from being imported.
         return _all_refused(file, _own_fault(error, "file"), role)
+
+
+def _without_kernels(file: SourceFile, role: Role) -> FilePort:
+    return FilePort(_with_mode(edited(file, [*host.device_edits(file), *host.compile_edits(file)]), role), [])
 
 
 def _own_fault(error: Exception, subject: str) -> Refusal:
@@ -166,7 +174,7 @@ class _Porter:
             KernelPort(node.name, Location(file.name, node.lineno), _unreached(file, node)) for node in module.unreached
         ]
         if not ports:
-            return FilePort(_with_mode(edited(file, host.device_edits(file)), self._role), [])
+            return _without_kernels(file, self._role)
         while any(draft.variants for draft in drafts):
             text, needs_saved = self._assemble(drafts)
             self._locate(text, drafts)

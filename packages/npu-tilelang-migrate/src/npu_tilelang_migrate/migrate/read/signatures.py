@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import ast
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.host import Build, SourceFile, load
-from npu_tilelang_migrate.host.values import TorchDType
+from npu_tilelang_migrate.migrate.read.calling import is_plain
 from npu_tilelang_migrate.migrate.read.interface import written_by
 from npu_tilelang_migrate.migrate.read.site import Site, gpu_kernels, title
 from npu_tilelang_migrate.reader.source import last_name, written_defaults
@@ -30,8 +29,6 @@ class Parameter:
     shape: tuple[int, ...]
     dtype: m.DType
     is_written: bool = False
-    holds_offsets: bool = False
-    """Whether its elements bound segments of another tensor, so that made-up values must be in order."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +38,6 @@ class Signature:
     """The arguments of each factory, outermost first, or the compile-time ones of a kernel in the eager style."""
     parameters: list[Parameter | m.Var]
     """What a call of the kernel passes."""
-    sizes: dict[str, int]
-    """The values that the shapes were made with, by name."""
-    out_idx: list[int]
     is_eager: bool
     is_jitted: bool
     returns: bool
@@ -56,29 +50,27 @@ class Signature:
     def scalars(self) -> list[m.Var]:
         return [param for param in self.parameters if isinstance(param, m.Var)]
 
-    @property
-    def elements(self) -> int:
-        return sum(math.prod(tensor.shape) for tensor in self.tensors)
 
-
-def signature_of(file: SourceFile, line: int, given: Mapping[str, Any], free: Sequence[int] = FREE_SIZES) -> Signature:
+def signature_of(file: SourceFile, line: int, given: Mapping[str, Any]) -> Signature:
     """The signature of the kernel that is defined at a line. Raises `MissingValue` if the file lacks a value."""
     missing = MissingValue("these arguments do not build it")
     for builds in gpu_kernels(load(file, given)):
         for build in builds if builds[0].source.node.lineno == line else ():
             try:
-                return _signature(file, build, given, free)
+                return _signature(file, build, given)
             except MissingValue as error:
                 missing = error
     raise missing
 
 
-def _signature(file: SourceFile, build: Build, given: Mapping[str, Any], free: Sequence[int]) -> Signature:
+def _signature(file: SourceFile, build: Build, given: Mapping[str, Any]) -> Signature:
     site = Site.of(file, (build,), given)
     sizes: dict[str, int] = {}
 
     def chosen(name: str) -> int:
-        return sizes.setdefault(name, given[name] if type(given.get(name)) is int else free[len(sizes) % len(free)])
+        return sizes.setdefault(
+            name, given[name] if type(given.get(name)) is int else FREE_SIZES[len(sizes) % len(FREE_SIZES)]
+        )
 
     if site.eager is None:
         # An outer factory may have returned by the time that an inner one is called.
@@ -90,7 +82,7 @@ def _signature(file: SourceFile, build: Build, given: Mapping[str, Any], free: S
         known = {key: site.examples[0].value(name) for name, key in site.eager.constants.items()}
         sizes |= {key: value for key, value in known.items() if type(value) is int and key not in given}
         build = Build(build.source, build.factories, calls[0], True, {key: chosen(key) for key in known}, build.options)
-    unknown = [name for call in calls for name, value in call.items() if not _is_plain(value)]
+    unknown = [name for call in calls for name, value in call.items() if not is_plain(value)]
     # Defaults stand in where the file passes what cannot be worked out.
     defaults = {
         name: site.examples[0].value(ast.unparse(value))
@@ -98,8 +90,8 @@ def _signature(file: SourceFile, build: Build, given: Mapping[str, Any], free: S
         for name, value in written_defaults(function.args).items()
         if name in unknown
     }
-    if defaults and all(map(_is_plain, defaults.values())) and defaults.keys().isdisjoint(given):
-        return signature_of(file, build.source.node.lineno, {**given, **defaults}, free)
+    if defaults and all(map(is_plain, defaults.values())) and defaults.keys().isdisjoint(given):
+        return signature_of(file, build.source.node.lineno, {**given, **defaults})
     if unknown:
         raise MissingValue(f"the file gives no value for {', '.join(unknown)}")
     sizes |= {name: value for call in calls for name, value in call.items() if type(value) is int}
@@ -113,30 +105,15 @@ def _signature(file: SourceFile, build: Build, given: Mapping[str, Any], free: S
             parameters.append(param)
         else:
             shape = tuple(_size(size, chosen) for size in param.shape)
-            holds_offsets = _holds_offsets(kernel, param)
-            parameters.append(Parameter(param.name, shape, param.dtype, param in written, holds_offsets))
+            parameters.append(Parameter(param.name, shape, param.dtype, param in written))
     decorators = [one for node in (*build.factories, build.source.node) for one in node.decorator_list]
     is_jitted = build.is_eager or any(one is build.compiled_at or last_name(one) == "jit" for one in decorators)
     returns = bool(build.out_idx or kernel.returns is not None)
-    return Signature(title(build), calls, parameters, sizes, build.out_idx, build.is_eager, is_jitted, returns)
-
-
-def _holds_offsets(kernel: m.Kernel, tensor: m.Buffer) -> bool:
-    """Whether the kernel reads a vector of integers at both `i` and `i + 1`, as it would the two ends of a segment."""
-    if tensor.rank != 1 or not tensor.dtype.is_integer:
-        return False
-    indices = [load.starts[0] for load in m.find(kernel.body, m.Load) if load.buffer is tensor]
-    return any(m.static(m.difference(end, start)) == 1 for start in indices for end in indices)
+    return Signature(title(build), calls, parameters, build.is_eager, is_jitted, returns)
 
 
 def _parameters(factory: ast.FunctionDef) -> list[str]:
     return [argument.arg for argument in (*factory.args.args, *factory.args.kwonlyargs)]
-
-
-def _is_plain(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return isinstance(value, int | float | str | TorchDType | None)
 
 
 def _size(size: m.Scalar, chosen: Callable[[str], int]) -> int:

@@ -21,6 +21,7 @@ from unittest import mock
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.port import KernelPort
 from npu_tilelang_migrate.migrate.verify import values
+from npu_tilelang_migrate.migrate.verify.calls import kernel_behind
 from npu_tilelang_migrate.migrate.verify.candidates import Candidates
 from npu_tilelang_migrate.migrate.verify.modules import describe
 from npu_tilelang_migrate.migrate.verify.plan import COMPILE, HostCall
@@ -101,7 +102,7 @@ class Builder:
                 break
             changed = [name for name in suspects if draw.random() < 0.5] or [draw.choice(suspects)]
             trial = start | {name: draw.choice(self._choices[name]) for name in changed}
-        raise errors[-1]
+        raise errors[0]  # The later ones may come from wild guesses.
 
     def ragged(self, even: Built) -> list[Built]:
         """With sizes that no block divides: all of them, then one at a time for kernels that assert some."""
@@ -188,15 +189,16 @@ class Builder:
             if isinstance(target, PrimFunc):
                 calls.append((COMPILE, (), {"out_idx": calling.out_idx or None}))
                 importlib.import_module("tilelang").compile(target, calling.out_idx or None)
+            if isinstance(kernel := kernel_behind(target), JITKernel):  # It was built before, and cached.
+                params = enumerate(kernel.model.params)
+                raise _WasRead(kernel.model, [at for at, one in params if all(one is not x for x in kernel.inputs)])
             if not callable(target):
                 break
             is_eager = calling.tensors is not None and hasattr(target, "compile")
             arguments = self._arguments(target, used, (calling.tensors or ()) if is_eager else ())
             calls.append((calling.method if depth == 0 else "", (), arguments))
-            if is_eager:
-                constants = {name: self._value(name, int, used) for name in calling.constants}
-                target.compile(**arguments, **constants)
-            target = target(**arguments)
+            constants = {name: self._value(name, int, used) for name in calling.constants if is_eager}
+            target = target.compile(**arguments, **constants) if is_eager else target(**arguments)
         raise TypeError(f"`{self._kernel.name}` returns no kernel")
 
     def _arguments(self, function: Any, used: dict[str, Any], tensors: Sequence[str] = ()) -> dict[str, Any]:

@@ -67,6 +67,11 @@ def launches() -> Iterator[list[JITKernel]]:
         yield launched
 
 
+def kernel_behind(made: Any) -> object:
+    """What the autotuner returns only passes its calls on to a kernel."""
+    return made.kernel if hasattr(type(made), "get_tuner_result") else made
+
+
 def place_of(kernel: m.Kernel) -> tuple[str, int]:
     """The real path of a kernel's file, and the line of its `def`."""
     assert kernel.location is not None and kernel.node is not None

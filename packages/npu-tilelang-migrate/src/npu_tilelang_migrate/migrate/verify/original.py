@@ -19,9 +19,10 @@ from npu_tilelang_migrate.migrate.port import KernelPort
 from npu_tilelang_migrate.migrate.verify import calls, inputs, values
 from npu_tilelang_migrate.migrate.verify.builds import Builder, Built, NotBuilt
 from npu_tilelang_migrate.migrate.verify.comparison import why_vacuous
+from npu_tilelang_migrate.migrate.verify.endings import EndOfTest
 from npu_tilelang_migrate.migrate.verify.modules import Modules, describe, import_root
 from npu_tilelang_migrate.migrate.verify.plan import Case, Project, Recording
-from npu_tilelang_migrate.migrate.verify.recorder import EndOfTest, Recorder, time_limit
+from npu_tilelang_migrate.migrate.verify.recorder import Recorder
 from npu_tilelang_migrate.migrate.verify.session import Session, search_path
 from npu_tilelang_migrate.migrate.verify.shelf import Shelf
 from npu_tilelang_migrate.migrate.verify.tensors import UnknownSize
@@ -59,11 +60,11 @@ class Tests(Session):
         self._activate(search_path(source, None))
         torch.manual_seed(0)
         with self._recorder.recording("the file's own test"), self.modules.as_main(source) as module:
-            with contextlib.suppress(EndOfTest), time_limit():
+            with contextlib.suppress(EndOfTest), self._recorder.one_test():
                 self.modules.run(module)
             for name, test in list(vars(module).items()) if not self._recorder.kept else ():
                 if name.startswith("test") and callable(test):
-                    with contextlib.suppress(Exception, SystemExit, EndOfTest), time_limit():
+                    with contextlib.suppress(Exception, SystemExit, EndOfTest), self._recorder.one_test():
                         test()
 
     def with_inputs(self, source: Path) -> None:

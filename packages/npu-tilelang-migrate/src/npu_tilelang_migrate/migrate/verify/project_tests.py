@@ -18,7 +18,7 @@ import pytest
 
 from npu_tilelang_migrate.migrate.verify import values
 from npu_tilelang_migrate.migrate.verify.modules import describe
-from npu_tilelang_migrate.migrate.verify.recorder import Recorder, time_limit
+from npu_tilelang_migrate.migrate.verify.recorder import Recorder
 
 _OPTIONS = ("-q", "--tb=no", "--assert=plain", "-p", "no:cacheprovider", "-o", "addopts=", "-W", "ignore")
 _SMALL_PRODUCT = 1 << 18
@@ -108,7 +108,7 @@ class _Sampler:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
         kept, launches, self.has_run = self._recorder.kept, len(self._recorder.launched), True
-        with time_limit():
+        with self._recorder.one_test():
             yield
         if self._recorder.kept > kept:
             self._fruitless.clear()

@@ -8,7 +8,6 @@ import importlib
 import inspect
 import math
 import os
-import signal
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,8 @@ from typing import Any
 from unittest import mock
 
 from npu_tilelang_migrate.migrate.port import KernelPort
-from npu_tilelang_migrate.migrate.verify import calls, values
+from npu_tilelang_migrate.migrate.verify import calls, endings, values
+from npu_tilelang_migrate.migrate.verify.endings import EndOfTest
 from npu_tilelang_migrate.migrate.verify.plan import COMPILE, Case, HostCall, Project
 from npu_tilelang_migrate.migrate.verify.shelf import Shelf
 from npu_tilelang_migrate.reader.source import PrimFunc
@@ -25,11 +25,14 @@ from npu_tilelang_migrate.runtime.compiled import JITKernel
 
 _MAX_ELEMENTS = 1 << 21
 """The limit on the tensors of one launch. A test that goes past this is ended, and its sizes are scaled down."""
-_SECONDS = 120
+_DATA_PER_LAUNCH = 16
+"""A test is ended before it has drawn this many times as many random numbers, which is what takes it long."""
+_IDLE_LAUNCHES = 8
+"""A test that loops over settings, or times a kernel, is ended after this many launches that bring no new case."""
 
 
-class EndOfTest(BaseException):
-    """No handler of errors in a test catches this."""
+class _TooLarge(EndOfTest):
+    pass
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,17 @@ class Recorder:
         self._watched: dict[int, Any] = {}
         self._open: set[tuple[str, str]] = set()
         self._origin = ""
+        self._idle, self._patience = 0, _IDLE_LAUNCHES * (8 if project.are_tests_named else 1)
         self.kept = 0
         """How many cases and sizes have been kept so far."""
         self.launched: list[JITKernel] = []
         """Every launch so far."""
+
+    @contextlib.contextmanager
+    def one_test(self) -> Iterator[None]:
+        self._idle = 0
+        with endings.limits(self._max_elements * _DATA_PER_LAUNCH):
+            yield
 
     def watch(self, module: types.ModuleType) -> None:
         """Put proxies in the place of a module's entries, as far as it has defined them."""
@@ -92,7 +102,10 @@ class Recorder:
         def launching(kernel: JITKernel, *args: Any, **kwargs: Any) -> Any:
             def run(*args: Any, **kwargs: Any) -> Any:
                 self.launched.append(kernel)
+                self._idle += 1
                 if values.elements_in([args, kwargs]) > self._max_elements:
+                    raise _TooLarge
+                if self._idle > self._patience:
                     raise EndOfTest
                 return launch(kernel, *args, **kwargs)
 
@@ -114,7 +127,7 @@ class Recorder:
         self._open.add(key)
         try:
             result = function(*args, **kwargs)
-        except EndOfTest:
+        except _TooLarge:
             for shelf in self._shelves(chain, self.launched[earlier:]):
                 with contextlib.suppress(Exception):
                     self.kept += shelf.add_too_large(values.packed(dict(chain.arguments)))
@@ -124,7 +137,7 @@ class Recorder:
         for shelf in self._shelves(chain, launched := self.launched[earlier:]):
             if case is not None and shelf.has_room_for(outline, self._limit):
                 shelf.add_seen(case, outline)
-                self.kept += 1
+                self.kept, self._idle = self.kept + 1, 0
         return result if launched else self._follow(result, chain)
 
     def _snapshot(self, chain: _Chain, outline: str) -> Case | None:
@@ -150,8 +163,7 @@ class Recorder:
         return self._followed[id(made)][1] if id(made) in self._followed else None
 
     def _follow(self, made: Any, chain: _Chain) -> Any:
-        kernel = getattr(made, "__dict__", {}).get("kernel", made)  # The autotuner's result passes its calls on.
-        if isinstance(kernel, JITKernel | PrimFunc):
+        if isinstance(kernel := calls.kernel_behind(made), JITKernel | PrimFunc):
             self._followed[id(kernel)] = kernel, chain
             return made
         return _Proxy(self, made, chain) if callable(made) else made
@@ -197,19 +209,3 @@ class _Proxy:
 
 
 _real_path = functools.cache(os.path.realpath)
-
-
-@contextlib.contextmanager
-def time_limit() -> Iterator[None]:
-    """End a test that takes long. What it has launched until then is kept."""
-
-    def stop(*_: object) -> None:
-        raise EndOfTest
-
-    handler = signal.signal(signal.SIGALRM, stop)
-    signal.alarm(_SECONDS)
-    try:
-        yield
-    finally:
-        signal.alarm(0)
-        signal.signal(signal.SIGALRM, handler)

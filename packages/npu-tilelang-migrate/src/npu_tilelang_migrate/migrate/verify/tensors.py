@@ -10,10 +10,9 @@ from typing import Any
 import torch
 
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.migrate.read.signatures import FREE_SIZES
 from npu_tilelang_migrate.migrate.verify.indices import IndexUse, index_uses
 
-_FREE_SIZES = (128, 96, 64, 32, 16)
-"""For the sizes that only a call's tensors give."""
 _GAP = 32
 """The elements between two rows of a tensor whose stride only the call gives. A port must not take it for dense."""
 
@@ -37,7 +36,7 @@ class Signature:
         found = cls(kernel, [param for at, param in enumerate(kernel.params) if at not in made], {})
         tensors = [*m.find(kernel.params, m.Buffer), *kernel.allocated]
         for name in dict.fromkeys(name for tensor in tensors for name in _symbols(tensor.shape)):
-            usual = _FREE_SIZES[len(found.symbols) % len(_FREE_SIZES)]
+            usual = FREE_SIZES[len(found.symbols) % len(FREE_SIZES)]
             found.symbols[name] = given[name] if type(given.get(name)) is int else usual
         for tensor in tensors:
             if any(size is None or size < 0 for size in map(found.size, tensor.shape)):

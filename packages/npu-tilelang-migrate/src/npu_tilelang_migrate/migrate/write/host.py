@@ -93,6 +93,16 @@ def language_edits(file: SourceFile, untouched: Set[str]) -> Iterator[Edit]:
             yield from renamed(node, _RENAMED[name])
 
 
+def compile_edits(file: SourceFile) -> Iterator[Edit]:
+    """For a file without a GPU kernel: where it compiles those of other files for the GPU, it gets their ports."""
+    spelling = ImportAliases(file.nodes)
+    for call in (node for node in file.nodes if isinstance(node, ast.Call) and node.args):
+        targets = [ast.unparse(one.value) for one in call.keywords if one.arg == "target"]
+        is_for_gpu = all(re.match("'(auto|cuda)", target) for target in targets) and "is_npu" not in file.text
+        if spelling.path(call.func) in COMPILERS and is_for_gpu:
+            yield from _target_edits(file, call.func, call)
+
+
 def _target_edits(file: SourceFile, function: ast.expr, call: ast.Call | None) -> Iterator[Edit]:
     """Options for the GPU's compiler make way for the target."""
     if call is None:
