@@ -11,6 +11,7 @@ import modulefinder
 import re
 import sys
 import warnings
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,12 @@ _MOST_MODULES = 50
 def build_ahead_for_script() -> None:
     text = _program_text()
     hand_written = "pypto_pro" in sys.modules or bool(_HAND_WRITTEN.search(text))
-    if hand_written or SANITIZE.get() or _GENERATED.search(text):
+    compiles = bool(_GENERATED.search(text))
+    if hand_written or compiles or SANITIZE.get():
         build_ahead_for_kernels(hand_written)
+    if compiles:
+        # It is the largest part of torch's compiler that does not look at devices, and so can come before this one.
+        import_module("sympy")
 
 
 def build_ahead_for_kernels(hand_written: bool) -> None:

@@ -112,6 +112,7 @@ def _start_simulated_device() -> None:
             hint="do not import that backend in this process, and set TORCH_DEVICE_BACKEND_AUTOLOAD=0",
         )
     if not device_library.is_built():
+        device_library.build_ahead()
         first_run.build_ahead_for_script()
     library = device_library.load_library()
     if 0 <= (limit := library.npu_device_limit()) < count:
