@@ -59,9 +59,9 @@ def softmax_kernel(M, N, block_M=16, block_N=128):
     def main(X: T.Tensor((M, N), "float32"), Y: T.Tensor((M, N), "float32")):
         with T.Kernel(T.ceildiv(M, tile_M), is_npu=True) as (cid, _):
             peak = T.alloc_shared((tile_M, 1), "float32")
-            total = T.alloc_shared((tile_M, 1), "float32")
             x = T.alloc_shared((tile_M, tile_N), "float32")
             partial = T.alloc_shared((tile_M, 1), "float32")
+            total = T.alloc_shared((tile_M, 1), "float32")
             x2 = T.alloc_shared((tile_M, tile_N), "float32")
             partial2 = T.alloc_shared((tile_M, 1), "float32")
 
@@ -69,12 +69,12 @@ def softmax_kernel(M, N, block_M=16, block_N=128):
             rows = T.min(tile_M, M - row)
             minus_inf = -T.infinity("float32")
             T.vbrc(minus_inf, peak)
-            T.clear(total)
             for chunk in T.serial(T.ceildiv(N, tile_N)):
                 cols = T.min(tile_N, N - chunk * tile_N)
                 T.copy(X[row, chunk * tile_N], x, size=[rows, cols])
                 T.reduce_max(x, partial, dim=1, size=[tile_M, cols])
                 T.vmax(peak, partial, peak)
+            T.clear(total)
             for chunk in T.serial(T.ceildiv(N, tile_N)):
                 cols = T.min(tile_N, N - chunk * tile_N)
                 if T.ceildiv(N, tile_N) > 1:

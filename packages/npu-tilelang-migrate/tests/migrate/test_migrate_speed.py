@@ -40,6 +40,27 @@ def peaks(N, K, dtype="float32"):
 
     return main
 """
+IN_STRIPS = """
+import tilelang
+import tilelang.language as T
+
+
+@tilelang.jit(out_idx=[-1])
+def mixed(M, N, strip=32):
+    @T.prim_func
+    def main(X: T.Tensor((M, 4, N), "float32"), Y: T.Tensor((M, N), "float32")):
+        with T.Kernel(M, threads=32) as row:
+            x = T.alloc_fragment((4, strip), "float32")
+            y = T.alloc_fragment((strip,), "float32")
+            {before}
+            for turn in T.serial(T.ceildiv(N, strip)):
+                T.copy(X[row, 0, turn * strip], x)
+                {inside}
+                T.reduce_sum(x, y, dim=0, clear=False)
+                T.copy(y, Y[row, turn * strip])
+
+    return main
+"""
 
 
 def modelled(run, *tensors):
@@ -70,6 +91,16 @@ def test_tokens_share_a_tile(port, load):
     got, (launch,) = modelled(load(port(PER_TOKEN).text).peaks(64, 4), x)
     assert torch.equal(got, x.topk(4).values / 4)
     assert launch.timing.block_dim <= 48
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_carried", [False, True])
+def test_strips_are_joined_unless_one_hands_something_to_the_next(port, load, is_carried):
+    before, inside = ("T.clear(y)", "pass") if is_carried else ("pass", "T.clear(y)")
+    text, x = port(IN_STRIPS.format(before=before, inside=inside)).text, torch.randn(3, 4, 96)
+    expected = x.sum(1).view(3, 3, 32).cumsum(1).flatten(1) if is_carried else x.sum(1)
+    torch.testing.assert_close(load(text).mixed(3, 96)(x.npu()).cpu(), expected)
+    assert ("for turn in" in text) == is_carried
 
 
 @pytest.mark.slow

@@ -38,6 +38,7 @@ from npu_tilelang_migrate.migrate.transform import (
     products,
     rows,
     storage,
+    strips,
     tiling,
 )
 from npu_tilelang_migrate.migrate.transform.nodes import MapProgram
@@ -187,6 +188,7 @@ class _Compilation:
         distribute.distribute(program)
         reshaper = Reshaper(program, self._may_hold)
         reshaper.run()
+        strips.join_strips(program, self._may_hold)
         rows.keep_rows(program)
         program.body = nodes.rewrite(program.body, exponentials.in_base_e)
         nans.pass_over_nans(program)

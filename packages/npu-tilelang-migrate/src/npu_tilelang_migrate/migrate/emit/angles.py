@@ -49,11 +49,12 @@ def reduced(out: Emitter, expression: TileExpression, angle: TileValue, tests: S
         high = assign("high", spread - (spread - scaled))
         low = assign("low", scaled - read(high))
         turns = out.fill(out.temporary("turns", m.FLOAT32, angle.frame), 0.0)
+        table = m.Buffer("turn_digits", (1, len(_DIGITS))[out.is_flat :], m.FLOAT32, "shared")
+        out.call("", table)
+        for position, digit in enumerate(_DIGITS):
+            out.emit(m.Store(m.Load(table, (0, position)[out.is_flat :]), float(digit)))
         with out.loop(place := Counter("place", m.INT32, m.Role.LOOP, extent=digits)):
-            digit: m.Scalar = _DIGITS[-1]
-            for position in reversed(range(len(_DIGITS) - 1)):
-                digit = m.apply("select", m.apply("eq", place, position), _DIGITS[position], digit)
-            factor = read(assign("digit", expression.scalar(out.name(digit, "digit"), m.FLOAT32)))
+            factor = expression.scalar(out.name(m.Load(table, (0, place)[out.is_flat :]), "digit"), m.FLOAT32)
             for half in (high, low):
                 assign("turns", fraction(read(turns) + fraction(read(half) * factor)), turns)
                 assign(half.buffer.name, read(half) * 2.0**-12, half)

@@ -23,7 +23,8 @@ from npu_tilelang_migrate.migrate.transform.products import ACCUMULATOR
 from npu_tilelang_migrate.migrate.transform.storage import Nibbles
 
 _CONSTANT_NAMES = {1: "one", 2: "two", 0.5: "half", -1: "minus_one", math.inf: "inf", -math.inf: "minus_inf"}
-_CONSTANT_NAMES[math.log(2)] = "ln2"
+_CONSTANT_NAMES |= {math.log(2): "ln2", 1 / math.log(2): "log2e", math.tau: "two_pi", 1 / math.pi: "one_over_pi"}
+_CONSTANT_NAMES |= {-2: "minus_two", 2**31 - 1: "int_max", -(2**31): "int_min"}
 
 
 @dataclass
@@ -277,7 +278,8 @@ def _scalar_name(value: m.Scalar) -> str:
     """A name for the variable that holds a scalar."""
     known = number(value)
     if known is not None:
-        return _CONSTANT_NAMES.get(known, "constant")
+        is_short = 0 < known < 100_000 and float(known).is_integer()
+        return _CONSTANT_NAMES.get(known, f"const_{int(known)}" if is_short else "constant")
     while isinstance(value, m.Op) and value.op == "cast":
         value = value.args[0]
     return f"{value}_value" if is_static(value) and str(value).isidentifier() else "scalar"

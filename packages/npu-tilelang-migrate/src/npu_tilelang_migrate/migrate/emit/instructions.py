@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from npu_core.diagnostics import Location
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.migrate.symbolic.algebra import polynomial
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter
 from npu_tilelang_migrate.reader.names import Instruction, vocabulary
 
@@ -90,7 +91,7 @@ class PortCall(m.Call):
 
 def kind(buffer: m.Buffer) -> object:
     """A key that is equal for buffers that can replace each other."""
-    return buffer.dtype, buffer.scope, *map(m.expressions.key_of, buffer.shape)
+    return buffer.dtype, buffer.scope, *map(polynomial, buffer.shape)
 
 
 def is_large(buffer: m.Buffer) -> bool:

@@ -16,8 +16,6 @@ def running_sums(out: Emitter, tile: TileValue, along: Counter, reverse: bool) -
         return _forwards(out, tile, along)
     if tile.dtype.is_float:
         # The total less the sums from the front would lose the small sums at the end, and give NaN after an infinity.
-        if along is tile.frame.col and tile.frame.row is not None:
-            tile = transfers.oriented(out, tile, tile.frame.turned())
         return _flipped(out, _forwards(out, _flipped(out, tile, along), along), along)
     total = out.temporary("total", tile.dtype, tile.frame.only([one for one in tile.frame.lanes if one is not along]))
     out.call("reduce_sum", tile.buffer, total.buffer, dim=_axis(out, tile, along))
@@ -35,7 +33,7 @@ def _axis(out: Emitter, tile: TileValue, lane: Counter) -> int:
 
 
 def _flipped(out: Emitter, tile: TileValue, along: Counter) -> TileValue:
-    """Copy a row at a time if rows are aligned. The compiler's `T.flip` and `T.gather` need Expert mode's buffers."""
+    """Copy aligned rows whole, and anything else by elements. The compiler has `T.flip` in Expert mode only."""
     width, flipped = tile.buffer.shape[-1], out.temporary("flipped", tile.dtype, tile.frame)
     factor = width.multiple if isinstance(width, Meta) else m.static(width) or 1
     mirrored = nodes.substituted(flipped.element, {along: algebra.simplified(along.extent - 1 - along)})

@@ -54,6 +54,13 @@ def dimensions(block: object, lane: Counter) -> set[tuple[m.Buffer, int]]:
     return {(load.buffer, axis) for load in loads for axis, index in enumerate(load.starts) if index is lane}
 
 
+def covers_buffer(element: m.Load) -> bool:
+    """Whether an element stands for all of its buffer, as the lanes go through their values."""
+    lanes = nodes.unique(filter(nodes.is_lane, element.starts))
+    sizes = element.buffer.shape
+    return len(lanes) == len(sizes) and all(map(algebra.equal, (lane.extent for lane in lanes), sizes))
+
+
 def is_regular(block: m.Block, lane: Counter) -> bool:
     """Whether on the chip it sweeps only whole axes, which nothing else indexes. Then its extent can change."""
     swept = dimensions(block, lane)

@@ -50,17 +50,10 @@ class _Row:
         return replace(self, nans=nans, tests=tests)
 
 
-def covers_buffer(element: m.Load) -> bool:
-    """Whether an element stands for all of its buffer, as the lanes go through their values."""
-    lanes = nodes.unique(filter(nodes.is_lane, element.starts))
-    sizes = element.buffer.shape
-    return len(lanes) == len(sizes) and all(map(algebra.equal, (lane.extent for lane in lanes), sizes))
-
-
 def spoils_results_anyway(body: m.Block, reduction: Map) -> bool:
     """Whether each result that the reduction reaches is NaN on the GPU if one of the reduced values is."""
     rows = nodes.lanes_in(reduction.target)
-    if not covers_buffer(reduction.target) or not all(axes.is_regular(body, lane) for lane in rows):
+    if not axes.covers_buffer(reduction.target) or not all(axes.is_regular(body, lane) for lane in rows):
         return False
     try:
         _Follower(reduction, rows).after_reduction(body)
@@ -133,9 +126,9 @@ class _Follower:
         if nodes.is_global(target) and differs and not is_nan:
             raise _MayDiffer
         others = [lane for lane in nodes.lanes_in(target) if not nodes.among(lane, self._rows)]
-        fills = covers_buffer(target) and has_element and not any(nodes.mentions(step.mask, one) for one in others)
+        fills = axes.covers_buffer(target) and has_element and not any(nodes.mentions(step.mask, one) for one in others)
         spoilt = (is_nan and fills) or (buffer in row.spoilt and (is_nan or (adds and step.clear is False)))
-        remains = buffer in row.differing and not (step.overwrites and covers_buffer(target))
+        remains = buffer in row.differing and not (step.overwrites and axes.covers_buffer(target))
         nans = {one for one in row.nans if buffer not in nodes.read_in(one)}
         if at_element and not step.op and not step.colliding:
             nans.add(target)

@@ -17,8 +17,8 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu.reductions import identity
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.meta import is_static, number
-from npu_tilelang_migrate.migrate.transform import nodes
-from npu_tilelang_migrate.migrate.transform.nan_spread import covers_buffer, spoils_results_anyway
+from npu_tilelang_migrate.migrate.transform import axes, nodes
+from npu_tilelang_migrate.migrate.transform.nan_spread import spoils_results_anyway
 from npu_tilelang_migrate.migrate.transform.nodes import For, Map, MapProgram
 
 BOUNDED = {"max": "at_least", "min": "at_most"}
@@ -76,7 +76,7 @@ def _reduction(step: Map, suspects: Suspects) -> list[Map]:
     """Each NaN becomes the value that the reduction starts from. So does one in its target, once a number comes."""
     target, value, start = step.target, step.value, identity(step.op, step.target.dtype)
     made = []
-    if step.clear is not True and _may_be_nan(target, suspects):
+    if step.clear is not True and target.buffer in suspects and not nodes.is_global(target):
         counts = m.Load(m.Buffer("has_number", target.buffer.shape, m.FLOAT32, "shared"), target.starts)
         is_number = m.cast(m.Op("eq", (value, value), m.BOOL), m.FLOAT32)
         kept = tuple(lane for lane in step.lanes if not nodes.among(lane, step.joined))
@@ -100,7 +100,7 @@ def _suspects_after(step: Map, suspects: Suspects) -> Suspects:
         writes_nan = bool(step.op) or _may_be_nan(step.value, suspects)
     if writes_nan:
         return suspects | {buffer}
-    return suspects - {buffer} if step.overwrites and covers_buffer(step.target) else suspects
+    return suspects - {buffer} if step.overwrites and axes.covers_buffer(step.target) else suspects
 
 
 def _may_be_nan(value: m.Scalar, suspects: Suspects) -> bool:

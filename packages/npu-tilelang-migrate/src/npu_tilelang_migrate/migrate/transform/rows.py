@@ -20,7 +20,7 @@ def keep_rows(program: MapProgram) -> None:
         if (body := _whole_rows(program.body, lane)) is not None:
             program.body = body
             program.changes.append("the loops over blocks of columns became work on whole rows, which are read once")
-    program.body = _without_copies(_shared_loads(program.body))
+    program.body = _without_starts(_without_copies(_shared_loads(program.body)))
 
 
 def _whole_rows(block: m.Block, lane: Counter) -> m.Block | None:
@@ -41,7 +41,12 @@ def _whole_rows(block: m.Block, lane: Counter) -> m.Block | None:
         return None
     if (whole := axes.counting_on(turn, lane, body)) is None:
         return None
-    count = algebra.simplified(turn.extent)
+    return trim_to_row(whole, lane, turn.extent, width)
+
+
+def trim_to_row(whole: m.Block, lane: Counter, turns: m.Scalar, width: m.Scalar) -> m.Block:
+    """Shorten a lane that spans `turns` strips of `width` to the row that they cover, if nothing happens past it."""
+    count = algebra.simplified(turns)
     if isinstance(count, m.Op) and count.op == "ceildiv" and algebra.equal(count.args[1], width):  # noqa: SIM102
         if _is_idle_past(whole, lane, count.args[0]):
             axes.resize(whole, lane, count.args[0])
@@ -119,6 +124,27 @@ def _shared_loads(block: m.Block) -> m.Block:
                 rest = nodes.replaced(block[position:], load, kept)
                 return _shared_loads((*block[:position], Map(kept, load, tuple(lanes), location=first.location), *rest))
     return block
+
+
+def _without_starts(block: m.Block) -> m.Block:
+    """A reduction into a buffer that was only just given its starting value sets the buffer itself."""
+    made: list[m.Statement] = []
+    for step in block:
+        if isinstance(step, Map) and step.op in nodes.REDUCTIONS and step.clear is False and not step.mask:
+            buffer = step.target.buffer
+            start = next((one for one in reversed(made) if buffer in nodes.read_in(one) | nodes.written_in(one)), None)
+            is_set = isinstance(start, Map) and start.overwrites and not start.op and m.same(start.target, step.target)
+            is_alone = axes.covers_buffer(step.target) and buffer not in nodes.read_in(step.value)
+            if (
+                isinstance(start, Map)
+                and is_set
+                and is_alone
+                and number(start.value) == identity(step.op, buffer.dtype)
+            ):
+                made.remove(start)
+                step = dataclasses.replace(step, clear=True)
+        made.append(nodes.with_blocks(step, _without_starts))
+    return tuple(made)
 
 
 def _without_copies(block: m.Block) -> m.Block:

@@ -69,8 +69,6 @@ def cut(
             multiple, most = _ALIGNED, _SQUARE
         elif not is_row and rows and nodes.among(lane, free):
             most = _widest(rows)
-        if any(step.reverse and nodes.among(lane, step.lanes) for step in steps):
-            multiple = max(multiple, _ALIGNED // 4)  # It is flipped by copies of rows of float32.
         if not is_static(length) and most is None:
             most = _MOST_DYNAMIC_ROWS if is_row else _LONGEST_DYNAMIC
         is_short = (m.static(length) or _SQUARE + 1) <= _SQUARE and not is_row and lane not in spanning
