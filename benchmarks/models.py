@@ -33,9 +33,10 @@ def prefill(model: torch.nn.Module, tokens: torch.Tensor, _steps: int) -> Callab
 def decoding(model: torch.nn.Module, tokens: torch.Tensor, steps: int) -> Callable[[], torch.Tensor]:
     """Each call adds one token to a static cache, as `generate` does under torch.compile."""
     cache = transformers.StaticCache(model.config, max_cache_len=CACHED_TOKENS + steps)
-    model(tokens[:, :CACHED_TOKENS], past_key_values=cache)
+    model(tokens[:, :CACHED_TOKENS], cache=cache)
     compiled, token = torch.compile(model), tokens[:, -1:].contiguous()
-    return lambda: compiled(token, past_key_values=cache).logits
+    positions = iter(torch.arange(CACHED_TOKENS, CACHED_TOKENS + steps, device=token.device).view(-1, 1, 1))
+    return lambda: compiled(token, position_ids=next(positions), cache=cache).logits
 
 
 PHASES = {"prefill": (prefill, 7), "decoding": (decoding, 41)}

@@ -24,6 +24,10 @@ SHAPES = {
     "column_sum": [(300, 1024), (300, 1024)],
     "transpose_add": [(300, 200), (200, 300)],
     "short_rows": [(9001, 8)],
+    "rows_of_2": [(9001, 2)],
+    "rows_of_3": [(9001, 3), (3,), (3,)],
+    "rows_of_5": [(9001, 5), (9001, 5)],
+    "rows_of_16": [(9001, 16)],
     "adam_step": [(100_037,)] * 4,
 }
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
