@@ -82,7 +82,7 @@ def _cost(graph: Graph, plane: Plane, accesses: list[Node]) -> float:
 def _weight(graph: Graph, access: Node) -> float:
     # A strided store costs more than a strided load: it writes parts of blocks.
     weight = 1.5 if access.op == "store" else 1
-    # A reduction's result is stored once for all the elements that went into it.
-    if access.op == "store" and not any(map(replace(access, args=()).depends_on, graph.reduced_axes)):
+    # A reduction's result is stored, and what joins it is loaded, once for all the elements that went into it.
+    if not any(map(replace(access, args=()).depends_on, graph.reduced_axes)):
         return weight / max(math.prod(axis.hint for axis in graph.reduced_axes), 1)
     return weight

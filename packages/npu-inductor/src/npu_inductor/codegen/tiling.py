@@ -99,8 +99,20 @@ def shrink_for_all_cores(tiling: Tiling, axes: Sequence[Axis], cores: int) -> Ti
         if axis == tiling.plane.row:
             tiling = replace(tiling, rows=even_step(axis.hint, limit, _BLOCK_ELEMENTS))
         else:
-            tiling = replace(tiling, cols=even_step(axis.hint, max(limit, LANES), LANES))
+            narrow = replace(tiling, cols=even_step(axis.hint, max(limit, LANES), LANES))
+            tiling = _with_more_reduced_rows(narrow, axes, cores, tiling.footprint)
     return tiling
+
+
+def _with_more_reduced_rows(tiling: Tiling, axes: Sequence[Axis], cores: int, room: int) -> Tiling:
+    """A tile that has given up columns takes as many rows more, if they are reduced and each core still gets some."""
+    row = tiling.plane.row
+    if row is None or row in axes or not (row.reduced and row.is_static):
+        return tiling
+    rows_of_core = -(-row.hint // max(cores // tiling.count(axes), 1))
+    return replace(
+        tiling, rows=max(even_step(rows_of_core, room // _padded(tiling.cols), _BLOCK_ELEMENTS), tiling.rows)
+    )
 
 
 def _round_down(value: int, multiple: int) -> int:
