@@ -196,14 +196,20 @@ class Queue {
   void serve() {
     WithoutGil::forever();
     std::unique_lock lock(mutex_);
+    bool has_worked = false;
     while (true) {
       const auto unattended = Clock::now() - attended_;
-      if (tasks_.empty() && unattended > kSleepDelay) {
+      if (!tasks_.empty() && !is_busy_ && !waiters_ && unattended > kHandOverDelay) {
+        run_first(lock);
+        has_worked = true;
+      } else if (has_worked) {
+        // This thread's OpenMP team ends with it. While there are more such threads than cores, those of torch and of
+        // later launches would sleep at once between two pieces of work, and be slow to wake.
+        return std::thread(&Queue::serve, this).detach();
+      } else if (tasks_.empty() && unattended > kSleepDelay) {
         is_asleep_ = true;
         added_.wait(lock);
         is_asleep_ = false;
-      } else if (!tasks_.empty() && !is_busy_ && !waiters_ && unattended > kHandOverDelay) {
-        run_first(lock);
       } else {
         added_.wait_for(lock, waiters_ ? kSignalPoll : kHandOverDelay * 2);
       }
