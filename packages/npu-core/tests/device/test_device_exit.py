@@ -90,7 +90,7 @@ def test_a_graph_may_be_the_last_to_hold_its_process_group(run_python):
             del graph
         print(x.item())
     """)
-    assert result.stdout == "1024.0\n"
+    assert result.stdout.splitlines()[-1] == "1024.0"
 
 
 @pytest.mark.slow

@@ -47,6 +47,35 @@ def test_memory_that_nothing_wrote_is_poison(parse, mode):
     assert y[3].isnan().all()
 
 
+HALVES = """
+@placed(version=1)
+def halves(x: pointer(f16), y: pointer(f32)):
+    X = tensor(x, f16, [4, 32], [32, 1])
+    Y = tensor(y, f32, [4, 16], [16, 1])
+    a = tile(ub, f16, [4, 32], ND)
+    wide = tile(ub, f32, [4, 32], ND)
+    out = tile(ub, f32, [4, 16], ND)
+    load(a.at(0), X)
+    cast(wide.at(512), a.at(0))
+    fill(out.at(FILLED, 1, 16), 7.0)
+    sub(out.at(2048), wide.at(512, 4, 16, col=16), wide.at(512, 4, 16))
+    store(Y, out.at(2048))
+"""
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_parts_of_a_widened_tile_are_read_in_gm_unless_it_is_changed(parse, is_changed):
+    x, y = torch.randn(4, 32).half(), torch.zeros(4, 16)
+    kernel = parse(HALVES.replace("FILLED", "512" if is_changed else "4096"))
+    compiled = pipeline.build(kernel, pipeline.Options(mode="fast"))
+    compiled.launch(x, y)
+    wide = x.float()
+    if is_changed:
+        wide[0, :16] = 7
+    assert torch.equal(y, wide[:, 16:] - wide[:, :16])
+    assert ("npu::part_of" in compiled.artifact.sources.files["kernel.cpp"]) != is_changed
+
+
 def random_kernel(seed):
     """Instructions on tiles that alias, exactly and askew, in loops and branches, with changing valid shapes."""
     choose = random.Random(seed)

@@ -82,6 +82,8 @@ class _Tracer:
             return
         if same_window(write.window, read.window):
             read.source = write
+        elif _is_fixed_part(read.window, write.window):
+            read.container = write
 
     def _cover(self, read: Use, writes: int, last_change: int) -> Step | None:
         """The step of the last of these writes that covers a read."""
@@ -134,6 +136,16 @@ def _is_whole(tile: ir.Window) -> bool:
     kind = tile.type
     has_padding = kind.rows * kind.cols * kind.dtype.bits != kind.bytes * 8
     return not has_padding and tile == ir.Tile.whole(tile.name, kind, tile.address)
+
+
+def _is_fixed_part(part: ir.Window, whole: ir.Window) -> bool:
+    assert isinstance(part, ir.Tile)
+    if not _is_whole(whole) or not same_window(ir.Tile.whole(part.name, part.type, part.address), whole):
+        return False
+    row, col, rows, cols = map(ir.static, (part.row, part.col, *part.shape))
+    if row is None or col is None or not rows or not cols or part.pitch is not None or part.subblock is not None:
+        return False
+    return 0 <= row < row + rows <= part.type.rows and 0 <= col < col + cols <= part.type.cols
 
 
 def _covers(write: Use, read: Use, moved: bool) -> bool:

@@ -26,6 +26,8 @@ class Use:
     # `trace_reads` fills in the rest.
     source: Use | None = None
     """For a read: the one write that it sees, if that is certain and has the very same window."""
+    container: Use | None = None
+    """For a read of a fixed part of a tile: the one write that it sees, if that is certain and of the whole tile."""
     only_seen: Use | None = None
     """For a read: the write that it may see, if there is just one, and not from an earlier iteration too."""
     outermost_seen: tuple[Use, ...] = ()

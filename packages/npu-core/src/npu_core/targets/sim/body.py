@@ -166,15 +166,15 @@ class Body:
     def _instruction(self, step: Step, bound: ops.Bound, site: int) -> None:
         if bound.instruction.header is not None:
             self.headers[bound.instruction.header] = None
-        if step in self._plan.skipped:
+        if step in self._plan.forwarding.skipped:
             self._check_bounds(step.uses[0])
             self._forwarded[step] = self._kept(self._window(step.uses[1]))
             return
         if step in self._plan.deferred:
-            self.out.add(f"npu::copy_later(core, {', '.join(map(self._window, step.uses))});")
+            self._copy_later(step, bound, site)
             return
         if self._plan.deferred and step.op != "matmul":
-            self.out.add(*(f"npu::settle(core, npu::Space::{space.name.lower()});" for space in cube_spaces(step)))
+            self._settle(step)
         if self._options.mode == "step" and bound.instruction.ordering is ops.Ordering.NONE:
             self._announce(step, site)
         group = self._plan.groups.get(step)
@@ -197,6 +197,20 @@ class Body:
                 self.functions[definition] = self._spell.names.fresh("_".join([*list(names)[:5], "loop"]))
             self.out.add(f"{self.functions[definition]}({', '.join(['core', *loop.arguments])});")
             self._loop = None
+
+    def _copy_later(self, step: Step, bound: ops.Bound, site: int) -> None:
+        target, source, *padding = map(self._window, step.uses)
+        later = f"npu::copy_later(core, {target}, {source});"
+        if not padding:
+            self.out.add(later)
+            return
+        self.out.add(f"if ({padding[0]}.empty()) {later}")
+        with self.out.braces("else"):
+            self._settle(step)
+            self._unfused(step, bound, site)
+
+    def _settle(self, step: Step) -> None:
+        self.out.add(*(f"npu::settle(core, npu::Space::{space.name.lower()});" for space in cube_spaces(step)))
 
     def _unfused(self, step: Step, bound: ops.Bound, site: int) -> None:
         meaning = bound.instruction.meaning
@@ -231,8 +245,13 @@ class Body:
         self.out.add(f"core.step({site}, {arguments});")
 
     def _window(self, use: Use) -> str:
-        if use.source is not None and self._plan.is_forwarded(use):
-            return self._forwarded[use.source.step]
+        if (origin := self._plan.forwarding.origins.get(use)) is not None:
+            if use.source is not None:
+                return self._forwarded[origin]
+            part = use.window
+            assert isinstance(part, ir.Tile)
+            place = ", ".join(map(self._spell, (part.row, part.col, *part.shape)))
+            return f"npu::part_of({self._forwarded[origin]}, {place})"
         if use.window in self._hoisted:
             return self._hoisted[use.window]
         key = use.window, _writes_whole_view(use)

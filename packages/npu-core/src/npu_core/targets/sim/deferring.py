@@ -33,8 +33,11 @@ def _runs_on_cube_core(step: Step) -> bool:
 
 def _is_deferrable(step: Step, written: set[str]) -> bool:
     meaning = step.meaning
-    if step.bound is None or not isinstance(meaning, ops.Copy) or meaning.transposed or meaning.unless(step.bound):
+    if step.bound is None or not isinstance(meaning, ops.Copy) or meaning.transposed:
         return False
-    target, source = (use.window for use in step.uses)
+    # A load that pads is a plain copy whenever there is nothing to pad.
+    if meaning.unless(step.bound) and step.op != "load":
+        return False
+    target, source = (use.window for use in step.uses[:2])
     is_constant = source.space is Space.GM and source.name not in written
     return target.space in (Space.L1, Space.L0A, Space.L0B) and (is_constant or source.space is Space.L1)

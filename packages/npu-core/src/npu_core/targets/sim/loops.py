@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from npu_core import ir, ops
 from npu_core.analysis.outline import Step, Use
 from npu_core.ops import cpp
-from npu_core.targets.sim.fusion import Group, has_short_step, is_contiguous, step_along
+from npu_core.targets.sim.access import has_short_step, is_contiguous, step_along
+from npu_core.targets.sim.fusion import Group
 from npu_core.targets.sim.scalars import fill_in, type_words
 
 _PLAIN = ir.Layout.ND, ir.Layout.DN
@@ -42,6 +43,10 @@ class FusedLoop:
             else:
                 self._parameters.append(f"int64 {name}")
                 self.arguments.append(self.scalar_of(size))
+        for use in self.group.fetches_ahead:
+            if is_contiguous(window := self._reached(use), transposed := self.group.transposed):
+                following = self._accessor(use, "next", f"Following<{cpp.lane_type(window.dtype)}>", transposed)
+                self._body.append(f"{following}.fetch(row, col);")
 
     def add(self, step: Step) -> None:
         bound = step.bound
@@ -129,11 +134,14 @@ class FusedLoop:
         return name
 
     def _is_streamed(self, use: Use) -> bool:
-        return (isinstance(use.window, ir.View) or self.group.plan.is_forwarded(use)) and not use.is_broadcast
+        return isinstance(self._reached(use), ir.View) and not use.is_broadcast
+
+    def _reached(self, use: Use) -> ir.Window:
+        return self.group.plan.forwarding.window_reached(use)
 
     def _vectors(self, use: Use, transposed: bool) -> str:
         """The class that reads and writes a window in vectors: along its rows or, transposed, down its columns."""
-        window = self.group.plan.window_reached(use)
+        window = self._reached(use)
         if use.argument.reads and has_short_step(window, transposed):
             return f"Strided<{cpp.lane_type(window.dtype)}, {step_along(window, 0 if transposed else 1)}>"
         if is_contiguous(window, transposed):
@@ -142,10 +150,9 @@ class FusedLoop:
             return self._scalars(use)
         return f"Scattered<{cpp.lane_type(window.dtype)}>"
 
-    @staticmethod
-    def _scalars(use: Use) -> str:
+    def _scalars(self, use: Use) -> str:
         """The class that reads and writes a window with one element for each turn of the outer loop."""
-        window = use.window
+        window = self._reached(use)
         is_fractal = window.layout is ir.Layout.NZ if isinstance(window, ir.View) else window.type.layout not in _PLAIN
         return f"{'FractalColumn' if is_fractal else 'Column'}<{cpp.lane_type(window.dtype)}>"
 
@@ -157,7 +164,8 @@ class FusedLoop:
         if (key := (self.window_of(use), axis)) not in self._held:
             self._held[key] = self._name("v")
             self._load(self._held[key], use, axis)
-        return self._held[key]
+        stored = self._reached(use).dtype
+        return self._held[key] if stored is use.window.dtype else _widened(stored, self._held[key])
 
     def _load(self, name: str, use: Use, broadcast_axis: int | None) -> None:
         transposed = self.group.transposed

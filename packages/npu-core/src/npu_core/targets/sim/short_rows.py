@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from npu_core.analysis.outline import Step, Use
 from npu_core.ops import cpp
-from npu_core.targets.sim.fusion import is_contiguous, step_along
+from npu_core.targets.sim.access import is_contiguous, step_along
 from npu_core.targets.sim.loops import FusedLoop
 from npu_core.targets.sim.short_axes import is_transposition, short_axis
 
@@ -52,7 +52,7 @@ class ShortRowsLoop(FusedLoop):
         self._row_end.append(f"{self._down_columns(result, 'out')}.store(0, row, count, {name}.result());")
 
     def _is_transposed_in_registers(self, use: Use) -> bool:
-        flipped, window = self._is_flipped(use), self.group.plan.window_reached(use)
+        flipped, window = self._is_flipped(use), self._reached(use)
         return window.dtype.bits <= 32 and is_contiguous(window, flipped) and not is_contiguous(window, not flipped)
 
     def _down_columns(self, use: Use, stem: str) -> str:
@@ -61,8 +61,8 @@ class ShortRowsLoop(FusedLoop):
 
     def _in_columns(self, use: Use, stem: str) -> tuple[str, str]:
         """An accessor, and the array of vectors that it reads to or writes from."""
-        lanes, columns, flipped = cpp.lane_type(use.window.dtype), self._name("columns"), self._is_flipped(use)
+        lanes, columns, flipped = cpp.lane_type(self._reached(use).dtype), self._name("columns"), self._is_flipped(use)
         self._row_start.append(f"npu::Columns<{lanes}, cols> {columns};")
-        pitch = step_along(self.group.plan.window_reached(use), 1 if flipped else 0) or 0
+        pitch = step_along(self._reached(use), 1 if flipped else 0) or 0
         kind = f"ShortRows<{lanes}, cols, {pitch}, {cpp.literal(self._is_streamed(use))}>"
         return self._accessor(use, stem, kind, flipped), columns

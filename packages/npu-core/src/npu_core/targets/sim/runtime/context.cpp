@@ -5,6 +5,8 @@
 
 #include <mutex>
 
+#include "spin_lock.h"
+
 // swapcontext would do, but it makes a system call at each switch.
 #if defined(__x86_64__)
 asm(R"(
@@ -58,7 +60,7 @@ namespace {
 
 constexpr int64 kGuardBytes = 64 << 10, kStackBytes = 4 << 20;
 
-std::mutex idle_mutex;
+SpinLock idle_mutex;
 std::vector<Arena*>& idle_arenas = *new std::vector<Arena*>;  // Never destroyed: a launch may outlive `exit`.
 
 [[maybe_unused]] const int arena_fork_handlers =

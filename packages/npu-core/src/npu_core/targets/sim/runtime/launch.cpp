@@ -1,6 +1,7 @@
 // The way in from Python: checks a launch, queues it or gives it workspaces and threads, and keeps its report.
 #include "launch.h"
 
+#include <omp.h>
 #include <pthread.h>
 
 #include <cstdlib>
@@ -53,16 +54,16 @@ std::vector<int64> copy_of(const void* data, size_t bytes) {
 
 Status run_now(const Program& program, const Request& request, const void* arguments, int64 block_dim,
                const int64* workspace_bytes, char* workspace) {
-  Launch state(program, request, arguments, block_dim);
+  Observer* observer = request.observer;
+  const bool alone = forked || request.threads <= 1 || block_dim * program.block_size() <= 1 || request.order != Order::free ||
+                     (observer && !observer->is_thread_safe());
+  Launch state(program, request, arguments, block_dim, alone ? 1 : int(request.threads));
   for (int i = 0; i < program.workspace_count; workspace += padded(workspace_bytes[i++])) {
     std::memset(workspace, kPoison, workspace_bytes[i]);
     state.storages.push_back({workspace, workspace, workspace + workspace_bytes[i], workspace_bytes[i]});
     state.own.emplace_back(state.storages.back(), nullptr);
   }
 
-  Observer* observer = request.observer;
-  const bool alone = forked || request.threads <= 1 || block_dim * state.block_size <= 1 || request.order != Order::free ||
-                     (observer && !observer->is_thread_safe());
   const WithoutGil released;
   if (observer) observer->launch_begin(program, state.storages.data(), block_dim);
   bool has_ended = false;
@@ -71,11 +72,11 @@ Status run_now(const Program& program, const Request& request, const void* argum
     while (!has_ended) {
       state.resume();
       if (alone) {
-        state.work();
+        state.work(0);
       } else {
         // OpenMP's threads are the pool. torch computes on the same ones, so neither side spins while the other works.
 #pragma omp parallel num_threads(request.threads)
-        state.work();
+        state.work(omp_get_thread_num());
       }
       if (!state.stopped) {
         if (!should_stop(finish) || has_ended) continue;

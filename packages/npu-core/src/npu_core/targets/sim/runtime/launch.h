@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "arguments.h"
+#include "block_shares.h"
 #include "context.h"
 #include "deferred.h"
 #include "spin_lock.h"
@@ -56,6 +57,8 @@ struct Fiber : Core {
   State state = State::ready;
   Wait wait;
   int refuels = 0;
+  const char* last_read[8] = {};  // By pointer, modulo this length.
+  int last_thread = -1;  // Its caches hold what this core used.
   sync_model::CoreSync<InOrderPipes> sync;
   Deferred deferred;
 
@@ -75,6 +78,8 @@ struct Fiber : Core {
 };
 
 struct Block {
+  explicit Block(int size) : cores(size), unfinished(size) {}
+
   std::vector<Fiber> cores;
   int unfinished;
   sync_model::Events<InOrderPipes> events = {};
@@ -82,7 +87,7 @@ struct Block {
 
 class Launch {
  public:
-  Launch(const Program& program, const Request& request, const void* arguments, int64 block_dim);
+  Launch(const Program& program, const Request& request, const void* arguments, int64 block_dim, int threads);
 
   const Program& program;
   const void* const arguments;
@@ -100,7 +105,7 @@ class Launch {
   bool interrupted = false;
   std::string report;  // A line for each core that is at fault: kind, core, site, pc and message, between tabs.
 
-  void work();
+  void work(int thread);
   void resume();
   void wake_waiters();
   void record(const Fiber& core, int site, const void* pc, const char* kind, const char* message);
@@ -110,16 +115,23 @@ class Launch {
   double timeout() const { return timeout_; }
 
  private:
-  Fiber* next_core();
-  bool start_block();
-  void after_turn(Fiber& core);
+  // A thread builds and frees blocks while it does not hold the lock.
+  struct Worker {
+    int thread;
+    std::unique_ptr<Block> fresh, finished;
+  };
+
+  Fiber* next_core(Worker&);
+  bool can_start_block() const;
+  bool start_block(Worker&);
+  void after_turn(Fiber& core, Worker&);
   void idle(std::unique_lock<SpinLock>& lock);
 
   const double timeout_, started_;
   std::atomic<double> signals_checked_;
   std::vector<std::unique_ptr<Block>> resident_;
   std::vector<Fiber*> ready_, yielded_, blocked_;
-  int64 blocks_started_ = 0;
+  BlockShares unstarted_;
   int running_ = 0;
   int faulted_core_ = -1;
   std::atomic<uint64> progress_{0};

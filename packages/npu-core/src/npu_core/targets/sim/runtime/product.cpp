@@ -9,7 +9,7 @@ namespace {
 
 // The sums take three quarters of the registers, which hides the latency of the multiply-adds. The factors take the rest.
 constexpr int kBlockRows = 6, kPanelVectors = kVectorRegisters / 8, kPanel = kPanelVectors * kLanes;
-constexpr int64 kPackedCells = 32 << 10, kLeastBlockDepth = 64, kMostBlockDepth = 256;
+constexpr int64 kPackedCells = 32 << 10, kLeastBlockDepth = 64, kMostBlockDepth = 256, kFewRows = 16;
 
 // Fetches the next blocks of the factors from GM while this one is multiplied, a cache line at a time.
 class Lookahead {
@@ -19,8 +19,11 @@ class Lookahead {
     if (block.space != Space::gm || block.empty() || block.col.stride != 1 || block.col.blocked() || block.row.blocked()) return;
     const int64 size = block.bits / 8;
     blocks_[count_++] = {block.at(0, 0), block.rows, block.cols * size, block.row.stride * size};
+    lines_ += block.rows * ((block.cols * size + kCacheLine - 1) / kCacheLine);
   }
-  NPU_INLINE void step(const char*& next, const char*& end) {
+  // How many lines to fetch at each of so many steps.
+  int rate(int64 steps) const { return int(std::min<int64>(lines_ / (steps + 1) + 1, kMostLinesAtOnce)); }
+  NPU_INLINE void fetch_line(const char*& next, const char*& end) {
     if (next >= end) {
       if (!count_) return;
       Rows& rows = blocks_[count_ - 1];
@@ -39,7 +42,9 @@ class Lookahead {
     const char* first;
     int64 count, bytes, pitch;
   } blocks_[2];
+  static constexpr int kMostLinesAtOnce = 8;
   int count_ = 0;
+  int64 lines_ = 0;
 };
 
 // The product of one block of the depth.
@@ -51,6 +56,7 @@ struct BlockProduct {
   int64 depth;  // In cells.
   bool accumulates;
   Lookahead ahead;
+  int fetch_rate;  // Cache lines for each two cells of depth.
 };
 
 NPU_INLINE Floats multiply_add(Floats a, Floats b, Floats sums) { return fma(a, b, sums); }
@@ -75,11 +81,14 @@ NPU_APART void multiply_in_registers(BlockProduct& block, int64 row, int64 col) 
     lhs += sizeof(Cell), rhs += kPanel * sizeof(Cell);
   };
   const char *next = block.ahead.next, *end = block.ahead.end;
+  const int rate = block.fetch_rate;
   if (block.depth % 2) add_products();
   while (lhs != lhs_end) {
     add_products();
     add_products();
-    block.ahead.step(next, end);
+    int lines = rate;
+    do block.ahead.fetch_line(next, end);
+    while (--lines);
   }
   block.ahead.next = next, block.ahead.end = end;
   NPU_EACH_SUM poke(places[v] + r * row_bytes, sums[r][v]);
@@ -124,7 +133,10 @@ void multiply_blocks(Core& core, const MatrixProduct& product, const Window& sum
   constexpr int kCellDepth = CellsOf<T>::kDepth;
   const Window &lhs = product.lhs, rhs = product.rhs.transposed();
   const int64 panels = (sums.cols + kPanel - 1) / kPanel;
-  const int64 most_cells = whole_vectors(std::clamp(kPackedCells / (panels * kPanel), kLeastBlockDepth, kMostBlockDepth));
+  // A product of few rows waits for memory, most of all in its first block, and its sums are quick to reload. Short blocks
+  // then do better, unless they would cut the right factor's lines in memory.
+  const bool is_thin = lhs.rows <= kFewRows && rhs.col.stride != 1;
+  const int64 most_cells = whole_vectors(std::clamp(is_thin ? 0 : kPackedCells / (panels * kPanel), kLeastBlockDepth, kMostBlockDepth));
   const auto block_at = [&](const Window& factor, int64 start) {
     return part_of(factor, 0, start, factor.rows, std::clamp<int64>(factor.cols - start, 0, most_cells * kCellDepth));
   };
@@ -145,6 +157,7 @@ void multiply_blocks(Core& core, const MatrixProduct& product, const Window& sum
       if constexpr (same<T, i8> && kDotBias != 0) apply_bias(block, packed.data);
     }
     for (const Window* factor : {&lhs, &rhs}) block.ahead.add(block_at(*factor, start + most_cells * kCellDepth));
+    block.fetch_rate = block.ahead.rate((lhs.rows + kBlockRows - 1) / kBlockRows * panels * block.depth / 2);
     multiply_rows<typename CellsOf<T>::Cells>(block);
   }
 }

@@ -22,9 +22,15 @@ double now() {
   return time.tv_sec + 1e-9 * time.tv_nsec;
 }
 
+void poison_memories(Fiber& core) {
+  if (core.launch->program.defers && core.unit == Unit::cube) return;
+  for (int space = 0; space < kSpaces; ++space) core.deferred.settle(core, Space(space));
+}
+
 void run_core(void* argument) {
   Fiber& core = *static_cast<Fiber*>(argument);
   Launch& launch = *core.launch;
+  poison_memories(core);
   if (launch.observer) launch.observer->core_begin(core);
   launch.program.entry(core, launch.arguments);
   if (launch.observer) launch.observer->core_end(core);
@@ -40,7 +46,6 @@ void lay_out_memories(Fiber& core, const Program& program) {
     if (!present) continue;
     const ByteRange poison = program.poison[space];
     core.deferred.poison_later(Space(space), next + poison.begin, poison.end - poison.begin);
-    if (!program.defers || core.unit == Unit::vector) core.deferred.settle(core, Space(space));
     next += program.memory[space];
   }
 }
@@ -59,7 +64,7 @@ NPU_APART Fiber*& current_core() {
   return core;
 }
 
-Launch::Launch(const Program& program, const Request& request, const void* arguments, int64 block_dim)
+Launch::Launch(const Program& program, const Request& request, const void* arguments, int64 block_dim, int threads)
     : program(program),
       arguments(arguments),
       block_dim(block_dim),
@@ -70,7 +75,9 @@ Launch::Launch(const Program& program, const Request& request, const void* argum
       own(own_bytes(program, request)),
       timeout_(request.timeout),
       started_(now()),
-      signals_checked_(started_ + kUninterruptible) {}
+      signals_checked_(started_ + kUninterruptible),
+      // Where blocks wait for a free core, a kernel may count on their starting in order.
+      unstarted_(block_dim, block_dim <= program.resident_blocks ? threads : 1) {}
 
 bool Launch::is_overdue() const { return timeout_ > 0 && now() - started_ > timeout_; }
 
@@ -80,23 +87,28 @@ void Launch::resume() {
   if (paused.exchange(false)) signals_checked_ = now();
 }
 
-void Launch::work() {
+void Launch::work(int thread) {
   // The application may flush subnormals or round another way on this thread.
   std::fenv_t environment;
   std::fegetenv(&environment);
   std::fesetenv(FE_DFL_ENV);
+  Worker worker{thread};
   std::unique_lock lock(mutex);
-  while (!stopped && !paused) {
-    if (Fiber* core = next_core()) {
+  while (stopped ? can_start_block() : !paused) {
+    if (Fiber* core = next_core(worker)) {
+      const bool has_more_blocks = !unstarted_.empty();
       ++running_;
       lock.unlock();
+      worker.finished.reset();
+      if (has_more_blocks && !worker.fresh) worker.fresh = std::make_unique<Block>(block_size);
+      core->last_thread = worker.thread;
       current_core() = core;
       npu_switch_stack(&core->scheduler_stack, core->stack);
       current_core() = nullptr;
       if (should_check_signals()) paused = true;
       lock.lock();
       --running_;
-      after_turn(*core);
+      after_turn(*core, worker);
     } else if (stopped) {
       break;
     } else if (running_ > 0) {
@@ -113,16 +125,27 @@ void Launch::work() {
   std::fesetenv(&environment);
 }
 
-Fiber* Launch::next_core() {
-  if (!ready_.empty() || start_block()) return take_first(ready_);
+Fiber* Launch::next_core(Worker& worker) {
+  if (stopped) {
+    ready_.clear();
+    return start_block(worker) ? take_first(ready_) : nullptr;
+  }
+  const auto is_own = [&](const Fiber* core) { return core->last_thread == worker.thread || core->last_thread < 0; };
+  if (const auto own = std::find_if(ready_.begin(), ready_.end(), is_own); own != ready_.end()) std::rotate(ready_.begin(), own, own + 1);
+  if (!ready_.empty() || start_block(worker)) return take_first(ready_);
   return yielded_.empty() || stopped ? nullptr : take_first(yielded_);
 }
 
-bool Launch::start_block() {
-  if (blocks_started_ == block_dim || int(resident_.size()) == program.resident_blocks) return false;
+// After a fault, the blocks before the faulty one still get a turn, so that the report is the same on any threads.
+bool Launch::can_start_block() const {
+  return !unstarted_.empty() && int(resident_.size()) < program.resident_blocks && (!stopped || (faulted_core_ >= 0 && order == Order::free));
+}
+
+bool Launch::start_block(Worker& worker) {
+  if (!can_start_block()) return false;
   const bool backwards = order == Order::descending;
-  const int64 block_idx = backwards ? block_dim - ++blocks_started_ : blocks_started_++;
-  Block& block = *resident_.emplace_back(new Block{std::vector<Fiber>(block_size), block_size});
+  const int64 taken = unstarted_.take(worker.thread), block_idx = backwards ? block_dim - 1 - taken : taken;
+  Block& block = *resident_.emplace_back(worker.fresh ? std::move(worker.fresh) : std::make_unique<Block>(block_size));
   for (int member = 0; member < block_size; ++member) {
     Fiber& core = block.cores[member];
     core.launch = this, core.block = &block;
@@ -138,6 +161,7 @@ bool Launch::start_block() {
       return false;
     }
     lay_out_memories(core, program);
+    if (block_size > 1) poison_memories(core);  // Another core may write there before this one starts.
     core.stack = prepare_stack(core.arena->stack_top, run_core, &core);
     ready_.insert(backwards ? ready_.begin() : ready_.end(), &core);
   }
@@ -145,7 +169,7 @@ bool Launch::start_block() {
   return true;
 }
 
-void Launch::after_turn(Fiber& core) {
+void Launch::after_turn(Fiber& core, Worker& worker) {
   ++progress_;
   if (core.state == Fiber::State::paused) return void(ready_.insert(ready_.begin(), &core));
   if (core.state == Fiber::State::yielded) return yielded_.push_back(&core);
@@ -154,7 +178,9 @@ void Launch::after_turn(Fiber& core) {
   Block* block = core.block;
   if (--block->unfinished > 0) return;
   for (Fiber& member : block->cores) member.arena->release();
-  resident_.erase(std::find_if(resident_.begin(), resident_.end(), [&](auto& other) { return other.get() == block; }));
+  const auto place = std::find_if(resident_.begin(), resident_.end(), [&](auto& other) { return other.get() == block; });
+  worker.finished = std::move(*place);
+  resident_.erase(place);
 }
 
 void Launch::wake_waiters() {
@@ -187,6 +213,7 @@ void Launch::record(const Fiber& core, int site, const void* pc, const char* kin
   if (core.state != Fiber::State::blocked) {
     if (faulted_core_ >= 0 && faulted_core_ < core.index) return;
     faulted_core_ = core.index;
+    unstarted_.drop_from(core.block_idx);
     report.clear();
   }
   Dl_info library;

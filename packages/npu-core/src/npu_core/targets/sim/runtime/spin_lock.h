@@ -10,16 +10,17 @@ namespace npu {
 class SpinLock {
  public:
   void lock() {
-    while (is_held_.exchange(true, std::memory_order_acquire)) {
-      for (int spins = 0; is_held_.load(std::memory_order_relaxed); ++spins) {
-        if (spins > kSpinsToYield) sched_yield();
-      }
+    for (int tries = 1; is_held_.exchange(true, std::memory_order_acquire); ++tries) {
+      // The pause lets the holder take the lock many times in a row, while it has the data in its caches.
+      for (int spin = 0; spin < kSpinsOfAPause; ++spin) asm volatile("");
+      if (tries > kTriesBeforeYielding) sched_yield();
     }
   }
   void unlock() { is_held_.store(false, std::memory_order_release); }
 
  private:
-  static constexpr int kSpinsToYield = 1 << 12;  // By then its holder has probably lost its core.
+  static constexpr int kSpinsOfAPause = 1 << 13;  // Two microseconds or so.
+  static constexpr int kTriesBeforeYielding = 16;  // By then the holder has probably lost its core.
   std::atomic<bool> is_held_{false};
 };
 

@@ -208,6 +208,10 @@ Window Core::view(int site, int pointer, int bits, int64 byte_offset, const Exte
       core.fail(site, NPU_CALLER, kind, (crossed >= 0 ? crossing() : foreign_write(own, name, *byte)).text);
     }
   }
+  if (use == Use::read) {
+    const char* last = std::exchange(core.last_read[pointer % std::size(core.last_read)], window.data);
+    window.to_next = last ? window.data - last : 0;
+  }
   window.is_large_output = core.launch->program.pointers[pointer].only_written && own.span() >= kLargeOutputBytes;
   if (Observer* observer = core.launch->observer; observer && crossed >= 0) {
     observer->past_edge(core, site, kind, crossing().text);

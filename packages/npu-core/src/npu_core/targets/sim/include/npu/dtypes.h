@@ -98,11 +98,7 @@ struct f16 : Real<uint16> {
 struct bf16 : Real<uint16> {
   using Held = Floats;
   static NPU_INLINE Wide widen(Held held) { return held; }
-  static NPU_INLINE Held narrow(Wide wide) {
-    const Words bits = (Words)wide;
-    const Words rounded = bits + 0x7fff + (bits >> 16 & 1);
-    return (Floats)((rounded | (Words)(wide != wide)) & 0xffff0000);
-  }
+  static NPU_INLINE Held narrow(Wide wide) { return round_to_bfloat(wide); }
   static NPU_INLINE Held unpack(Halves stored) { return (Floats)(extend(stored) << 16); }
   static NPU_INLINE Halves pack(Held held) { return shorten((Words)held >> 16); }
 };
@@ -126,9 +122,7 @@ NPU_INLINE typename T::Scalar rounded(typename T::Scalar value) {
 
 template <class T>
 NPU_INLINE typename T::Held splat_stored(const char* address) {
-  const auto value = peek<typename T::Stored>(address);
-  Vector<typename T::Stored> stored;
-  NPU_EACH_LANE(lane) stored[lane] = value;
+  const auto stored = repeat<Vector<typename T::Stored>>(peek<typename T::Stored>(address));
   return T::unpack(stored);
 }
 

@@ -205,6 +205,20 @@ NPU_INLINE Halves to_half(Floats value) {
 #endif
 }
 
+// Keeps the upper 16 bits, rounded to nearest with ties to even. The hosts' own conversions flush subnormals.
+NPU_INLINE Floats round_to_bfloat(Floats value) {
+  const Words bits = (Words)value;
+#if defined(NPU_AVX512)
+  const uint16 is_odd = __builtin_ia32_ptestmd512((Ints)bits, repeat<Ints>(0x10000), -1);
+  const Words rounded = (Words)__builtin_ia32_paddd512_mask((Ints)bits, repeat<Ints>(0x8000), (Ints)(bits + 0x7fff), is_odd);
+  // The table gives a NaN for both kinds of NaN, and otherwise the first operand.
+  return __builtin_ia32_fixupimmps512_mask((Floats)(rounded & 0xffff0000), value, repeat<Ints>(0x33), 0, -1, 4);
+#else
+  const Words rounded = bits + 0x7fff + (bits >> 16 & 1);
+  return (Floats)((rounded | (Words)(value != value)) & 0xffff0000);
+#endif
+}
+
 NPU_INLINE Floats fma(Floats a, Floats b, Floats c) {
 #if defined(NPU_AVX512)
   return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4);

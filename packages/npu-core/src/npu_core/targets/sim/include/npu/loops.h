@@ -15,7 +15,7 @@ NPU_INLINE void for_each_vector(int64 cols, Body body) {
   if (const int rest = int(cols & (kLanes - 1))) body(col, rest);
 }
 
-constexpr int64 kBytesAhead = 2048;
+constexpr int64 kBytesAhead = 4096;
 
 // A window whose rows are contiguous. In GM it fetches ahead, as the host's own prefetcher stops at each page.
 template <class T, bool Streams = false>
@@ -49,6 +49,19 @@ class Dense {
 template <class T>
 using Stream = Dense<T, true>;
 
+// Fetches the window that will probably follow one in GM, for a loop that has time to spare while it works on that one.
+template <class T>
+class Following {
+ public:
+  NPU_INLINE explicit Following(const Window& window) : data_(window.at(0, 0) + window.to_next), pitch_(window.row.stride * kSize) {}
+  NPU_INLINE void fetch(int64 row, int64 col) const { __builtin_prefetch(data_ + row * pitch_ + col * kSize, 0, 2); }
+
+ private:
+  static constexpr int64 kSize = T::bits / 8;
+  const char* data_;
+  int64 pitch_;
+};
+
 // A window of GM with a few elements from one column to the next, of at most 32 bits. It is only read.
 template <class T, int Step>
 class Strided {
@@ -60,6 +73,7 @@ class Strided {
     const char* from = data_ + row * pitch_ + col * Step * kSize;
     Words lines[Step];
     NPU_EACH(i, Step) {
+      if (i * sizeof(Line) % kCacheLine == 0) __builtin_prefetch(from + i * sizeof(Line) + kBytesAhead);
       const int left = (count - 1) * Step + 1 - i * kLanes;
       lines[i] = left > 0 ? to_words(load_lanes<Line>(from + i * sizeof(Line), left < kLanes ? left : kLanes)) : Words{};
     }
@@ -148,7 +162,9 @@ constexpr int kRowParts = 16;
 template <class Combiner, bool Short = false>
 class RowFold {
   using Wide = typename Combiner::Wide;
-  static constexpr int kParts = Short ? 1 : kRowParts / kLanes;
+  // The order does not matter to an extreme, so it has at least two parts, whose steps do not wait for each other.
+  static constexpr bool kIsOrdered = same<Combiner, Sum<typename Combiner::Type>> || same<Combiner, Product<typename Combiner::Type>>;
+  static constexpr int kParts = Short ? 1 : kIsOrdered || kLanes < 16 ? kRowParts / kLanes : 2;
 
  public:
   NPU_INLINE RowFold() {

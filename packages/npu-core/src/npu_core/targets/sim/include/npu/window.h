@@ -45,6 +45,7 @@ struct Window {
   const char* name;
   const TileSpec* tile;  // Null in GM.
   bool is_large_output = false;  // Whether its tensor is only written, and too large to stay in the host's caches.
+  int64 to_next = 0;             // In GM, a guess at the bytes from this window to the one that its instruction takes next.
 
   NPU_INLINE bool empty() const { return rows == 0 || cols == 0; }
   NPU_INLINE int64 offset(int64 r, int64 c) const { return row.offset(r) + col.offset(c); }
