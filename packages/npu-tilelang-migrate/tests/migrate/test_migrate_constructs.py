@@ -1,5 +1,6 @@
 """What real projects write beyond tiles: strides, views, layouts, early returns, single threads and warps."""
 
+import functools
 import textwrap
 
 import pytest
@@ -188,6 +189,20 @@ RIGHT = {
         "if X[r, tx] == T.warp_reduce_max(X[r, tx]) and tx < 32:\n    Y[r, 0] = tx",
         only(torch.arange(64) == 0, X[:, :32].argmax(1, keepdim=True).float()),
     ),
+    "a test that guards the element after it": slow(
+        """
+        seen = T.alloc_shared((4,), "float32")
+        T.copy(X[r, 0], seen)
+        for k in T.serial(4):
+            if k != 0 and seen[k - 1] < X[r, tx]:
+                Y[r, tx] += 1
+            else:
+                Y[r, tx] *= 2
+            if k != 0 and seen[k - 1] > 9:
+                Y[r, tx] = 0
+        """,
+        functools.reduce(lambda y, k: torch.where(X[:, k, None] < X, y + 1, y * 2), range(3), torch.zeros(4, 64)),
+    ),
     "a scalar atomic into a whole buffer": slow("T.atomic_add(Y, X[r, 0])", X[:, 0].sum().expand(4, 64)),
 }
 
@@ -312,3 +327,23 @@ def test_dtypes_and_shapes_may_come_from_a_configuration(port, load):
     packed = module.kernel(module.Config(True, True), "int32")(whole.T.contiguous().char().npu())
     plain = module.kernel(module.Config(False, False), "int64")(whole.float().npu())
     assert packed.tolist() == plain.tolist() == (whole >> 1).tolist()
+
+
+@pytest.mark.slow
+def test_a_variable_that_only_one_case_has_is_not_named_in_the_other(port, load):
+    body = """
+        if rows > 4:
+            part = T.alloc_shared((width,), "float32")
+            T.copy(X[r, 0], part)
+            T.copy(part, Y[r, 0])
+        else:
+            Y[r, tx] = r ^ 2
+    """
+    made = port(text_of(body).replace('pitch = T.dynamic("pitch")', "if rows > 4:\n        width = cols // 2"))
+    load(made.text).kernel()(X.npu(), y := torch.zeros(4, 64).npu())
+    assert y.tolist() == [[value] * 64 for value in (2, 3, 0, 1)]
+
+
+def test_a_property_that_only_a_gpu_has_gets_a_value(port, load):
+    text = "import torch\nROOM = torch.cuda.get_device_properties(0).shared_memory_per_multiprocessor\n"
+    assert load(port(text).text).ROOM == 164 * 1024

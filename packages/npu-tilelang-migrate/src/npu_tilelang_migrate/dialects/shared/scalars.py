@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.model.minifloats import MINIFLOATS
 from npu_tilelang_migrate.reader.constructs import as_dtype
 from npu_tilelang_migrate.reader.names import Vocabulary
@@ -16,7 +17,7 @@ _SHORT_DTYPES = "float half double int uint short long"
 _GPU_DTYPES = """float8_e4m3 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn int4
 tfloat32 float16x2 bfloat16x2 float32x2"""
 _REAL = "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tanh sigmoid erf"
-_SAME_NAME = "abs floor ceil trunc pow copysign isnan isinf isfinite floordiv ceildiv truncdiv if_then_else"
+_SAME_NAME = "abs floor ceil trunc pow copysign isnan isinf isfinite floordiv ceildiv if_then_else"
 _RENAMED = {
     "fabs": "abs",
     "nearbyint": "round",
@@ -37,6 +38,14 @@ _GREATEST = {"float16": 65504.0, "bfloat16": (2 - 2**-7) * 2.0**127, "float32": 
 _GREATEST |= {name: form.largest for name, form in MINIFLOATS.items()}
 
 
+def _truncdiv(a: Any, b: Any) -> Any:
+    if (dtype := m.dtype_of(m.scalar(a), m.scalar(b))) in _GREATEST:
+        raise TileLangError(
+            f"`T.truncdiv` takes integers, not {dtype}", hint="use `T.trunc(a / b)`", kind="WRONG_DTYPE"
+        )
+    return m.apply("truncdiv", a, b)
+
+
 def _real(op: str, x: Any) -> Any:
     value = m.scalar(x)
     return m.apply(op, value if m.dtype_of(value).is_float else m.cast(value, m.FLOAT32))
@@ -47,7 +56,7 @@ NAMES.update({op: functools.partial(_real, op) for op in _REAL.split()})
 NAMES.update({op: functools.partial(m.apply, op) for op in _SAME_NAME.split()})
 NAMES.update({name: functools.partial(m.apply, op) for name, op in _RENAMED.items()})
 NAMES.update({name: functools.partial(m.chained, op) for name, op in _CHAINED.items()})
-NAMES.update(cast=m.cast, likely=m.scalar, meta_var=lambda value: value)
+NAMES.update(truncdiv=_truncdiv, cast=m.cast, likely=m.scalar, meta_var=lambda value: value)
 
 
 @NAMES.function("Cast", "IntImm", "FloatImm")

@@ -230,15 +230,13 @@ class Emitter:
                 hint="copy it to a fragment first",
             )
         if not nodes.is_global(load):
-            placed = self.placed(load)
+            pairs = zip(load.starts, load.buffer.shape, strict=True)
+            kept_in = (_clamped(index, size) if _strays(index, size) else index for index, size in pairs)
+            placed = self.placed(m.Load(load.buffer, tuple(kept_in)))
             element = m.Load(placed.buffer, tuple(map(self.scalar, placed.starts)))
             return m.apply("ne", element, 0.0) if load.dtype == m.BOOL else element
-        tests, starts = in_range(load), []
-        for index, size in zip(load.starts, load.buffer.shape, strict=True):
-            inside = algebra.simplified(m.apply("min", m.apply("max", index, 0), size - 1))
-            starts.append(self.scalar(inside))
-        element = m.Load(load.buffer, tuple(starts))
-        for test in reversed(tests):
+        element = m.Load(load.buffer, tuple(map(self.scalar, map(_clamped, load.starts, load.buffer.shape))))
+        for test in reversed(in_range(load)):
             element = m.apply("select", self.scalar(test), element, m.cast(0, load.dtype))
         return element
 
@@ -255,14 +253,28 @@ def in_range(load: m.Load, is_guarded: bool = False) -> list[m.Scalar]:
 
     On the chip only lanes can stray, and an element that `is_guarded` by a test which the port makes after the read.
     """
-    pairs = zip(load.starts, load.buffer.shape, strict=True)
-    checked = [(index, size) for index, size in pairs if nodes.is_global(load) or is_guarded or nodes.lanes_in(index)]
+    pairs, checks_all = zip(load.starts, load.buffer.shape, strict=True), nodes.is_global(load) or is_guarded
+    checked = [(index, size) for index, size in pairs if checks_all or nodes.lanes_in(index) or _strays(index, size)]
     tests = (
         algebra.simplified(test)
         for index, size in checked
         for test in (m.apply("ge", index, 0), m.apply("lt", index, size))
     )
     return [test for test in tests if test is not True]
+
+
+def _clamped(index: m.Scalar, size: m.Scalar) -> m.Scalar:
+    return algebra.simplified(m.apply("min", m.apply("max", index, 0), size - 1))
+
+
+def _strays(index: m.Scalar, size: m.Scalar) -> bool:
+    """Whether an index is sure to leave its axis in the first or the last turn of a loop.
+
+    The original then has a test before it, as in `k > 0 and best[k - 1] == i`, and a port works out both sides.
+    """
+    counters = [] if isinstance(index, Counter) else [one for one in m.find(index, Counter) if one.role is m.Role.LOOP]
+    ends = [nodes.substituted(index, {one: end}) for one in counters for end in (0, one.extent - 1)]
+    return any(algebra.at_most(end, -1) or algebra.at_most(size, end) for end in ends)
 
 
 def _power_of_two(count: m.Scalar, dtype: m.DType) -> m.Scalar:

@@ -191,6 +191,8 @@ class Values:
             return self._expression.tile(self._out.compute("vtanh", [tile], tile))
         common = wide(m.dtype_of(*args)) if dtype == m.BOOL else dtype
         operands = [self._in_dtype(arg, m.INT32 if common == m.BOOL else common, needed) for arg in args]
+        if op in ("and", "or", "xor", "not") and all(map(_is_scalar, args)):  # npuir has these only for tiles.
+            operands[0] = self._expression.tile(self._tile(args[0], common, needed))
         if op == "max" and dtype != m.INT64 and 0 in map(number, args):
             return ir.apply("relu", operands[number(args[0]) == 0])
         if op == "pow" and number(args[1]) in (2, 3, 4):

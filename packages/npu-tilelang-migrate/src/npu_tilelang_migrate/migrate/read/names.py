@@ -113,6 +113,15 @@ class Names(Mapping[str, Any]):
             if var.name in used - sizes:
                 raise Refusal(f"`{var}` is a run-time value that cannot be followed", hint="assign it once")
 
+    def may_be_unbound(self, name: str) -> bool:
+        """Whether a factory assigns a variable in only some of its branches."""
+        home = self._scope_of(name)
+        if not isinstance(home, ast.FunctionDef):
+            return False
+        bindings = self._bindings(name)
+        is_argument = any(isinstance(binding, ast.arg) for binding in bindings)
+        return not is_argument and not _always_binds(home.body, bindings, self._site.function.lineno)
+
     def is_bound_once(self, name: str) -> bool:
         return len(self._bindings(name)) <= 1
 
@@ -178,6 +187,18 @@ class Names(Mapping[str, Any]):
         except (NpuError, TypeError, ValueError, StopIteration):
             return None
         return None if m.contains(found, m.Unknown) else found
+
+
+def _always_binds(body: list[ast.stmt], bindings: list[ast.AST], line: int) -> bool:
+    """Whether every way through a block to the kernel at `line` passes one of the bindings."""
+    for statement in body:
+        if statement in bindings or isinstance(statement, ast.Raise):
+            return True
+        arms = [statement.body, statement.orelse] if isinstance(statement, ast.If) else _arms(statement)[:1]
+        around = [arm for arm in arms if arm and arm[0].lineno <= line <= (arm[-1].end_lineno or 0)]
+        if arms and all(_always_binds(arm, bindings, line) for arm in around or arms):
+            return True
+    return False
 
 
 class _Globals(Mapping[str, Any]):

@@ -49,6 +49,8 @@ class SymbolicReader(StaticValues):
         super().__init__(site, decided, forks)
         self._rules = rules()
         self.inlined: list[Source] = []
+        self._kept: list[m.Expr] = []
+        """The conditions of the open compile-time branches that stay in the port."""
         self._macro_arms = 0
         """How many of the open blocks of a macro are arms of compile-time branches, from which it may return."""
 
@@ -81,6 +83,8 @@ class SymbolicReader(StaticValues):
 
     def _look_up(self, name: str) -> Any:
         found = super()._look_up(name)
+        if self._kept and isinstance(found, Meta) and found.text == name and self.names.may_be_unbound(name):
+            self.decide(self._kept[-1])  # The port sizes its buffers for both arms, so this one needs a variant.
         return found.value if isinstance(found, _Joined) else found
 
     def _named(self, target: ast.expr, value: Any) -> Any:
@@ -178,7 +182,11 @@ class SymbolicReader(StaticValues):
         if self.forks or leaves or changes or self.launch is None or self.is_decided(condition):
             self.run(body if self.decide(condition) else otherwise)
             return
-        arms = [self._arm(statements) for statements in (body, otherwise)]
+        self._kept.append(condition)
+        try:
+            arms = [self._arm(statements) for statements in (body, otherwise)]
+        finally:
+            self._kept.pop()
         self.emit(m.If(condition, arms[0][0], arms[1][0]))  # type: ignore[arg-type]
         for name in dict.fromkeys(name for _, bound in arms for name in bound):
             before = next((held[name] for held in self.scope.maps[:-1] if name in held), _MISSING)

@@ -10,9 +10,11 @@ from typing import Any
 import torch
 
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.migrate.read.interface import written_by
 from npu_tilelang_migrate.migrate.read.signatures import FREE_SIZES
 from npu_tilelang_migrate.migrate.verify.indices import IndexUse, index_uses
 
+_DOUBLINGS = 4
 _GAP = 32
 """The elements between two rows of a tensor whose stride only the call gives. A port must not take it for dense."""
 
@@ -38,6 +40,10 @@ class Signature:
         for name in dict.fromkeys(name for tensor in tensors for name in _symbols(tensor.shape)):
             usual = FREE_SIZES[len(found.symbols) % len(FREE_SIZES)]
             found.symbols[name] = given[name] if type(given.get(name)) is int else usual
+        grid = [extent for launch in kernel.launches for extent in launch.grid]
+        for _ in range(_DOUBLINGS):  # A grid such as `n // 128` must have a block.
+            short = _symbols([extent for extent in grid if found.size(extent) == 0])
+            found.symbols.update({name: 2 * found.symbols[name] for name in short if name in found.symbols})
         for tensor in tensors:
             if any(size is None or size < 0 for size in map(found.size, tensor.shape)):
                 raise UnknownSize(f"`{tensor.name}` has no valid shape with the sizes that were tried")
@@ -91,7 +97,9 @@ class Signature:
         span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         ordered = sorted((stride, size) for stride, size in zip(strides, shape, strict=True) if size > 1)
         if any(outer < inner * size for (inner, size), (outer, _) in zip(ordered, ordered[1:], strict=False)):  # noqa: RUF007
-            raise UnknownSize(f"the elements of `{param.name}` overlap with the strides that were tried")
+            if param in written_by(self.kernel.body):
+                raise UnknownSize(f"the elements of `{param.name}` overlap with the strides that were tried")
+            return dense.flatten().repeat(-(-span // dense.numel()))[:span].clone().as_strided(shape, strides)
         return torch.zeros(span, dtype=dense.dtype, device="cpu").as_strided(shape, strides).copy_(dense)
 
     def _strides(self, param: m.Buffer, pitches: dict[str, int]) -> list[int]:

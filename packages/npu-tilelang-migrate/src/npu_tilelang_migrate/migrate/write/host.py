@@ -9,13 +9,19 @@ from collections.abc import Iterator, Set
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.host import SourceFile
 from npu_tilelang_migrate.host.host import COMPILERS
-from npu_tilelang_migrate.lint.edits import Edit, apply_edits, end_of, renamed, source_of
+from npu_tilelang_migrate.lint.edits import Edit, apply_edits, end_of, renamed, source_of, start_of
 from npu_tilelang_migrate.lint.spelling import ImportAliases
 from npu_tilelang_migrate.migrate.write.comments import comments_in
 
 _DEVICE = re.compile(r"cuda(:\d*)?")
 _DTYPE = re.compile(r"bool|half|double|long|short|(u?int|b?float)\d*(_e\w+)?")
 _GPU_OPTIONS = ("target", "target_host", "pass_configs", "compile_flags", "execution_backend")
+_GPU_PROPERTIES = {
+    "shared_memory_per_block": 48 * 1024,
+    "shared_memory_per_block_optin": 163 * 1024,
+    "shared_memory_per_multiprocessor": 164 * 1024,
+}
+"""Factories size their blocks by these, and an npu's properties lack them. The values are an A100's."""
 _RENAMED = {"dynamic": "symbolic", "Buffer": "Tensor"}
 
 
@@ -50,8 +56,16 @@ def device_edits(file: SourceFile) -> Iterator[Edit]:
             ):
                 if node in used or ast.unparse(owner).endswith(("torch", "Tensor")):
                     yield from renamed(node, "npu")
+            case ast.Attribute(owner, name, ast.Load()) if name in _GPU_PROPERTIES and _is_bare(owner, node):
+                yield Edit(start_of(node), start_of(node), "getattr(")
+                yield Edit(end_of(owner), end_of(node), f', "{name}", {_GPU_PROPERTIES[name] // 1024} * 1024)')
             case ast.Attribute(_, "is_cuda"):
                 yield from renamed(node, "is_npu")
+
+
+def _is_bare(owner: ast.expr, attribute: ast.Attribute) -> bool:
+    """Whether no bracket stands around the owner of an attribute."""
+    return start_of(owner) == start_of(attribute)
 
 
 def _first_cuda(file: SourceFile, node: ast.expr | ast.stmt | ast.alias, new: str = "npu") -> Iterator[Edit]:
