@@ -1,11 +1,13 @@
 """A package goes in, and a package comes out whose kernels have been verified without help."""
 
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from npu_tilelang_migrate.host import SourceFile
 from npu_tilelang_migrate.lint.configuration import Configuration
@@ -101,6 +103,26 @@ def test_a_script_whose_kernels_are_all_refused_is_written_for_those_that_import
     lay_out(tmp_path, {"native.py": FILES["ops/native.py"], "main.py": "import native\n"})
     list(batch.run(find_jobs([tmp_path / "main.py"], None), Request()))
     assert "raise NotImplementedError" in (tmp_path / "npu" / "native.py").read_text()
+
+
+def test_a_packages_test_reads_the_results_that_the_first_release_saved(tmp_path, load, monkeypatch):
+    files = {"old/__init__.py": "", "old/scale.py": SCALE.replace("settings.factor", "settings")}
+    lay_out(tmp_path, files)
+    list(batch.run(find_jobs([tmp_path], None), Request()))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    run_test = runpy.run_path(str(tmp_path / "npu" / "test_old_port.py"))["run_test"]
+    x = torch.randn(3, 16)
+
+    def save(result):
+        expected = {0: (result, torch.ones_like(x, dtype=torch.bool), (torch.float32, 1.0))}
+        case = {"entry": "scale_kernel", "calls": [("", (16, 2.0), {}), ("", [x], {})], "expected": expected}
+        torch.save({"version": 1, "cases": [case]}, tmp_path / "npu" / "old" / "scale.expected.pt")
+
+    save(x * 2)
+    run_test()
+    save(x * 3)
+    with pytest.raises(SystemExit, match="1"):
+        run_test()
 
 
 @pytest.mark.slow

@@ -44,7 +44,8 @@ def write_judged(outcome: Outcome, request: Request, saved_results: bytes | None
             if outcome.is_written and _has_failed_before(outcome):
                 _remove(_failed_place(job), outcome)
     if saved_results is not None and outcome.is_written:
-        with _writing(outcome, place := _saved_place(job)):  # The earlier ones may come from a GPU that is gone.
+        place = job.target.with_suffix(selftest.SAVED_SUFFIX)
+        with _writing(outcome, place):  # The earlier ones may come from a GPU that is gone.
             outcome.earlier_results = output.write_keeping(place, saved_results, request.force)
 
 
@@ -52,18 +53,10 @@ def write_package_test(job: Job, force: bool) -> Outcome:
     """`job` is that of any module of the package."""
     assert job.package is not None
     package = job.ported_package
-    target = job.folder / f"{selftest.package_test_name(package.name)}.py"
+    target = job.folder / f"test_{package.name}_port.py"
     outcome = Outcome(Job(job.package / "__init__.py", target, job.folder, job.package), is_package_test=True)
-    _write(outcome, selftest.package_test(os.path.relpath(package.parent, job.folder)), force)
+    _write(outcome, selftest.package_test(os.path.relpath(package, job.folder)), force)
     return outcome
-
-
-def _saved_place(job: Job) -> Path:
-    if job.package is None:
-        return job.target.with_suffix(selftest.SAVED_SUFFIX)
-    name, inner = job.ported_package.name, job.source.with_suffix("").relative_to(job.package).parts
-    module = ".".join((name, *inner)).removesuffix(".__init__")
-    return job.folder / f"{selftest.package_test_name(name)}.expected" / f"{module}{selftest.SAVED_SUFFIX}"
 
 
 def _mark_for(unverified: Sequence[KernelPort]) -> str:

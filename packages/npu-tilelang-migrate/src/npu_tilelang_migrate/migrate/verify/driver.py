@@ -35,7 +35,7 @@ def verifying(project: Project) -> Iterator[Verifier]:
         (folder / "project").write_bytes(pickle.dumps(project))
         names = ("simulator", "port", *(["gpu"] if has_gpu() else []))
         sides = {name: stack.enter_context(contextlib.closing(Side(name, folder))) for name in names}
-        for side in sides.values() if any(plan.kernels for plan in project.plans.values()) else ():
+        for side in sides.values() if project.with_kernels else ():
             side.start()
         yield Verifier(project, sides)
 
@@ -49,7 +49,7 @@ class Verifier:
     def run_tests(self) -> Iterator[tuple[Path, Diagnostic]]:
         """Records the launches of the project's tests. It yields a finding for each file that could not be run."""
         project = self._project
-        is_needed = project.inputs is None and any(plan.kernels for plan in project.plans.values())
+        is_needed = project.inputs is None and project.with_kernels
         reasons: set[str] = set()
         for path in track(project.tests if is_needed else (), "Running the project's tests"):
             plan = project.plans.get(path)

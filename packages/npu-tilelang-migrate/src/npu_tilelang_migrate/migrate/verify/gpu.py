@@ -20,7 +20,7 @@ from npu_tilelang_migrate.migrate.verify.shelf import Shelf
 class Gpu(Session):
     def __init__(self, project: Project, folder: Path) -> None:
         super().__init__(project, folder)
-        self.modules = Modules(project.plans)
+        self.modules = Modules(project.plans, project.with_kernels)
 
     def record(self, source: Path, position: int) -> None:
         plan, version = self.project.plans[source], importlib.import_module("tilelang").__version__

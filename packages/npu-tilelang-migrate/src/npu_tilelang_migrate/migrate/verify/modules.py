@@ -54,10 +54,20 @@ def import_root(path: Path) -> Path:
 
 
 class Modules:
-    """Imports `files` in that way while it is `active`. `after_statement` sees each module as it grows."""
+    """Imports `files` in that way while it is `active`, and the whole packages that hold the files with `kernels`.
 
-    def __init__(self, files: Iterable[Path], after_statement: Callable[[types.ModuleType], None] | None = None):
+    `after_statement` sees each module as it grows.
+    """
+
+    def __init__(
+        self,
+        files: Iterable[Path],
+        kernels: Iterable[Path],
+        after_statement: Callable[[types.ModuleType], None] | None = None,
+    ) -> None:
         self._files = {os.path.realpath(file) for file in files}
+        tops = {next(top for top in (file, *file.parents) if top.parent == import_root(file)) for file in kernels}
+        self._packages = tuple(os.path.realpath(top) + os.sep for top in tops)
         self._after_statement = after_statement
         self._scripts: dict[Path, types.ModuleType] = {}
         self.failures: list[Failure] = []
@@ -79,10 +89,14 @@ class Modules:
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path)
-        if spec is None or spec.origin is None or os.path.realpath(spec.origin) not in self._files:
+        if spec is None or spec.origin is None or not self._is_own(spec.origin):
             return None
         spec.loader = _Loader(name, spec.origin, self)
         return spec
+
+    def _is_own(self, file: str) -> bool:
+        real = os.path.realpath(file)
+        return real in self._files or (real.endswith(".py") and real.startswith(self._packages))
 
     def load(self, path: Path, package: Path | None) -> types.ModuleType:
         """Import a module of a package, or run a script's imports, definitions and plain assignments."""
@@ -114,7 +128,7 @@ class Modules:
             try:
                 exec(compile(ast.Module([statement], []), name, "exec", flags, dont_inherit=True), vars(module))
             except (Exception, SystemExit) as error:
-                is_missing = isinstance(error, ImportError) and os.path.realpath(error.path or "") in self._files
+                is_missing = isinstance(error, ImportError) and self._is_own(error.path or "")
                 follows = bool(self.failures) and (has_failed or is_missing or isinstance(error, NameError))
                 place, has_failed = Location(name, statement.lineno), True
                 self.failures.append(Failure(place, getattr(statement, "name", ""), describe(error), follows))

@@ -40,7 +40,7 @@ class Tests(Session):
         # What goes wrong in a test's own file is for pytest to see.
         tests = {path for path in project.plans if path in project.tests or path.name == "conftest.py"}
         files = (path for path, plan in project.plans.items() if plan.kernels or path not in tests)
-        self.modules = Modules(files, self._recorder.watch)
+        self.modules = Modules(files, project.with_kernels, self._recorder.watch)
 
     def of_project(self, path: Path) -> str:
         """Runs one file under pytest. Returns why that could not be done, if it could not."""
@@ -48,10 +48,11 @@ class Tests(Session):
             return "pytest is not installed"
         from npu_tilelang_migrate.migrate.verify import project_tests
 
-        roots = sorted({import_root(one.package / "__init__.py") for one in self.project.plans.values() if one.package})
-        scripts = [plan.source.parent for plan in self.project.plans.values() if plan.kernels and not plan.package]
-        named = scripts if self.project.are_tests_named else []  # Those may lie anywhere, and import any script.
-        self._activate([import_root(path), *roots, *named, Path.cwd()])
+        # Tests that the user names may lie anywhere, and import any script. Others find those beside them.
+        plans = (self.project.plans[source] for source in self.project.with_kernels)
+        wanted = (plan for plan in plans if plan.package is not None or self.project.are_tests_named)
+        roots = [search_path(plan.source, plan.package)[-1] for plan in wanted]
+        self._activate([import_root(path), *roots, Path.cwd()])
         with self._recorder.recording("the project's tests"):
             return project_tests.run(path, self._recorder, self.project.are_tests_named)
 
@@ -81,7 +82,7 @@ class Tests(Session):
 class Original(Session):
     def __init__(self, project: Project, folder: Path) -> None:
         super().__init__(project, folder)
-        self.modules = Modules(project.plans)
+        self.modules = Modules(project.plans, project.with_kernels)
         self._definitions = functools.cache(_definitions)
 
     def record(self, source: Path, position: int) -> list[str]:

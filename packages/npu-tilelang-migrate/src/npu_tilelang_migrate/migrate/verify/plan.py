@@ -48,6 +48,10 @@ class Project:
     literals: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """The values that the project's code gives to each name, the most common first."""
 
+    @property
+    def with_kernels(self) -> list[Path]:
+        return [source for source, plan in self.plans.items() if plan.kernels]
+
 
 @dataclass
 class Case:

@@ -42,7 +42,7 @@ class _Tally:
 class Port(Session):
     def __init__(self, project: Project, folder: Path) -> None:
         super().__init__(project, folder)
-        self.modules = Modules(plan.port for plan in project.plans.values())
+        self.modules = Modules((plan.port for plan in project.plans.values()), project.with_kernels)
         self._to_save: dict[Path, list[Case]] = collections.defaultdict(list)
 
     def judge(self, source: Path, position: int) -> Verdict:

@@ -20,7 +20,18 @@ from npu_tilelang_migrate.migrate.verify import values
 from npu_tilelang_migrate.migrate.verify.modules import describe
 from npu_tilelang_migrate.migrate.verify.recorder import Recorder
 
-_OPTIONS = ("-q", "--tb=no", "--assert=plain", "-p", "no:cacheprovider", "-o", "addopts=", "-W", "ignore")
+_OPTIONS = (
+    "-q",
+    "--tb=no",
+    "--assert=plain",
+    "-o",
+    "addopts=",
+    "-W",
+    "ignore",
+    "-pno:cacheprovider",
+    "-pno:faulthandler",
+)
+"""The project's own options may spread tests over processes. pytest's faulthandler would cancel the worker's limit."""
 _SMALL_PRODUCT = 1 << 18
 """Parameters whose product is at most this stay as they are."""
 _UNIT = 128

@@ -77,26 +77,27 @@ if not os.path.exists(saved):
 {_TO_NPU}for case in torch.load(saved)["cases"]:
 """
 _OF_PACKAGE = f"""\
-saved = sorted(glob.glob(os.path.join(glob.escape(os.path.splitext(__file__)[0] + ".expected"), "*{SAVED_SUFFIX}")))
+saved = sorted(PACKAGE.rglob("*{SAVED_SUFFIX}"))
 if not saved:
     print("There is nothing to compare with: `npu migrate --verify` saves the results of the original.")
 {_TO_NPU}for path in saved:
-    module = importlib.import_module(os.path.basename(path).removesuffix("{SAVED_SUFFIX}"))
+    name = ".".join(path.relative_to(PACKAGE.parent).parts).removesuffix("{SAVED_SUFFIX}")
+    module = importlib.import_module(name.removesuffix(".__init__"))
     # The arguments of a case may be objects of the package's own classes.
     for case in torch.load(path, weights_only=False)["cases"]:
 """
 _PACKAGE_FILE = '''\
 """Tests the kernels of a package's port. Run it as a script, or with pytest."""
 
-import glob
 import importlib
-import os
 import sys
+from pathlib import Path
 
 import tilelang
 import torch
 
-sys.path.insert(0, os.path.join(os.path.dirname(os.path.abspath(__file__)), {root}))
+PACKAGE = (Path(__file__).parent / {package}).resolve()
+sys.path.insert(0, str(PACKAGE.parent))
 
 
 {test}
@@ -110,16 +111,12 @@ if __name__ == "__main__":
 '''
 
 
-def package_test_name(package: str) -> str:
-    return f"test_{package}_port"
-
-
-def package_test(root: str) -> str:
-    """The text of the file that holds a package's `run_test`. `root` leads from there to the folder to import from."""
+def package_test(package: str) -> str:
+    """The text of the file that holds a package's `run_test`. `package` is the way from its folder to the package."""
     replay = indented(indented(_REPLAY.format(names="vars(module)", package="tilelang").splitlines()))
     collect = "\n".join(indented([*_OF_PACKAGE.splitlines(), *replay]))
     test = _TEMPLATE.format(name="run_test", subject=_SAVED_SUBJECT, collect=collect, **_SAVED_FIELDS)
-    return _PACKAGE_FILE.format(root=python(root), test=test)
+    return _PACKAGE_FILE.format(package=python(package), test=test)
 
 
 def selftest_edits(file: SourceFile, signature: Signature | None, package: str) -> tuple[list[Edit], bool]:
