@@ -2,9 +2,12 @@
 
 import functools
 import textwrap
+from dataclasses import replace
 
 import pytest
 import torch
+
+from npu_core.targets.npuir import verdict
 
 KERNEL = """\
 import tilelang
@@ -347,3 +350,13 @@ def test_a_variable_that_only_one_case_has_is_not_named_in_the_other(port, load)
 def test_a_property_that_only_a_gpu_has_gets_a_value(port, load):
     text = "import torch\nROOM = torch.cuda.get_device_properties(0).shared_memory_per_multiprocessor\n"
     assert load(port(text).text).ROOM == 164 * 1024
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not verdict.is_installed(), reason="needs the vendor's compiler")
+def test_the_vendors_compiler_takes_a_select_of_int64_by_two_tests(port, load):
+    body = "Y[r, tx] = T.Select(X[r, tx] < -1 or X[r, tx] > 1, T.int64(1) << 40, Y[r, tx])"
+    kernel = load(port(text_of(body, y='T.Tensor((rows, cols), "int64")')).text).kernel()
+    kernel(X.npu(), y := torch.full((4, 64), 7).npu())
+    assert y.tolist() == torch.where(X.abs() > 1, 1 << 40, 7).tolist()
+    assert verdict.check(kernel.program.kernels[0], replace(kernel.program.options, extras={})).status == "accepted"

@@ -62,6 +62,12 @@ class ControlFlow(GuardedEvaluator):
             self._note_change(owner)
         return super().attribute(owner, name, node)
 
+    def _logical(self, is_and: bool, operands: Iterator[Any]) -> Any:
+        """`out_dtype or dtype` is one of its operands, which need not be a truth value."""
+        found = super()._logical(is_and, operands)
+        unknowns = list(m.find(found, m.Unknown)) if isinstance(found, m.Op) else []
+        return m.Unknown(unknowns[-1].name) if unknowns else found
+
     def _choice(self, test: Any, body: ast.expr, otherwise: ast.expr) -> Any:
         if not isinstance(test, m.Unknown):
             return super()._choice(test, body, otherwise)

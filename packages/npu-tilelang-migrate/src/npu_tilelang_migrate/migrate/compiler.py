@@ -14,7 +14,7 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu.options import check_options
 from npu_tilelang_migrate.dialects.gpu.reducers import check_reducers
 from npu_tilelang_migrate.lint.analysis.memory import UB_LIMIT, kilobytes
-from npu_tilelang_migrate.migrate.emit import buffers, footprint, hangs, maps
+from npu_tilelang_migrate.migrate.emit import buffers, footprint, hangs, maps, wide_selects
 from npu_tilelang_migrate.migrate.emit.vectoriser import CHIP
 from npu_tilelang_migrate.migrate.errors import Refusal, TooLarge, ValueNotGiven, review_note
 from npu_tilelang_migrate.migrate.read import branches
@@ -155,7 +155,8 @@ class _Compilation:
             program = elements.Elements(launch, calls.translate).run(kernel.body)
             tiles = self._transform(program, serial_too)
             out = maps.lower(program)
-            bodies.append(body := hangs.separate_compares(buffers.optimise(out.body, self._all_long), program.notes))
+            body = wide_selects.separate_masks(buffers.optimise(out.body, self._all_long))
+            bodies.append(body := hangs.separate_compares(body, program.notes))
             share = "" if len(found) == 1 else f" // {len(found)}"
             widths = footprint.item_sizes(body, self._fresh)
             sizes, widest = (footprint.footprints(body, one) for one in (widths, dict.fromkeys(widths, 4)))

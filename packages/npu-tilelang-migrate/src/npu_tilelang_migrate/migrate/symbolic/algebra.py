@@ -40,7 +40,7 @@ def _remembered(key: object, subject: object, derive: Callable[[], _T]) -> _T:
     """The subject is kept with the result, because its key holds the identities of its variables."""
     if (found := DERIVED.get(key)) is None:
         found = DERIVED[key] = derive(), subject
-    return found[0]  # type: ignore[no-any-return]
+    return found[0]
 
 
 def _normal_form(value: m.Op) -> Polynomial:

@@ -97,7 +97,7 @@ class Elements:
         if not (tests := self._addressing.edge_tests(load, is_read=True)):
             return self._element(load)
         beyond = m.cast(self.scalar(self._addressing.safe_values.get(load.buffer, 0)), load.dtype)
-        return m.apply("select", m.chained("logical_and", *tests), self._element(load), beyond)
+        return m.Op("select", (m.chained("logical_and", *tests), self._element(load), beyond), load.dtype)
 
     def _target(self, load: m.Load) -> tuple[m.Load, list[m.Scalar]]:
         """The element that a store writes, and the tests under which it exists."""

@@ -214,6 +214,8 @@ class Builder:
         return found
 
     def _value(self, name: str, annotation: Any, used: dict[str, Any]) -> Any:
+        if name not in used and (outer := name.removesuffix("_arg")) in used:
+            return used[outer]  # An inner factory is passed again what its outer one was, under a name of its own.
         if name not in self._choices:
             is_length = name in self._kernel.lengths or name in self._kernel.calling.constants
             self._choices[name] = self._candidates.of(name, annotation, is_length)

@@ -29,6 +29,8 @@ _BY_NAME: Sequence[tuple[str, Sequence[Any]]] = (
     (r"^(stride|dilation|pad|correction)", (1, 2, 0)),
     (r"^kernel_", (3, 2, 1)),
     (r"stride", (512, 1024, 4096, 128)),
+    (r"(tokens|rows|warps)_per_block", (4, 2, 1)),
+    (r"experts$", (16, 64, 8, 128)),
     (r"_aligned$", (128, 256)),
     (r"block|blk|tile|chunk", (32, 64, 128, 16, 256, 8, 4, 1)),
     (r"batch|heads?(_kv)?$|split|^[bh]$", (2, 4, 1, 8, 16, 64)),

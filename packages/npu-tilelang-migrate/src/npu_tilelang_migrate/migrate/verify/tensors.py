@@ -10,11 +10,14 @@ from typing import Any
 import torch
 
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.dialects.gpu.structure import thread_extents
 from npu_tilelang_migrate.migrate.read.interface import written_by
 from npu_tilelang_migrate.migrate.read.signatures import FREE_SIZES
 from npu_tilelang_migrate.migrate.verify.indices import IndexUse, index_uses
 
 _DOUBLINGS = 4
+_MOST_THREADS = 1024
+"""No GPU launches a larger block."""
 _GAP = 32
 """The elements between two rows of a tensor whose stride only the call gives. A port must not take it for dense."""
 
@@ -40,6 +43,10 @@ class Signature:
         for name in dict.fromkeys(name for tensor in tensors for name in _symbols(tensor.shape)):
             usual = FREE_SIZES[len(found.symbols) % len(FREE_SIZES)]
             found.symbols[name] = given[name] if type(given.get(name)) is int else usual
+        if any(
+            math.prod(found.size(size) or 1 for size in thread_extents(one)) > _MOST_THREADS for one in kernel.launches
+        ):
+            raise UnknownSize(f"a block has more than {_MOST_THREADS} threads with the sizes that were tried")
         grid = [extent for launch in kernel.launches for extent in launch.grid]
         for _ in range(_DOUBLINGS):  # A grid such as `n // 128` must have a block.
             short = _symbols([extent for extent in grid if found.size(extent) == 0])
