@@ -43,6 +43,10 @@ def _is_empty(statement: m.Statement) -> bool:
     return isinstance(statement, Serial | m.If) and not m.inside(statement)
 
 
+def _authors_names(members: list[m.Buffer]) -> set[str]:
+    return {member.name for member in members if member.location is not None}
+
+
 def _shared_buffers(block: m.Block) -> dict[m.Buffer, m.Buffer]:
     """Map each buffer to the one that replaces it. Buffers that are never live together may get the same one."""
     clashes: dict[m.Buffer, set[m.Buffer]] = collections.defaultdict(set)
@@ -74,9 +78,11 @@ def _shared_buffers(block: m.Block) -> dict[m.Buffer, m.Buffer]:
     # The compiler places a buffer by its uses, so what the cube core needs shares with nothing else.
     cube = [buffer for step in steps if step.name == "gemm" for buffer in m.find(step.args, m.Buffer)]
     free = [buffer for buffer in groups if not set(groups[buffer]).intersection(cube)]
-    for step in (step for step in steps if step.in_place and step.result in free):
+    in_place = [step for step in steps if step.in_place and step.result in free]
+    # Columns go last to first, so that a step on the way already has the name of the value that it leads to.
+    for step in sorted(in_place, key=lambda step: 0 if is_large(step.result) else -in_place.index(step) - 1):
         for source in (source for source in step.sources.values() if isinstance(source, m.Buffer) and source in free):
-            if is_large(source) or len({one.name for one in groups[source] + groups[step.result] if one.location}) < 2:
+            if is_large(source) or _authors_names(groups[source]) <= _authors_names(groups[step.result]):
                 join(source, step.result)
     for position, buffer in enumerate(free):
         # A small buffer is cheap, and keeps its name for itself.

@@ -92,7 +92,7 @@ def _misalignment_tests(
     lanes = list(along.values())
     lows = {span.lane: span.low for span in Bounds(lanes, tests).spans}
     sides = [side for side in (tile.element, load) if lanes and not nodes.is_global(side)]
-    found = []
+    found: list[m.Scalar] = []
     for side in sides:
         start = simplified(nodes.substituted(side.starts[-1], lows))
         rest = polynomial(start).divided(polynomial(ALIGNMENT // side.dtype.bytes))[1]
