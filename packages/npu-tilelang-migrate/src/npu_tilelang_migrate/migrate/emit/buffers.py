@@ -64,10 +64,12 @@ def _shared_buffers(block: m.Block) -> dict[m.Buffer, m.Buffer]:
         dataflow.remove_dead_writes(case, set(), observe)
     steps = list(m.find(block, PortCall))
     groups = {buffer: [buffer] for buffer in allocations(block)}
+    numbers: dict[object, int] = {}
+    kinds = {buffer: numbers.setdefault(kind(buffer), len(numbers)) for buffer in groups}
 
     def join(first: m.Buffer, second: m.Buffer) -> bool:
         a, b = groups[first], groups[second]
-        if a is b or kind(first) != kind(second) or any(clashes[member].intersection(b) for member in a):
+        if a is b or kinds[first] != kinds[second] or any(clashes[member].intersection(b) for member in a):
             return False
         a += b
         groups.update(dict.fromkeys(b, a))
@@ -86,10 +88,9 @@ def _shared_buffers(block: m.Block) -> dict[m.Buffer, m.Buffer]:
                 join(source, step.result)
     for position, buffer in enumerate(free):
         # A small buffer is cheap, and keeps its name for itself.
+        alike = (one for one in free[:position] if kinds[one] == kinds[buffer])
         partners = (
-            one
-            for one in free[:position]
-            if is_large(one) or not any(member.name for member in groups[one] + groups[buffer])
+            one for one in alike if is_large(one) or not any(member.name for member in groups[one] + groups[buffer])
         )
         any(join(other, buffer) for other in partners)
     slots: dict[m.Buffer, m.Buffer] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +22,8 @@ def result_of(statement: m.Statement) -> m.Buffer | None:
     return statement.target.buffer if isinstance(statement, m.Store) else None
 
 
-def sources_of(statement: m.Statement) -> set[m.Buffer]:
+@functools.lru_cache(maxsize=8192)  # Each pass asks again for every value that is still known.
+def sources_of(statement: m.Statement) -> frozenset[m.Buffer]:
     """The buffers that a statement reads, apart from those in its blocks and what it keeps of its result."""
     parts: Any
     if isinstance(statement, PortCall):
@@ -30,7 +32,7 @@ def sources_of(statement: m.Statement) -> set[m.Buffer]:
         parts = statement.value, statement.target.starts
     else:
         parts = [getattr(statement, name, None) for name in ("value", "condition", "extent")]
-    return {buffer for buffer in m.find(parts, m.Buffer) if not nodes.is_global(buffer)}
+    return frozenset(buffer for buffer in m.find(parts, m.Buffer) if not nodes.is_global(buffer))
 
 
 def _written_buffers(tree: object) -> set[m.Buffer | None]:
@@ -80,9 +82,9 @@ def _value_key(statement: m.Statement) -> Any:
 
 
 def _invalidate(changed: set[m.Buffer | None], copies: dict[m.Buffer, m.Buffer], results: dict[Any, PortCall]) -> None:
-    for copy in [copy for copy, source in copies.items() if {copy, source} & changed]:
+    for copy in [copy for copy, source in copies.items() if copy in changed or source in changed]:
         del copies[copy]
-    for key in [key for key, step in results.items() if {step.result, *sources_of(step)} & changed]:
+    for key in [key for key, step in results.items() if step.result in changed or sources_of(step) & changed]:
         del results[key]
 
 

@@ -17,8 +17,10 @@ _FORM = re.compile(r"(_(ub|row|part|cast|t|f16|bf16|f32|i32|i64))+$")
 def shared_name(members: Sequence[m.Buffer], steps: Sequence[PortCall]) -> str:
     """The name of a member, if all the others are copies of it or steps on the way to it. Else a neutral one."""
     named = sorted((member for member in members if member.name), key=lambda member: member.location is None)
+    group = set(members)
+    own = [step for step in steps if step.result in group] if named else []
     for owner in named:
-        if _lead_to(owner, members, steps).issuperset(members):
+        if _lead_to(owner, members, own).issuperset(members):
             return owner.name
     if members[0].dtype == m.BOOL:
         return "mask"
@@ -35,7 +37,7 @@ def _lead_to(owner: m.Buffer, members: Sequence[m.Buffer], steps: Sequence[PortC
     stem = _FORM.sub("", owner.name).lower()
     found = {member for member in members if _FORM.sub("", member.name).lower() == stem}
     for step in (*reversed(steps), *steps):
-        sources = sources_of(step).intersection(members) if step.result in members else set()
+        sources = sources_of(step).intersection(members)
         if step.is_move and (step.result in found or sources & found):
             found |= {step.result, *sources}
         elif step.in_place and step.result in found:
