@@ -50,7 +50,8 @@ def _alternatives(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
         case ast.If(_, body, otherwise):
             yield from itertools.chain(_ways(body), _ways(otherwise))
         case ast.Assign(targets, ast.IfExp(_, taken, otherwise)):
-            yield from ([ast.Assign(targets, value, lineno=statement.lineno)] for value in (taken, otherwise))
+            for value in (taken, otherwise):
+                yield [ast.Assign(targets, value, lineno=statement.lineno)]
         case ast.FunctionDef():
             yield []
         case _:

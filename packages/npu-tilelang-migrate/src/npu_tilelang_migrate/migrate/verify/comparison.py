@@ -36,7 +36,7 @@ def results_of(case: Case) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
     _, args, kwargs = case.calls[-1]
     given = [*args, *kwargs.values()]
     before = [None] * (len(case.outputs) - len(given)) + given
-    found = {}
+    found: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
     for position, (after, old) in enumerate(zip(case.outputs, before, strict=True)):
         if after is not None:
             written = values.is_written(after) if old is None else _bits(after) != _bits(old)

@@ -36,7 +36,8 @@ def index_uses(kernel: m.Kernel, size_of: Callable[[m.Scalar], int | None]) -> d
             sources.setdefault(target, set()).update(sources_of(value))
     stored = {id(store.target) for store in m.find(kernel.body, m.Store)}
     stored |= {id(one) for call in m.find(kernel.body, m.Call) if call.name == "copy" for one in call.operands()[1]}
-    for access in (*m.find(kernel.body, m.Load), *m.find(kernel.body, m.Slice)):
+    accesses: list[m.Load | m.Slice] = [*m.find(kernel.body, m.Load), *m.find(kernel.body, m.Slice)]
+    for access in accesses:
         for index, extent in zip(access.starts, access.buffer.shape, strict=True):
             for tensor in sources_of(index):
                 use, size = uses[tensor], size_of(extent)

@@ -66,7 +66,7 @@ class Side:
             "TORCHDYNAMO_DISABLE": "1",  # Tests compile their references and their makers of data, to no gain here.
         }
         environment.pop("TILELANG_ASCEND_MODE", None)  # A port must set its mode by itself.
-        command = [sys.executable, *_OPTIONS[self._name], "-m", f"{__package__}.worker", self._name, self._folder]
+        command = [sys.executable, *_OPTIONS[self._name], "-m", f"{__package__}.worker", self._name, str(self._folder)]
         self._pipes = self._stack.enter_context(children.connected(command, environment, self._log))
         self._session, self._has_greeted = None, False
 

@@ -75,7 +75,7 @@ def copied(value: Any, device: str) -> Any:
     """With its tensors copied to a device. They keep their strides, and those that overlap still do."""
     spans: dict[int, tuple[int, int]] = {}
     for tensor in (tensor for tensor in tensors_in(value) if tensor.numel()):
-        first = tensor.storage_offset() * tensor.itemsize
+        first = int(tensor.storage_offset()) * tensor.itemsize
         last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
         span = first - first % _ALIGNMENT, first + (last + 1) * tensor.itemsize
         other = spans.get(key := tensor.untyped_storage().data_ptr(), span)
