@@ -86,8 +86,10 @@ def test_a_few_long_reductions_are_split_over_all_cores(check, observed, shape, 
 
 @pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_long_scan_is_split_over_all_cores(check, observed, dynamic):
+    # The sum of any run of these is exact. That of every other one is not.
+    terms = torch.randint(-4, 5, (100_003,)) + 2**20 * (-1) ** torch.arange(100_003)
     with observed() as counts:
-        check(lambda x: x.cumsum(0), torch.randint(-4, 5, (100_003,)).float(), dynamic=dynamic, rtol=0, atol=0)
+        check(lambda x: x.cumsum(0), terms.float(), dynamic=dynamic, rtol=0, atol=0)
     assert counts.cores == current_chip().vector_cores
 
 

@@ -102,6 +102,11 @@ class _ScanWriter:
     def _fold_into_carry(self, whole: TileSpans) -> None:
         """Combine the upper half of the partials with the lower, until one is left. Every scan's operator commutes."""
         span = whole[self._axis]
+        if self._scan.dtype.is_float and self._scan.combine == "add":
+            # Terms that cancel must meet before they grow, as in an alternating series, so only neighbours are added.
+            self._scan_partials(whole)
+            self._add_to_carry(whole, span.extent - 1)
+            return
         levels = (span.capacity - 1).bit_length()
         with self._builder.loop("level", 0, levels) as level:
             distance = self._writer.let("distance", ir.apply("shl", ir.ONE, levels - 1 - level))
