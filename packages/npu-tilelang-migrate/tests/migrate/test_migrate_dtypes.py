@@ -155,3 +155,56 @@ def multiply(A, U):
     c, top = ported(text).multiply(a.to(torch.float8_e4m3fn).npu(), u.to(torch.uint32).npu())
     assert torch.equal(c.cpu(), a @ a.T)
     assert torch.equal(top.cpu().long(), u.amax(1))
+
+
+@pytest.mark.slow
+def test_scales_of_groups_are_broadcast(port, load):
+    text = """\
+@tilelang.jit(out_idx=[2])
+def restore(rows: int, cols: int, high: int, wide: int):
+    shape = (T.ceildiv(rows, high), T.ceildiv(cols, wide))
+
+    @T.prim_func
+    def main(X: T.Tensor((rows, cols), T.float8_e5m2), S: T.Tensor(shape, "float"), Y: T.Tensor((rows, cols), "float")):
+        with T.Kernel(1):
+            scales = T.alloc_shared(shape, T.float32)
+            T.copy(S, scales)
+            for i, j in T.Parallel(rows, cols):
+                Y[i, j] = X[i, j] * scales[i // high, j // wide]
+
+    return main
+"""
+    made = port(HEAD + text)
+    assert not [note for note in made.kernels[0].notes if "one by one" in note.message]
+    restore = load(made.text).restore
+    for rows, cols, high, wide in (70, 100, 48, 32), (3, 2500, 1, 1536):
+        x, scales = torch.randn(rows, cols).to(torch.float8_e5m2), torch.randn(-(-rows // high), -(-cols // wide))
+        spread = scales.repeat_interleave(high, 0).repeat_interleave(wide, 1)[:rows, :cols]
+        assert torch.equal(restore(rows, cols, high, wide)(x.npu(), scales.npu()).cpu(), x.float() * spread)
+
+
+def test_of_too_many_cases_the_plainest_are_ported(port, load, monkeypatch):
+    text = """\
+@T.macro
+def doubled(x, flag):
+    terms = [x]
+    if flag:
+        terms.append(x)
+    return sum(terms)
+
+
+@tilelang.jit(out_idx=[1])
+def scale(first: bool, second: bool):
+    @T.prim_func
+    def main(X: T.Tensor((8,), T.float32), Y: T.Tensor((8,), T.float32)):
+        with T.Kernel(1):
+            for i in T.Parallel(8):
+                Y[i] = doubled(doubled(X[i], first), second)
+
+    return main
+"""
+    monkeypatch.setattr("npu_tilelang_migrate.migrate.compiler._MAX_VARIANTS", 3)
+    scale = load(port(HEAD + text).text).scale
+    assert scale(False, True)(torch.ones(8).npu()).tolist() == [2] * 8
+    with pytest.raises(AssertionError, match="only the case"):
+        scale(True, True)

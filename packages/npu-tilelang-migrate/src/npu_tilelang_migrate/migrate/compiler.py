@@ -30,6 +30,7 @@ from npu_tilelang_migrate.migrate.transform import (
     distribute,
     elements,
     exponentials,
+    groups,
     jumps,
     launches,
     loops,
@@ -47,8 +48,12 @@ from npu_tilelang_migrate.migrate.variants import Choice, Ported, Variant, refus
 from npu_tilelang_migrate.migrate.write import preamble
 from npu_tilelang_migrate.model.polynomials import Polynomial
 
-_MAX_CONDITIONS = 9
+Decisions = tuple[tuple[str, bool], ...]
+
+_MAX_CONDITIONS = 14
 _MAX_VARIANTS = 32
+_MAX_FAILURES = 8
+"""If this many of the plainest cases are refused before one is ported, the kernel is, for their commonest cause."""
 _BUDGETS = {Space.UB: "UB_BUDGET", Space.L1: "L1_BUDGET", Space.L0C: "L0C_BUDGET"}
 _LIMITS = {Space.UB: UB_LIMIT - 1, Space.L1: CHIP.memory[Space.L1], Space.L0C: CHIP.memory[Space.L0C]}
 
@@ -61,7 +66,7 @@ def compile_kernel(site: Site) -> Ported:
     first: Refusal | None = None
     for forks in (False, True):
         try:
-            ported = _explore(site, {}, forks)
+            ported = _explore(site, forks)
         except Refusal as refusal:
             first = first or refusal
             continue
@@ -72,26 +77,51 @@ def compile_kernel(site: Site) -> Ported:
     raise first
 
 
-def _explore(site: Site, decided: Mapping[str, bool], forks: bool) -> Ported:
-    """Port the variant that `decided` describes. If it depends on a further condition, port both outcomes."""
-    try:
-        return _compile_variant(site, decided, forks)
-    except Fork as fork:
-        text = fork.condition
-    except NpuError as error:
-        refusal = _as_refusal(error.at(site.location))
-        if not decided or any(
-            all(one.holds(text) is holds for text, holds in decided.items()) for one in site.examples
-        ):
-            raise refusal from None
-        return refusal
-    if len(decided) < _MAX_CONDITIONS:
-        choice = Choice(text, *(_explore(site, {**decided, text: holds}, forks) for holds in (True, False)))
-        if len(variants(choice)) <= _MAX_VARIANTS:
-            return choice
-    raise Refusal(
-        "the kernel takes too many forms at compile time", hint="split it into simpler ones", location=site.location
-    )
+def _explore(site: Site, forks: bool) -> Ported:
+    """Port a variant for each outcome of the conditions that the kernel depends on.
+
+    If there are too many, those that the file uses come first, and then those with the fewest flags switched on.
+    """
+    outcomes: dict[Decisions, Variant | Refusal | str] = {}
+    """A string is the further condition that a case depends on."""
+    pending: list[Decisions] = [()]
+    is_used = functools.cache(functools.partial(_is_used, site))
+    while pending:
+        decided = min(pending, key=lambda case: (not is_used(case), _rarity(case)))
+        pending.remove(decided)
+        count = sum(isinstance(outcome, Variant) for outcome in outcomes.values())
+        failures = [one for one in outcomes.values() if isinstance(one, Refusal) and not isinstance(one, ValueNotGiven)]
+        if not count and len(failures) >= _MAX_FAILURES:
+            raise max(failures, key=lambda one: sum(one.diagnostic.hint == other.diagnostic.hint for other in failures))
+        try:
+            if count >= _MAX_VARIANTS or len(decided) > _MAX_CONDITIONS:
+                hint = "split it into simpler ones, or choose its form with --arg"
+                raise Refusal("the kernel takes too many forms at compile time", hint=hint)
+            outcomes[decided] = _compile_variant(site, dict(decided), forks)
+        except Fork as fork:
+            outcomes[decided] = fork.condition
+            pending += [(*decided, (fork.condition, holds)) for holds in (True, False)]
+        except NpuError as error:
+            outcomes[decided] = refusal = _as_refusal(error.at(site.location))
+            if not decided or is_used(decided):
+                raise refusal from None
+
+    def tree(decided: Decisions) -> Ported:
+        found = outcomes[decided]
+        if not isinstance(found, str):
+            return found
+        return Choice(found, *(tree((*decided, (found, holds))) for holds in (True, False)))
+
+    return tree(())
+
+
+def _is_used(site: Site, decided: Decisions) -> bool:
+    return any(all(example.holds(text) is holds for text, holds in decided) for example in site.examples)
+
+
+def _rarity(decided: Decisions) -> int:
+    """How many flags are on, and how many values are singled out."""
+    return sum(holds != (" != " in text) for text, holds in decided)
 
 
 def _as_refusal(error: NpuError) -> Refusal:
@@ -190,6 +220,7 @@ class _Compilation:
         reshaper = Reshaper(program, self._may_hold)
         reshaper.run()
         strips.join_strips(program, self._may_hold)
+        groups.split_into_groups(program)
         rows.keep_rows(program)
         program.body = nodes.rewrite(program.body, exponentials.in_base_e)
         nans.pass_over_nans(program)

@@ -13,7 +13,7 @@ from npu_tilelang_migrate.errors import TileLangError
 from npu_tilelang_migrate.reader.names import Instruction, Vocabulary, reader
 
 if TYPE_CHECKING:
-    from npu_tilelang_migrate.dialects.gpu.lowering import GpuLowering
+    from npu_tilelang_migrate.dialects.gpu.lockstep import LockstepLowering
 
 NAMES = Vocabulary()
 
@@ -24,7 +24,7 @@ REDUCTIONS = {"sum": "add", "max": "max", "min": "min", "bitand": "and", "bitor"
 _UINT32 = m.DType("uint32")
 
 
-def _exchanged(lowering: GpuLowering, value: ir.Expr) -> tuple[ir.Buffer, ir.Expr]:
+def _exchanged(lowering: LockstepLowering, value: ir.Expr) -> tuple[ir.Buffer, ir.Expr]:
     """A buffer with every thread's value, and where this thread's warp starts in it. Idle threads give zero."""
     builder, count = lowering.builder, lowering.thread_count
     slots = builder.buffer("lanes", value.dtype, (ir.round_up(count, WARP_SIZE),))
@@ -35,7 +35,7 @@ def _exchanged(lowering: GpuLowering, value: ir.Expr) -> tuple[ir.Buffer, ir.Exp
     return slots, lowering.thread // WARP_SIZE * WARP_SIZE
 
 
-def _of_active_threads(lowering: GpuLowering, value: m.Scalar, dtype: m.DType) -> ir.Var:
+def _of_active_threads(lowering: LockstepLowering, value: m.Scalar, dtype: m.DType) -> ir.Var:
     """The bits of a value. Idle threads do not work it out, since it may read where they must not."""
     held = lowering.builder.var("value", lowering.stored_dtype(dtype))
     with lowering.where(lowering.active):
@@ -43,7 +43,9 @@ def _of_active_threads(lowering: GpuLowering, value: m.Scalar, dtype: m.DType) -
     return held
 
 
-def _shuffle(lowering: GpuLowering, mode: str, value: m.Expr, lane: m.Scalar, width: m.Scalar, result: m.Load) -> None:
+def _shuffle(
+    lowering: LockstepLowering, mode: str, value: m.Expr, lane: m.Scalar, width: m.Scalar, result: m.Load
+) -> None:
     """As in PTX, a warp is cut into groups of `width`, and a thread whose source is out of reach keeps its value."""
     given, size = (ir.cast(_of_active_threads(lowering, x, m.INT32), ir.INDEX) for x in (lane, width))
     given, own = ir.apply("and", given, WARP_SIZE - 1), lowering.thread % WARP_SIZE
@@ -57,7 +59,7 @@ def _shuffle(lowering: GpuLowering, mode: str, value: m.Expr, lane: m.Scalar, wi
         lowering.write_stored(result.buffer, (ir.ZERO,), found)
 
 
-def _reduce(lowering: GpuLowering, kind: str, value: m.Expr, result: m.Load) -> None:
+def _reduce(lowering: LockstepLowering, kind: str, value: m.Expr, result: m.Load) -> None:
     """A butterfly from the far lanes to the near ones, which is the order of TileLang's sums."""
     other = m.Load(lowering.temporary("other", (1,), result.dtype, "var"), (0,))
     with lowering.where(lowering.active):
@@ -68,7 +70,7 @@ def _reduce(lowering: GpuLowering, kind: str, value: m.Expr, result: m.Load) -> 
             lowering.on_store(m.Store(result, m.apply(REDUCTIONS[kind], result, other)))
 
 
-def _match(lowering: GpuLowering, value: m.Expr, wanted: m.Scalar, mask: m.Scalar, result: m.Load) -> None:
+def _match(lowering: LockstepLowering, value: m.Expr, wanted: m.Scalar, mask: m.Scalar, result: m.Load) -> None:
     """One bit for each active lane in `mask` whose `value` has the bits of this thread's `wanted`."""
     builder = lowering.builder
     bits = m.DType(f"uint{value.dtype.bits}") if value.dtype.is_float else value.dtype

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 
 from npu_core import ir
-from npu_tilelang_migrate.migrate.transform.storage import from_bits, to_bits
+from npu_tilelang_migrate.migrate.transform.storage import ORDERINGS, from_bits, of_unsigned, to_bits
 from npu_tilelang_migrate.model.minifloats import MINIFLOATS, Minifloat
 
 _F32, _I32 = ir.DType.F32, ir.DType.I32
@@ -96,11 +96,28 @@ def _shifted_without_sign(bits: ir.Expr, count: ir.Expr) -> ir.Expr:
     return ir.apply("and", shifted, ir.apply("not", copies_of_sign))
 
 
+def _ordered_without_sign(op: str, *values: ir.Expr) -> ir.Expr:
+    """With their top bits flipped, signed integers compare as the unsigned ones would."""
+    top = values[0].dtype.limits[0]
+    found = ir.apply(op, *(_flipped(value, top) for value in values))
+    return found if op in ir.COMPARISONS else _flipped(found, top)
+
+
+def _flipped(value: ir.Expr, bits: int) -> ir.Expr:
+    known = ir.static(value)
+    return ir.apply("xor", value, bits) if known is None else ir.const(known ^ bits, value.dtype)
+
+
 OPERATIONS: dict[str, tuple[Callable[..., ir.Expr], str | None]] = {
     **{to_bits(name): (functools.partial(_nearest_code, form), "float32") for name, form in MINIFLOATS.items()},
     **{from_bits(name): (functools.partial(_value_of_code, form), "float32") for name, form in MINIFLOATS.items()},
     **{to_bits(name): (functools.partial(_exact_bits, form), "float32") for name, form in _IEEE.items()},
     **{from_bits(name): (functools.partial(_value_of_bits, form), "int32") for name, form in _IEEE.items()},
+    **{
+        of_unsigned(op, dtype): (functools.partial(_ordered_without_sign, op), dtype)
+        for op in ORDERINGS
+        for dtype in ("int32", "int64")
+    },
     "lshr": (_shifted_without_sign, None),
     "as_unsigned": (lambda bits: ir.apply("and", bits, 2**32 - 1), "int64"),
     "low_word": (lambda bits: ir.cast(bits, _I32), "int64"),

@@ -99,7 +99,7 @@ class Values:
         formula, given = bits.OPERATIONS[node.op]
         if node.op in bits.DECODINGS:
             return formula(self._code(node.args[0], needed))
-        if given is None or given == m.INT64:
+        if given is None or given == m.INT64 or len(node.args) > 1:
             return formula(*(self._in_dtype(arg, m.DType(given or node.dtype), needed) for arg in node.args))
         return formula(self._expression.tile(self._tile(_rounded_at_each_step(node.args[0]), m.DType(given), needed)))
 

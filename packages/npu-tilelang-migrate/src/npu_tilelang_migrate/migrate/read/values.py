@@ -154,7 +154,7 @@ class StaticValues(GuardedEvaluator, KernelReader):
             case ast.Attribute(owner, name):
                 may_emit = name == "dtype" and isinstance(owner, ast.Call)
                 return name != "astype" and not may_emit and isinstance(self.place(owner), Meta)
-            case ast.Subscript(owner, index) if isinstance(owner, ast.Name):
+            case ast.Subscript(owner, index) if isinstance(owner, ast.Name | ast.Attribute):
                 held = self.place(owner)
                 return isinstance(held, Meta) or (
                     isinstance(held, list | tuple | dict) and is_python(self.value(index))

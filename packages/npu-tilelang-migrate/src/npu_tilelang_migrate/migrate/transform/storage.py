@@ -21,6 +21,7 @@ from npu_tilelang_migrate.migrate.transform.nodes import For, Map, MapProgram
 from npu_tilelang_migrate.model.minifloats import MINIFLOATS
 
 INT8, FLOAT16 = m.DType("int8"), m.DType("float16")
+ORDERINGS = (*algebra.OPPOSITE, "min", "max")
 _KEEP_VALUES = ("abs", "neg", "min", "max", *algebra.SELECTS)
 _STAY_IN_RANGE = ("and", "or", "xor", "shr", "min", "max", "floordiv", "mod", *algebra.SELECTS)
 _DIVISIONS = ("div", "truncdiv", "rem", *algebra.DIVISIONS)
@@ -56,6 +57,11 @@ def from_bits(dtype: str) -> str:
     return f"{dtype}_from_bits"
 
 
+def of_unsigned(op: str, dtype: str) -> str:
+    """An ordering of unsigned integers. It is an operation of its own, so that no pass moves terms across it."""
+    return f"{op}_of_u{dtype}_bits"
+
+
 def in_native_dtypes(program: MapProgram) -> None:
     typed: list[Any] = [*m.find(program.body, m.Buffer), *m.find(program.body, m.Expr)]
     foreign = {part.dtype for part in typed if _is_foreign(part.dtype) or _is_bool_tensor(part)}
@@ -82,7 +88,7 @@ def _op(op: str, dtype: m.DType, *args: m.Scalar) -> m.Op:
 
 def _flipped(bits: m.Scalar, dtype: m.DType) -> m.Expr:
     """With the top bit flipped, signed integers compare as the unsigned ones would."""
-    return _op("xor", dtype, bits, m.cast(dtype.limits[0], dtype))
+    return m.cast(m.apply("xor", m.cast(bits, dtype), m.cast(dtype.limits[0], dtype)), dtype)
 
 
 def _as_unsigned(bits: m.Scalar) -> m.Expr:
@@ -92,7 +98,7 @@ def _as_unsigned(bits: m.Scalar) -> m.Expr:
 
 
 def _low_bits(value: m.Scalar, bits: int) -> m.Expr:
-    return _op("and", m.INT32, m.cast(value, m.INT32), (1 << bits) - 1)
+    return m.cast(m.apply("and", m.cast(value, m.INT32), (1 << bits) - 1), m.INT32)
 
 
 class _Rewriter:
@@ -303,8 +309,6 @@ def _unsigned(op: str, args: list[m.Expr], dtype: m.DType) -> m.Scalar | None:
     if op in _DIVISIONS:
         op = {"floordiv": "truncdiv", "div": "truncdiv", "mod": "rem"}.get(op, op)
         return _op("low_word", dtype, _op(op, m.INT64, *map(_as_unsigned, args)))
-    if op in algebra.OPPOSITE:
-        return _op(op, m.BOOL, *(_flipped(arg, dtype) for arg in args))
-    if op in ("min", "max"):
-        return _flipped(_op(op, dtype, *(_flipped(arg, dtype) for arg in args)), dtype)
+    if op in ORDERINGS:
+        return _op(of_unsigned(op, dtype), dtype if op in ("min", "max") else m.BOOL, *args)
     return _op("lshr", dtype, *args) if op == "shr" else args[0] if op == "abs" else None
