@@ -147,7 +147,9 @@ def _gains_from_short_rows(run: list[Step]) -> bool:
     def wastes_lanes(step: Step) -> bool:
         shape, by_columns = domain_of(step)
         along = 0 if by_columns else 1
-        is_whole_vector = ir.static(shape[along]) == WIDEST_VECTOR and not isinstance(step.meaning, ops.Fold)
+        is_whole_vector = ir.static(shape[along]) in (WIDEST_VECTOR // 2, WIDEST_VECTOR) and not isinstance(
+            step.meaning, ops.Fold
+        )
         return is_transposition(step) or (short_axis(step) == along and not is_whole_vector)
 
     is_short = all(short_axis(step) is not None for step in run)
@@ -160,6 +162,9 @@ def _add_groups(run: list[Step], plan: Plan, has_short_rows: bool) -> None:
     while start < len(run):
         members = run[start : start + _MAX_MEMBERS]
         group = _shortened(Group(members, shape, transposed, plan, has_short_rows=has_short_rows))
+        if has_short_rows and not _gains_from_short_rows(group.members):
+            alike = next(itertools.groupby(group.members, domain_of))[1]
+            group = _shortened(Group(list(alike), *domain_of(members[0]), plan))
         start += len(group.members)
         if len(group.members) > 1 or not is_plain_copy(group.members[0]):
             plan.groups.update(dict.fromkeys(group.members, group))

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from npu_core import ir
 from npu_core.analysis.outline import Step, Use
 from npu_core.ops import cpp
 from npu_core.targets.sim.access import is_contiguous, step_along
 from npu_core.targets.sim.loops import FusedLoop
 from npu_core.targets.sim.short_axes import is_transposition, short_axis
 
+_MOST_UNROLLED = 48
+"""Instructions. Unrolling keeps the columns in registers, which only a short body notices."""
+
 
 class ShortRowsLoop(FusedLoop):
     def _write_loops(self, out: cpp.Writer) -> None:
         with out.braces("for (int64 row = 0; row < rows; row += npu::kLanes)"):
             out.add("const int count = int(npu::min<int64>(rows - row, npu::kLanes));", *self._row_start)
-            with out.braces("for (int64 col = 0; col < cols; ++col)"):
+            is_unrolled = len(self.group.members) * (ir.static(self.group.shape[1]) or 0) <= _MOST_UNROLLED
+            with out.braces("NPU_EACH(col, cols)" if is_unrolled else "for (int64 col = 0; col < cols; ++col)"):
                 out.add(*self._body)
             out.add(*self._row_end)
 

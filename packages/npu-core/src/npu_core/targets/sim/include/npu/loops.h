@@ -75,7 +75,13 @@ class Strided {
     NPU_EACH(i, Step) {
       if (i * sizeof(Line) % kCacheLine == 0) __builtin_prefetch(from + i * sizeof(Line) + kBytesAhead);
       const int left = (count - 1) * Step + 1 - i * kLanes;
-      lines[i] = left > 0 ? to_words(load_lanes<Line>(from + i * sizeof(Line), left < kLanes ? left : kLanes)) : Words{};
+      if (i > 0 && left > 0 && left < kLanes) {
+        // A whole vector that ends at the last element, which is quicker to load than a part of one.
+        const Words last = to_words(peek<Line>(from + i * sizeof(Line) - (kLanes - left) * kSize));
+        lines[i] = shuffle(last, last, lane_numbers() + (kLanes - left));
+      } else {
+        lines[i] = left > 0 ? to_words(load_lanes<Line>(from + i * sizeof(Line), left < kLanes ? left : kLanes)) : Words{};
+      }
     }
     return T::unpack(from_words<Line>(first_column(lines)));
   }

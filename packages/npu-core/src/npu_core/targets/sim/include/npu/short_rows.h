@@ -41,7 +41,7 @@ class ShortRows {
         Words square[kLanes];
         NPU_EACH(i, kLanes) square[i] = to_words(peek<Line>(from + i * pitch + part * sizeof(Line)));
         transpose(square);
-        NPU_EACH(i, width_of(part)) columns[part * kLanes + i] = T::unpack(from_words<Line>(square[i]));
+        NPU_EACH(i, kLanes) if (i < width_of(part)) columns[part * kLanes + i] = T::unpack(from_words<Line>(square[i]));
       }
     }
   }
@@ -69,11 +69,12 @@ class ShortRows {
   }
 
  private:
-  static constexpr bool kUnzips = Pitch >= Cols && Pitch <= kRowParts && can_unzip(int(Pitch));
+  // Rows that are whole vectors transpose with cheaper shuffles.
+  static constexpr bool kUnzips = Pitch >= Cols && Pitch <= kRowParts && Pitch % kLanes != 0 && can_unzip(int(Pitch));
   static constexpr int kSquares = (Cols + kLanes - 1) / kLanes;
   static constexpr int64 kSize = T::bits / 8, kReadBytes = kUnzips ? Pitch * kSize : kSquares * sizeof(Line);
 
-  static constexpr int width_of(int part) { return part < Cols / kLanes ? kLanes : Cols % kLanes; }
+  static NPU_INLINE int width_of(int part) { return part < Cols / kLanes ? kLanes : Cols % kLanes; }
   static NPU_INLINE void fetch_ahead(const char* address) {
     if constexpr (Streams) NPU_EACH(line, (kLanes * Cols * kSize - 1) / kCacheLine + 1) __builtin_prefetch(address + kBytesAhead + line * kCacheLine);
   }
