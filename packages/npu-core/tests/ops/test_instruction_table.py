@@ -50,7 +50,7 @@ def samples(dtype, seed):
         )
     else:
         lowest, highest = dtype.limits
-        edges = torch.tensor([dtype.wrap(v) for v in (0, 1, -1, 2, 7, 8, 31, 32, 63, 64, highest, lowest + 1)])
+        edges = torch.tensor([dtype.wrap(v) for v in (0, 1, -1, 2, 7, 8, 31, 32, 63, 64, 2**32, highest, lowest + 1)])
         values = torch.randint(lowest + 1, highest, (3, count), generator=generator)
         values[:, count // 2 :] = values[:, count // 2 :] % 23 - 7 * dtype.is_signed
     values[:2, : len(edges) ** 2] = torch.cartesian_prod(edges, edges).T

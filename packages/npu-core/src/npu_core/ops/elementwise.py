@@ -52,12 +52,16 @@ def binary(
 
 
 def _comparison(name: str, symbol: str) -> Instruction:
+    def code(bound: Bound) -> str:
+        is_long = bound.dtype is not None and bound.dtype.bits == 64
+        return f"(npu::order($a, $b) {symbol} 0)" if is_long else f"npu::to_mask($a {symbol} $b)"
+
     return Instruction(
         name,
         f"The mask of `a {symbol} b`.",
         (Port("dst", Access.WRITE, dtype=DType.MASK), Port("a"), Port("b", scalar=True)),
         dtypes=on(A3_NUMBERS, NUMBERS | {DType.BOOL}),
-        meaning=Lanes(f"npu::to_mask($a {symbol} $b)"),
+        meaning=Lanes(code),
         reference=tensor_method(name),
         spelling={"npuir": hivm.comparison(name), "ascend": pto.comparison},
     )

@@ -7,14 +7,34 @@ namespace npu {
 
 NPU_INLINE Floats floats(float value) { return repeat<Floats>(value); }
 
+// A vector of 64-bit integers takes two of the host's, and g++ compares such vectors lane by lane. So for them the mask
+// of `a < b` comes from the sign of the difference, or from the top bit of an operand where theirs differ.
+template <class V>
+NPU_INLINE Ints is_less(V a, V b) {
+  if constexpr (sizeof(V) == sizeof(Ints)) {
+    return a < b;
+  } else {
+    constexpr bool kIsSigned = decltype(+a[0])(-1) < 0;
+    const V unlike = a ^ b, top = (unlike & (kIsSigned ? a : b)) | (~unlike & (a - b));
+    return __builtin_convertvector((Vector<uint64>)top >> 32, Ints) >> 31;
+  }
+}
+
+// For 64-bit integers: negative where `a < b`, zero where they are equal, and otherwise positive.
+template <class V>
+NPU_INLINE Ints order(V a, V b) {
+  const auto unlike = (Vector<uint64>)(a ^ b);
+  return is_less(a, b) | ((__builtin_convertvector(unlike | unlike >> 32, Ints) != 0) & 1);
+}
+
 template <class V>
 NPU_INLINE V maximum(V a, V b) {
-  return select(to_mask(a > b), a, b);
+  return select(is_less(b, a), a, b);
 }
 
 template <class V>
 NPU_INLINE V minimum(V a, V b) {
-  return select(to_mask(a < b), a, b);
+  return select(is_less(a, b), a, b);
 }
 
 // The two orders differ only for NaN and for zeros of unlike sign, and their bits together settle both.
@@ -46,7 +66,7 @@ NPU_INLINE V relu(V value) {
 template <class V>
 NPU_INLINE V absolute(V value) {
   if constexpr (same<V, Floats>) return (Floats)((Ints)value & i32::highest);
-  else return select(to_mask(value < 0), -value, value);
+  else return select(is_less(value, V{}), -value, value);
 }
 
 // The host traps on a zero divisor and on the least integer over -1. The vector unit does neither.
