@@ -3,6 +3,7 @@
 
 #include "dtypes.h"
 #include "core.h"
+#include "scalar.h"
 
 namespace npu {
 
@@ -36,18 +37,26 @@ NPU_APART void atomic_add(const Window& dst, const Window& src) {
 template <class Visit>
 NPU_INLINE void for_each_index(Core& core, int site, const Window& tile, const Window& gm, const Window& index,
                                const Window* mask, Visit visit) {
-  const int64 count = gm.rows * gm.cols;
+  // The inner loop uses copies, since the compiler must assume that each write of an element changes the windows.
+  const int64 count = gm.rows * gm.cols, gm_step = gm.col.stride * (gm.bits / 8);
+  const int64 tile_step = tile.col.stride * (tile.bits / 8), index_step = index.col.stride * sizeof(int64);
+  const bool is_line = gm.rows == 1 && !gm.col.blocked();
+  char* const first = gm.at(0, 0);
   for (int64 row = 0; row < tile.rows; ++row) {
-    for (int64 col = 0; col < tile.cols; ++col) {
-      if (mask && !mask->bit(row, col)) {
-        visit(tile.at(row, col), static_cast<char*>(nullptr));
-        continue;
+    for (int64 col = 0; col < tile.cols;) {
+      const int64 end = col + min(tile.cols - col, min(tile.col.run(col), index.col.run(col)));
+      char* element = tile.at(row, col);
+      for (const char* place = index.at(row, col); col < end; ++col, element += tile_step, place += index_step) {
+        if (mask && !mask->bit(row, col)) {
+          visit(element, static_cast<char*>(nullptr));
+          continue;
+        }
+        const int64 at = peek<int64>(place);
+        if (at < 0 || at >= count) {
+          core.fault(site, "GM_OUT_OF_BOUNDS", "an index is out of range: element %lld of `%s`, which has %lld", at, gm.name, count);
+        }
+        visit(element, is_line ? first + at * gm_step : gm.at(at / gm.cols, at % gm.cols));
       }
-      const int64 at = peek<int64>(index.at(row, col));
-      if (at < 0 || at >= count) {
-        core.fault(site, "GM_OUT_OF_BOUNDS", "an index is out of range: element %lld of `%s`, which has %lld", at, gm.name, count);
-      }
-      visit(tile.at(row, col), gm.rows == 1 ? gm.at(0, at) : gm.at(at / gm.cols, at % gm.cols));
     }
   }
 }
