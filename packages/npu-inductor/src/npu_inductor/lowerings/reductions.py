@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import sympy
 import torch
 from torch._inductor import ir, lowering
-from torch._inductor.virtualized import ops
+from torch._inductor.virtualized import V, ops
 from torch._ops import OpOverload
 from torch._prims_common import canonicalize_dims, get_computation_dtype
 from torch.utils._sympy.functions import Max
@@ -93,17 +93,20 @@ def _extreme_and_position(reduction: OpOverload, x: Value, dim: int | None, keep
     axes, size = _axes(x, dim), x.get_size()
     extreme = stock(reduction, x, axes, True)
     values, extremes = x.make_loader(), stock(aten.expand.default, extreme, size).make_loader()
+    # Positions of 32 bits take half the vectors, where they surely suffice.
+    fits = V.graph.sizevars.statically_known_lt(sympy.prod(size[axis] for axis in axes), torch.iinfo(torch.int32).max)
+    dtype = torch.int32 if fits else torch.int64
 
     def candidate(index: Sequence[sympy.Expr]) -> Any:
         position = sympy.S.Zero
         for axis in axes:
             position = position * size[axis] + index[axis]
         is_extreme = holds_extreme(values(index), extremes(index), x.get_dtype())
-        beyond = ops.constant(torch.iinfo(torch.int64).max, torch.int64)
-        return ops.where(is_extreme, ops.index_expr(position, torch.int64), beyond)
+        beyond = ops.constant(torch.iinfo(dtype).max, dtype)
+        return ops.where(is_extreme, ops.index_expr(position, dtype), beyond)
 
-    candidates = ir.Pointwise.create(device=x.get_device(), dtype=torch.int64, inner_fn=candidate, ranges=size)
-    position = stock(aten.amin.default, candidates, axes, keepdim)
+    candidates = ir.Pointwise.create(device=x.get_device(), dtype=dtype, inner_fn=candidate, ranges=size)
+    position = lowering.to_dtype(stock(aten.amin.default, candidates, axes, keepdim), torch.int64)
     return extreme if keepdim else stock(aten.squeeze.dims, extreme, axes), position
 
 
