@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from npu_core.chips import KIB, Space
 from npu_core.diagnostics import Diagnostic, Location
@@ -23,7 +24,8 @@ from npu_tilelang_migrate.migrate.read.reader import SymbolicReader
 from npu_tilelang_migrate.migrate.read.site import Example, Site
 from npu_tilelang_migrate.migrate.read.sizes import mark_sizes
 from npu_tilelang_migrate.migrate.read.values import Fork
-from npu_tilelang_migrate.migrate.symbolic.meta import Meta, is_static, roots_of
+from npu_tilelang_migrate.migrate.symbolic.algebra import polynomial
+from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, is_static, roots_of
 from npu_tilelang_migrate.migrate.symbolic.printer import assertion, fresh_name, python
 from npu_tilelang_migrate.migrate.transform import (
     calls,
@@ -54,6 +56,7 @@ _MAX_CONDITIONS = 14
 _MAX_VARIANTS = 32
 _MAX_FAILURES = 8
 """If this many of the plainest cases are refused before one is ported, the kernel is, for their commonest cause."""
+_USUAL_THREADS = 256
 _BUDGETS = {Space.UB: "UB_BUDGET", Space.L1: "L1_BUDGET", Space.L0C: "L0C_BUDGET"}
 _LIMITS = {Space.UB: UB_LIMIT - 1, Space.L1: CHIP.memory[Space.L1], Space.L0C: CHIP.memory[Space.L0C]}
 
@@ -137,15 +140,23 @@ def _as_refusal(error: NpuError) -> Refusal:
 def _compile_variant(site: Site, decided: Mapping[str, bool], forks: bool) -> Variant:
     """Try the strategies that give the best code first. If all fail, raise the refusal of the first."""
     first: Refusal | None = None
+    doubtful: list[tuple[int, Variant]] = []
+    """The ports that are unlikely to fit UB, though the file's sizes do not prove it, each with its likely need."""
     for serial_too, all_long in itertools.product((True, False), (False, True)):
         if all_long and not isinstance(first, TooLarge):
             continue
         reader = SymbolicReader(site, decided, forks)
         kernel = reader.read()
         try:
-            return _Compilation(reader, kernel, all_long).run(serial_too)
+            variant = (compilation := _Compilation(reader, kernel, all_long)).run(serial_too)
         except Refusal as refusal:
             first = first or refusal
+            continue
+        if compilation.likely_ub < UB_LIMIT:
+            return variant
+        doubtful.append((compilation.likely_ub, variant))
+    if doubtful:
+        return min(doubtful, key=lambda pair: pair[0])[1]
     if isinstance(first, TooLarge):  # A dtype that is known to be float32 needs no buffers for conversions.
         reader.dtypes.specialise_float32(kernel)
     assert first is not None
@@ -158,6 +169,7 @@ class _Compilation:
     def __init__(self, reader: SymbolicReader, kernel: m.Kernel, all_long: bool) -> None:
         self._reader, self._kernel, self._all_long = reader, kernel, all_long
         self._lengths = lengths_of(kernel)
+        self.likely_ub = 0
         self._fresh = functools.partial(fresh_name, taken=set(reader.site.file.variables))
 
     def _may_hold(self, condition: m.Scalar) -> bool:
@@ -194,6 +206,7 @@ class _Compilation:
             lines += footprint.sizing(tiles, sizes, program.grid, _BUDGETS | {Space.UB: f"UB_BUDGET{share}"})
             preparation += [*(assertion(python(test)) for test in program.assumptions), *lines]
             preparation += self._memory_assertions(sizes, widest, tiles)
+            self.likely_ub += self._likely_bytes(footprint.smallest(widest[Space.UB], tiles), program.threads)
             program.notes += self._uncut_row_notes(footprint.smallest(widest[Space.UB], tiles).expression())
             sizing, ub_size = sizing + lines, ub_size + sizes[Space.UB]
             program.notes += [_slow_copy_note(name, place) for place, name in out.slow.items()]
@@ -251,6 +264,18 @@ class _Compilation:
             if names := sorted({meta.text for meta in m.find(least, Meta)}):
                 fits = f"{python(size.expression())} {'<' if space is Space.UB else '<='} {(limit + 1) // KIB} * 1024"
                 yield assertion(fits, f"the tiles do not fit {space.name}: make {' or '.join(names)} smaller")
+
+    def _likely_bytes(self, size: Polynomial, threads: Sequence[Counter]) -> int:
+        """What the tiles of single threads take, with the usual block and 1 for other sizes that are not given."""
+
+        def value(part: m.Scalar, otherwise: int) -> int:
+            seen = self._reader.seen(python(part)) if is_static(part) else []
+            return seen[0] if seen and type(seen[0]) is int else otherwise
+
+        count = math.prod((polynomial(thread.extent) for thread in threads), start=Polynomial.of(1))
+        each = size.divided(count)[0] if threads else Polynomial()
+        per_thread = sum(factor * math.prod(value(atom, 1) for atom in atoms) for factor, atoms in each)
+        return per_thread * value(count.expression(), _USUAL_THREADS)
 
     def _least_of_all_ways(self, text: str) -> list[int]:
         """A port whose tiles fit on no way through its factory would only ever fail its own assert."""

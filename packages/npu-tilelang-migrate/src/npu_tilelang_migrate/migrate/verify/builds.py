@@ -98,7 +98,10 @@ class Builder:
                     errors.append(error)
             free = self._choices.keys() - self._given.keys()
             behind = free & self._candidates.behind(errors[-1].line)
-            if not (suspects := sorted(behind & self._guessed or behind or free)):
+            flags = {
+                name for name in behind if type(self._choices[name][0]) is bool
+            }  # Their defaults may lead past it.
+            if not (suspects := sorted(behind & self._guessed | flags or behind or free)):
                 break
             changed = [name for name in suspects if draw.random() < 0.5] or [draw.choice(suspects)]
             trial = start | {name: draw.choice(self._choices[name]) for name in changed}
