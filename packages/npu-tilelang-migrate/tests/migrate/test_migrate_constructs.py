@@ -206,6 +206,10 @@ RIGHT = {
         """,
         functools.reduce(lambda y, k: torch.where(X[:, k, None] < X, y + 1, y * 2), range(3), torch.zeros(4, 64)),
     ),
+    "float16 arithmetic that is widened": slow(
+        "Y[r, tx] = T.float32(T.float16(X[r, tx]) * T.float16(0.3))",
+        (X.half() * torch.tensor(0.3).half()).float(),
+    ),
     "a scalar atomic into a whole buffer": slow("T.atomic_add(Y, X[r, 0])", X[:, 0].sum().expand(4, 64)),
 }
 

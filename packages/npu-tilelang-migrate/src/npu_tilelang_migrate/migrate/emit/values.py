@@ -157,6 +157,8 @@ class Values:
     def _operation(self, node: m.Op, needed: Tests) -> ir.Expr:
         op, args, dtype = node.op, node.args, wide(node.dtype)
         if op == "cast":
+            if node.dtype.is_float:
+                args = (_operand_of_cast(node),)
             is_rounded = node.dtype.is_float and dtype != node.dtype
             return (
                 self._widened(self._tile(args[0], node.dtype, needed))
@@ -307,6 +309,13 @@ def _may_hold_floats(node: m.Op) -> bool:
     )
 
 
+def _operand_of_cast(cast: m.Op) -> m.Scalar:
+    """Arithmetic in 16 bits that is cast to another float shows its rounding there, where nothing else hides it."""
+    (value,) = cast.args
+    is_shown = m.dtype_of(value) in ("float16", "bfloat16") and m.dtype_of(value) != cast.dtype
+    return _rounded_at_each_step(value) if is_shown else value
+
+
 def _rounded_at_each_step(value: m.Scalar) -> m.Scalar:
     """Round 16-bit arithmetic as the GPU does. That is worth its casts where the last bit can decide a result."""
     if not isinstance(value, m.Op) or not value.dtype.is_float or is_python(value):
@@ -332,7 +341,7 @@ def _without_rounding(value: m.Scalar, dtype: m.DType) -> m.Scalar:
     if not isinstance(value, m.Op) or not dtype.is_float:
         return value
     if value.op == "cast" and value.dtype == dtype:
-        return _without_rounding(value.args[0], dtype)
+        return _without_rounding(_operand_of_cast(value), dtype)
     kept = 1 if value.op in algebra.SELECTS else 0 if value.op in _KEEP_VALUES else len(value.args)
     args = (*value.args[:kept], *(_without_rounding(arg, dtype) for arg in value.args[kept:]))
     return m.Op(value.op, args, value.dtype) if value.dtype.is_float else value
