@@ -121,6 +121,15 @@ def test_unsigned_integers_keep_their_top_bit(width, ported):
     assert torch.equal(found.long(), torch.stack(expected) & top)
 
 
+@pytest.mark.slow
+def test_a_named_half_keeps_its_width_in_a_bit_cast(ported):
+    text = elementwise(
+        "float32", "float32", "int16", 'T.reinterpret(T.call_extern("half", "__float2half_rz", a), "int16")'
+    )
+    x = torch.tensor([1.0009, -1.0009, 1e6, 2.0]).npu()
+    assert ported(text).apply(4)(x, x).cpu().view(torch.float16).tolist() == [[1, -1, 65504, 2]]
+
+
 def test_bools_and_64_bits(ported):
     values = "a and b > 5", "b >> 63", "(T.uint64(1) << (b & 63)) >= b"
     a, b = torch.rand(200) < 0.5, torch.randint(-(2**63), 2**63 - 1, (200,))
@@ -208,3 +217,22 @@ def scale(first: bool, second: bool):
     assert scale(False, True)(torch.ones(8).npu()).tolist() == [2] * 8
     with pytest.raises(AssertionError, match="only the case"):
         scale(True, True)
+
+
+def test_a_tensor_that_a_flag_leaves_unused_may_be_none(ported):
+    text = """\
+@tilelang.jit(out_idx=[2])
+def scale(is_scaled: bool):
+    @T.prim_func
+    def main(X: T.Tensor((8,), T.float32), S: T.Tensor((8,), T.float32), Y: T.Tensor((8,), T.float32)):
+        with T.Kernel(1):
+            for i in T.Parallel(8):
+                Y[i] = X[i] * S[i] if is_scaled else X[i]
+
+    return main
+
+
+def apply(x, scales=None):
+    return scale(scales is not None)(x, scales)
+"""
+    assert ported(text).apply(torch.ones(8).npu()).tolist() == [1] * 8

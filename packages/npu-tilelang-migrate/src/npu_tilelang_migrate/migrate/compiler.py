@@ -233,7 +233,7 @@ class _Compilation:
         reshaper = Reshaper(program, self._may_hold)
         reshaper.run()
         strips.join_strips(program, self._may_hold)
-        groups.split_into_groups(program)
+        groups.split_into_groups(program, self._reader.decided)
         rows.keep_rows(program)
         program.body = nodes.rewrite(program.body, exponentials.in_base_e)
         nans.pass_over_nans(program)

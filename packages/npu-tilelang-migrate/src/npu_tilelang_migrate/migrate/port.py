@@ -197,7 +197,7 @@ class _Porter:
             if site.eager is None:
                 draft.edits = [
                     *kernels.factory_edits(site, ported, self._language),
-                    *kernels.contiguous_edits(site, made[0].original),
+                    *kernels.contiguous_edits(site, [variant.original for variant in made]),
                 ]
             else:
                 draft.edits = [eager_edit(site, ported, self._language, self._package)]

@@ -352,6 +352,13 @@ def dtype_of(*values: Scalar) -> DType:
     return found
 
 
+def _in_float32(value: Scalar) -> Scalar:
+    """Beside a Python float, a constant such as `T.max_value` of fp4 is a float32, also where there is no fp4."""
+    if isinstance(value, Const) and value.dtype.is_minifloat and abs(value.value) == MINIFLOATS[value.dtype].largest:
+        return Const(value.value, FLOAT32)
+    return value
+
+
 def _with_python_integers(op: str, args: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
     """In TVM a Python integer is an int32, and widens the narrower ones that it meets, but in bitwise operations."""
     first = 1 if op in ("select", "if_then_else") else 0
@@ -364,6 +371,7 @@ def _with_python_integers(op: str, args: tuple[Scalar, ...]) -> tuple[Scalar, ..
 def apply(op: str, *operands: Any) -> Any:
     """`op` of the operands: a Python value where that is known, else an `Op`."""
     args = tuple(map(scalar, operands))
+    args = tuple(map(_in_float32, args)) if float in map(type, args) else args
     args = _with_python_integers(op, args) if WIDENS_INTEGERS.get() else args
     if op in ("pow", "shl") and static(args[0]) is not None and (static(args[-1]) or 0) > MAX_EXPONENT:
         raise TileLangError(f"an exponent of {args[-1]} gives an integer that no dtype holds", kind="TOO_LARGE")

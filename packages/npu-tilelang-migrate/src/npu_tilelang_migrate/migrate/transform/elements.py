@@ -74,7 +74,7 @@ class Elements:
                 return found if isinstance(found, m.Expr) or node.dtype == m.INT32 else m.cast(found, node.dtype)
             return self._read(node) if isinstance(node, m.Load) else node
 
-        return simplified(nodes.rewrite(value, change))
+        return simplified(nodes.rewrite(nodes.rewrite(value, _with_source_dtype), change))
 
     def _thread(self, axis: int, name: str) -> m.Scalar:
         thread = self._threads[axis]
@@ -316,6 +316,14 @@ class Elements:
             self.emit(For(counter, body, 1 if m.static(stages) in (0, 1) else 2))
         else:
             self._body += body
+
+
+def _with_source_dtype(node: Any) -> Any:
+    """A named float is held as float32, so a bit cast of a narrower one must say which it was."""
+    if not isinstance(node, m.Op) or node.op != "bitcast" or not isinstance(source := node.args[0], m.Var):
+        return node
+    is_narrow = source.dtype.is_float and source.dtype.bits < 32
+    return m.Op("bitcast", (m.Op("cast", (source,), source.dtype),), node.dtype) if is_narrow else node
 
 
 def _is_fixed(extent: m.Scalar) -> bool:

@@ -7,28 +7,62 @@ map cannot be cut into tiles, so its pieces also bound the temporaries, of which
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.migrate.read.values import Fork
 from npu_tilelang_migrate.migrate.symbolic import algebra
-from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, is_python
+from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, is_python, is_static
 from npu_tilelang_migrate.migrate.symbolic.printer import python
 from npu_tilelang_migrate.migrate.transform import axes, nodes
 from npu_tilelang_migrate.migrate.transform.nodes import For, Map, MapProgram
+from npu_tilelang_migrate.migrate.transform.storage import Nibbles
 
 _PIECE = 1024
 """The most elements in a piece. With all temporaries that is about 40 KB."""
 _SHORTEST_GROUP = 16
 
 
-def split_into_groups(program: MapProgram) -> None:
-    def split(step: m.Statement) -> m.Statement:
-        if not isinstance(step, Map) or not _can_split(step):
-            return step
-        program.changes.append("work with one scale for each group of elements goes group by group")
-        return _in_pieces(step)
+def split_into_groups(program: MapProgram, decided: Collection[str]) -> None:
+    """`decided` are the conditions whose outcome is fixed in this variant."""
+    steps = list(filter(_can_split, nodes.maps(program.body)))
+    grouped = [step for step in steps if any(_group_size(step, lane) is not None for lane in step.lanes)]
+    if not grouped:
+        return
+    _fork_if_arms_differ(program.body, grouped, decided)
+    # No other map of the same size can be cut into tiles either.
+    sweeps = set(map(_extents, grouped))
+    chosen = [step for step in steps if _extents(step) in sweeps and not _is_move(step)]
+    program.changes.append("work with one scale for each group of elements goes group by group")
+    program.body = nodes.normalised(
+        nodes.each_statement(
+            program.body, lambda step: _in_pieces(step) if nodes.among(step, (*grouped, *chosen)) else step
+        )
+    )
 
-    program.body = nodes.normalised(nodes.each_statement(program.body, split))
+
+def _extents(step: Map) -> frozenset[object]:
+    return frozenset(m.expressions.key_of(lane.extent) for lane in step.lanes)
+
+
+def _fork_if_arms_differ(body: m.Block, grouped: list[Map], decided: Collection[str]) -> None:
+    """A port has the buffers of both arms of a branch. Those of the other arm may be sized by groups of one."""
+    for branch in m.find(body, m.If):
+        arms, flag = (branch.body, branch.otherwise), branch.condition
+        has_groups = all(any(nodes.among(step, grouped) for step in nodes.maps(arm)) for arm in arms)
+        if has_groups and isinstance(flag, Meta) and flag.text not in decided:
+            raise Fork(flag.text)
+
+
+def _is_move(step: Map) -> bool:
+    """Whether it needs no temporaries."""
+    if not isinstance(step.value, m.Load):
+        return is_static(step.value)
+    sides = step.target.buffer, step.value.buffer
+    return (
+        not step.op and step.value.dtype == step.target.dtype and not any(isinstance(side, Nibbles) for side in sides)
+    )
 
 
 def _group_size(step: Map, lane: Counter) -> m.Scalar | None:
@@ -42,10 +76,10 @@ def _group_size(step: Map, lane: Counter) -> m.Scalar | None:
 def _can_split(step: Map) -> bool:
     """Pieces run one after the other, so none may read what another writes."""
     own = [load for load in nodes.reads(step) if load.buffer is step.target.buffer]
-    is_plain = not step.op and not step.joined and not step.colliding and all(m.same(load, step.target) for load in own)
-    if not is_plain or len(step.lanes) > 2 or not all(is_python(lane.extent) for lane in step.lanes):
-        return False
-    return any(_group_size(step, lane) is not None for lane in step.lanes)
+    accumulates = step.op in nodes.REDUCTIONS and step.clear is False
+    is_plain = accumulates or not (step.op or step.joined or step.colliding)
+    is_plain = is_plain and all(m.same(load, step.target) for load in own)
+    return is_plain and len(step.lanes) <= 2 and all(is_python(lane.extent) for lane in step.lanes)
 
 
 def _named(size: m.Scalar) -> m.Scalar:
@@ -54,7 +88,7 @@ def _named(size: m.Scalar) -> m.Scalar:
     return size if not isinstance(size, m.Op) else Meta(python(size), least=1, has_known_dtype=True)
 
 
-def _in_pieces(step: Map) -> m.Statement:
+def _in_pieces(step: Any) -> m.Statement:
     room: m.Scalar = _PIECE
     loops: list[Counter] = []
     for lane in reversed(axes.row_and_column(step)):

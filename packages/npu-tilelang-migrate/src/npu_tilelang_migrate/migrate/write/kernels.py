@@ -11,6 +11,7 @@ from npu_tilelang_migrate.lint.edits import Edit
 from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.read.interface import written_by
 from npu_tilelang_migrate.migrate.read.site import Site
+from npu_tilelang_migrate.migrate.symbolic.meta import is_python
 from npu_tilelang_migrate.migrate.symbolic.printer import assertion, python
 from npu_tilelang_migrate.migrate.variants import Choice, Ported, Variant, variants
 from npu_tilelang_migrate.migrate.write import held_dtypes, strides
@@ -25,6 +26,8 @@ from npu_tilelang_migrate.migrate.write.text import (
     last_line,
     replacing,
 )
+
+_CONDITIONAL = ("if_then_else", "select", "logical_and", "logical_or")
 
 
 def definitions(ported: Ported, define: Callable[[Variant], list[str]]) -> list[str]:
@@ -99,15 +102,31 @@ def refusal_edit(site_node: ast.FunctionDef, file: SourceFile, refusal: Refusal,
     return Edit((line, 0), (line, 0), f"{' ' * indent}raise NotImplementedError({message})\n")
 
 
-def contiguous_edits(site: Site, kernel: m.Kernel) -> Iterator[Edit]:
-    """A tensor that the kernel writes is left alone, since the result would go to the copy."""
-    written = written_by(kernel.body)
+def _always_used(block: m.Block) -> set[str]:
+    """The buffers that a block names whatever its compile-time branches decide."""
+    found = set[str]()
+    for statement in block:
+        if isinstance(statement, m.If) and is_python(statement.condition):
+            found |= _always_used(statement.body) & _always_used(statement.otherwise)
+        elif not any(is_python(op.args[0]) for op in m.find(m.head(statement), m.Op) if op.op in _CONDITIONAL):
+            found |= {buffer.storage.name for buffer in m.find(m.head(statement), m.Buffer)}
+            found |= _always_used(m.inside(statement))
+    return found
+
+
+def contiguous_edits(site: Site, kernels: list[m.Kernel]) -> Iterator[Edit]:
+    """A tensor that the kernel writes is left alone, since the result would go to the copy.
+
+    So is one that some flag leaves unused, for which callers pass None.
+    """
+    kernel, written = kernels[0], {buffer.name for one in kernels for buffer in written_by(one.body)}
+    inputs = set.intersection(*(_always_used(one.body) for one in kernels)) - written
     for build in site.builds:
         given = build.inputs(kernel)
         for use in (use for use in build.uses if use.location.file == site.file.name):
             if len(use.node.args) == len(given) and not any(isinstance(arg, ast.Starred) for arg in use.node.args):
                 for param, arg in zip(given, use.node.args, strict=True):
                     is_plain = isinstance(arg, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
-                    is_input = isinstance(param, m.Buffer) and param not in written
+                    is_input = isinstance(param, m.Buffer) and param.name in inputs
                     if is_plain and is_input and not ast.unparse(arg).endswith((".contiguous()", "None")):
                         yield Edit.after(arg, ".contiguous()")
