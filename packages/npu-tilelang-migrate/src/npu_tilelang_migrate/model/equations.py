@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from npu_tilelang_migrate.model.expressions import Op, Scalar, Var, same, static
 
 
@@ -14,7 +16,8 @@ def solve(size: Scalar, symbol: Var, actual: int) -> int | None:
         return actual if same(size, symbol) else None if size.value is None else solve(size.value, symbol, actual)
     if not isinstance(size, Op):
         return None
-    match size.op, *(arg if (known := static(arg)) is None else known for arg in size.args):
+    form: list[Any] = [size.op, *(arg if (known := static(arg)) is None else known for arg in size.args)]
+    match form:
         case "cast", inner:
             return solve(inner, symbol, actual)
         case ("add", int(term), inner) | ("add", inner, int(term)):

@@ -52,9 +52,9 @@ class Binder:
         self._solve(tensors, values)
         for absent in [param for param in self.given if isinstance(param, m.Buffer) and values[param] is None]:
             # As in TileLang, a size that only a missing tensor has is zero.
-            for symbol in _symbols((absent.shape, absent.strides)):
-                if symbol.role is m.Role.SYMBOL:
-                    values.setdefault(symbol, 0)
+            for var in _symbols((absent.shape, absent.strides)):
+                if var.role is m.Role.SYMBOL:
+                    values.setdefault(var, 0)
         for symbol, size in values.items():
             if isinstance(symbol, m.Var) and symbol.role is m.Role.SYMBOL and isinstance(size, int):
                 self._scalar(symbol, size)

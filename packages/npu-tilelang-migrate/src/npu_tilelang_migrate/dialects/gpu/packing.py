@@ -13,8 +13,9 @@ _UNSIGNED = {4: ir.DType.U8, 8: ir.DType.U8, 16: ir.DType.U16, 32: ir.DType.U32,
 
 def unflattened(memory: Memory, flat: ir.Expr) -> tuple[ir.Expr, ...]:
     """The indices of the element that has `flat` others before it."""
-    first, *others = (flat // math.prod(memory.shape[axis + 1 :]) for axis in range(memory.rank))  # type: ignore[arg-type]
-    return first, *(index % size for index, size in zip(others, memory.shape[1:], strict=True))
+    sizes = [ir.as_expr(memory.shape[axis]) for axis in range(memory.rank)]
+    first, *others = (flat // math.prod(sizes[axis + 1 :], start=ir.ONE) for axis in range(memory.rank))
+    return first, *(index % size for index, size in zip(others, sizes[1:], strict=True))
 
 
 def _word(memory: Memory, flat: ir.Expr) -> ir.Expr:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from npu_core.errors import UnsupportedError
 from npu_tilelang_migrate import model as m
@@ -71,9 +72,10 @@ def _flagged(block: m.Block, running: m.Load, in_loop: bool) -> m.Block:
             )
         is_loop = isinstance(statement, m.While | m.Loop) and getattr(statement, "kind", "") != "thread_binding"
         parts = (part for part in ("body", "otherwise") if hasattr(statement, part))
-        made = replace(
-            statement, **{part: _flagged(getattr(statement, part), running, in_loop or is_loop) for part in parts}
-        )  # type: ignore[arg-type]
+        blocks: dict[str, Any] = {
+            part: _flagged(getattr(statement, part), running, in_loop or is_loop) for part in parts
+        }
+        made = replace(statement, **blocks)
         rest = _flagged(block[at + 1 :], running, in_loop)
         return *block[:at], made, *([m.If(running != 0, rest, leave, location=where)] if rest or leave else [])
     return block
