@@ -49,6 +49,10 @@ class TooLargeError(TileLangError):
     kind = "TOO_LARGE"
 
 
+class UnimplementedKernelError(TileLangError, NotImplementedError):
+    """A kernel raises `NotImplementedError` while it is read, as one does that `npu migrate` has refused."""
+
+
 def as_diagnosed(cause: Exception) -> NpuError:
     """Turn an exception that Python raised in a kernel's code into a diagnosed error."""
     if isinstance(cause, RecursionError):

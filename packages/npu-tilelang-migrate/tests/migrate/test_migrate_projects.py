@@ -15,6 +15,7 @@ from npu_tilelang_migrate.lint.engine import Linter
 from npu_tilelang_migrate.migrate import batch, report
 from npu_tilelang_migrate.migrate.jobs import find_jobs
 from npu_tilelang_migrate.migrate.outcome import Request
+from npu_tilelang_migrate.migrate.port import Role
 
 SCALE = """\
 import tilelang
@@ -103,6 +104,21 @@ def test_a_script_whose_kernels_are_all_refused_is_written_for_those_that_import
     lay_out(tmp_path, {"native.py": FILES["ops/native.py"], "main.py": "import native\n"})
     list(batch.run(find_jobs([tmp_path / "main.py"], None), Request()))
     assert "raise NotImplementedError" in (tmp_path / "npu" / "native.py").read_text()
+
+
+def test_a_refused_kernel_in_the_eager_style_raises_not_implemented_error(port, load):
+    text = """\
+import tilelang
+import tilelang.language as T
+
+@tilelang.jit
+def native(X):
+    X: T.Tensor((8,), T.float32)
+    with T.Kernel(1):
+        X[0] = T.call_extern("float32", "f")
+"""
+    with pytest.raises(NotImplementedError, match="not ported"):
+        load(port(text, role=Role(is_imported=True)).text).native(torch.ones(8).npu())
 
 
 def test_a_packages_test_reads_the_results_that_the_first_release_saved(tmp_path, load, monkeypatch):

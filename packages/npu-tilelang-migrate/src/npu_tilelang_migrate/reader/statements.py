@@ -11,7 +11,7 @@ from typing import Any
 from npu_core.errors import NpuError
 from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.errors import DialectError, TileLangError, as_diagnosed
+from npu_tilelang_migrate.errors import DialectError, TileLangError, UnimplementedKernelError, as_diagnosed
 from npu_tilelang_migrate.reader.calls import CallReader, Returned
 from npu_tilelang_migrate.reader.constructs import Grid, Iteration, OutOfScope, Reference, TensorType, WithBlock
 from npu_tilelang_migrate.reader.expressions import unpack
@@ -135,7 +135,9 @@ class Reader(CallReader):
                 if isinstance(holds, m.Op) and not GRAMMARS[self.dialect].asserts and m.is_known(holds):
                     raise DialectError("this `assert` cannot be decided at compile time", hint="check it on the host")
             case ast.Raise(error) if not self.depth:
-                raise TileLangError(f"the kernel raises {self.value(error)!r}")
+                raised = self.value(error)
+                kind = UnimplementedKernelError if isinstance(raised, NotImplementedError) else TileLangError
+                raise kind(f"the kernel raises {raised!r}")
             case ast.FunctionDef(name):
                 self.scope[name] = Macro(Source(node, self.source.file, self.scope, lines=self.source.lines))
             case ast.Pass() | ast.Global() | ast.Nonlocal():
