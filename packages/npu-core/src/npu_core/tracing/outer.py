@@ -169,7 +169,7 @@ class OuterReads:
                 return self._fixed_globals[root]
             if root in module:
                 return self._watch(root, module, root, functools.partial(module.get, root, MISSING))
-            return function.__builtins__.get(root, MISSING)
+            return getattr(function, "__builtins__").get(root, MISSING)  # noqa: B009 - mypy's cache drops this name.
 
         def find_callee(root: str, *attributes: str) -> Any:
             value = MISSING if root in inner else look_up(root)
