@@ -53,7 +53,7 @@ def test_an_import_is_judged(broken, pair):
 
 MAY_PATCH_TORCH = {
     "npu_core/device/torch_npu/contrib/transfer_to_npu.py": "Changing torch is what a script imports it for.",
-    "npu_tilelang_migrate/migrate/verify/scripts.py": "It marks the tensors that a user's script makes in one case.",
+    "npu_tilelang_migrate/migrate/verify/endings.py": "It marks the tensors that a user's script makes in one case.",
 }
 PATCHERS = ("setattr", "delattr", "around", "mock.patch", "mock.patch.object", "mock.patch.dict", "mock.patch.multiple")
 

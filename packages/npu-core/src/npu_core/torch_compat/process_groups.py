@@ -43,6 +43,11 @@ def finished(name: str, outputs: Any) -> Any:
     return work if len(_schema(name).returns) == 1 else (outputs, work)
 
 
+def add_hccl_query() -> None:
+    """torch_npu adds this function to torch.distributed."""
+    setattr(dist, "is_hccl_available", dist.is_gloo_available)  # noqa: B010
+
+
 def patch_wait() -> Patch:
     """Work that is made from a future refuses a timeout, even if it has finished."""
 

@@ -28,7 +28,7 @@ def register_hccl() -> None:
     if not (dist.is_available() and dist.is_gloo_available()):
         return
     dist.Backend.register_backend("hccl", dist.ProcessGroupGloo, devices=["npu"])
-    setattr(dist, "is_hccl_available", dist.is_gloo_available)  # noqa: B010
+    process_groups.add_hccl_query()
     install(process_groups.patch_wait())
     # torch has kernels of its own for them, which would hand gloo a device that it refuses.
     with warnings.catch_warnings(action="ignore"):
