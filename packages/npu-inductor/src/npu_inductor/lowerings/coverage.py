@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from npu_core import pipeline
+from npu_core.errors import NpuError
 from npu_core.ir import DType
 from npu_inductor.lowerings.expansion import expansion_of
 from npu_inductor.lowerings.operators import instruction_for
@@ -140,7 +141,13 @@ def _target_reason(name: str, node: Node) -> str:
         return ""
     is_rewritten_by_inductor = name.startswith("logical_") or (name in ("isinf", "pow") and not is_float)
     reason = "" if is_rewritten_by_inductor else pipeline.dtype_fault(instruction, dtype)
-    return reason or pipeline.spelling_fault(instruction, dtype)
+    try:
+        return reason or pipeline.spelling_fault(instruction, dtype)
+    except NpuError:
+        raise
+    except Exception:
+        # A pass has crashed on the trial kernel. The real one goes the same way, and that error shows the user's graph.
+        return ""
 
 
 def _expansion_reason(graph: Graph) -> str:
