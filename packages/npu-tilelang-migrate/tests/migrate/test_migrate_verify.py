@@ -58,8 +58,7 @@ def test_a_wrong_port_fails_with_a_kind_a_line_and_a_shape(verify, spoil, kind, 
     assert line in Path(found.location.file).read_text().splitlines()[found.location.line - 1]
 
 
-def test_results_that_were_saved_before_are_lost_only_by_force(verify, tmp_path, monkeypatch):
-    monkeypatch.setenv("NPU_THREADS", "1")  # On more, the kernel's float atomics come in any order.
+def test_results_that_were_saved_before_are_lost_only_by_force(verify, tmp_path):
     sizes, saved = {"M": 128, "N": 64}, tmp_path / "npu" / "sums.expected.pt"
     saved.parent.mkdir()
     saved.write_bytes(b"from a GPU")

@@ -60,6 +60,7 @@ class Side:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("NPU_FINDINGS")}
         environment |= {
             "NPU_SANITIZE": str(int(self._name == "port")),
+            "NPU_THREADS": "1",  # On more, atomics come in any order, and neither verdicts nor saved results repeat.
             "ASCEND_LAUNCH_BLOCKING": "1",
             "ASCEND_WORK_PATH": str(self._folder),
             "PYTHONDONTWRITEBYTECODE": "1",
