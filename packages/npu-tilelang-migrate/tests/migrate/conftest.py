@@ -60,6 +60,7 @@ class SideInThisProcess:
 @pytest.fixture
 def in_this_process(load, monkeypatch, tmp_path):
     """Makes `--verify` run its sides here. Call it with a pair of texts to have one replace the other in each port."""
+    monkeypatch.setenv("NPU_THREADS", "1")  # As in a real side, so that atomics repeat.
     monkeypatch.chdir(tmp_path)  # The sanitizer writes its report there.
     monkeypatch.setattr(driver, "Side", SideInThisProcess)
     monkeypatch.setattr(driver, "has_gpu", lambda: False)
