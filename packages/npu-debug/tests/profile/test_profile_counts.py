@@ -1,6 +1,7 @@
 """Counts are exact, and the modelled timeline follows the kernel's sync."""
 
 import functools
+import json
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from npu_core.base.inbox import Inbox
 from npu_core.chips import find_chip
 from npu_debug.profile import profile
 from npu_debug.profile.launches import Launches
+from npu_debug.profile.trace import trace
 
 # Each block doubles `rows` rows of 1,024 bytes, and reads the first row of x again for each if `again` is set.
 DOUBLE = """\
@@ -147,3 +149,34 @@ def test_a_process_that_outlives_npu_profile_goes_on_launching(monkeypatch, caps
         launch(x, x, 1, 1, 256, 0, 1)
     assert (x == 4).all()
     assert capsys.readouterr().err.count("The profile will lack launches") == 1
+
+
+def told(found, wait):
+    cause = found.steps[wait.cause_step]
+    return wait.pipe, found.steps[wait.step].op, cause.op, cause.pipe
+
+
+def test_each_wait_names_the_instruction_that_ends_it():
+    found = double(rows=2, overlap=0)
+    turn = [("V", "wait_flag", "load", "MTE2"), ("MTE3", "wait_flag", "add", "V"), ("S", "barrier", "store", "MTE3")]
+    assert [told(found, wait) for wait in found.waits()] == 2 * turn
+    ends = {(lane, step, start + length) for lane, step, start, length in found.events}
+    assert all((wait.cause_lane, wait.cause_step, wait.start + wait.length) in ends for wait in found.waits())
+    assert not list(profile(built(PRODUCT), (0,)).waits())
+
+
+@pytest.mark.parametrize(("meets", "pipe", "statement"), [(1, "V", "wait_cross_core"), (2, "S", "sync_all")])
+def test_a_wait_for_another_core_has_an_arrow_from_it_in_the_trace(meets, pipe, statement):
+    found = profile(built(PRODUCT), (meets,))
+    across = [wait for wait in found.waits() if wait.lane != wait.cause_lane]
+    assert {(wait.lane, wait.cause_lane, *told(found, wait)) for wait in across} == {
+        (lane, 0, pipe, statement, "matmul", "M") for lane in (1, 2)
+    }
+    events = json.loads(trace([found]))["traceEvents"]
+
+    def enclosing(end):
+        slices = (one for one in events if one["ph"] == "X" and one["tid"] == end["tid"])
+        return [one["name"] for one in slices if one["ts"] <= end["ts"] < one["ts"] + one["dur"]]
+
+    tails, heads = ({end["id"]: enclosing(end) for end in events if end["ph"] == phase} for phase in "sf")
+    assert [(tails[key], heads[key]) for key in tails] == [(["matmul"], ["wait for M"])] * len(list(found.waits()))

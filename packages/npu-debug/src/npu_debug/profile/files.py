@@ -14,6 +14,7 @@ from npu_debug.profile.records import Profile
 from npu_debug.profile.trace import trace
 
 VERSION = 1
+_TIMELINE = "events", "events_dropped", "packed_waits"
 
 
 def write(counted: Sequence[tuple[Profile, int]], folder: Path) -> None:
@@ -32,7 +33,7 @@ def write(counted: Sequence[tuple[Profile, int]], folder: Path) -> None:
 
 
 def _entry(profile: Profile, launches: int) -> dict[str, Any]:
-    without_timeline = {name: value for name, value in profile.to_json().items() if not name.startswith("events")}
+    without_timeline = {name: value for name, value in profile.to_json().items() if name not in _TIMELINE}
     return without_timeline | {
         "launches": launches,
         "modelled_us": profile.microseconds(profile.modelled_cycles),

@@ -39,7 +39,8 @@ class Launches:
         if fields and key not in self._profiles:
             # Which timelines the trace has room for is known only when all launches have been counted.
             profile = Profile.from_json(fields)
-            self._profiles[key] = replace(profile, events=PackedTimeline(profile.events))
+            events, waits = PackedTimeline(profile.events), PackedTimeline(profile.packed_waits)
+            self._profiles[key] = replace(profile, events=events, packed_waits=waits)
 
     def by_time(self) -> list[tuple[Profile, int]]:
         """Each profile and the number of its launches, from the most modelled time to the least."""

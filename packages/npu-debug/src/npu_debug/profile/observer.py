@@ -91,4 +91,5 @@ class Profiler:
             modelled_timeline_cycles=cycles,
             events=report["events"],
             events_dropped=dropped,
+            packed_waits=report["waits"],
         )

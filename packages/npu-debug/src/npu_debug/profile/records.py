@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from npu_core.chips import Pipe, find_chip
 
@@ -61,6 +61,20 @@ class Burst:
     gm_bytes: int
 
 
+class Wait(NamedTuple):
+    """A pipe stands still, at a sync or a unit flag, until an instruction has ended. Where `S` waits, the core does."""
+
+    lane: int
+    pipe: str
+    step: int
+    """The statement at which it waits, as an index of `steps`."""
+    start: int
+    length: int
+    cause_lane: int
+    cause_step: int
+    """The instruction that it waits for, which ends at `start + length`. That step names its pipe and its line."""
+
+
 @dataclass(frozen=True)
 class Profile:
     """Counts are exact. Whatever has `modelled` in its name comes from the cycle model, and was measured nowhere."""
@@ -81,21 +95,27 @@ class Profile:
     events: Iterable[Sequence[int]]
     """The modelled timeline: a core's lane, an index of `steps`, and the first cycle and the length."""
     events_dropped: int
+    packed_waits: Iterable[Sequence[int]] = ()
+    """The fields of each `Wait`, with an index of `PIPES` for the pipe. They end where `events` do."""
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Profile:
         """Takes what `to_json` gives, or a kernel of `profile.json`, which has no events."""
         kinds = {"bursts": Burst, "cores": Core, "tiles": TileUse, "steps": StatementTotals}
         parts: dict[str, Any] = {name: [kind(**one) for one in fields[name]] for name, kind in kinds.items()}
-        no_events: dict[str, Any] = {"events": [], "events_dropped": sum(step.count for step in parts["steps"])}
+        no_events: dict[str, Any] = {"events": [], "packed_waits": []}
+        no_events["events_dropped"] = sum(step.count for step in parts["steps"])
         given = no_events | fields | parts
         return cls(**{field.name: given[field.name] for field in dataclasses.fields(cls)})
 
     def to_json(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(dataclasses.replace(self, events=[]))
+        fields = dataclasses.asdict(dataclasses.replace(self, events=[], packed_waits=[]))
         for step in fields["steps"]:
             del step["modelled_least_cycles"]
-        return fields | {"events": self.events}
+        return fields | {"events": self.events, "packed_waits": self.packed_waits}
+
+    def waits(self) -> Iterator[Wait]:
+        return (Wait(lane, PIPES[pipe], *rest) for lane, pipe, *rest in self.packed_waits)
 
     @property
     def gm_bytes(self) -> int:

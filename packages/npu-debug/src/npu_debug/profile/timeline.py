@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 
 class PackedTimeline:
-    """Gives back the events of a `Profile`, and takes a small fraction of the megabytes that they take as lists.
+    """Gives back the events or the waits of a `Profile`, in a small fraction of the memory that lists take.
 
     Kernels repeat themselves, so the differences between neighbouring events do too, and compress well.
     """

@@ -41,7 +41,7 @@ class Profiler final : public Observer {
       if (cost.has_unit_flag && window.space == Space::l0c) unit_flag = &window;
     }
     const Cycles length = cost.fixed + cost.each * work(cost.kind, operands, count) + (count ? cost.per_row * operands->window->rows : 0);
-    const Cycles start = timeline_->run(core, pipe, length, unit_flag);
+    const Cycles start = timeline_->run(core, site, pipe, length, unit_flag);
     const int lane = timeline_->lane(core);
     SiteTotals& totals = sites_[site];
     ++totals.count, totals.cycles += length, totals.gm_bytes += gm_bytes;
@@ -50,6 +50,7 @@ class Profiler final : public Observer {
     used.is_cube = core.unit == Unit::cube, used.busy[int(pipe)] += length;
     if (int64(events_.size()) < event_limit_) events_.push_back({Cycles(lane), Cycles(site), start, length});
     else ++events_dropped_;
+    timeline_->keeps_waits = int64(events_.size()) < event_limit_;
   }
 
   // As JSON. A tile's name comes from a kernel, and so goes as its bytes.
@@ -59,7 +60,15 @@ class Profiler final : public Observer {
     out_ += ", \"gm\": " + list(std::array{gm.moved[0], gm.moved[1], gm.distinct[0].size, gm.distinct[1].size});
     out_ += ", \"bursts\": " + list(gm.bursts) + ", \"burst_bytes\": " + list(gm.burst_bytes);
     table("sites", sites_, [](const SiteTotals& site) { return list({Cycles(site.count), site.cycles, Cycles(site.gm_bytes), site.least_cycles}); });
-    table("events", events_, [](const auto& event) { return list(event); });
+    // A length is the difference of two rounded times, so that what ends at one cycle still does.
+    table("events", events_, [](const auto& event) { return list({event[0], event[1], event[2], whole(event[2] + event[3]) - whole(event[2])}); });
+    std::vector<Wait> waits = timeline_ ? timeline_->waits : std::vector<Wait>();
+    const auto is_on_idle_core = [&](const Wait& wait) { return !lanes_.count(wait.lane); };
+    waits.erase(std::remove_if(waits.begin(), waits.end(), is_on_idle_core), waits.end());
+    table("waits", waits, [](const Wait& wait) {
+      const Cycles length = whole(wait.until.time) - whole(wait.start);
+      return list({Cycles(wait.lane), Cycles(wait.pipe), Cycles(wait.site), wait.start, length, Cycles(wait.until.lane), Cycles(wait.until.site)});
+    });
     table("lanes", lanes_, [](const auto& lane) {
       return "[" + list(std::array{lane.first, int(lane.second.is_cube)}) + "," + list(lane.second.busy) + "]";
     });
@@ -85,6 +94,7 @@ class Profiler final : public Observer {
     int site;
   };
 
+  static Cycles whole(Cycles cycles) { return Cycles(int64(cycles + 0.5)); }
   static int64 ceil_div(int64 a, int64 b) { return (a + b - 1) / b; }
 
   static int64 work(Cost::Kind kind, const Operand* operands, int count) {

@@ -13,29 +13,50 @@ namespace npu::profile {
 
 using Cycles = double;
 
-// When each pipe of one core is next free. To the model of sync, the token that travels from a set to its wait is a time.
+// A time, and the instruction that ends then. The start of a block has none.
+struct Moment {
+  Cycles time = 0;
+  int lane = -1, site = -1;
+  void join(const Moment& other) {
+    if (other.time > time) *this = other;
+  }
+};
+
+// A `Wait` of records.py.
+struct Wait {
+  int lane, site;
+  Pipe pipe;
+  Cycles start;
+  Moment until;
+};
+
+// When each pipe of one core is next free. To the model of sync, the token that travels from a set to its wait is a moment.
 struct Pipes {
-  struct Token {
-    Cycles time = 0;
-    void join(Token other) { time = std::max(time, other.time); }
-  };
-  using MeetingToken = Token;
+  using Token = Moment;
+  using MeetingToken = Moment;
   static constexpr size_t kFlagTokens = sync_model::kUnlimited, kEventTokens = sync_model::kUnlimited;
   static constexpr bool kTracksHolders = false;
 
-  Cycles free[kPipes] = {};
+  Moment free[kPipes] = {};
+  int lane = -1, site = -1;            // The core, and the statement that it is at.
+  std::vector<Wait>* waits = nullptr;  // Null once no more are kept.
 
-  Cycles end() const { return *std::max_element(free, free + kPipes); }
+  Moment end() const {
+    return *std::max_element(free, free + kPipes, [](const Moment& a, const Moment& b) { return a.time < b.time; });
+  }
   // The scalar pipe hands out all work, so nothing starts before it gets there.
-  Cycles ready(Pipe pipe) const { return std::max(free[int(pipe)], free[int(Pipe::S)]); }
-  void hold(Pipe pipe, Cycles until) { free[int(pipe)] = std::max(free[int(pipe)], until); }
+  Moment ready(Pipe pipe) const { return free[int(Pipe::S)].time > free[int(pipe)].time ? free[int(Pipe::S)] : free[int(pipe)]; }
 
-  Token release(Pipe pipe) const { return {ready(pipe)}; }
-  void acquire(Pipe pipe, Token token) { hold(pipe, token.time); }
+  Token release(Pipe pipe) const { return ready(pipe); }
+  void acquire(Pipe pipe, const Token& token) {
+    const Cycles start = ready(pipe).time;
+    if (waits && token.site >= 0 && token.time >= start + 1) waits->push_back({lane, site, pipe, start, token});
+    free[int(pipe)].join(token);
+  }
   void barrier(Pipe) {}  // A modelled pipe does one thing at a time anyway.
-  void drain() { hold(Pipe::S, end()); }
+  void drain() { acquire(Pipe::S, end()); }
   void contribute(Pipe pipe, Token& token) const { token.join(release(pipe)); }
-  void learn(Pipe pipe, Token token) { acquire(pipe, token); }
+  void learn(Pipe pipe, const Token& token) { acquire(pipe, token); }
 };
 
 class Timeline {
@@ -43,8 +64,10 @@ class Timeline {
   explicit Timeline(const Program& program) : block_size_(program.block_size()), slots_(program.resident_blocks) {}
 
   Cycles end = 0;
+  std::vector<Wait> waits;
+  bool keeps_waits = true;
 
-  int lane(const Core& core) { return cores_[core.index].slot * block_size_ + core.index % block_size_; }
+  int lane(const Core& core) { return cores_[core.index].pipes.lane; }
 
   // Blocks beyond the chip's cores start where an earlier one has ended.
   void begin(const Core& core) {
@@ -55,13 +78,14 @@ class Timeline {
       std::tie(block->second.start, block->second.slot) = vacant_.top();
       vacant_.pop();
     }
-    cores_[core.index].slot = block->second.slot;
-    cores_[core.index].pipes.hold(Pipe::S, block->second.start);
+    Pipes& pipes = cores_[core.index].pipes;
+    pipes.lane = block->second.slot * block_size_ + core.index % block_size_;
+    pipes.free[int(Pipe::S)].time = block->second.start;
   }
 
   void finish(const Core& core) {
     Block& block = blocks_[core.block_idx];
-    block.end = std::max(block.end, cores_[core.index].pipes.end());
+    block.end = std::max(block.end, cores_[core.index].pipes.end().time);
     end = std::max(end, block.end);
     cores_.erase(core.index);
     if (++block.ended < block_size_) return;
@@ -70,34 +94,39 @@ class Timeline {
   }
 
   // Returns when the instruction starts. With a unit flag, it waits for the last one on the same tile of L0C.
-  Cycles run(const Core& core, Pipe pipe, Cycles length, const Window* unit_flag) {
-    CoreState& own = cores_[core.index];
-    if (unit_flag) own.pipes.hold(pipe, own.unit_flags[unit_flag->address]);
-    const Cycles start = own.pipes.ready(pipe);
-    own.pipes.hold(pipe, start + length);
-    if (unit_flag) own.unit_flags[unit_flag->address] = start + length;
+  Cycles run(const Core& core, int site, Pipe pipe, Cycles length, const Window* unit_flag) {
+    CoreState& own = reach(core, site);
+    if (unit_flag) own.pipes.acquire(pipe, own.unit_flags[unit_flag->address]);
+    const Cycles start = own.pipes.ready(pipe).time;
+    own.pipes.free[int(pipe)] = {start + length, own.pipes.lane, site};
+    if (unit_flag) own.unit_flags[unit_flag->address] = own.pipes.free[int(pipe)];
     return start;
   }
 
   // Misuse is the sanitizer's to report.
   void sync(const Core& core, int site, const Sync& sync) {
-    CoreState& own = cores_[core.index];
+    CoreState& own = reach(core, site);
     own.sync.apply(core, site, sync, own.pipes, blocks_[core.block_idx].events, meetings_, [](const sync_model::Misuse&) {});
   }
 
  private:
   struct CoreState {
-    int slot = -1;  // Which of the chip's blocks runs it.
     Pipes pipes;
     sync_model::CoreSync<Pipes> sync;
-    std::map<int64, Cycles> unit_flags;  // By address in L0C.
+    std::map<int64, Moment> unit_flags;  // By address in L0C.
   };
 
   struct Block {
-    int slot = 0, ended = 0;
+    int slot = 0, ended = 0;  // The slot says which of the chip's blocks runs it.
     Cycles start = 0, end = 0;
     sync_model::Events<Pipes> events;
   };
+
+  CoreState& reach(const Core& core, int site) {
+    CoreState& own = cores_[core.index];
+    own.pipes.site = site, own.pipes.waits = keeps_waits ? &waits : nullptr;
+    return own;
+  }
 
   const int block_size_, slots_;
   int slots_used_ = 0;
