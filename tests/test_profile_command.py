@@ -39,7 +39,8 @@ def test_it_prints_a_table_and_writes_a_trace_and_a_memory_map(tmp_path):
 
     events = json.loads((tmp_path / "npu_profile" / "trace.json").read_text())["traceEvents"]
     slices = sorted((event["tid"], event["ts"], event["dur"]) for event in events if event["ph"] == "X")
-    assert len(slices) == sum(step["count"] for kernel in report["kernels"] for step in kernel["steps"])
+    waits = sum(event["ph"] == "X" and event.get("cat") == "wait" for event in events)
+    assert len(slices) - waits == sum(step["count"] for kernel in report["kernels"] for step in kernel["steps"])
     for _, track in groupby(slices, key=lambda one: one[0]):
         assert all(round(start + length, 3) <= after for (_, start, length), (_, after, _) in pairwise(track))
 
