@@ -97,6 +97,15 @@ def npu_diagnostic(diagnostic: Diagnostic) -> None:
 
 
 @hookspec(firstresult=True)
+def npu_watches(file: str, lines: range) -> bool | None:
+    """Return True to have the front ends mark each statement of a kernel that has some of these lines of a file.
+
+    The first result is used. The marks are `breakpoint` instructions in `Artifact.unlowered`, with the user's names.
+    The answer may depend only on settings, so that a change of it makes kernels be built again.
+    """
+
+
+@hookspec(firstresult=True)
 def npu_stream_observer() -> StreamObserver | None:
     """Give the object that is told of each operator, launch, event and wait on the simulated device's streams.
 

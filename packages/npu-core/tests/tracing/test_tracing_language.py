@@ -9,6 +9,7 @@ import torch
 
 from npu_core import ir, pipeline
 from npu_core.errors import AICError, InvalidKernelError
+from npu_core.ops.breakpoints import MarkKind, is_mark, kind_of
 from npu_core.passes.dead_code import remove_dead_code
 from npu_core.tracing.emitter import Emitter, flattened
 from npu_core.tracing.functions import visible_names
@@ -69,16 +70,18 @@ class Toy(Language):
         return value if isinstance(value, CountedLoop | tuple) else None
 
 
+def traced(function):
+    builder = ir.Builder()
+    arguments = {"out": Output(ir.Tensor.dense(builder.pointer("out", ir.INDEX), [2])), "n": builder.scalar("n")}
+    source = definition_of(function, InvalidKernelError)
+    trace(Toy(Emitter(builder)), source, visible_names(function), arguments.items())
+    builder.body = list(remove_dead_code(flattened(builder.body)))
+    return builder.finish(function.__name__, ir.Level.REFERENCE)
+
+
 @functools.cache
 def build(function):
-    builder = ir.Builder()
-    out = Output(ir.Tensor.dense(builder.pointer("out", ir.INDEX), [2]))
-    arguments = {"out": out, "n": builder.scalar("n")}
-    trace(
-        Toy(Emitter(builder)), definition_of(function, InvalidKernelError), visible_names(function), arguments.items()
-    )
-    builder.body = list(remove_dead_code(flattened(builder.body)))
-    return pipeline.build(builder.finish(function.__name__, ir.Level.REFERENCE))
+    return pipeline.build(traced(function))
 
 
 def first_factor(n):
@@ -175,3 +178,32 @@ def test_what_a_language_does_not_word_has_a_default_error_at_its_line(kernel, m
         build(kernel)
     assert type(caught.value) is InvalidKernelError
     assert caught.value.diagnostic.location.line == kernel.__code__.co_firstlineno + line
+
+
+def doubled(value):
+    twice = 2 * value
+    breakpoint()
+    return twice
+
+
+def stops_in_a_helper(out, n):
+    pair = Pair(n, 1)
+    out[0] = doubled(pair.low + 1)
+
+
+def test_a_breakpoint_marks_every_line_with_the_names_of_each_frame_and_changes_no_build(monkeypatch):
+    monkeypatch.delenv("PYTHONBREAKPOINT", raising=False)
+    kernel = traced(stops_in_a_helper)
+    marks = [call for call in ir.calls(kernel.body) if is_mark(call)]
+    first_line = stops_in_a_helper.__code__.co_firstlineno
+    assert (kind_of(marks[0]), marks[0].location.line) == (MarkKind.BEFORE, first_line + 1)
+    (stop,) = (call for call in marks if kind_of(call) is MarkKind.STOP)
+    helper, caller = stop.scopes.frames
+    assert (list(helper), list(caller)) == (["value", "twice"], ["out", "n", "pair"])
+    assert helper["twice"] in stop.operands
+    assert caller["pair"] == ir.Absent("a pair")
+
+    monkeypatch.setenv("PYTHONBREAKPOINT", "0")
+    plain = traced(stops_in_a_helper)
+    assert not any(map(is_mark, ir.walk(plain.body)))
+    assert pipeline.lower(kernel) == pipeline.lower(plain)

@@ -53,6 +53,7 @@ from npu_core.ir.names import Names
 from npu_core.ir.parser import parse
 from npu_core.ir.printer import to_text
 from npu_core.ir.ranges import Ranges, is_multiple
+from npu_core.ir.scopes import Absent, Address, Fields, OneOf, Scopes
 from npu_core.ir.statements import (
     Assign,
     Atomic,
@@ -107,6 +108,8 @@ __all__ = [
     "SUBBLOCK_NUM",
     "UNIT",
     "ZERO",
+    "Absent",
+    "Address",
     "Apply",
     "Array",
     "Assign",
@@ -128,6 +131,7 @@ __all__ = [
     "Element",
     "Expr",
     "ExprLike",
+    "Fields",
     "For",
     "If",
     "Kernel",
@@ -135,6 +139,7 @@ __all__ = [
     "Level",
     "Names",
     "Node",
+    "OneOf",
     "Operand",
     "Parallel",
     "Pointer",
@@ -142,6 +147,7 @@ __all__ = [
     "Reduce",
     "Register",
     "Return",
+    "Scopes",
     "Section",
     "Statement",
     "Store",

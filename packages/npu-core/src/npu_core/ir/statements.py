@@ -10,6 +10,7 @@ from npu_core.chips import Pipe, Unit
 from npu_core.diagnostics import Location
 from npu_core.ir.expr import ONE, Expr, Node, Var
 from npu_core.ir.memory import Buffer, Indexable, Operand, Pointer, Tensor
+from npu_core.ir.scopes import Scopes
 
 Attribute: TypeAlias = bool | int | float | str
 
@@ -51,6 +52,8 @@ class Call(Statement):
     operands: tuple[Operand | None, ...] = ()
     attributes: tuple[tuple[str, Attribute], ...] = ()
     result: Var | None = None
+    scopes: Scopes | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """For a `breakpoint`, the user's names. The text form leaves them out."""
 
 
 @dataclass(frozen=True, slots=True)

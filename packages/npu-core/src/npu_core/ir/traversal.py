@@ -35,7 +35,7 @@ Tree = TypeVar("Tree", bound=Node | tuple[Any, ...])
 
 
 _LEAF_TYPES = re.compile(
-    r"(str|int|bool|float|None|DType|Space|Layout|Level|Unit|Location|Attribute|tuple|\W)+|Literal.*"
+    r"(str|int|bool|float|None|DType|Space|Layout|Level|Unit|Location|Scopes|Attribute|tuple|\W)+|Literal.*"
 )
 
 

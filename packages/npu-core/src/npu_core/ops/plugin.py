@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 @hookimpl
 def npu_instructions() -> Iterable[Instruction]:
     from npu_core.ops import (
+        breakpoints,
         composite,
         conversion,
         cube,
@@ -28,4 +29,4 @@ def npu_instructions() -> Iterable[Instruction]:
     )
 
     families = (transfer, elementwise, conversion, reduction, composite, padding, cube, sync, debug, transcendental)
-    return [instruction for family in (*families, scratch) for instruction in family.INSTRUCTIONS]
+    return [instruction for family in (*families, scratch, breakpoints) for instruction in family.INSTRUCTIONS]

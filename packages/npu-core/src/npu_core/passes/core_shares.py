@@ -9,12 +9,16 @@ from dataclasses import replace
 from npu_core import ir, ops
 from npu_core.analysis.units import unit_of, units_in
 from npu_core.errors import InvalidKernelError
+from npu_core.ops.breakpoints import BREAKPOINT, is_mark
 from npu_core.passes.dead_code import remove_dead_code
 
 _Loop = ir.For | ir.While
+_WITH_THE_WORK = ("barrier", BREAKPOINT)
 
 
 def share_of(block: ir.Block, unit: ir.Unit) -> ir.Block:
+    if any(map(is_mark, ir.walk(block))):
+        block = _with_own_marks(block, _foreign_variables(block, unit))
     body = remove_dead_code(_only(block, unit), aggressive=True)
     while (shorter := _without_idle_loops(body, Counter(ir.find(body, ir.Var)))) != body:
         body = remove_dead_code(shorter, aggressive=True)
@@ -32,14 +36,37 @@ def share_of(block: ir.Block, unit: ir.Unit) -> ir.Block:
 
 
 def _only(block: ir.Block, unit: ir.Unit, is_foreign: bool = False) -> ir.Block:
-    """A barrier in a loop or branch that `is_foreign`, with work for the other kind of core alone, is theirs."""
+    """A barrier or a mark in a loop or branch that `is_foreign`, with work for the other kind alone, is theirs."""
     kept: list[ir.Statement] = []
     for statement in block:
         if isinstance(statement, ir.Section):
             kept += statement.body if statement.unit is unit else ()
-        elif unit_of(statement) in (unit, None) and not (is_foreign and getattr(statement, "op", "") == "barrier"):
+        elif unit_of(statement) in (unit, None) and not (is_foreign and getattr(statement, "op", "") in _WITH_THE_WORK):
             theirs = is_foreign or units_in((statement,)) == {unit.other}
             kept.append(ir.map_blocks(statement, functools.partial(_only, unit=unit, is_foreign=theirs)))
+    return tuple(kept)
+
+
+def _foreign_variables(block: ir.Block, unit: ir.Unit) -> set[ir.Var]:
+    """The variables that only the other kind of core may know: those that it sets, and all that follow from them."""
+    foreign = ir.assigned(tuple(one for one in ir.walk(block) if unit_of(one) is unit.other))
+    known = -1
+    while known < (known := len(foreign)):
+        foreign |= ir.assigned(tuple(one for one in ir.walk(block) if ir.variables_read(one) & foreign))
+    return foreign
+
+
+def _with_own_marks(block: ir.Block, foreign: set[ir.Var]) -> ir.Block:
+    """A debugger's marks must not make a core need a variable that it lacks. They lose such operands, or go."""
+    kept: list[ir.Statement] = []
+    for statement in block:
+        if is_mark(statement):
+            operands = (value if foreign.isdisjoint(ir.find(value, ir.Var)) else None for value in statement.operands)
+            kept.append(replace(statement, operands=tuple(operands)))
+        elif ir.variables_read(statement) & foreign:
+            kept += ir.replace_statements((statement,), ir.Call, lambda call: () if is_mark(call) else (call,))
+        else:
+            kept.append(ir.map_blocks(statement, functools.partial(_with_own_marks, foreign=foreign)))
     return tuple(kept)
 
 
@@ -85,7 +112,7 @@ def on_first_subblock(block: ir.Block) -> ir.Block:
     first = ir.apply("eq", ir.SUBBLOCK_IDX, 0)
     kept: list[ir.Statement] = []
     for statement in block:
-        if _concerns_both_subblocks(statement) or not units_in((statement,)):
+        if _concerns_both_subblocks(statement) or not (units_in((statement,)) or is_mark(statement)):
             kept.append(ir.map_blocks(statement, on_first_subblock))
         elif kept and isinstance(last := kept[-1], ir.If) and last.condition is first:
             kept[-1] = replace(last, body=(*last.body, statement))

@@ -9,7 +9,7 @@ from npu_core import ir
 from npu_core.errors import InvalidKernelError, MemoryOverflowError, attach_location
 from npu_core.passes.split_threads import private_variables
 
-INSTRUCTIONS = ("load", "store", "move", "matmul", "printf", "dump_data", "assert", "trap")
+INSTRUCTIONS = ("load", "store", "move", "matmul", "printf", "dump_data", "assert", "trap", "breakpoint")
 ATOMICS = ("add", "max", "min", "and", "or", "xor")
 MAX_THREADS = 1 << 16
 MAX_BUFFER_BYTES = 1 << 28

@@ -43,6 +43,8 @@ class Options:
     """Compile the kernel even if the cache holds it. A front end sets this when its own cache is switched off."""
     stands_in_for: str | None = None
     """A device target whose own passes run too, so that the simulator runs what that target would write."""
+    keeps_breakpoints: bool = False
+    """Whether the kernel's `breakpoint` instructions stay. Only a debugger's own build sets this."""
 
     @property
     def is_generated(self) -> bool:
@@ -84,6 +86,8 @@ class Artifact:
     folder: Path
     fetch: Callable[[], Path] | None = field(default=None, compare=False, repr=False)
     """Finds or builds its entry in the cache."""
+    unlowered: Kernel | None = field(default=None, compare=False, repr=False)
+    """The kernel as the front end gave it, with its `breakpoint` instructions, if the build started from that."""
 
     @property
     def library(self) -> Path:
@@ -104,8 +108,9 @@ It may return with the kernel queued: see `npu_core.device.synchronize`.
 class Pass:
     """A step of lowering. It sees every kernel, and returns as it is one that it has no work on.
 
-    The built-in passes are, in order: `verify-input`, `split-threads`, `tile-matmul`, `split-cores`, `cut-at-masks`,
-    `vectorise`, `split-transfers`, `double-buffer`, `plan-memory`, `insert-sync` and `verify`.
+    The built-in passes are, in order: `verify-input`, `drop-breakpoints`, `split-threads`, `tile-matmul`,
+    `split-cores`, `cut-at-masks`, `vectorise`, `split-transfers`, `double-buffer`, `plan-memory`, `insert-sync` and
+    `verify`.
     The target `ascend` adds its own before the last, of which `lend-scratch` runs last.
     A logical kernel has tiles from `plan-memory` on, and counts as placed once `insert-sync` has run.
     """

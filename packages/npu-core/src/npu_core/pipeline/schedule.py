@@ -10,6 +10,7 @@ from npu_core import ir, plugins
 from npu_core.chips import Chip
 from npu_core.errors import PluginError
 from npu_core.passes.double_buffer import double_buffer
+from npu_core.passes.drop_breakpoints import drop_breakpoints
 from npu_core.passes.insert_sync import insert_sync
 from npu_core.passes.plan_memory import plan_memory
 from npu_core.passes.split_cores import split_cores
@@ -26,6 +27,10 @@ def _verified(kernel: ir.Kernel, options: Options) -> ir.Kernel:
     return kernel
 
 
+def _without_breakpoints(kernel: ir.Kernel, options: Options) -> ir.Kernel:
+    return kernel if options.keeps_breakpoints else drop_breakpoints(kernel)
+
+
 def _without_threads(kernel: ir.Kernel, options: Options) -> ir.Kernel:
     return split_threads(kernel) if kernel.level is ir.Level.REFERENCE else kernel
 
@@ -36,6 +41,7 @@ def _logical_only(run: Callable[[ir.Kernel, Chip], ir.Kernel]) -> Callable[[ir.K
 
 _STEPS = (
     ("verify-input", _verified),
+    ("drop-breakpoints", _without_breakpoints),
     ("split-threads", _without_threads),
     ("tile-matmul", _logical_only(tile_matmuls)),
     ("split-cores", _logical_only(split_cores)),

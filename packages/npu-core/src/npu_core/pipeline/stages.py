@@ -6,7 +6,7 @@ import contextlib
 import functools
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from npu_core import cache, plugins
@@ -15,7 +15,8 @@ from npu_core.base.limits import within_stack
 from npu_core.base.logs import log
 from npu_core.cache.layout import folder_name
 from npu_core.errors import CompileError, InvalidKernelError, LoadError, MemoryOverflowError, NpuError, TargetError
-from npu_core.ir import Kernel
+from npu_core.ir import Kernel, calls
+from npu_core.ops.breakpoints import MarkKind, is_mark, kind_of
 from npu_core.passes.vectorise.masks import without_overlap_at_masks
 from npu_core.pipeline import wrapper
 from npu_core.pipeline.following import PerSettings
@@ -50,7 +51,8 @@ def build_once(kernel: Kernel, options: Options | None = None) -> CompiledKernel
             offered = {"kernel": kernel, "options": options}
             changed = implementation.function(*(offered[name] for name in implementation.argnames))
             options = changed if isinstance(changed, Options) else options
-        return build_lowered(lower(kernel, options), options)
+        _warn_of_ignored_stops(kernel, options)
+        return build_lowered(lower(kernel, options), options, kernel)
     except NpuError as error:
         hooks.npu_diagnostic(diagnostic=error.diagnostic)
         raise
@@ -103,19 +105,32 @@ def compile_sources(sources: Sources, options: Options, folder: Path) -> None:
     plugins.manager().hook.npu_compile(sources=sources, options=options, folder=folder)
 
 
-def build_lowered(kernel: Kernel, options: Options) -> CompiledKernel:
+def build_lowered(kernel: Kernel, options: Options, unlowered: Kernel | None = None) -> CompiledKernel:
     """`build_once`, for a kernel that `lower` has returned and options that are final."""
     artifact = compile_lowered(kernel, options)
     try:
-        return _load(artifact)
+        return _load(replace(artifact, unlowered=unlowered))
     except LoadError as error:
         log.warning(f"{error.diagnostic.message}. It is built again.")
     cache.discard(_entry(kernel, artifact.sources, options))
     artifact = compile_lowered(kernel, options)
     try:
-        return _load(artifact)
+        return _load(replace(artifact, unlowered=unlowered))
     except LoadError as error:
         raise wrapper.init_failed(artifact, error) from None
+
+
+def _warn_of_ignored_stops(kernel: Kernel, options: Options) -> None:
+    stop = next((call for call in calls(kernel.body) if is_mark(call) and kind_of(call) is MarkKind.STOP), None)
+    if stop is None:
+        return
+    start = f"Kernel `{kernel.name}` does not stop at its `breakpoint()`" + (
+        f" at {stop.location}" if stop.location else ""
+    )
+    if options.target != "sim":
+        log.warning(f"{start} on the target {options.target!r}. Set NPU_TARGET=sim to stop there.")
+    elif not plugins.manager().hook.npu_watches.get_hookimpls():
+        log.warning(f"{start}, because no debugger is installed. Install npu-toolkit[debug].")
 
 
 def _load(artifact: Artifact) -> CompiledKernel:

@@ -8,6 +8,7 @@ import inspect
 from types import FunctionType, MethodType
 
 from npu_core import ir
+from npu_core.tracing import marks
 from npu_core.tracing.constants import in_python
 from npu_core.tracing.emitter import Local
 from npu_core.tracing.joins import Join
@@ -41,6 +42,9 @@ def call_python(tracer: Tracer, callee: Value, call: Call) -> Value:
     is_helper = functools.partial(_is_helper, tracer)
     if is_helper(helper := inspect.unwrap(callee, stop=is_helper)):
         return inline(tracer, call.node, helper, args, kwargs)
+    if callee is breakpoint:
+        marks.mark_stop(tracer)
+        return None
     if callee is len and len(args) == 1 and isinstance(args[0], tuple | RuntimeValue):
         return len(args[0] if isinstance(args[0], tuple) else args[0].items(tracer.emitter))
     if is_constant((*args, *kwargs.values())):
@@ -73,6 +77,9 @@ def inline(
             f"calls of `{function.__name__}` nest more than {_MAX_DEPTH} deep",
             "helpers are inlined, so a recursion has to end at compile time: use a loop",
         )
+    # A helper that comes in an argument or a container is known only now.
+    if not tracer.has_met(function) and marks.needs_marks(function, tracer.language.libraries):
+        tracer.emitter.marks_lines = True
     helper = tracer.helper(function)
     bound = bind(helper.signature, node, args, kwargs)
     bound.apply_defaults()

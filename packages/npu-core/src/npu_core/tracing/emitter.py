@@ -76,6 +76,8 @@ class Emitter:
         self.state: State = {}
         self.target = "value"
         """The variable that the current statement assigns. New IR objects are named after it."""
+        self.marks_lines = False
+        """Whether a debugger may stop at each line. Every name must then have its value computed by its own line."""
         self.warnings: list[Diagnostic] = []
         self.deferred_errors: list[NpuError] = []
         """Faults that are certain, but that a sanitized run is left to report."""

@@ -10,7 +10,8 @@ from typing import Any
 
 from npu_core import ir
 from npu_core.errors import NpuError
-from npu_core.tracing import calls, expressions, limits
+from npu_core.ops.breakpoints import MarkKind
+from npu_core.tracing import calls, expressions, limits, marks
 from npu_core.tracing.expressions import condition, evaluate
 from npu_core.tracing.language import CountedLoop, Language
 from npu_core.tracing.loops import leave_body, trace_loop
@@ -30,6 +31,7 @@ def trace(
     """Trace a kernel into the builder of the language's emitter. `emitter.flattened` makes a block of its body."""
     limits.SOURCE_CHARACTERS.check(source.character_count)
     tracer = Tracer(language, CallFrame(source, outer_names), execute_all, watcher)
+    tracer.emitter.marks_lines = marks.needs_marks(source.function, language.libraries)
     for name, value in arguments:
         tracer.bind(name, value)
     execute_all(tracer, source.body)
@@ -47,8 +49,12 @@ def execute_all(tracer: Tracer, body: Sequence[ast.stmt]) -> bool:
             if tracer.watcher and len(tracer.frames) == 1:
                 tracer.watcher(node, tracer.frame.nesting)
             tracer.language.note_syntax(node)
+            if emitter.marks_lines:
+                marks.mark_statement(tracer, MarkKind.BEFORE, node)
             if not _execute(node, tracer):
                 return False
+            if emitter.marks_lines:
+                marks.mark_statement(tracer, MarkKind.AFTER, node)
         except TraceError as refusal:
             raise tracer.language.error(refusal).at(location) from None
         except NpuError as error:

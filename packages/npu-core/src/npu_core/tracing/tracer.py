@@ -103,6 +103,9 @@ class Tracer:
         finally:
             builder.location = outer
 
+    def has_met(self, function: FunctionType) -> bool:
+        return function in self._helpers
+
     def helper(self, function: FunctionType) -> Helper:
         if function not in self._helpers:
             source = definition_of(function, self.language.wording.get(Reason.SYNTAX, Wording()).error)

@@ -74,6 +74,10 @@ class RuntimeValue(Generic[E]):
     def rebuild(self, fields: dict[str, Value]) -> Self:
         return dataclasses.replace(self, **fields)
 
+    def shown(self, emitter: E) -> object:
+        """What a debugger shows for it now: a value of `ir.Scopes`. It may emit what computes that."""
+        return ir.Absent(self.describe())
+
     def members(self) -> tuple[Value, ...]:
         """The parts that count towards the limit on a value's size."""
         return ()

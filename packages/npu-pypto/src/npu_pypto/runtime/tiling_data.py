@@ -11,7 +11,7 @@ import numbers
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from npu_core import ir
@@ -116,6 +116,14 @@ class TilingData(StructuredValue):
         array = TilingArray(name, self.layout.tensor(self.pointer, field))
         return array if field.length else array.item(emitter, 0)
 
+    def shown(self, emitter: Emitter) -> ir.Fields:
+        """The fields are read from GM when they are shown, so the kernel reads none that it does not use."""
+        tensors = {name: self.layout.tensor(self.pointer, field) for name, field in self.layout.fields.items()}
+        single = {name for name, field in self.layout.fields.items() if not field.length}
+        return ir.Fields(
+            {name: replace(t, shape=(), strides=()) if name in single else t for name, t in tensors.items()}
+        )
+
     def set_attribute(self, emitter: Emitter, name: str, value: Value) -> None:
         raise _read_only(name)
 
@@ -140,6 +148,9 @@ class TilingArray(StructuredValue):
             with emitter.on(Edge({}, emitter.prologue)):
                 emitter.builder.call("getval", element, result=value)
         return emitter.once[element]
+
+    def shown(self, emitter: Emitter) -> ir.Tensor:
+        return self.tensor
 
     def set_item(self, emitter: Emitter, index: Value, value: Value) -> None:
         raise _read_only(self.name)

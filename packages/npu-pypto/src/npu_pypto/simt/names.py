@@ -62,6 +62,9 @@ class Dim3(StructuredValue):
     def attribute(self, emitter: Emitter, name: str) -> Value:
         return self.parts["xyz".index(name)] if name in ("x", "y", "z") else super().attribute(emitter, name)
 
+    def shown(self, emitter: Emitter) -> ir.Fields:
+        return ir.Fields(dict(zip("xyz", self.parts, strict=True)))
+
     def items(self, emitter: Emitter) -> tuple[Value, ...]:
         return self.parts
 

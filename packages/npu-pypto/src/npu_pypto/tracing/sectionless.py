@@ -10,9 +10,10 @@ import itertools
 from npu_core import ir, ops
 from npu_core.diagnostics import Diagnostic, Severity
 from npu_core.errors import NpuError
+from npu_core.ops.breakpoints import BREAKPOINT
 from npu_pypto.instructions.checks import CHECK_PORTABLE
 
-_REPEATABLE = frozenset({"getval", "setval", "dcci", "barrier", "trap", CHECK_PORTABLE})
+_REPEATABLE = frozenset({"getval", "setval", "dcci", "barrier", "trap", BREAKPOINT, CHECK_PORTABLE})
 """The instructions that leave the same behind whether one core runs them or several do, with the same operands."""
 
 

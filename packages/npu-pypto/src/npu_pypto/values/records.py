@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from npu_core import ir
 from npu_core.base.limits import Limit
+from npu_core.tracing import marks
 from npu_core.tracing.emitter import Place
 from npu_core.tracing.values import Value, is_scalar
 from npu_pypto.emitting.emitter import Emitter
@@ -41,6 +42,9 @@ class Record(StructuredValue):
     def items(self, emitter: Emitter) -> tuple[Value, ...]:
         return tuple(self.attribute(emitter, name) for name in self.names)
 
+    def shown(self, emitter: Emitter) -> ir.Fields:
+        return ir.Fields({name: marks.shown(emitter, self.attribute(emitter, name)) for name in self.names})
+
     def members(self) -> tuple[Value, ...]:
         return self.parts
 
@@ -67,6 +71,9 @@ class ListField(StructuredValue):
 
     def members(self) -> tuple[Value, ...]:
         return self.places
+
+    def shown(self, emitter: Emitter) -> object:
+        return marks.shown(emitter, self.items(emitter))
 
     def _place(self, emitter: Emitter, index: Value) -> Place:
         place: Place = choose(emitter, checked_index(emitter, index, len(self.places), self.noun), self.places)

@@ -41,6 +41,11 @@ class Pointer(StructuredValue):
     def attribute(self, emitter: Emitter, name: str) -> Value:
         return from_ir(self.dtype) if name == "dtype" else super().attribute(emitter, name)
 
+    def shown(self, emitter: Emitter) -> object:
+        return ir.OneOf(
+            self.parameter, {at: ir.Address(ir.Pointer(to.name, self.dtype), self.offset) for at, to in self.candidates}
+        )
+
     def plus(self, emitter: Emitter, other: Value) -> Pointer:
         if self.dtype.bits < 8:
             raise DTypeError(f"{self.describe()} cannot be advanced", hint="make it one to DT_UINT8 with pl.make_ptr")
@@ -113,6 +118,14 @@ class Tensor(StructuredValue):
 
     def set_item(self, emitter: Emitter, index: Value, value: Value) -> None:
         self.set(emitter, self.coordinates(index if isinstance(index, tuple) else (index,)), value)
+
+    def shown(self, emitter: Emitter) -> object:
+        pointer, sizes = self.pointer, self.unpacked(self.shape)[0]
+        options = {}
+        for position, parameter in pointer.candidates:
+            tensor = ir.Tensor(parameter, self.dtype, sizes.shape, sizes.strides, pointer.offset)
+            options[position] = tensor.in_fractals(self.block) if self.layout is TensorLayout.NZ else tensor
+        return ir.OneOf(pointer.parameter, options)
 
     def coordinates(self, offsets: Value) -> tuple[ir.Expr, ...]:
         """One offset for each axis, checked as far as the compiler can."""

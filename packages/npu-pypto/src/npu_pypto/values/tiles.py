@@ -71,6 +71,9 @@ class Tile(StructuredValue):
         """The operand at its full capacity, whatever the valid shape."""
         return self.sized(*map(ir.Const, self.shape))
 
+    def shown(self, emitter: Emitter) -> ir.Tile:
+        return self.window(emitter)
+
     def set_valid(self, emitter: Emitter, shape: tuple[ir.Expr, ...]) -> None:
         for place, size in zip(self.valid, shape, strict=True):
             place.write(emitter, size)
@@ -178,6 +181,9 @@ class TileGroup(StructuredValue):
 
     def members(self) -> tuple[Value, ...]:
         return self.tiles
+
+    def shown(self, emitter: Emitter) -> tuple[ir.Tile, ...]:
+        return tuple(tile.shown(emitter) for tile in self.tiles)
 
     def cursor_after(self, emitter: Emitter, turns: int) -> ir.Expr:
         """Where the cursor would be after `turns`."""

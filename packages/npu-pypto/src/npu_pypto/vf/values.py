@@ -43,6 +43,9 @@ class Register(StructuredValue):
     def attribute(self, emitter: Emitter, name: str) -> Value:
         return from_ir(self.dtype) if name == "dtype" and not self.is_mask else super().attribute(emitter, name)
 
+    def shown(self, emitter: Emitter) -> ir.Register:
+        return self.operand
+
     def plus(self, emitter: Emitter, other: Value) -> Value:
         raise ParserTypeError(f"`+` does not work on {self.describe()}", hint="use vf.add or vf.adds")
 

@@ -1,0 +1,94 @@
+"""Marks a kernel's lines for a debugger, each with what the user's names stand for there."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Collection, Mapping
+from types import FunctionType, ModuleType
+
+from npu_core import ir
+from npu_core.ops.breakpoints import MarkKind, is_breakpoint_enabled, is_watched, mark
+from npu_core.tracing.emitter import Emitter, Local
+from npu_core.tracing.functions import visible_names
+from npu_core.tracing.joins import Unmerged
+from npu_core.tracing.names import access_paths
+from npu_core.tracing.tracer import CallFrame, Tracer
+from npu_core.tracing.values import RuntimeValue, Value
+
+_LONGEST_TUPLE = 256
+"""Each run-time scalar of a tuple is an operand of every mark, so a longer tuple of them is not shown."""
+
+
+def needs_marks(function: FunctionType, libraries: Collection[str]) -> bool:
+    """Whether a function, or a helper that it names, has a `breakpoint()` or a line that a debugger watches."""
+    functions = [function]
+    for current in functions:
+        code = current.__code__
+        last_line = max((line for _, _, line in code.co_lines() if line), default=code.co_firstlineno)
+        if "breakpoint" in code.co_names and is_breakpoint_enabled():
+            return True
+        if is_watched(code.co_filename, code.co_firstlineno, last_line):
+            return True
+        functions += [helper for helper in _named_helpers(current, libraries) if helper not in functions]
+    return False
+
+
+def _named_helpers(function: FunctionType, libraries: Collection[str]) -> set[FunctionType]:
+    def is_users(module_name: object) -> bool:
+        return str(module_name).partition(".")[0] not in libraries
+
+    names, visible = (*function.__code__.co_names, *function.__code__.co_freevars), visible_names(function)
+    values = [visible[name] for name in names if name in visible]
+    modules = [vars(value) for value in values if isinstance(value, ModuleType) and is_users(value.__name__)]
+    values += [module[name] for module in modules for name in names if name in module]
+    values += [inspect.getattr_static(value, "__wrapped__", None) for value in values if callable(value)]
+    return {value for value in values if isinstance(value, FunctionType) and is_users(value.__module__)}
+
+
+def mark_stop(tracer: Tracer) -> None:
+    """Trace a call of `breakpoint()`."""
+    if is_breakpoint_enabled():
+        tracer.emitter.builder.body.append(mark(MarkKind.STOP, _frames(tracer), tracer.emitter.builder.location))
+
+
+def mark_statement(tracer: Tracer, kind: MarkKind, node: ast.stmt) -> None:
+    match node:
+        case ast.Expr(ast.Constant() | ast.Call(ast.Name("breakpoint"))):
+            return  # A docstring does not run, and a `breakpoint()` has its own mark.
+        case ast.If(test=head) | ast.While(test=head) | ast.For(iter=head):
+            last_line = head.end_lineno
+        case ast.With(items=[*_, item]):
+            last_line = item.context_expr.end_lineno
+        case _:
+            last_line = node.end_lineno
+    tracer.emitter.builder.location = location = tracer.locate(node)
+    frames = _frames(tracer)
+    tracer.emitter.builder.body.append(mark(kind, frames, location, last_line or 0))
+
+
+def _frames(tracer: Tracer) -> list[Mapping[str, object]]:
+    frames = [_outer_constants(frame) for frame in tracer.frames]
+    for slot, value in list(tracer.emitter.state.items()):
+        if isinstance(slot, Local) and 1 <= slot.depth <= len(frames):
+            frames[slot.depth - 1][slot.name] = shown(tracer.emitter, value)
+    return frames[::-1]
+
+
+def _outer_constants(frame: CallFrame) -> dict[str, object]:
+    """The numbers that a function takes from around it, as they were when it was traced."""
+    names = (name for name, _ in access_paths(frame.source.node, False) if name in frame.outer_names)
+    return {name: value for name in names if isinstance(value := frame.outer_names[name], int | float | str)}
+
+
+def shown(emitter: Emitter, value: Value) -> object:
+    """A value of the tracer as one of `ir.Scopes`."""
+    if isinstance(value, Unmerged):
+        return ir.Absent(f"depending on the path that led here, it is {value.found}")
+    if isinstance(value, RuntimeValue):
+        return value.shown(emitter)
+    if type(value) is not tuple:
+        return value
+    if len(value) > _LONGEST_TUPLE and any(isinstance(part, ir.Expr | RuntimeValue) for part in value):
+        return ir.Absent(f"a sequence of {len(value)}")
+    return tuple(shown(emitter, part) for part in value)
