@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 if TYPE_CHECKING:
+    from npu_core.autotuning import Search
     from npu_core.cache import Entry
     from npu_core.device.observing import StreamObserver
     from npu_core.device.operators import Operator
@@ -127,6 +128,15 @@ def npu_time_model(artifact: Artifact) -> Callable[..., Timing | None] | None:
 
     The first result is used. It is called when `torch_npu.profiler` first meets a kernel. If it or the function gives
     None, a roofline of the kernel's tensors is used. `npu migrate --verify` calls it for the time of a port.
+    """
+
+
+@hookspec(firstresult=True)
+def npu_autotune(search: Search) -> int | None:
+    """Give the index of the configuration that an autotuner is to use, among `search.configs`.
+
+    The first result is used. Without one, it is the first configuration that fits the chip's memories. A front end's
+    autotuner calls it through `npu_core.autotuning.choose`, for each set of arguments that it would tune for.
     """
 
 
