@@ -102,6 +102,12 @@ def test_a_gather_moves_its_elements_and_not_its_table():
     assert (found.gm_bytes_read, found.least_gm_bytes) == (64 + 8 * 4, 64 + 5 * 4)
 
 
+def test_a_tile_lives_from_the_first_statement_that_touches_it_to_the_last():
+    found = profile(built(GATHER), (torch.zeros(4096), torch.zeros(8, dtype=torch.int64)))
+    lives = {tile.name: (found.steps[tile.first_step].op, found.steps[tile.last_step].op) for tile in found.tiles}
+    assert lives == {"i": ("load", "gather_gm"), "a": ("gather_gm", "gather_gm")}
+
+
 def test_pipes_overlap_unless_a_sync_forbids_it():
     assert double(overlap=0).modelled_cycles == pytest.approx(10 * (LOAD + ADD + STORE), abs=1)
     found = double()

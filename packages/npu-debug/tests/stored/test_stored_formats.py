@@ -22,12 +22,14 @@ def build():
     return pipeline.build(kernel, pipeline.Options(find_chip("Ascend910B1"), mode="step"))
 
 
-def counts(value):
-    """A profile's JSON with its modelled figures, which may change, as their types."""
+def counts(value, stored):
+    """What a profile's JSON has under the keys of a stored one. Modelled figures may change, so only types stand."""
     if isinstance(value, list):
-        return list(map(counts, value))
+        return [counts(*pair) for pair in zip(value, stored, strict=True)]
     if isinstance(value, dict):
-        return {key: type(part) if key.startswith("modelled") else counts(part) for key, part in value.items()}
+        return {
+            key: type(value[key]) if key.startswith("modelled") else counts(value[key], stored[key]) for key in stored
+        }
     return value
 
 
@@ -42,7 +44,7 @@ def test_a_stored_profile_opens_whole():
 def test_a_new_profile_has_the_fields_and_counts_of_the_stored_one(tmp_path):
     files.write([(profile(build().artifact, (ROWS, torch.zeros(4, 8), 3, 1)), 1)], tmp_path)
     new, stored = (json.loads((folder / "profile.json").read_text()) for folder in (tmp_path, STORED))
-    assert counts(new) == counts(stored)
+    assert counts(new["kernels"], stored["kernels"]) == counts(stored["kernels"], stored["kernels"])
 
 
 def test_a_stored_file_of_findings_is_added_to(tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ import torch
 
 from npu_core import ir, pipeline, simulator
 from npu_core.chips import Space
+from npu_core.profiling.origins import users_place
 from npu_debug import builds
 from npu_debug.profile.costs import cost_of
 from npu_debug.profile.records import PIPES, Burst, Core, Profile, StatementTotals, TileUse
@@ -42,6 +43,10 @@ def describe(kernel: ir.Kernel, args: Sequence[Any]) -> str:
     return ", ".join(map(str, words))
 
 
+def _text(codes: list[int]) -> str:
+    return bytes(codes).decode(errors="replace")
+
+
 class Profiler:
     """A built kernel, ready for profiled launches. They run on the simulator, and write what any launch would."""
 
@@ -63,12 +68,12 @@ class Profiler:
         kernel = self._artifact.kernel
         steps = []
         for site, (count, cycles, size, least) in zip(self._artifact.sources.sites, report["sites"], strict=True):
-            place = site.location or kernel.location
+            place = users_place(site.location) or users_place(kernel.location)
             file, line = (place.file, place.line) if place else ("", 0)
             steps.append(StatementTotals(site.op, site.pipe.value, file, line, count, size, cycles, least))
         tiles = [
-            TileUse(bytes(name).decode(errors="replace"), list(Space)[space].value, begin, end, steps[site].line)
-            for name, (space, begin, end, site) in report["tiles"]
+            TileUse(_text(name), list(Space)[space].value, begin, end, steps[first].line, first, last)
+            for name, (space, begin, end, first, last) in report["tiles"]
         ]
         bursts = enumerate(zip(report["bursts"], report["burst_bytes"], strict=True))
         block_dim, cycles, dropped = report["totals"]

@@ -50,6 +50,9 @@ class TileUse:
     begin: int
     end: int
     line: int
+    first_step: int | None = None
+    last_step: int | None = None
+    """Its lifetime in the order of the program, as indices of `steps`. Version 1 of `profile.json` has none."""
 
 
 @dataclass(frozen=True)

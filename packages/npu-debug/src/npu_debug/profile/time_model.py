@@ -64,11 +64,11 @@ def _timing(profile: Profile) -> Timing:
         if (cores := profile.cores_of(unit))
     }
     return Timing(
-        "cycle model", profile.microseconds(profile.modelled_cycles), profile.block_dim, busy, _account(profile)
+        "cycle model", profile.microseconds(profile.modelled_cycles), profile.block_dim, busy, account_of(profile)
     )
 
 
-def _account(profile: Profile) -> Account:
+def account_of(profile: Profile) -> Account:
     chip = find_chip(profile.chip)
     vector = [step for step in profile.steps if step.pipe == Pipe.V.value and step.modelled_least_cycles]
     products = sum(step.modelled_least_cycles for step in profile.steps if step.pipe == Pipe.M.value)

@@ -74,8 +74,9 @@ class Profiler final : public Observer {
     });
     table("tiles", tiles_, [](const auto& tile) {
       const auto [spec, address] = tile.first;
+      const TileUse& use = tile.second;
       const std::vector<uint8> name(spec->name, spec->name + std::strlen(spec->name));
-      return "[" + list(name) + "," + list(std::array<int64, 4>{int(spec->space), address, tile.second.end, tile.second.site}) + "]";
+      return "[" + list(name) + "," + list(std::array<int64, 5>{int(spec->space), address, use.end, use.first_site, use.last_site}) + "]";
     });
     return out_ += "}";
   }
@@ -91,7 +92,7 @@ class Profiler final : public Observer {
   };
   struct TileUse {
     int64 end;
-    int site;
+    int first_site, last_site;
   };
 
   static Cycles whole(Cycles cycles) { return Cycles(int64(cycles + 0.5)); }
@@ -122,7 +123,8 @@ class Profiler final : public Observer {
 
   void note_tile(const Window& window, int site) {
     if (!window.tile || window.empty()) return;
-    TileUse& use = tiles_.try_emplace({window.tile, window.address}, TileUse{0, site}).first->second;
+    TileUse& use = tiles_.try_emplace({window.tile, window.address}, TileUse{0, site, site}).first->second;
+    use.first_site = std::min(use.first_site, site), use.last_site = std::max(use.last_site, site);
     use.end = std::max(use.end, sanitizer::Footprint(window, window.address).end);
   }
 
