@@ -231,6 +231,21 @@ def test_a_profile_lists_the_kernel(shell):
     assert re.search(r"^twice +1 +512 B", shell(0)[0], re.MULTILINE)
 
 
+@types("npu tune --param ROWS=8,16 --param block_dim=8,64 examples/pypto/softmax.py")
+def test_the_tuners_guide_speeds_up_an_example(shell, block):
+    def without_modelled_figures(text):
+        return re.sub(r"\d+\.\d+(x +\w+)?", "", text).split()
+
+    shutil.copytree(EXAMPLES / "pypto", "examples/pypto")
+    (said,) = shell(0)
+    shown = block("docs/guides/tune.md", "$ npu").partition("\n")[2]
+    assert without_modelled_figures(said[said.index("ROWS is set") :].partition("not measured")[0]) == (
+        without_modelled_figures(shown.partition("not measured")[0])
+    )
+    assert float(re.search(r"block_dim=64 \(([\d.]+)x\)", said)[1]) > 1
+    assert Path("examples/pypto/softmax.py").read_bytes() == (EXAMPLES / "pypto" / "softmax.py").read_bytes()
+
+
 @types("npu lint relu.py")
 def test_the_linters_guide_shows_what_it_prints(shell, block):
     Path("relu.py").write_text(RELU)

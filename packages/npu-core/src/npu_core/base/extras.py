@@ -32,7 +32,7 @@ EXTRAS = {
         modules=("tilelang", "npu_tilelang_migrate"),
         commands=("lint", "migrate"),
     ),
-    "debug": Extra(("npu-debug",), modules=("npu_debug",), commands=("dump", "replay", "compare", "profile")),
+    "debug": Extra(("npu-debug",), modules=("npu_debug",), commands=("dump", "replay", "compare", "profile", "tune")),
 }
 
 

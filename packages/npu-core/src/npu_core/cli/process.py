@@ -28,7 +28,7 @@ def supervise(command: list[str], environment: Mapping[str, str]) -> int:
     The child stays in this process group, and so keeps the terminal. If this process is killed, so is the child.
     """
     _flush()
-    child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=_kill_with_parent())
+    child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=kill_with_parent())
 
     def forward(number: int, _frame: object) -> None:
         # The terminal has sent these to the child too, and a second Ctrl-C would cut its clean-up short.
@@ -53,7 +53,7 @@ def exit_as(code: int) -> NoReturn:
     sys.exit(code if code >= 0 else 128 - code)
 
 
-def _kill_with_parent() -> Callable[[], None]:
+def kill_with_parent() -> Callable[[], None]:
     """What a child calls before it starts its program, so that Linux kills it when this process dies."""
     prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
 

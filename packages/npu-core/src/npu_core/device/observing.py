@@ -47,7 +47,7 @@ _operators = torch.library.Library("npu_device", "FRAGMENT")
 def register_observing() -> None:
     """The device calls Python through operators, so that an error or an interrupt reaches the user."""
     for schema, function in (
-        ("start_observing() -> ()", _start),
+        ("start_observing() -> ()", start),
         ("access(str name, int device, int stream, Tensor[] reads, Tensor[] writes) -> ()", note_access),
         ("order(str what, int[] numbers) -> ()", note_order),
     ):
@@ -85,7 +85,8 @@ def stop() -> None:
     observer = None
 
 
-def _start() -> None:
+def start() -> None:
+    """Ask the plugins for an observer, unless there is one."""
     global observer
     with _lock:
         if observer is None and (found := plugins.manager().hook.npu_stream_observer()) is not None:

@@ -75,6 +75,14 @@ def keep_text(file: str, text: Text, *, is_imported_now: bool = False) -> None:
     _versions[os.path.normpath(file)] = tuple(dict.fromkeys(ordered))[:_VERSIONS_KEPT]
 
 
+def keep_module(module: CodeType, text: Text) -> None:
+    """Keep the text that a module's code was compiled from, whatever its file holds."""
+    keep_text(module.co_filename, text, is_imported_now=True)
+    for code in nested_code(module):
+        _origins[id(code)] = text
+        weakref.finalize(code, _origins.pop, id(code), None)
+
+
 def versions(file: str) -> tuple[Text, ...]:
     return _versions.get(os.path.normpath(file), ())
 
@@ -129,10 +137,7 @@ def _keep_running_module(frame: FrameType) -> None:
     is_main_script = frame.f_back is None  # It runs only once, so a text that was kept earlier is the better one.
     text = versions(file)[0] if is_main_script and versions(file) else _read(file)
     if text is not None:
-        keep_text(file, text, is_imported_now=True)
-        for code in nested_code(frame.f_code):
-            _origins[id(code)] = text
-            weakref.finalize(code, _origins.pop, id(code), None)
+        keep_module(frame.f_code, text)
 
 
 def _read(file: str) -> Text | None:

@@ -78,7 +78,10 @@ class _Benchmark:
         elif self.manual_check_prog is not None:
             profiler.manual_assert_close(self.ref_prog, inputs, manual_check_prog=self.manual_check_prog)
         else:
-            profiler.assert_allclose(self.ref_prog, inputs, self.atol, self.rtol, self.max_mismatched_ratio)
+            try:
+                profiler.assert_allclose(self.ref_prog, inputs, self.atol, self.rtol, self.max_mismatched_ratio)
+            except AssertionError as mismatch:
+                raise AssertionError(f"the result is not that of `ref_prog`: {mismatch}") from None
 
     def _inputs(self, profiler: Profiler, config: Config) -> Sequence[Any] | None:
         if (given := _given_inputs.get()) is not None:
