@@ -69,7 +69,7 @@ class Child:
 
     def _end(self) -> NoReturn:
         try:
-            self._write(replace(self._run, has_ended=True))
+            self._write(replace(self._run, has_ended=True, modules=list(sys.modules)))
             sys.stdout.flush()
         finally:
             os._exit(0)

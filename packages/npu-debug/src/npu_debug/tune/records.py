@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -102,6 +103,8 @@ class Run:
     outputs: list[Output] = field(default_factory=list)
     eager_bytes: int = 0
     """What the script's eager operators read and wrote."""
+    modules: Sequence[str] = ()
+    """Those that were loaded at its end."""
     has_ended: bool = False
     """False where the process died or hung, and only the choices are known."""
     failure: Diagnostic | None = None

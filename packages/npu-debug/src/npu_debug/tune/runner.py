@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import multiprocessing
 import os
 import pickle
 import re
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from npu_core.cli.process import kill_with_parent
@@ -26,6 +27,8 @@ _SLACK_SECONDS, _SLACK_FACTOR = 60, 10
 """A later run may take this much more than the first that passed, which may have found its kernels in the cache."""
 _SECONDS_TO_END = 2
 _LAST_LINES = 10
+_SAFE_TO_PRELOAD = ("sympy", "filelock", "npu_core.analysis", "npu_core.ops", "npu_core.passes", "npu_core.targets")
+"""Loading these early changes nothing that a script can see. Front ends and torch's compiler read settings or patch."""
 
 
 class Runner:
@@ -45,6 +48,7 @@ class Runner:
         if not run.has_ended:
             run.failure = Diagnostic("SCRIPT_FAILED", _describe_death(code, limit), location=self._last_line())
         if run.failure is None:
+            _preload(run.modules)
             self._known |= {identity: launch.cost for identity, launch in run.launches.items()}
             self._timeout = self._timeout or _SLACK_SECONDS + _SLACK_FACTOR * (time.monotonic() - start)
         return run
@@ -84,6 +88,17 @@ class Runner:
     def _read(self, name: str) -> str:
         file = self._folder / name
         return file.read_text(errors="replace") if file.exists() else ""
+
+
+def _preload(loaded: Sequence[str]) -> None:
+    """Import here what a run has imported, so that later runs start with it. That is most of a small script's time."""
+    names = [name for name in loaded if name.startswith(_SAFE_TO_PRELOAD)]
+    # `torch.testing.assert_close` imports it. In some versions of torch, it brings the compiler along.
+    if "torch.distributed.tensor" in loaded and "torch._dynamo" not in loaded:
+        names.append("torch.distributed.tensor")
+    for name in names:
+        with contextlib.suppress(ImportError):  # It may have come from a folder that the script put on its path.
+            importlib.import_module(name)
 
 
 def _wait(process: multiprocessing.process.BaseProcess, seconds: float) -> int | None:
