@@ -14,4 +14,4 @@ def test_a_product_overlaps_its_loads_its_moves_and_the_cube_unit(dynamic):
     a, b = torch.randint(-2, 3, (128, 4000)).half(), torch.randint(-2, 3, (4000, 128)).half()
     result, [found] = profiled(torch.mm, a.npu(), b.npu(), dynamic=dynamic)
     torch.testing.assert_close(result.cpu(), a @ b)
-    assert found.modelled_cycles < found.modelled_busy_cycles("MTE2") + found.modelled_busy_cycles("M") / 2
+    assert found.modelled_timeline_cycles < found.modelled_busy_cycles("MTE2") + found.modelled_busy_cycles("M") / 2

@@ -130,6 +130,11 @@ class Chip:
     def vector_cores(self) -> int:
         return SUBBLOCKS * self.cube_cores
 
+    def launch_cycles(self, share_of_cores: float = 1) -> int:
+        """A launch's own cost on the device, by the cycle model: to start the cores, and to report their end."""
+        microseconds = _LAUNCH_MICROSECONDS + min(share_of_cores, 1) * _MICROSECONDS_TO_START_ALL_CORES
+        return round(microseconds * self.clock_mhz)
+
     @property
     def has_strided_dma(self) -> bool:
         """Whether one transfer can pack elements that are not neighbours in GM."""
@@ -164,8 +169,7 @@ _MEMORY = {
 }
 _MEMORY[Arch.A3] |= {Space.SCALE_LEFT: 0, Space.SCALE_RIGHT: 0}
 _MEMORY[Arch.A5] |= {Space.SCALE_LEFT: 4 * KIB, Space.SCALE_RIGHT: 4 * KIB}
-_L2_BYTES = {Arch.A3: 192 << 20, Arch.A5: 128 << 20}
-_CLOCK_MHZ = {Arch.A3: 1850, Arch.A5: 1650}
+_LAUNCH_MICROSECONDS, _MICROSECONDS_TO_START_ALL_CORES = 1.7, 5.0
 _GM_BYTES_PER_CYCLE = {Arch.A3: 32, Arch.A5: 31}
 
 # The names and versions are torch_npu's (NpuVariables.h), and the core counts AscendNPU-IR's (NPUTargetSpec.td).
@@ -210,6 +214,23 @@ _GM_GIB = {
 }
 """The models by the `memory_size` in the platform files of CANN's runtime, but for those with the usual size."""
 _USUAL_GM_GIB = {Arch.A3: 64, Arch.A5: 128}
+_L2_MIB = {
+    16: "950PR_950z",
+    32: "950DT_950x 950DT_950y",
+    96: "910B4 950PR_957d",
+    112: "950DT_9573 950DT_9574 950DT_9577 950DT_9578 950DT_9583 950DT_9584 950DT_9587 950DT_9588"
+    " 950PR_957b 950PR_957bx 950PR_957c 950PR_958b",
+    168: "910B4-1 910_9362 910_9363",
+}
+"""Likewise by `l2_size`."""
+_USUAL_L2_MIB = {Arch.A3: 192, Arch.A5: 128}
+_CLOCK_MHZ = {
+    1500: "910B4 910B4-1 910_9362 910_9363",
+    1800: "910B2 910B2C 910B3 910_9372 910_9381 910_9382"
+    " 950DT_9591 950DT_9592 950DT_9595 950DT_9596 950DT_95A1 950DT_95A2 950PR_9599",
+}
+"""Likewise by `cube_freq`."""
+_USUAL_CLOCK_MHZ = {Arch.A3: 1850, Arch.A5: 1650}
 _UNSUPPORTED = {
     "first-generation 910": ("Ascend910PremiumA", "Ascend910ProA", "Ascend910A", "Ascend910ProB", "Ascend910B"),
     "310P": ("Ascend310P", *(f"Ascend310P{model}" for model in (1, 2, 3, 4, 5, 7))),
@@ -219,10 +240,13 @@ _UNSUPPORTED = {
 
 
 def _chip(name: str, arch: Arch, cores: int, version: int) -> Chip:
-    listed = (size for size, models in _GM_GIB.items() if name.removeprefix("Ascend") in models.split())
-    rates = _CLOCK_MHZ[arch], _GM_BYTES_PER_CYCLE[arch]
-    gm_bytes = next(listed, _USUAL_GM_GIB[arch]) * GIB
-    return Chip(name, arch, cores, version, _MEMORY[arch], _L2_BYTES[arch], *rates, gm_bytes)
+    def look_up(table: Mapping[int, str], usual: Mapping[Arch, int]) -> int:
+        listed = (figure for figure, models in table.items() if name.removeprefix("Ascend") in models.split())
+        return next(listed, usual[arch])
+
+    l2_bytes, gm_bytes = look_up(_L2_MIB, _USUAL_L2_MIB) << 20, look_up(_GM_GIB, _USUAL_GM_GIB) * GIB
+    rates = look_up(_CLOCK_MHZ, _USUAL_CLOCK_MHZ), _GM_BYTES_PER_CYCLE[arch]
+    return Chip(name, arch, cores, version, _MEMORY[arch], l2_bytes, *rates, gm_bytes)
 
 
 CHIPS: Mapping[str, Chip] = {name: _chip(name, Arch.A3, cores, version) for name, cores, version in _A3_MODELS} | {

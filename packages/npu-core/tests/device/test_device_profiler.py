@@ -48,7 +48,9 @@ def test_each_kernel_gets_a_row_with_its_roofline(profile, tmp_path, torch_npu):
     assert kernels[0]["Input Shapes"] == '"512,512;512,512"' and kernels[0]["Time Source"] == "modelled (roofline)"
     per_microsecond = chip.gm_bytes_per_cycle * chip.cube_cores * chip.clock_mhz
     times = [float(row["Duration(us)"]) for row in kernels]
-    assert times[:3] == pytest.approx([3 * a.nbytes / per_microsecond, a.nbytes / per_microsecond, 0.001], abs=1e-3)
+    least = [3 * a.nbytes / per_microsecond, a.nbytes / per_microsecond, 0]
+    launches = [1.7 + 5 * min(1, size / (32 << 10) / chip.vector_cores) for size in (3 * a.nbytes, a.nbytes, 1040)]
+    assert times[:3] == pytest.approx([sum(pair) for pair in zip(least, launches, strict=True)], abs=2e-3)
     cube = 512**3 / (16 * 16 * 8) / chip.cube_cores / chip.clock_mhz
     assert float(kernels[0]["aic_mac_time(us)"]) == pytest.approx(cube, abs=1e-3)
 

@@ -38,7 +38,8 @@ def double(x: pointer(f32), y: pointer(f32), blocks: i64, rows: i64, cols: i64, 
 """
 ADD_LINE = 14
 ADD = 24 + 2 * 4
-LOAD, STORE = (1024 * 1.85e9 / (rate * 2**30) for rate in (101, 188))
+LOAD, STORE = 420 + 20, 220 + 20
+"""The latency, and the least time of a transfer."""
 
 GATHER = """\
 @placed(version=1)
@@ -109,26 +110,27 @@ def test_a_tile_lives_from_the_first_statement_that_touches_it_to_the_last():
 
 
 def test_pipes_overlap_unless_a_sync_forbids_it():
-    assert double(overlap=0).modelled_cycles == pytest.approx(10 * (LOAD + ADD + STORE), abs=1)
-    found = double()
-    assert found.modelled_cycles == pytest.approx(LOAD + 10 * ADD + STORE, abs=1)
+    assert double(overlap=0).modelled_timeline_cycles == 10 * (LOAD + ADD + STORE)
+    found = double(rows=60)
+    assert found.modelled_timeline_cycles == LOAD + 60 * ADD + STORE
     assert (found.modelled_bottleneck, found.causes()) == ("V", [(("kernel.ir", ADD_LINE), ["add"], 1.0)])
 
 
 def test_blocks_beyond_the_chips_cores_run_afterwards():
     one, crowded = double(), double(blocks=49)
-    assert crowded.modelled_timeline_cycles == pytest.approx(2 * one.modelled_timeline_cycles, abs=1)
+    assert crowded.modelled_timeline_cycles == pytest.approx(2 * one.modelled_timeline_cycles + 3.8 * 1850, abs=1)
     assert (len(crowded.cores), crowded.balance) == (48, pytest.approx(49 / 96))
 
 
 def test_all_cores_together_cannot_outrun_device_memory():
-    found = double(blocks=48)
-    assert (found.modelled_bottleneck, found.modelled_cycles) == ("GM", 2 * 480 * 1024 // (24 * 32))
+    found, least = double(blocks=48, rows=60), 2 * 48 * 60 * 1024 // (24 * 32)
+    assert (found.modelled_bottleneck, found.modelled_memory_cycles) == ("GM", least)
+    assert least < found.modelled_cycles - found.modelled_launch_cycles < 1.01 * least
 
 
 def test_a_core_that_waits_for_another_starts_when_that_is_done():
     product = 6 + 4 * 8 * 2
-    cycles = [profile(built(PRODUCT), (meets,)).modelled_cycles for meets in range(3)]
+    cycles = [profile(built(PRODUCT), (meets,)).modelled_timeline_cycles for meets in range(3)]
     assert cycles == [product, product + ADD, product + ADD]
 
 

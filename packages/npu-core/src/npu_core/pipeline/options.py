@@ -51,6 +51,11 @@ class Options:
         """Whether a compiler wrote the kernel, and no user. A front end says so with the extra `generated`."""
         return "generated" in self.extras
 
+    @property
+    def is_dry_run(self) -> bool:
+        """Whether step mode only shows its observer each instruction that touches memory, and does not do it."""
+        return "dry_run" in self.extras
+
 
 @dataclass(frozen=True)
 class Site:

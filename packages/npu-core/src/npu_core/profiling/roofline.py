@@ -13,7 +13,9 @@ from npu_core.chips import BLOCK_BYTES, FRACTAL_ROWS, VECTOR_BYTES, Chip, Pipe, 
 from npu_core.profiling.timing import Timing
 
 _CYCLES_PER_REPEAT = 2
-"""What the cycle model takes for the simplest vector instructions."""
+"""What the cycle model takes to add two tiles."""
+_BYTES_PER_CORE = 32 << 10
+"""An operator is taken to start a vector core for each of these that it moves, since starting one costs time."""
 _GATHERS = frozenset({"embedding", "gather", "index", "index_select", "take"})
 _SCATTERS = ("index_put", "index_copy", "index_add", "scatter", "_cache")
 """Parts of the names of the operators that change only some elements of their destination."""
@@ -47,7 +49,7 @@ def work_of(name: str, reads: Sequence[Tensor], writes: Sequence[Tensor], flops:
 
 
 def estimate(work: Work, chip: Chip) -> Timing:
-    """All cores share the work evenly, and transfers overlap it."""
+    """All cores share the work evenly, and transfers overlap it. The launch costs what it does in the cycle model."""
     flops_per_cycle = 2 * FRACTAL_ROWS * FRACTAL_ROWS * BLOCK_BYTES / work.factor_bytes
     memory = work.gm_bytes / (chip.gm_bytes_per_cycle * chip.cube_cores)
     if work.cube_flops:
@@ -57,7 +59,8 @@ def estimate(work: Work, chip: Chip) -> Timing:
         unit, pipe, cores = Unit.VECTOR, Pipe.V, chip.vector_cores
         arithmetic = work.vector_bytes / VECTOR_BYTES * _CYCLES_PER_REPEAT / cores
     busy = {pipe.value: arithmetic / chip.clock_mhz, Pipe.MTE2.value: memory / chip.clock_mhz}
-    return Timing("roofline", max(busy.values()), cores, {unit.value: busy})
+    launch = chip.launch_cycles(work.gm_bytes / _BYTES_PER_CORE / chip.vector_cores) if work.gm_bytes else 0
+    return Timing("roofline", max(busy.values()) + launch / chip.clock_mhz, cores, {unit.value: busy})
 
 
 def _distinct_bytes(tensor: Tensor) -> int:

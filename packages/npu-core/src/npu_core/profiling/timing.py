@@ -22,6 +22,8 @@ class Account:
     """The least time that a kernel's work allows, and where the rest goes."""
 
     chip: Chip
+    launch_microseconds: float
+    """The launch's own cost, which is part of the modelled time and no part of the least."""
     memory_microseconds: float
     """For each byte that it reads or writes to cross once, at the full rate of device memory."""
     cube_microseconds: float

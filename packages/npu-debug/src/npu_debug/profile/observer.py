@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 import json
 import struct
@@ -13,11 +14,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from npu_core import ir, pipeline, simulator
-from npu_core.chips import Space
+from npu_core import ir, ops, pipeline, simulator
+from npu_core.chips import Pipe, Space
 from npu_core.profiling.origins import users_place
 from npu_debug import builds
-from npu_debug.profile.costs import cost_of
+from npu_debug.profile import costs
+from npu_debug.profile.checked_range import find_unchecked
 from npu_debug.profile.records import PIPES, Burst, Core, Profile, StatementTotals, TileUse
 
 _PACKAGE = Path(__file__).parents[1]
@@ -47,41 +49,62 @@ def _text(codes: list[int]) -> str:
     return bytes(codes).decode(errors="replace")
 
 
-class Profiler:
-    """A built kernel, ready for profiled launches. They run on the simulator, and write what any launch would."""
+def _is_steered_by_data(kernel: ir.Kernel) -> bool:
+    """Whether what a tile or a tensor holds can decide which instructions run, or which addresses they touch."""
+    return any(
+        call.result is not None or call.op in ("gather_gm", "scatter_gm") or ops.lookup(call.op).regions
+        for call in ir.calls(kernel.body)
+    )
 
-    def __init__(self, artifact: pipeline.Artifact) -> None:
-        artifact = self._artifact = builds.observable(artifact)
-        self._simulation, chip = simulator.Simulation(artifact), artifact.options.chip
-        self._costs = b"".join(struct.pack("=qdddq", *cost_of(site, chip)) for site in artifact.sources.sites)
+
+class Profiler:
+    """A built kernel, ready for profiled launches. They run on the simulator, and write what any launch would.
+
+    A caller that wants only the figures asks for a dry run. That skips the arithmetic if nothing in the kernel depends
+    on it, which is much faster, and leaves the outputs undefined.
+    """
+
+    def __init__(self, artifact: pipeline.Artifact, *, dry_run: bool = False) -> None:
+        is_dry = dry_run and not _is_steered_by_data(artifact.kernel)
+        artifact = self._artifact = builds.dry(artifact) if is_dry else builds.observable(artifact)
+        self._simulation = simulator.Simulation(artifact)
+        self._costs = [costs.cost_of(site, artifact.options.chip) for site in artifact.sources.sites]
 
     def run(self, args: Sequence[Any]) -> Profile:
-        library = _library()
-        observer = library.profiler_new(self._costs, len(self._artifact.sources.sites), ctypes.c_int64(_EVENT_LIMIT))
+        library, chip = _library(), self._artifact.options.chip
+        observer = library.profiler_new(
+            b"".join(struct.pack("=qqdddq", list(Pipe).index(cost.pipe), *cost[1:]) for cost in self._costs),
+            len(self._costs),
+            struct.pack("=7d3q", *costs.memory_costs(chip)),
+            ctypes.c_double(costs.block_start_cycles(chip)),
+            ctypes.c_int64(_EVENT_LIMIT),
+        )
         try:
             self._simulation.run(args, observer)
-            return self._profile(args, json.loads(library.profiler_report(ctypes.c_void_p(observer))))
+            found = self._profile(args, json.loads(library.profiler_report(ctypes.c_void_p(observer))))
+            return dataclasses.replace(found, unchecked=find_unchecked(found, self._artifact.sources.sites))
         finally:
             library.profiler_delete(ctypes.c_void_p(observer))
 
     def _profile(self, args: Sequence[Any], report: dict[str, Any]) -> Profile:
-        kernel = self._artifact.kernel
+        kernel, chip = self._artifact.kernel, self._artifact.options.chip
         steps = []
-        for site, (count, cycles, size, least) in zip(self._artifact.sources.sites, report["sites"], strict=True):
+        for site, cost, totals in zip(self._artifact.sources.sites, self._costs, report["sites"], strict=True):
+            count, cycles, size, least = totals
             place = users_place(site.location) or users_place(kernel.location)
             file, line = (place.file, place.line) if place else ("", 0)
-            steps.append(StatementTotals(site.op, site.pipe.value, file, line, count, size, cycles, least))
+            steps.append(StatementTotals(site.op, cost.pipe.value, file, line, count, size, cycles, least))
         tiles = [
             TileUse(_text(name), list(Space)[space].value, begin, end, steps[first].line, first, last)
             for name, (space, begin, end, first, last) in report["tiles"]
         ]
         bursts = enumerate(zip(report["bursts"], report["burst_bytes"], strict=True))
-        block_dim, cycles, dropped = report["totals"]
+        block_dim, resident_blocks, cycles, memory_cycles, dropped = report["totals"]
         read, written, *distinct = report["gm"]
         return Profile(
             kernel=kernel.name,
             arguments=describe(kernel, args),
-            chip=self._artifact.options.chip.name,
+            chip=chip.name,
             block_dim=block_dim,
             gm_bytes_read=read,
             gm_bytes_written=written,
@@ -89,11 +112,15 @@ class Profiler:
             bursts=[Burst(1 << power, count, size) for power, (count, size) in bursts if count],
             cores=[
                 Core(lane, "cube" if is_cube else "vector", dict(zip(PIPES, busy, strict=True)))
-                for (lane, is_cube), busy in report["lanes"]
+                for lane, ((has_worked, is_cube), busy) in enumerate(report["lanes"])
+                if has_worked
             ],
             tiles=sorted(tiles, key=lambda tile: (tile.space, tile.begin, tile.name, tile.end)),
             steps=steps,
             modelled_timeline_cycles=cycles,
+            modelled_memory_cycles=memory_cycles,
+            modelled_contention_cycles=costs.contention_cycles(cycles, memory_cycles),
+            modelled_launch_cycles=chip.launch_cycles(block_dim / resident_blocks),
             events=report["events"],
             events_dropped=dropped,
             packed_waits=report["waits"],

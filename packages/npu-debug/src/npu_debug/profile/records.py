@@ -100,6 +100,14 @@ class Profile:
     events_dropped: int
     packed_waits: Iterable[Sequence[int]] = ()
     """The fields of each `Wait`, with an index of `PIPES` for the pipe. They end where `events` do."""
+    modelled_memory_cycles: int = 0
+    """What the L2 cache and device memory need for the traffic of all cores. The timeline knows nothing of that."""
+    modelled_contention_cycles: int = 0
+    """What the launch takes beyond the longer of that and the timeline, because cores queue for memory."""
+    modelled_launch_cycles: int = 0
+    """The launch's own cost, which lies outside the timeline."""
+    unchecked: list[str] = dataclasses.field(default_factory=list)
+    """Where the launch leaves the range in which the model was checked against chips, as a phrase for each way."""
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Profile:
@@ -109,7 +117,7 @@ class Profile:
         no_events: dict[str, Any] = {"events": [], "packed_waits": []}
         no_events["events_dropped"] = sum(step.count for step in parts["steps"])
         given = no_events | fields | parts
-        return cls(**{field.name: given[field.name] for field in dataclasses.fields(cls)})
+        return cls(**{field.name: given[field.name] for field in dataclasses.fields(cls) if field.name in given})
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(dataclasses.replace(self, events=[], packed_waits=[]))
@@ -150,15 +158,20 @@ class Profile:
         return max(PIPES, key=self.modelled_busy_cycles)
 
     @property
-    def modelled_cycles(self) -> int:
+    def _memory_cycles(self) -> int:
         chip = find_chip(self.chip)
         # Device memory delivers no more than this, however many cores ask.
-        memory_cycles = round(self.least_gm_bytes / (chip.gm_bytes_per_cycle * chip.cube_cores))
-        return max(self.modelled_timeline_cycles, memory_cycles)
+        least = round(self.least_gm_bytes / (chip.gm_bytes_per_cycle * chip.cube_cores))
+        return max(least, self.modelled_memory_cycles)
+
+    @property
+    def modelled_cycles(self) -> int:
+        work = max(self.modelled_timeline_cycles, self._memory_cycles)
+        return self.modelled_launch_cycles + work + self.modelled_contention_cycles
 
     @property
     def modelled_bottleneck(self) -> str:
-        return DEVICE_MEMORY if self.modelled_cycles > self.modelled_timeline_cycles else self.busiest_pipe
+        return DEVICE_MEMORY if self._memory_cycles > self.modelled_timeline_cycles else self.busiest_pipe
 
     def microseconds(self, cycles: float) -> float:
         return cycles / find_chip(self.chip).clock_mhz

@@ -35,7 +35,7 @@ class TimeModel:
     """Runs a kernel once more for each set of sizes, on copies. The real launch keeps its checks and its dump."""
 
     def __init__(self, artifact: Artifact) -> None:
-        self._kernel, self._profiler = artifact.kernel, Profiler(artifact)
+        self._kernel, self._profiler = artifact.kernel, Profiler(artifact, dry_run=True)
         self._known: dict[str, Timing] = {}
 
     def __call__(self, *args: Any) -> Timing | None:
@@ -77,6 +77,7 @@ def account_of(profile: Profile) -> Account:
     place, _, share = next(iter(profile.causes()), (("", 0), [], 0.0))
     return Account(
         chip=chip,
+        launch_microseconds=profile.microseconds(profile.modelled_launch_cycles),
         memory_microseconds=profile.microseconds(profile.least_gm_bytes / (chip.gm_bytes_per_cycle * chip.cube_cores)),
         cube_microseconds=profile.microseconds(products / chip.cube_cores),
         vector_microseconds=profile.microseconds(arithmetic / chip.vector_cores),

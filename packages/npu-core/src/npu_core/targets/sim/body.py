@@ -177,6 +177,8 @@ class Body:
             self._settle(step)
         if self._options.mode == "step" and bound.instruction.ordering is ops.Ordering.NONE:
             self._announce(step, site)
+            if self._options.is_dry_run and step.uses:
+                return
         group = self._plan.groups.get(step)
         if group is None:
             self._unfused(step, bound, site)

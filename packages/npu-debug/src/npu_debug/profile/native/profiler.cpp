@@ -5,50 +5,55 @@
 
 #include "timeline.h"
 #include "traffic.h"
+#include "work.h"
 
 namespace npu::profile {
 
-// A `Cost` of costs.py.
-struct Cost {
-  enum Kind : int64 { instruction, repeat, byte, block } kind;
-  Cycles fixed, each, per_row;
-  int64 has_unit_flag;
-};
-
 class Profiler final : public Observer {
  public:
-  Profiler(const Cost* costs, int count, int64 event_limit) : costs_(costs, costs + count), event_limit_(event_limit), sites_(count) {}
+  Profiler(const Cost* costs, int count, const MemoryCosts& memory_costs, Cycles block_start, int64 event_limit)
+      : costs_(costs, costs + count), memory_costs_(memory_costs), block_start_(block_start), event_limit_(event_limit), sites_(count) {}
 
-  void launch_begin(const Program& program, const Storage*, int64 block_dim) override {
+  void launch_begin(const Program& program, const Storage* storages, int64 block_dim) override {
     program_ = &program, block_dim_ = block_dim;
-    timeline_.emplace(program);
+    lanes_.resize(program.resident_blocks * program.block_size());
+    timeline_.emplace(program, block_start_);
+    memory_.emplace(memory_costs_, program, storages);
   }
   void core_begin(const Core& core) override { timeline_->begin(core); }
-  void core_end(const Core& core) override { timeline_->finish(core); }
+  void core_end(const Core& core) override { timeline_->finish(core), memory_->finish(core.index); }
   void sync(const Core& core, int site, const Sync& sync) override { timeline_->sync(core, site, sync); }
   void touch(const Core&, int site, const Run& run) override { note_tile(run.tile, site); }
 
+  void strand(const Core& core, int, int64 thread) override {
+    if (thread == kFence) lane_of(core).is_in_vector_function = false;
+  }
+
   void access(const Core& core, int site, const Operand* operands, int count) override {
     const Cost& cost = costs_[site];
-    const Pipe pipe = program_->sites[site].pipe == Pipe::ALL ? Pipe::S : program_->sites[site].pipe;
+    const Pipe pipe = Pipe(cost.pipe) == Pipe::ALL ? Pipe::S : Pipe(cost.pipe);
+    Lane& lane = lane_of(core);
+    SiteTotals& totals = sites_[site];
+    if (cost.work == Cost::elements) timeline_->drain(core, site);
+
+    const Cycles work = cost.each * amount_of(cost.work, operands, count);
+    Duration duration{cost.fixed + work + (count ? cost.per_row * operands->window->rows : 0)};
+    if (cost.work == Cost::registers) duration.length = cost.each + (std::exchange(lane.is_in_vector_function, true) ? 0 : cost.fixed);
+    totals.least_cycles += cost.work == Cost::repeats ? cost.each * amount_of(Cost::bytes, operands, count) / chip::kVectorBytes : work;
+
     const Window* unit_flag = nullptr;
-    int64 gm_bytes = 0;
     for (const Operand* operand = operands; operand < operands + count; ++operand) {
       const Window& window = *operand->window;
       if (window.empty()) continue;
-      if (window.space == Space::gm) gm_bytes += traffic_.add(*operand, window.owner >= program_->pointer_count, operands, count);
+      if (window.space == Space::gm) totals.gm_bytes += reach_gm(core, pipe, cost, *operand, operands, count, duration);
       else note_tile(window, site);
       if (cost.has_unit_flag && window.space == Space::l0c) unit_flag = &window;
     }
-    const Cycles length = cost.fixed + cost.each * work(cost.kind, operands, count) + (count ? cost.per_row * operands->window->rows : 0);
-    const Cycles start = timeline_->run(core, site, pipe, length, unit_flag);
-    const int lane = timeline_->lane(core);
-    SiteTotals& totals = sites_[site];
-    ++totals.count, totals.cycles += length, totals.gm_bytes += gm_bytes;
-    totals.least_cycles += cost.kind == Cost::repeat ? cost.each * work(Cost::byte, operands, count) / chip::kVectorBytes : length - cost.fixed;
-    Lane& used = lanes_[lane];
-    used.is_cube = core.unit == Unit::cube, used.busy[int(pipe)] += length;
-    if (int64(events_.size()) < event_limit_) events_.push_back({Cycles(lane), Cycles(site), start, length});
+
+    const auto [start, end] = timeline_->run(core, site, pipe, duration, unit_flag);
+    ++totals.count, totals.cycles += end - start;
+    lane.has_worked = true, lane.is_cube = core.unit == Unit::cube, lane.busy[int(pipe)] += end - start;
+    if (int64(events_.size()) < event_limit_) events_.push_back({Cycles(&lane - lanes_.data()), Cycles(site), start, end});
     else ++events_dropped_;
     timeline_->keeps_waits = int64(events_.size()) < event_limit_;
   }
@@ -56,22 +61,23 @@ class Profiler final : public Observer {
   // As JSON. A tile's name comes from a kernel, and so goes as its bytes.
   const std::string& report() {
     Traffic& gm = traffic_;
-    out_ = "{\"totals\": " + list({Cycles(block_dim_), timeline_ ? timeline_->end : 0, Cycles(events_dropped_)});
+    const bool has_run = program_ != nullptr;  // A launch of no blocks never begins.
+    const Cycles resident_blocks = has_run ? program_->resident_blocks : 1;
+    const Cycles timeline = has_run ? timeline_->end : 0, memory = has_run ? memory_->cycles() : 0;
+    out_ = "{\"totals\": " + list({Cycles(block_dim_), resident_blocks, timeline, memory, Cycles(events_dropped_)});
     out_ += ", \"gm\": " + list(std::array{gm.moved[0], gm.moved[1], gm.distinct[0].size, gm.distinct[1].size});
     out_ += ", \"bursts\": " + list(gm.bursts) + ", \"burst_bytes\": " + list(gm.burst_bytes);
     table("sites", sites_, [](const SiteTotals& site) { return list({Cycles(site.count), site.cycles, Cycles(site.gm_bytes), site.least_cycles}); });
     // A length is the difference of two rounded times, so that what ends at one cycle still does.
-    table("events", events_, [](const auto& event) { return list({event[0], event[1], event[2], whole(event[2] + event[3]) - whole(event[2])}); });
-    std::vector<Wait> waits = timeline_ ? timeline_->waits : std::vector<Wait>();
-    const auto is_on_idle_core = [&](const Wait& wait) { return !lanes_.count(wait.lane); };
+    table("events", events_, [](const auto& event) { return list({event[0], event[1], event[2], whole(event[3]) - whole(event[2])}); });
+    std::vector<Wait> waits = has_run ? timeline_->waits : std::vector<Wait>();
+    const auto is_on_idle_core = [&](const Wait& wait) { return !lanes_[wait.lane].has_worked; };
     waits.erase(std::remove_if(waits.begin(), waits.end(), is_on_idle_core), waits.end());
     table("waits", waits, [](const Wait& wait) {
       const Cycles length = whole(wait.until.time) - whole(wait.start);
       return list({Cycles(wait.lane), Cycles(wait.pipe), Cycles(wait.site), wait.start, length, Cycles(wait.until.lane), Cycles(wait.until.site)});
     });
-    table("lanes", lanes_, [](const auto& lane) {
-      return "[" + list(std::array{lane.first, int(lane.second.is_cube)}) + "," + list(lane.second.busy) + "]";
-    });
+    table("lanes", lanes_, [](const Lane& lane) { return "[" + list(std::array{lane.has_worked, lane.is_cube}) + "," + list(lane.busy) + "]"; });
     table("tiles", tiles_, [](const auto& tile) {
       const auto [spec, address] = tile.first;
       const TileUse& use = tile.second;
@@ -87,7 +93,7 @@ class Profiler final : public Observer {
     Cycles cycles = 0, least_cycles = 0;  // The least is without fixed costs, and with full vectors.
   };
   struct Lane {
-    bool is_cube;
+    bool has_worked = false, is_cube = false, is_in_vector_function = false;
     Cycles busy[kPipes] = {};
   };
   struct TileUse {
@@ -96,29 +102,21 @@ class Profiler final : public Observer {
   };
 
   static Cycles whole(Cycles cycles) { return Cycles(int64(cycles + 0.5)); }
-  static int64 ceil_div(int64 a, int64 b) { return (a + b - 1) / b; }
 
-  static int64 work(Cost::Kind kind, const Operand* operands, int count) {
-    int64 most = 0, depth = 0, cells = 0;
-    for (const Operand* operand = operands; operand < operands + count; ++operand) {
-      const Window& window = *operand->window;
-      if (window.empty() || operand->use == Use::scratch) continue;
-      const int64 bytes = ceil_div(window.rows * window.cols * window.bits, 8);
-      if (kind == Cost::repeat) most = std::max(most, repeats(window));
-      // The GM side of a gather is the whole table, and of a cast on the way it is what really moves.
-      if (kind == Cost::byte && std::strcmp(operand->port, "index") && (window.space != Space::gm || count == 1)) most = std::max(most, bytes);
-      if (window.space == Space::l0a) depth = ceil_div(window.cols * window.bits, 8 * chip::kBlockBytes);
-      if (window.space == Space::l0c) cells = ceil_div(window.rows, chip::kFractalRows) * ceil_div(window.cols, chip::kFractalRows);
-    }
-    return kind == Cost::block ? cells * depth : most;
-  }
+  Lane& lane_of(const Core& core) { return lanes_[timeline_->pipes(core).lane]; }
 
-  // A repeat takes one vector, from one row unless the rows have no gaps.
-  static int64 repeats(const Window& window) {
-    if (window.space == Space::gm) return 0;
-    const Window lines = window.col.stride == 1 ? window : window.transposed();
-    if (lines.row.stride == lines.cols || lines.col.blocked()) return ceil_div(lines.rows * lines.cols * lines.bits, 8 * chip::kVectorBytes);
-    return lines.rows * ceil_div(lines.cols * lines.bits, 8 * chip::kVectorBytes);
+  // Counts one operand in GM, adds its time to `duration`, and returns its bytes.
+  int64 reach_gm(const Core& core, Pipe pipe, const Cost& cost, const Operand& operand, const Operand* operands, int count, Duration& duration) {
+    const Cycles time = timeline_->pipes(core).issue_time(pipe);
+    const bool is_workspace = operand.window->owner >= program_->pointer_count;
+    Duration transfer;
+    const int64 bytes = traffic_.add(operand, is_workspace, operands, count, [&](const Burst& burst) {
+      if (pipe == Pipe::S) duration.length += memory_->scalar_access(core.index, time, burst);
+      else memory_->transfer(transfer, time, cost.each, burst);
+    });
+    // Threads hide each other's latency, so their accesses only load the memory that all cores share.
+    if (cost.work == Cost::bytes) duration = {std::max(transfer.length, memory_costs_.least_transfer), transfer.latency};
+    return bytes;
   }
 
   void note_tile(const Window& window, int site) {
@@ -143,13 +141,16 @@ class Profiler final : public Observer {
   }
 
   const std::vector<Cost> costs_;
+  const MemoryCosts memory_costs_;
+  const Cycles block_start_;
   const int64 event_limit_;
   const Program* program_ = nullptr;
   int64 block_dim_ = 0, events_dropped_ = 0;
   std::optional<Timeline> timeline_;
+  std::optional<DeviceMemory> memory_;
   Traffic traffic_;
   std::vector<SiteTotals> sites_;
-  std::map<int, Lane> lanes_;
+  std::vector<Lane> lanes_;
   std::map<std::pair<const TileSpec*, int64>, TileUse> tiles_;
   std::vector<std::array<Cycles, 4>> events_;
   std::string out_;
@@ -157,7 +158,9 @@ class Profiler final : public Observer {
 
 extern "C" {
 
-NPU_EXPORT Observer* profiler_new(const Cost* costs, int count, int64 event_limit) { return new Profiler(costs, count, event_limit); }
+NPU_EXPORT Observer* profiler_new(const Cost* costs, int count, const MemoryCosts* memory_costs, Cycles block_start, int64 event_limit) {
+  return new Profiler(costs, count, *memory_costs, block_start, event_limit);
+}
 NPU_EXPORT void profiler_delete(Observer* observer) { delete static_cast<Profiler*>(observer); }
 NPU_EXPORT const char* profiler_report(Observer* observer) { return static_cast<Profiler*>(observer)->report().c_str(); }
 

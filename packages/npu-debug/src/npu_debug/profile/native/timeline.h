@@ -1,4 +1,5 @@
 // The modelled clocks of the cores' pipes. Each pipe works in order, and waits only where a sync tells it to.
+// It starts a transfer without waiting for the latency of the last, so only a sync makes that latency felt.
 #pragma once
 
 #include <npu/sync_model.h>
@@ -9,9 +10,9 @@
 #include <tuple>
 #include <vector>
 
-namespace npu::profile {
+#include "device_memory.h"
 
-using Cycles = double;
+namespace npu::profile {
 
 // A time, and the instruction that ends then. The start of a block has none.
 struct Moment {
@@ -38,6 +39,7 @@ struct Pipes {
   static constexpr bool kTracksHolders = false;
 
   Moment free[kPipes] = {};
+  Cycles next[kPipes] = {};            // When it can start another instruction, which is sooner by the last one's latency.
   int lane = -1, site = -1;            // The core, and the statement that it is at.
   std::vector<Wait>* waits = nullptr;  // Null once no more are kept.
 
@@ -47,13 +49,16 @@ struct Pipes {
   // The scalar pipe hands out all work, so nothing starts before it gets there.
   Moment ready(Pipe pipe) const { return free[int(Pipe::S)].time > free[int(pipe)].time ? free[int(Pipe::S)] : free[int(pipe)]; }
 
+  Cycles issue_time(Pipe pipe) const { return std::max(next[int(pipe)], free[int(Pipe::S)].time); }
+
   Token release(Pipe pipe) const { return ready(pipe); }
   void acquire(Pipe pipe, const Token& token) {
     const Cycles start = ready(pipe).time;
     if (waits && token.site >= 0 && token.time >= start + 1) waits->push_back({lane, site, pipe, start, token});
     free[int(pipe)].join(token);
+    next[int(pipe)] = std::max(next[int(pipe)], token.time);
   }
-  void barrier(Pipe) {}  // A modelled pipe does one thing at a time anyway.
+  void barrier(Pipe pipe) { next[int(pipe)] = free[int(pipe)].time; }
   void drain() { acquire(Pipe::S, end()); }
   void contribute(Pipe pipe, Token& token) const { token.join(release(pipe)); }
   void learn(Pipe pipe, const Token& token) { acquire(pipe, token); }
@@ -61,13 +66,14 @@ struct Pipes {
 
 class Timeline {
  public:
-  explicit Timeline(const Program& program) : block_size_(program.block_size()), slots_(program.resident_blocks) {}
+  Timeline(const Program& program, Cycles block_start)
+      : block_size_(program.block_size()), slots_(program.resident_blocks), block_start_(block_start) {}
 
   Cycles end = 0;
   std::vector<Wait> waits;
   bool keeps_waits = true;
 
-  int lane(const Core& core) { return cores_[core.index].pipes.lane; }
+  const Pipes& pipes(const Core& core) { return cores_[core.index].pipes; }
 
   // Blocks beyond the chip's cores start where an earlier one has ended.
   void begin(const Core& core) {
@@ -89,19 +95,25 @@ class Timeline {
     end = std::max(end, block.end);
     cores_.erase(core.index);
     if (++block.ended < block_size_) return;
-    vacant_.push({block.end, block.slot});
+    vacant_.push({block.end + block_start_, block.slot});
     blocks_.erase(core.block_idx);
   }
 
-  // Returns when the instruction starts. With a unit flag, it waits for the last one on the same tile of L0C.
-  Cycles run(const Core& core, int site, Pipe pipe, Cycles length, const Window* unit_flag) {
+  // Returns when the instruction begins and ends. Latency that overlaps the one before is left out of that, so that a
+  // pipe which keeps up does not look busy. With a unit flag, it waits for the last one on the same tile of L0C.
+  std::pair<Cycles, Cycles> run(const Core& core, int site, Pipe pipe, Duration duration, const Window* unit_flag) {
     CoreState& own = reach(core, site);
-    if (unit_flag) own.pipes.acquire(pipe, own.unit_flags[unit_flag->address]);
-    const Cycles start = own.pipes.ready(pipe).time;
-    own.pipes.free[int(pipe)] = {start + length, own.pipes.lane, site};
-    if (unit_flag) own.unit_flags[unit_flag->address] = own.pipes.free[int(pipe)];
-    return start;
+    Pipes& pipes = own.pipes;
+    if (unit_flag) pipes.acquire(pipe, own.unit_flags[unit_flag->address]);
+    const Cycles ready = pipes.ready(pipe).time, issue = pipes.issue_time(pipe);
+    const Cycles stop = std::max(ready, issue + duration.latency) + duration.length;
+    pipes.next[int(pipe)] = issue + duration.length;
+    pipes.free[int(pipe)] = {stop, pipes.lane, site};
+    if (unit_flag) own.unit_flags[unit_flag->address] = pipes.free[int(pipe)];
+    return {issue < ready ? stop - duration.length : issue, stop};
   }
+
+  void drain(const Core& core, int site) { reach(core, site).pipes.drain(); }
 
   // Misuse is the sanitizer's to report.
   void sync(const Core& core, int site, const Sync& sync) {
@@ -129,6 +141,7 @@ class Timeline {
   }
 
   const int block_size_, slots_;
+  const Cycles block_start_;
   int slots_used_ = 0;
   std::map<int, CoreState> cores_;
   std::map<int64, Block> blocks_;

@@ -41,6 +41,13 @@ class ByteSet {
   int64 page_number_ = -1;
 };
 
+// Neighbouring bytes of GM that one instruction reads or writes, by their addresses on the host.
+struct Burst {
+  int pointer;
+  int64 begin, end;
+  bool is_write;
+};
+
 class Traffic {
  public:
   static constexpr int kBurstClasses = 16;
@@ -49,8 +56,9 @@ class Traffic {
   ByteSet distinct[2];  // Likewise, without workspaces.
   int64 bursts[kBurstClasses] = {}, burst_bytes[kBurstClasses] = {};  // By the burst's size in bytes, as a power of two.
 
-  // Returns the bytes of one operand in GM. `operands` are all those of its instruction.
-  int64 add(const Operand& operand, bool is_workspace, const Operand* operands, int count) {
+  // Returns the bytes of one operand in GM, and shows `visit` each burst. `operands` are all those of its instruction.
+  template <class Visit>
+  int64 add(const Operand& operand, bool is_workspace, const Operand* operands, int count, Visit visit) {
     const Window& window = *operand.window;
     const sanitizer::Footprint footprint(window, int64(window.data));
     const bool is_write = operand.use != Use::read;
@@ -59,6 +67,7 @@ class Traffic {
       const int kind = std::min(63 - __builtin_clzll(end - begin), kBurstClasses - 1);
       ++bursts[kind], burst_bytes[kind] += end - begin, moved[is_write] += end - begin;
       if (!is_workspace) distinct[is_write].add(begin, end);
+      visit(Burst{window.owner, begin, end, is_write});
     };
     const Window *index = find(operands, count, "index"), *mask = find(operands, count, "mask");
     if (!index || index->bits != 64) {

@@ -27,8 +27,13 @@ class ModelledLaunch:
     account: Account
 
     @property
+    def microseconds(self) -> float:
+        """Without the launch's own cost, which no port can avoid."""
+        return self.timing.microseconds - self.account.launch_microseconds
+
+    @property
     def ratio(self) -> float:
-        return self.timing.microseconds / self.account.least_microseconds
+        return self.microseconds / self.account.least_microseconds
 
 
 class _Listener:
@@ -62,10 +67,11 @@ def judged(launches: Sequence[ModelledLaunch | None], name: str, place: Location
     launch = max(filter(None, launches), key=lambda one: one.account.least_microseconds, default=None)
     if launch is None:
         return [], []
-    account, time = launch.account, launch.timing.microseconds
+    account, time = launch.account, launch.microseconds
     limit = "bytes" if account.least_microseconds == account.memory_microseconds else "flops"
     line = (
-        f"modelled time, not measured: {_figure(time)} us on an {account.chip.name} for {launch.shapes}; "
+        f"modelled time, not measured: {_figure(time)} us on an {account.chip.name} for {launch.shapes}, "
+        f"and {account.launch_microseconds:.1f} us to launch; "
         f"its {limit} need at least {_figure(account.least_microseconds)} us ({launch.ratio:.1f}x)"
     )
     if launch.ratio <= SLOW:
@@ -104,14 +110,22 @@ def _cause(launch: ModelledLaunch) -> tuple[str, str]:
             f"its vector instructions are so short that {1 - account.vector_use:.0%} of their time is overhead",
             "give a block more rows, or make the longest axis the last one",
         )
-    if account.bottleneck in (Pipe.MTE2.value, Pipe.MTE3.value) and account.gm_bytes > SLOW * account.least_gm_bytes:
+    if (
+        account.bottleneck in (Pipe.MTE2.value, Pipe.MTE3.value, "GM")
+        and account.gm_bytes > SLOW * account.least_gm_bytes
+    ):
         return (
             f"it moves each byte {account.gm_bytes / account.least_gm_bytes:.1f} times",
             "make the blocks larger, so that each uses what it loads more often",
         )
-    if has_gemm or busiest * SLOW < timing.microseconds:
+    if has_gemm or busiest * SLOW < launch.microseconds:
         return "its transfers and its arithmetic wait for each other", "make the blocks larger"
     hint = "`npu profile` shows the time of each line"
     if account.bottleneck == Pipe.V.value:
         return "the vector unit also casts, copies and broadcasts, and each instruction has a fixed cost", hint
+    if account.bottleneck == "GM":
+        return (
+            "its transfers are short or misaligned, or miss the L2 cache",
+            "move rows that are multiples of 512 bytes",
+        )
     return f"its pipe {account.bottleneck} has more to do than the others", hint
