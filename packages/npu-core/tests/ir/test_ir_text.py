@@ -23,7 +23,7 @@ def rows(x: pointer(f16), y: pointer(f32), n: i64, scale: f32):
         tiles = (n + 7) // 8
         spare = workspace(f32, tiles * 4)
         block_dim = min(tiles, 64)
-    for i in range(block_idx, tiles, block_num, stages=2):
+    for i in range(block_idx, tiles, block_num, stages=2, private=['total']):
         count = min(8, n - i * 8)
         for r, c in parallel((count, 8), (64, 64)):
             v: f32 = cast(X.where(c < 60)[i * 8 + r, c] * f16(0.5), f32)

@@ -236,8 +236,10 @@ class _Parser:
                 return s.Assign(self._var(name), self._expr(value))
             case ast.For(var, ast.Call(ast.Name("range"), args, keywords), body, []):
                 start, stop, step = self._exprs(args) if len(args) == 3 else (*self._exprs(args), e.ONE)
-                stages = _expect(_keywords(keywords).get("stages", 1), int)
-                return s.For(self._var(var), start, stop, step, self._block(body), stages)
+                options = _keywords(keywords)
+                stages = _expect(options.get("stages", 1), int)
+                private = tuple(_expect(name, str) for name in _expect(options.get("private", []), list))
+                return s.For(self._var(var), start, stop, step, self._block(body), stages, private)
             case ast.For(names, ast.Call(ast.Name("parallel"), args), body, []):
                 pairs = zip(_items(names), map(_items, args), strict=True)
                 axes = tuple(s.Axis(self._var(var), self._expr(size), _integer(most)) for var, (size, most) in pairs)

@@ -147,9 +147,11 @@ class _Printer:
                 args = [*map(self.value, operands), *(f"{name}={value!r}" for name, value in attributes)]
                 text = f"{_escape_keyword(op)}({', '.join(args)})"
                 return text if result is None else f"{self._target(result)} = run.{text}"
-            case s.For(var, start, stop, step, _, stages):
+            case s.For(var, start, stop, step, _, stages, private):
                 bounds = self._list((start, stop) if step == e.ONE else (start, stop, step))
-                return f"for {self.value(var)} in range({bounds}{'' if stages == 1 else f', stages={stages}'}):"
+                bounds += "" if stages == 1 else f", stages={stages}"
+                bounds += f", private={list(private)}" if private else ""
+                return f"for {self.value(var)} in range({bounds}):"
             case s.Parallel(axes):
                 extents = ", ".join(f"({self.value(axis.extent)}, {axis.capacity})" for axis in axes)
                 return f"for {self._list(tuple(axis.var for axis in axes)) or '()'} in parallel({extents}):"

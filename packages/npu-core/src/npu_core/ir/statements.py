@@ -69,6 +69,8 @@ class For(Statement):
     step: Expr
     body: Block
     stages: int = 1
+    private: tuple[str, ...] = ()
+    """The names of buffers that each iteration finds undefined, even if it writes only a part of them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -174,6 +174,8 @@ class _Inserter:
             jumps: list[Pending] = []
             parts, end = self.block(step.blocks[0], entry, jumps, free_id + stages)
             end = _merge(end, *jumps)
+            if slot is None and _runs_once(loop):  # No iteration follows, so nothing is carried to one.
+                return (replace(loop, body=_joined(parts)),), end
             carried = defaultdict(int, end)
             for (giver, taker), hand_over in hand_overs.items():
                 # The flag that hands a slot back also orders all that the giving pipe had waited for.
@@ -206,11 +208,18 @@ class _Inserter:
         found: dict[tuple[Pipe, Pipe], _HandOver] = {}
         for uses in slotted.values():
             (first, opening), last = uses[0], uses[-1][0]
-            for giver in dict.fromkeys(use.pipe for _, use in uses if use.pipe is not opening.pipe):
-                hand_over = found.setdefault((giver, opening.pipe), _HandOver(first, last))
+            # A load may come first too, if a branch skips the instruction that pads its tile.
+            takers = dict.fromkeys([opening.pipe, *(use.pipe for _, use in uses if use.step.op == "load")])
+            pairs = itertools.product(dict.fromkeys(use.pipe for _, use in uses), takers)
+            for pipes in (pipes for pipes in pairs if pipes[0] is not pipes[1]):
+                hand_over = found.setdefault(pipes, _HandOver(first, last))
                 hand_over.first, hand_over.last = min(hand_over.first, first), max(hand_over.last, last)
                 hand_over.uses |= sum(self._bit[use] for _, use in uses)
         return found
+
+
+def _runs_once(loop: ir.For | ir.While) -> bool:
+    return isinstance(loop, ir.For) and [*map(ir.static, (loop.start, loop.stop, loop.step))] == [0, 1, 1]
 
 
 def _slot(loop: ir.For | ir.While, free_id: int) -> tuple[ir.Var | None, int]:

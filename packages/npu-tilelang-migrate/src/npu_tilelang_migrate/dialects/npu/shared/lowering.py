@@ -203,6 +203,10 @@ class NpuLowering(Lowering):
                 return
         is_pipelined = self.overlaps_stages and (m.static(statement.options.get("num_stages")) or 0) > 1
         super().on_loop(statement, 2 if is_pipelined else 1)
+        if is_pipelined and isinstance(loop := self.builder.body[-1], ir.For):
+            allocated = (step.buffer for step in statement.body if isinstance(step, m.Allocate))
+            private = tuple(self.buffers[buffer].name for buffer in allocated if buffer in self.buffers)
+            self.builder.body[-1] = replace(loop, private=private)
 
     def _shares_bytes(self, loop: m.Loop) -> bool:
         bases = {self.base(load.buffer) for load in m.find(loop, m.Load) if load.buffer.scope not in ("global", "var")}
