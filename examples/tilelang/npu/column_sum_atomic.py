@@ -62,19 +62,24 @@ def column_sum_kernel(M, N, block_M=64, block_N=64):
 
     @T.prim_func
     def main(X: T.Tensor((M, N), "float32"), S: T.Tensor((N,), "float32")):
-        with T.Kernel(T.ceildiv(M, block_M) * T.ceildiv(N, tile_N), is_npu=True) as (cid, _):
-            x = T.alloc_shared((block_M, tile_N), "float32")
-            s = T.alloc_shared((1, tile_N), "float32")
-
-            bx = cid // T.ceildiv(N, tile_N)
-            col = cid % T.ceildiv(N, tile_N) * tile_N
-            cols = T.min(tile_N, N - col)
-            rows = T.min(block_M, M - bx * block_M)
-            if rows < block_M:
-                T.clear(x)
-            T.copy(X[bx * block_M, col], x, size=[rows, cols])
-            T.reduce_sum(x, s, dim=0)
-            T.atomic_add(S[col], s, size=[cols])
+        with T.Kernel(T.min(T.ceildiv(M, block_M) * T.ceildiv(N, tile_N), VECTOR_CORES), is_npu=True) as (cid, _):
+            for turn in T.Pipelined(
+                T.ceildiv(T.ceildiv(M, block_M) * T.ceildiv(N, tile_N) - cid, VECTOR_CORES), num_stages=2
+            ):
+                x = T.alloc_shared((block_M, tile_N), "float32")
+                s = T.alloc_shared((1, tile_N), "float32")
+                task = turn * VECTOR_CORES + cid
+                bx = task // T.ceildiv(N, tile_N)
+                col = task % T.ceildiv(N, tile_N) * tile_N
+                cols = T.min(tile_N, N - col)
+                rows = T.min(block_M, M - bx * block_M)
+                if rows < block_M:
+                    T.clear(x)
+                    T.copy(X[bx * block_M, col], x, size=[rows, cols])
+                else:
+                    T.copy(X[bx * block_M, col], x, size=[block_M, cols])
+                T.reduce_sum(x, s, dim=0)
+                T.atomic_add(S[col], s, size=[cols])
 
     return main
 

@@ -9,6 +9,7 @@ import torch
 os.environ["TILELANG_ASCEND_MODE"] = "Developer"
 
 UB_BUDGET = 85 * 1024  # Under half of UB, because the compiler doubles buffers.
+VECTOR_CORES = 48
 
 
 def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
@@ -53,26 +54,29 @@ class ShapeChecked:
 def leaky_relu_kernel(slope, threads=256):
     n = T.symbolic("n")
 
-    tile_n = fit_tile(4096, (UB_BUDGET - 32) // 9, multiple=256)
+    tile_n = fit_tile(4096, (UB_BUDGET - 32) // 13, multiple=256)
 
     @T.prim_func
     def main(X: T.Tensor((n,), "float32"), Y: T.Tensor((n,), "float32")):
-        with T.Kernel(T.ceildiv(n, tile_n), is_npu=True) as (cid, _):
-            staging = T.alloc_shared((tile_n,), "float32")
-            tmp = T.alloc_shared((tile_n,), "float32")
-            mask = T.alloc_shared((tile_n,), "bool")
-            tmp2 = T.alloc_shared((1,), "float32")
+        with T.Kernel(VECTOR_CORES, is_npu=True) as (cid, _):
+            zeros = T.alloc_shared((tile_n,), "float32")
+            slope_tile = T.alloc_shared((1,), "float32")
 
-            start = cid * tile_n
-            count = T.min(tile_n, n - start)
-            T.copy(X[start], staging, size=[count])
-            T.clear(tmp)
-            T.vcmp(staging, tmp, mask, "gt")
             slope_value = T.cast(slope, "float32")
-            T.vbrc(slope_value, tmp2)
-            T.vmul(staging, tmp2, tmp)
-            T.vselect(mask, staging, tmp, staging)
-            T.copy(staging, Y[start], size=[count])
+            T.clear(zeros)
+            T.vbrc(slope_value, slope_tile)
+            for turn in T.Pipelined(T.ceildiv(T.ceildiv(n, tile_n) - cid, VECTOR_CORES), num_stages=2):
+                staging = T.alloc_shared((tile_n,), "float32")
+                mask = T.alloc_shared((tile_n,), "bool")
+                tmp = T.alloc_shared((tile_n,), "float32")
+                task = turn * VECTOR_CORES + cid
+                start = task * tile_n
+                count = T.min(tile_n, n - start)
+                T.copy(X[start], staging, size=[count])
+                T.vcmp(staging, zeros, mask, "gt")
+                T.vmul(staging, slope_tile, tmp)
+                T.vselect(mask, staging, tmp, staging)
+                T.copy(staging, Y[start], size=[count])
 
     return main
 

@@ -52,8 +52,8 @@ class ShapeChecked:
 @ShapeChecked
 @tilelang.jit(out_idx=[2], target="npuir")
 def _build_rms_norm_kernel(M, N, eps, rows=16):
-    tile_N = fit_tile(N, (UB_BUDGET - 96) // 12, multiple=32)
-    tile_M = fit_tile(M, (UB_BUDGET - tile_N * 4) // (tile_N * 8 + 96), cores=VECTOR_CORES)
+    tile_N = fit_tile(N, (UB_BUDGET - 128) // 12, multiple=32)
+    tile_M = fit_tile(M, (UB_BUDGET - tile_N * 4) // (tile_N * 8 + 128), cores=VECTOR_CORES)
 
     @T.prim_func
     def main(
@@ -61,38 +61,41 @@ def _build_rms_norm_kernel(M, N, eps, rows=16):
         W: T.Tensor((N,), "float32"),
         Y: T.Tensor((M, N), "float32"),
     ):
-        with T.Kernel(T.ceildiv(M, tile_M), is_npu=True) as (cid, _):
-            scale = T.alloc_shared((tile_M, 1), "float32")
-            x = T.alloc_shared((tile_M, tile_N), "float32")
-            square = T.alloc_shared((tile_M, tile_N), "float32")
-            partial = T.alloc_shared((tile_M, 1), "float32")
-            tmp = T.alloc_shared((tile_M, 1), "float32")
-            w_ub = T.alloc_shared((1, tile_N), "float32")
+        with T.Kernel(T.min(T.ceildiv(M, tile_M), VECTOR_CORES), is_npu=True) as (cid, _):
+            N_tile = T.alloc_shared((tile_M, 1), "float32")
+            eps_tile = T.alloc_shared((tile_M, 1), "float32")
 
-            row = cid * tile_M
-            rows = T.min(tile_M, M - row)
-            T.clear(scale)
-            for chunk in T.serial(T.ceildiv(N, tile_N)):
-                cols = T.min(tile_N, N - chunk * tile_N)
-                T.copy(X[row, chunk * tile_N], x, size=[rows, cols])
-                T.vmul(x, x, square)
-                T.reduce_sum(square, partial, dim=1, size=[tile_M, cols])
-                T.vadd(scale, partial, scale)
             N_value = T.cast(N, "float32")
-            T.vbrc(N_value, tmp)
-            T.vdiv(scale, tmp, scale)
             eps_value = T.cast(eps, "float32")
-            T.vbrc(eps_value, tmp)
-            T.vadd(scale, tmp, scale)
-            T.vrsqrt(scale, scale)
-            for chunk in T.serial(T.ceildiv(N, tile_N)):
-                cols = T.min(tile_N, N - chunk * tile_N)
-                if T.ceildiv(N, tile_N) > 1:
+            T.vbrc(N_value, N_tile)
+            T.vbrc(eps_value, eps_tile)
+            for turn in T.Pipelined(T.ceildiv(T.ceildiv(M, tile_M) - cid, VECTOR_CORES), num_stages=2):
+                scale = T.alloc_shared((tile_M, 1), "float32")
+                x = T.alloc_shared((tile_M, tile_N), "float32")
+                square = T.alloc_shared((tile_M, tile_N), "float32")
+                partial = T.alloc_shared((tile_M, 1), "float32")
+                w_ub = T.alloc_shared((1, tile_N), "float32")
+                task = turn * VECTOR_CORES + cid
+                row = task * tile_M
+                rows = T.min(tile_M, M - row)
+                T.clear(scale)
+                for chunk in T.serial(T.ceildiv(N, tile_N)):
+                    cols = T.min(tile_N, N - chunk * tile_N)
                     T.copy(X[row, chunk * tile_N], x, size=[rows, cols])
-                T.copy(W[chunk * tile_N], w_ub, size=[cols])
-                T.vmul(x, scale, x)
-                T.vmul(x, w_ub, x)
-                T.copy(x, Y[row, chunk * tile_N], size=[rows, cols])
+                    T.vmul(x, x, square)
+                    T.reduce_sum(square, partial, dim=1, size=[tile_M, cols])
+                    T.vadd(scale, partial, scale)
+                T.vdiv(scale, N_tile, scale)
+                T.vadd(scale, eps_tile, scale)
+                T.vrsqrt(scale, scale)
+                for chunk in T.serial(T.ceildiv(N, tile_N)):
+                    cols = T.min(tile_N, N - chunk * tile_N)
+                    if T.ceildiv(N, tile_N) > 1:
+                        T.copy(X[row, chunk * tile_N], x, size=[rows, cols])
+                    T.copy(W[chunk * tile_N], w_ub, size=[cols])
+                    T.vmul(x, scale, x)
+                    T.vmul(x, w_ub, x)
+                    T.copy(x, Y[row, chunk * tile_N], size=[rows, cols])
 
     return main
 

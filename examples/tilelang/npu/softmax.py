@@ -57,40 +57,41 @@ def softmax_kernel(M, N, block_M=16, block_N=128):
 
     @T.prim_func
     def main(X: T.Tensor((M, N), "float32"), Y: T.Tensor((M, N), "float32")):
-        with T.Kernel(T.ceildiv(M, tile_M), is_npu=True) as (cid, _):
-            peak = T.alloc_shared((tile_M, 1), "float32")
-            x = T.alloc_shared((tile_M, tile_N), "float32")
-            partial = T.alloc_shared((tile_M, 1), "float32")
-            total = T.alloc_shared((tile_M, 1), "float32")
-            x2 = T.alloc_shared((tile_M, tile_N), "float32")
-            partial2 = T.alloc_shared((tile_M, 1), "float32")
-
-            row = cid * tile_M
-            rows = T.min(tile_M, M - row)
-            minus_inf = -T.infinity("float32")
-            T.vbrc(minus_inf, peak)
-            for chunk in T.serial(T.ceildiv(N, tile_N)):
-                cols = T.min(tile_N, N - chunk * tile_N)
-                T.copy(X[row, chunk * tile_N], x, size=[rows, cols])
-                T.reduce_max(x, partial, dim=1, size=[tile_M, cols])
-                T.vmax(peak, partial, peak)
-            T.clear(total)
-            for chunk in T.serial(T.ceildiv(N, tile_N)):
-                cols = T.min(tile_N, N - chunk * tile_N)
-                if T.ceildiv(N, tile_N) > 1:
+        with T.Kernel(T.min(T.ceildiv(M, tile_M), VECTOR_CORES), is_npu=True) as (cid, _):
+            for turn in T.Pipelined(T.ceildiv(T.ceildiv(M, tile_M) - cid, VECTOR_CORES), num_stages=2):
+                peak = T.alloc_shared((tile_M, 1), "float32")
+                x = T.alloc_shared((tile_M, tile_N), "float32")
+                total = T.alloc_shared((tile_M, 1), "float32")
+                x2 = T.alloc_shared((tile_M, tile_N), "float32")
+                partial = T.alloc_shared((tile_M, 1), "float32")
+                partial2 = T.alloc_shared((tile_M, 1), "float32")
+                task = turn * VECTOR_CORES + cid
+                row = task * tile_M
+                rows = T.min(tile_M, M - row)
+                minus_inf = -T.infinity("float32")
+                T.vbrc(minus_inf, peak)
+                for chunk in T.serial(T.ceildiv(N, tile_N)):
+                    cols = T.min(tile_N, N - chunk * tile_N)
                     T.copy(X[row, chunk * tile_N], x, size=[rows, cols])
-                T.vsub(x, peak, x2)
-                T.vexp(x2, x2)
-                T.reduce_sum(x2, partial2, dim=1, size=[tile_M, cols])
-                T.vadd(total, partial2, total)
-            for chunk in T.serial(T.ceildiv(N, tile_N)):
-                cols = T.min(tile_N, N - chunk * tile_N)
-                if T.ceildiv(N, tile_N) > 1:
-                    T.copy(X[row, chunk * tile_N], x, size=[rows, cols])
-                T.vsub(x, peak, x)
-                T.vexp(x, x)
-                T.vdiv(x, total, x)
-                T.copy(x, Y[row, chunk * tile_N], size=[rows, cols])
+                    T.reduce_max(x, partial, dim=1, size=[tile_M, cols])
+                    T.vmax(peak, partial, peak)
+                T.clear(total)
+                for chunk in T.serial(T.ceildiv(N, tile_N)):
+                    cols = T.min(tile_N, N - chunk * tile_N)
+                    if T.ceildiv(N, tile_N) > 1:
+                        T.copy(X[row, chunk * tile_N], x, size=[rows, cols])
+                    T.vsub(x, peak, x2)
+                    T.vexp(x2, x2)
+                    T.reduce_sum(x2, partial2, dim=1, size=[tile_M, cols])
+                    T.vadd(total, partial2, total)
+                for chunk in T.serial(T.ceildiv(N, tile_N)):
+                    cols = T.min(tile_N, N - chunk * tile_N)
+                    if T.ceildiv(N, tile_N) > 1:
+                        T.copy(X[row, chunk * tile_N], x, size=[rows, cols])
+                    T.vsub(x, peak, x)
+                    T.vexp(x, x)
+                    T.vdiv(x, total, x)
+                    T.copy(x, Y[row, chunk * tile_N], size=[rows, cols])
 
     return main
 

@@ -52,31 +52,35 @@ class ShapeChecked:
 @ShapeChecked
 @tilelang.jit(out_idx=[-1], target="npuir")
 def swiglu_kernel(M, N, block_M=128, block_N=128):
-    tile_N = fit_tile(N, min(max(512, 8192 // M), UB_BUDGET // 14), multiple=32, cores=VECTOR_CORES / M)
-    tile_M = fit_tile(M, UB_BUDGET // (tile_N * 14), cores=VECTOR_CORES / ((N + tile_N - 1) // tile_N))
+    tile_N = fit_tile(N, min(max(512, 8192 // M), UB_BUDGET // 16), multiple=32, cores=VECTOR_CORES / M)
+    tile_M = fit_tile(M, UB_BUDGET // (tile_N * 16), cores=VECTOR_CORES / ((N + tile_N - 1) // tile_N))
 
     @T.prim_func
     def main(G: T.Tensor((M, N), "float16"), U: T.Tensor((M, N), "float16"), Y: T.Tensor((M, N), "float16")):
-        with T.Kernel(T.ceildiv(M, tile_M) * T.ceildiv(N, tile_N), is_npu=True) as (cid, _):
-            staging = T.alloc_shared((tile_M, tile_N), "float16")
-            work = T.alloc_shared((tile_M, tile_N), "float32")
-            tmp = T.alloc_shared((tile_M, tile_N), "float32")
-            u_f32 = T.alloc_shared((tile_M, tile_N), "float32")
-
-            row = cid // T.ceildiv(N, tile_N) * tile_M
-            rows = T.min(tile_M, M - row)
-            col = cid % T.ceildiv(N, tile_N) * tile_N
-            cols = T.min(tile_N, N - col)
-            # The gate is widened so that the sigmoid does not lose precision.
-            T.copy(G[row, col], staging, size=[rows, cols])
-            T.vcast(staging, work)
-            T.vsigmoid(work, tmp)
-            T.copy(U[row, col], staging, size=[rows, cols])
-            T.vcast(staging, u_f32)
-            T.vmul(work, tmp, work)
-            T.vmul(work, u_f32, work)
-            T.vcast(work, staging)
-            T.copy(staging, Y[row, col], size=[rows, cols])
+        with T.Kernel(T.min(T.ceildiv(M, tile_M) * T.ceildiv(N, tile_N), VECTOR_CORES), is_npu=True) as (cid, _):
+            for turn in T.Pipelined(
+                T.ceildiv(T.ceildiv(M, tile_M) * T.ceildiv(N, tile_N) - cid, VECTOR_CORES), num_stages=2
+            ):
+                staging = T.alloc_shared((tile_M, tile_N), "float16")
+                work = T.alloc_shared((tile_M, tile_N), "float32")
+                tmp = T.alloc_shared((tile_M, tile_N), "float32")
+                u_ub = T.alloc_shared((tile_M, tile_N), "float16")
+                u_f32 = T.alloc_shared((tile_M, tile_N), "float32")
+                task = turn * VECTOR_CORES + cid
+                row = task // T.ceildiv(N, tile_N) * tile_M
+                rows = T.min(tile_M, M - row)
+                col = task % T.ceildiv(N, tile_N) * tile_N
+                cols = T.min(tile_N, N - col)
+                # The gate is widened so that the sigmoid does not lose precision.
+                T.copy(G[row, col], staging, size=[rows, cols])
+                T.vcast(staging, work)
+                T.vsigmoid(work, tmp)
+                T.copy(U[row, col], u_ub, size=[rows, cols])
+                T.vcast(u_ub, u_f32)
+                T.vmul(work, tmp, work)
+                T.vmul(work, u_f32, work)
+                T.vcast(work, staging)
+                T.copy(staging, Y[row, col], size=[rows, cols])
 
     return main
 

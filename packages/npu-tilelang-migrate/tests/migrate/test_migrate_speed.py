@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from npu_core import ir, pipeline
 from npu_core.diagnostics import Location
 from npu_tilelang_migrate.migrate.verify import speed
 from npu_tilelang_migrate.migrate.write.preamble import fit_tile
@@ -61,6 +62,25 @@ def mixed(M, N, strip=32):
 
     return main
 """
+GATHER = """
+import tilelang
+import tilelang.language as T
+
+
+@tilelang.jit(out_idx=[-1])
+def gathered(M, N, size):
+    @T.prim_func
+    def main(X: T.Tensor((M, N), "float16"), Y: T.Tensor((M, N), "float32")):
+        with T.Kernel(M, T.ceildiv(N, 64), threads=32) as (i, bx):
+            for k in T.Parallel(64):
+                j = bx * 64 + k
+                wrapped = T.cast(X[i, j % size], "float32")
+                repeated = T.cast(X[i, j // size], "float32")
+                swapped = T.cast(X[i, T.if_then_else(j < size, j + size, j - size)], "float32")
+                Y[i, j] = T.if_then_else(wrapped > 3.0, wrapped + 64 * repeated, swapped)
+
+    return main
+"""
 
 
 def modelled(run, *tensors):
@@ -76,6 +96,7 @@ def test_tiles_fill_the_last_round_of_the_cores(length, room, rounds):
 
 def test_constants_are_broadcast_before_the_loop(port):
     before, _, loop = port(PER_TOKEN).text.partition("for k in")
+    assert "T.vbrc(constant" in before.partition("for turn in")[0]
     assert "T.vbrc(minus_inf" in before
     assert re.findall(r"T\.vbrc\((\w+)|T\.clear", loop) == ["top"]
 
@@ -83,6 +104,30 @@ def test_constants_are_broadcast_before_the_loop(port):
 def test_a_buffer_with_several_values_is_named_for_none_of_them(port):
     text = port((Path(__file__).parents[4] / "examples" / "tilelang" / "gpu" / "swiglu.py").read_text()).text
     assert "T.vcast(work, staging)" in text
+
+
+@pytest.mark.parametrize(
+    "size", [1056, pytest.param(48, marks=pytest.mark.slow), pytest.param(7, marks=pytest.mark.slow)]
+)
+def test_a_gather_goes_in_runs_where_those_are_aligned(port, load, size):
+    x, j = torch.randint(8, (150, 2500), generator=torch.Generator().manual_seed(0)).half(), torch.arange(2500)
+    got, (launch,) = modelled(load(port(GATHER).text).gathered(150, 2500, size), x)
+    wrapped, repeated, swapped = (
+        x[:, at].float() for at in (j % size, j // size, (j - size).where(j >= size, j + size))
+    )
+    assert torch.equal(got, (wrapped + 64 * repeated).where(wrapped > 3, swapped))
+    assert size < 1000 or launch.account.bottleneck != "S"
+    assert launch.timing.block_dim == 48
+
+
+def test_a_core_loads_its_next_tile_while_it_works_on_one(port, load):
+    module = load(port((Path(__file__).parents[4] / "examples" / "tilelang" / "gpu" / "softmax.py").read_text()).text)
+    program = module.softmax_kernel(2000, 1000).program
+    lowered = pipeline.lower(program.kernels[0], program.options)
+    (loop,) = (step for step in lowered.body if isinstance(step, ir.For))
+    assert loop.stages == 2
+    waits = (call for call in ir.calls(loop.body) if call.op == "wait_flag" and ("dst", "MTE2") in call.attributes)
+    assert {ir.static(call.operands[0]) for call in waits} == {None}  # Each waits only for its own slot.
 
 
 @pytest.mark.slow
@@ -100,7 +145,7 @@ def test_strips_are_joined_unless_one_hands_something_to_the_next(port, load, is
     text, x = port(IN_STRIPS.format(before=before, inside=inside)).text, torch.randn(3, 4, 96)
     expected = x.sum(1).view(3, 3, 32).cumsum(1).flatten(1) if is_carried else x.sum(1)
     torch.testing.assert_close(load(text).mixed(3, 96)(x.npu()).cpu(), expected)
-    assert ("for turn in" in text) == is_carried
+    assert ("T.serial(T.ceildiv(N, strip))" in text) == is_carried
 
 
 @pytest.mark.slow

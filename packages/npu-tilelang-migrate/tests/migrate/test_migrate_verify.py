@@ -47,7 +47,7 @@ def test_the_signature_gives_inputs_and_run_test_uses_the_saved_results(verify, 
     ("spoil", "kind", "shape", "line"),
     [
         (("T.reduce_sum", "T.reduce_max"), "PORT_DIFFERS", "[128, 64], [64] from the signature", "def main("),
-        (("if rows < block_M", "if rows < 0"), "UNINITIALIZED_READ", "[127, 61], [61] from ragged", "T.atomic_add("),
+        (("T.clear(x)", "pass"), "UNINITIALIZED_READ", "[127, 61], [61] from ragged", "T.atomic_add("),
     ],
 )
 def test_a_wrong_port_fails_with_a_kind_a_line_and_a_shape(verify, spoil, kind, shape, line):

@@ -15,7 +15,7 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu.options import check_options
 from npu_tilelang_migrate.dialects.gpu.reducers import check_reducers
 from npu_tilelang_migrate.lint.analysis.memory import UB_LIMIT, kilobytes
-from npu_tilelang_migrate.migrate.emit import buffers, footprint, hangs, maps, wide_selects
+from npu_tilelang_migrate.migrate.emit import buffers, footprint, hangs, maps, turns, wide_selects
 from npu_tilelang_migrate.migrate.emit.vectoriser import CHIP
 from npu_tilelang_migrate.migrate.errors import Refusal, TooLarge, ValueNotGiven, review_note
 from npu_tilelang_migrate.migrate.read import branches
@@ -197,7 +197,9 @@ class _Compilation:
             program = elements.Elements(launch, calls.translate).run(kernel.body)
             tiles = self._transform(program, serial_too)
             out = maps.lower(program)
-            body = wide_selects.separate_masks(buffers.optimise(out.body, self._all_long))
+            is_looped = len(found) == 1 and turns.takes_turns(program)
+            body = buffers.optimise(out.body, self._all_long, looped_tiles=tiles if is_looped else None)
+            body = wide_selects.separate_masks(body)
             bodies.append(body := hangs.separate_compares(body, program.notes))
             share = "" if len(found) == 1 else f" // {len(found)}"
             widths = footprint.item_sizes(body, self._fresh)
@@ -211,7 +213,8 @@ class _Compilation:
             sizing, ub_size = sizing + lines, ub_size + sizes[Space.UB]
             program.notes += [_slow_copy_note(name, place) for place, name in out.slow.items()]
             programs.append(program)
-        grid, whole = launches.side_by_side([program.grid for program in programs], bodies)
+        grids = [program.grid for program in programs]
+        grid, whole = turns.over_cores(grids[0], bodies[0]) if is_looped else launches.side_by_side(grids, bodies)
         checks = self._reader.assumptions
         return Variant(
             kernel,

@@ -3,24 +3,46 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Mapping, Sequence
 
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.migrate.emit import constants, dataflow
+from npu_tilelang_migrate.migrate.emit import constants, dataflow, turns
 from npu_tilelang_migrate.migrate.emit.cases import cases
 from npu_tilelang_migrate.migrate.emit.emitter import Serial
-from npu_tilelang_migrate.migrate.emit.instructions import PortCall, is_large, kind
+from npu_tilelang_migrate.migrate.emit.instructions import PortCall, has_sizes, is_large, kind
 from npu_tilelang_migrate.migrate.emit.naming import shared_name
+from npu_tilelang_migrate.migrate.symbolic.meta import Meta
 from npu_tilelang_migrate.migrate.transform import nodes
+from npu_tilelang_migrate.migrate.transform.tiling import AxisTiling
 
 
-def optimise(block: m.Block, saves_ub: bool = False) -> m.Block:
-    """Remove the instructions that a port does not need, and let its values share buffers."""
+def optimise(block: m.Block, saves_ub: bool = False, looped_tiles: Sequence[AxisTiling] | None = None) -> m.Block:
+    """Remove the instructions that a port does not need, and let its values share buffers.
+
+    With `looped_tiles`, the block becomes the body of a core's loop over its tiles, which have these axes.
+    """
     for _ in range(2):
         block = dataflow.without_unused_scalars(_without_dead_writes(dataflow.forward_copies(block, {}, {})))
     block = constants.hoisted(block, 0 if saves_ub else constants.MOST_WHOLE_TILES)
-    block = nodes.substituted(block, _shared_buffers(block))
-    unmarked = nodes.each_statement(block, lambda step: () if _is_no_op(step) else step)
-    return dataflow.without_unused_scalars(unmarked)
+    setup: m.Block = ()
+    early: dict[m.Buffer, object] = {}
+    if looped_tiles is not None:
+        # Where a row goes in chunks, a smaller tile may mean that it is read once more.
+        has_room = not saves_ub and all(tile.block is not None for tile in looped_tiles)
+        sizes = [tile.size for tile in looped_tiles]
+        setup, block = constants.set_up_once(block, sizes, constants.MOST_WHOLE_TILES if has_room else 0)
+        early = _loaded_early(block, sizes)
+    slots = _shared_buffers((*setup, *block), {fill.result for fill in m.find(setup, PortCall)}, early)
+    setup, block = nodes.substituted((setup, block), slots)
+    block = nodes.each_statement(block, lambda step: () if _is_no_op(step) else step)
+    return dataflow.without_unused_scalars(block if looped_tiles is None else turns.in_turns(setup, block))
+
+
+def _loaded_early(block: m.Block, sizes: Sequence[Meta]) -> dict[m.Buffer, object]:
+    """The buffers that are loaded and shrink with the tiles, each with a key for its source."""
+    loads = (step for step in m.find(block, PortCall) if step.name == "copy" and nodes.is_global(step.args[0]))
+    sources = {step.result: step.args[0] for step in loads if has_sizes(step.result, sizes)}
+    return {buffer: m.Load(source.buffer, source.starts).key() for buffer, source in sources.items()}
 
 
 def _is_no_op(statement: m.Statement) -> bool:
@@ -47,8 +69,12 @@ def _authors_names(members: list[m.Buffer]) -> set[str]:
     return {member.name for member in members if member.location is not None}
 
 
-def _shared_buffers(block: m.Block) -> dict[m.Buffer, m.Buffer]:
-    """Map each buffer to the one that replaces it. Buffers that are never live together may get the same one."""
+def _shared_buffers(block: m.Block, kept: set[m.Buffer], early: Mapping[m.Buffer, object]) -> dict[m.Buffer, m.Buffer]:
+    """Map each buffer to the one that replaces it. Buffers that are never live together may get the same one.
+
+    Those in `kept` are needed again after the block. Those in `early` take no buffer that holds another value
+    before, so that their loads need not wait for the vector unit.
+    """
     clashes: dict[m.Buffer, set[m.Buffer]] = collections.defaultdict(set)
 
     def observe(statement: m.Statement, live: set[m.Buffer]) -> None:
@@ -61,7 +87,7 @@ def _shared_buffers(block: m.Block) -> dict[m.Buffer, m.Buffer]:
             clashes[other].add(result)
 
     for case in cases(block):
-        dataflow.remove_dead_writes(case, set(), observe)
+        dataflow.remove_dead_writes(case, set(kept), observe)
     steps = list(m.find(block, PortCall))
     groups = {buffer: [buffer] for buffer in allocations(block)}
     numbers: dict[object, int] = {}
@@ -89,6 +115,8 @@ def _shared_buffers(block: m.Block) -> dict[m.Buffer, m.Buffer]:
     for position, buffer in enumerate(free):
         # A small buffer is cheap, and keeps its name for itself.
         alike = (one for one in free[:position] if kinds[one] == kinds[buffer])
+        if keys := {early[member] for member in groups[buffer] if member in early}:
+            alike = (one for one in alike if early.get(one) in keys)
         partners = (
             one for one in alike if is_large(one) or not any(member.name for member in groups[one] + groups[buffer])
         )

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.emit import dataflow
 from npu_tilelang_migrate.migrate.emit.emitter import Serial
-from npu_tilelang_migrate.migrate.emit.instructions import PortCall, is_large, kind
-from npu_tilelang_migrate.migrate.symbolic.meta import Meta, is_python, is_static
+from npu_tilelang_migrate.migrate.emit.instructions import PortCall, has_sizes, is_large, kind
+from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, is_python, is_static
 from npu_tilelang_migrate.migrate.transform import nodes
 
 MOST_WHOLE_TILES = 4
@@ -19,9 +19,7 @@ MOST_WHOLE_TILES = 4
 
 def hoisted(block: m.Block, whole_tiles: int) -> m.Block:
     """Before each loop, up to `whole_tiles` constants that fill a tile are broadcast, and all that fill a column."""
-    writes = collections.Counter(map(dataflow.result_of, m.walk(block)))
-    moved = {step.args[0].buffer for step in m.find(block, PortCall) if step.name == "copy"}
-    read_only = {buffer for buffer, count in writes.items() if count == 1} - moved
+    read_only = _read_only(block)
 
     def visit(steps: m.Block) -> m.Block:
         made: list[m.Statement] = []
@@ -34,6 +32,36 @@ def hoisted(block: m.Block, whole_tiles: int) -> m.Block:
         return tuple(made)
 
     return visit(block)
+
+
+def set_up_once(block: m.Block, sizes: Collection[Meta], whole_tiles: int) -> tuple[m.Block, m.Block]:
+    """The broadcasts that serve all tiles of a core, and the rest of a block.
+
+    A constant keeps its buffer to itself, so it must shrink with the tiles: its axes must have these `sizes`.
+    """
+    loop, read_only = Serial(Counter(""), block), _read_only(block)
+    branching = {step for branch in m.find(block, m.If) for step in m.walk(m.inside(branch))}
+    fills = [
+        fill
+        for fill in _invariant_fills(block, loop, False)
+        if fill.result in read_only
+        and is_static(_value(fill))
+        and not (fill in branching and is_large(fill.result))
+        and has_sizes(fill.result, sizes)
+    ]
+    *setup, rest = _before_loop(loop, fills, whole_tiles)
+    # To count takes much longer than to broadcast, so that is worth a buffer of any shape.
+    counts = [step for step in m.find(rest, PortCall) if step.name == "arange" and step.result in read_only]
+    counts = [step for step in counts if step not in branching][:whole_tiles]
+    setup += (dataclasses.replace(step, location=None) for step in counts)
+    return tuple(setup), nodes.without(m.inside(rest), counts)
+
+
+def _read_only(block: m.Block) -> set[m.Buffer | None]:
+    """The buffers that one instruction writes, and that no copy hands on."""
+    writes = collections.Counter(map(dataflow.result_of, m.walk(block)))
+    moved = {step.args[0].buffer for step in m.find(block, PortCall) if step.name == "copy"}
+    return {buffer for buffer, count in writes.items() if count == 1} - moved
 
 
 def _invariant_fills(block: m.Block, loop: Serial, is_optional: bool) -> Iterator[PortCall]:

@@ -60,6 +60,10 @@ class Emitter:
             self._writes[statement.result if isinstance(statement, PortCall) else statement.target.buffer] += 1
         self._scopes[-1].body.append(dataclasses.replace(statement, location=self.location))
 
+    def extend(self, statements: Iterable[m.Statement]) -> None:
+        """Add what was emitted into an `arm`."""
+        self._scopes[-1].body += statements
+
     def call(self, name: str, *args: Any, **options: Any) -> None:
         """Emit an instruction. The arguments are those of `PortCall.of`."""
         self.emit(PortCall.of(name, *args, **options))
@@ -151,7 +155,7 @@ class Emitter:
         if isinstance(condition, m.Expr):
             self.emit(m.If(condition, tuple(body)))
         elif condition:
-            self._scopes[-1].body += body
+            self.extend(body)
 
     def name(self, value: m.Scalar, hint: str) -> m.Scalar:
         """Bind a scalar to a variable, which is hoisted out of as many loops as possible."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -97,6 +98,11 @@ def kind(buffer: m.Buffer) -> object:
 def is_large(buffer: m.Buffer) -> bool:
     """Whether it is more than a column."""
     return m.static(buffer.shape[-1]) != 1
+
+
+def has_sizes(buffer: m.Buffer, sizes: Collection[m.Expr]) -> bool:
+    """Whether each axis of more than one element has one of these very sizes."""
+    return all(m.static(size) == 1 or any(size is other for other in sizes) for size in buffer.shape)
 
 
 class TileFrame(NamedTuple):

@@ -72,13 +72,13 @@ def pieces(
     if not along and tile.frame.lanes:
         out.slow[out.location] = load.buffer.name
     if not misaligned:
-        yield from _pieces_in_loops(out, tile, load, tests, along)
+        yield from pieces_in_loops(out, tile, load, tests, along)
         return
     condition = out.scalar(m.chained("logical_or", *misaligned))
     with out.arm() as by_element:
-        yield from _pieces_in_loops(out, tile, load, tests, {})
+        yield from pieces_in_loops(out, tile, load, tests, {})
     with out.arm() as at_once:
-        yield from _pieces_in_loops(out, tile, load, tests, along)
+        yield from pieces_in_loops(out, tile, load, tests, along)
     out.emit(m.If(condition, tuple(by_element), tuple(at_once)))
 
 
@@ -109,9 +109,10 @@ def _misalignment_tests(
     return found
 
 
-def _pieces_in_loops(
+def pieces_in_loops(
     out: Emitter, tile: TileValue, load: m.Load, tests: Sequence[m.Scalar], along: dict[int, Counter]
 ) -> Iterator[tuple[Side, Side]]:
+    """As `pieces`, with copies that run `along` these axes, and are known to be aligned."""
     frame = tile.frame
     own = tile.element
     with contextlib.ExitStack() as loops:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.migrate.emit import runs
 from npu_tilelang_migrate.migrate.emit.bounds import Bounds, LaneSpan
 from npu_tilelang_migrate.migrate.emit.emitter import Emitter, in_range
 from npu_tilelang_migrate.migrate.emit.instructions import TileFrame, TileValue
-from npu_tilelang_migrate.migrate.emit.pieces import Side, contiguous_axes, count, operands, pieces
+from npu_tilelang_migrate.migrate.emit.pieces import Side, contiguous_axes, count, operands, pieces, pieces_in_loops
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter
 from npu_tilelang_migrate.migrate.transform import nodes
@@ -80,15 +81,66 @@ def fetch(
         _frame_in_memory_order(load, frame),
     )
     out.call("", tile.buffer)
-    if pads:
-        with out.when(_partial_fill_tests(out, bounds), "logical_or"):
-            out.fill(tile, pad, overwrites=False)
-    for near, far in pieces(out, tile, load, tests):
-        _copy(out, far, near)
+    is_short = _partial_fill_tests(out, bounds) if pads else []
+    if is_short and _is_one_transfer(load, tile.frame) and not out.has_gemm:
+        _load_whole_or_padded(out, tile, load, tests, is_short, pad)
+    else:
+        if pads:
+            with out.when(is_short, "logical_or"):
+                out.fill(tile, pad, overwrites=False)
+        _load(out, tile, load, tests)
     tile = oriented(out, tile, frame)
     if is_stable:
         out.remember(key, tile)
     return tile
+
+
+def _is_one_transfer(load: m.Load, frame: TileFrame) -> bool:
+    return nodes.is_global(load) and len(contiguous_axes(load, frame)) == len(frame.lanes)
+
+
+def _load(out: Emitter, tile: TileValue, load: m.Load, tests: Sequence[m.Scalar]) -> None:
+    is_global = nodes.is_global(load)
+    if is_global and (found := runs.Runs.find(load, tile.frame, tests)):
+        _load_in_runs(out, tile, load, tests, found)
+        return
+    for side, own in (is_global and runs.sides_of_choice(load, tile.frame, tests)) or [(load, list(tests))]:
+        for near, far in pieces(out, tile, side, own):
+            _copy(out, far, near)
+
+
+def _load_in_runs(out: Emitter, tile: TileValue, load: m.Load, tests: Sequence[m.Scalar], found: runs.Runs) -> None:
+    with out.arm() as at_once, out.loop(number := found.counter(out)):
+        part, own = found.in_loop(out, load, tests, number)
+        if nodes.mentions(part, found.lane):
+            for near, far in pieces_in_loops(out, tile, part, own, contiguous_axes(part, tile.frame)):
+                _copy(out, far, near)
+        else:
+            runs.fill_run(out, tile, part, own)
+    if not (misaligned := found.misalignment_tests(load.dtype)):
+        out.extend(at_once)
+        return
+    condition = out.scalar(m.chained("logical_or", *misaligned))
+    with out.arm() as by_element:
+        for near, far in pieces_in_loops(out, tile, load, tests, {}):
+            _copy(out, far, near)
+    out.emit(m.If(condition, tuple(by_element), tuple(at_once)))
+
+
+def _load_whole_or_padded(
+    out: Emitter, tile: TileValue, load: m.Load, tests: Sequence[m.Scalar], is_short: Sequence[m.Scalar], pad: m.Scalar
+) -> None:
+    """A load after a fill waits for the vector unit, even if a branch skips the fill. So a full tile gets its own."""
+    condition = m.chained("logical_or", *map(out.scalar, is_short))
+    with out.arm() as padded:
+        out.fill(tile, pad, overwrites=False)
+        _load(out, tile, load, tests)
+    with out.arm() as whole:
+        _load(out, tile, load, ())
+    if isinstance(condition, m.Expr):
+        out.emit(m.If(condition, tuple(padded), tuple(whole)))
+    else:
+        out.extend(padded if condition else whole)
 
 
 def _partial_fill_tests(out: Emitter, bounds: Bounds) -> list[m.Scalar]:

@@ -265,11 +265,24 @@ class Values:
                 continue
             if bounds.covers(Bounds(frame.lanes, needed)):
                 return self.stored(value, dtype, needed, frame)
+            if (narrow := _narrow_source(value, pad)) is not None and dtype == m.FLOAT32:
+                choice = m.Op("select", (inside, narrow, number(pad) or 0), narrow.dtype)
+                if (tile := self._padded(choice, needed, narrow.dtype)) is not None:
+                    return converted(self._out, tile, dtype)
             is_direct = isinstance(value, m.Load) and value.dtype == dtype and self.frame_of(value).matches(frame)
             if not (is_direct and isinstance(value, m.Load) and Bounds(frame.lanes, in_range(value)).covers(bounds)):
                 value = self.stored(value, dtype, [*needed, *tests], frame).element
             return transfers.fetch(self._out, value, self._frame, needed, tests, pad)
         return None
+
+
+def _narrow_source(value: m.Scalar, pad: m.Scalar) -> m.Load | None:
+    """The load of 16 bits that a value only widens, if it can be padded before that. It spares a copy of the tile."""
+    source = value.args[0] if isinstance(value, m.Op) and value.op == "cast" and value.dtype == m.FLOAT32 else None
+    is_narrow = isinstance(source, m.Load) and source.dtype.is_float and source.dtype.bits == 16
+    known = number(pad)
+    is_exact = known is not None and _fits_every_float(known) and repr(known) != "-0.0"
+    return source if isinstance(source, m.Load) and is_narrow and is_exact else None
 
 
 def _is_code(value: m.Scalar) -> bool:

@@ -28,10 +28,10 @@ def check_independent(launches: Sequence[m.Launch]) -> None:
 
 def side_by_side(grids: Sequence[list[Counter]], bodies: Sequence[m.Block]) -> tuple[m.Scalar, m.Block]:
     """The number of blocks, and a body that finds its place in its grid from the number of its block."""
-    counts = [_product([block.extent for block in grid]) for grid in grids]
+    counts = list(map(block_count, grids))
     starts: list[m.Scalar] = [0, *itertools.accumulate(counts)]
     placed = [
-        _bind_grid_axes(grid, body, CORE - start if start is not starts[0] else CORE)
+        with_grid_axes(grid, body, CORE - start if start is not starts[0] else CORE)
         for grid, body, start in zip(grids, bodies, starts, strict=False)
     ]
     whole = placed[-1]
@@ -40,18 +40,19 @@ def side_by_side(grids: Sequence[list[Counter]], bodies: Sequence[m.Block]) -> t
     return starts[-1], whole
 
 
-def _product(extents: Sequence[m.Scalar]) -> m.Scalar:
+def block_count(grid: Sequence[Counter]) -> m.Scalar:
+    extents = [block.extent for block in grid]
     return math.prod(extents[-2::-1], start=extents[-1]) if extents else 1
 
 
-def _bind_grid_axes(grid: list[Counter], body: m.Block, number: m.Scalar) -> m.Block:
+def with_grid_axes(grid: Sequence[Counter], body: m.Block, number: m.Scalar) -> m.Block:
     """Compute each axis of the grid from the number of the block. The first axis varies fastest."""
     lets = []
     for position, block in enumerate(grid):
-        index: Any = number if not position else number // _product([inner.extent for inner in grid[:position]])
+        index: Any = number if not position else number // block_count(grid[:position])
         index = index if block is grid[-1] else index % block.extent
         uses = sum(var is block for var in m.find(body, m.Var))
-        if uses and (index is CORE or (uses == 1 and isinstance(block, nodes.TileIndex))):
+        if uses and (isinstance(index, m.Var) or (uses == 1 and isinstance(block, nodes.TileIndex))):
             body = nodes.substituted(body, {block: index})
         elif uses:
             lets.append(m.Let(block, index))

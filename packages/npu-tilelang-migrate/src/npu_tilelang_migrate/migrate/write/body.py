@@ -28,12 +28,17 @@ def body_lines(variant: Variant, language: str, comments: Comments) -> list[str]
 def origin_of(variant: Variant, written: ast.FunctionDef, line: int) -> m.Buffer | m.Statement | None:
     """What was written at a line of the function that `body_lines` went into.
 
-    Its launch has one statement for each buffer, and then one for each of the variant's.
+    Its launch has one statement for each buffer that no loop allocates, and then one for each of the variant's.
     """
-    origins: list[m.Buffer | m.Statement] = [*allocations(variant.body), *m.walk(variant.body)]
+    origins: list[m.Buffer | m.Statement] = [*_outer_buffers(variant.body), *m.walk(variant.body)]
     launch = written.body[-1]
     count = sum(isinstance(node, ast.stmt) and launch.lineno < node.lineno <= line for node in ast.walk(launch))
     return origins[count - 1] if 0 < count <= len(origins) else None
+
+
+def _outer_buffers(body: m.Block) -> list[m.Buffer]:
+    inner = {statement.buffer for statement in m.find(body, m.Allocate)}
+    return [buffer for buffer in allocations(body) if buffer not in inner]
 
 
 class _Writer:
@@ -70,14 +75,14 @@ class _Writer:
         inner = self._comments.up_to(leading[-1].location) if leading else []
         for buffer in sorted(self._buffers, key=lambda buffer: buffer.location is None):
             buffer.name = self._fresh(buffer.name)
-        inner += [
-            f"{buffer.name} = {self._T}.alloc_{buffer.scope}({self._text(buffer.shape)}, {self._text(buffer.dtype)})"
-            for buffer in self._buffers
-        ]
+        inner += map(self._allocation, _outer_buffers(variant.body))
         body = list(self._block(variant.body)) or ["pass"]
         if inner:
             inner.append("")
         return lines + indented([*inner, *body, *self._comments.rest()])
+
+    def _allocation(self, buffer: m.Buffer) -> str:
+        return f"{buffer.name} = {self._T}.alloc_{buffer.scope}({self._text(buffer.shape)}, {self._text(buffer.dtype)})"
 
     def _block(self, block: m.Block) -> Iterator[str]:
         """The lines of a block. Its names go out of scope with it, so that the next block can use them again."""
@@ -92,6 +97,8 @@ class _Writer:
             case PortCall(name, args=args, options=options):
                 given = [*map(self._text, args), *(f"{key}={self._text(value)}" for key, value in options.items())]
                 yield f"{self._T}.{name}({', '.join(given)})"
+            case m.Allocate(buffer):
+                yield self._allocation(buffer)
             case m.Let(var, value):
                 text = self._text(value)
                 yield f"{self._bind(var)} = {text}"
