@@ -28,6 +28,7 @@ from npu_tilelang_migrate.model.expressions import (
     static,
 )
 from npu_tilelang_migrate.model.statements import (
+    BREAKPOINT,
     Allocate,
     Axis,
     Block,
@@ -39,6 +40,7 @@ from npu_tilelang_migrate.model.statements import (
     Let,
     Loop,
     Scope,
+    Scopes,
     Statement,
     Store,
     While,
@@ -53,6 +55,7 @@ from npu_tilelang_migrate.model.statements import (
 
 __all__ = [
     "BOOL",
+    "BREAKPOINT",
     "COMPARISONS",
     "FLOAT32",
     "INT32",
@@ -79,6 +82,7 @@ __all__ = [
     "Role",
     "Scalar",
     "Scope",
+    "Scopes",
     "Slice",
     "Statement",
     "Store",

@@ -18,11 +18,23 @@ if TYPE_CHECKING:
 N = TypeVar("N")
 
 
+BREAKPOINT = "breakpoint()"
+"""The name of the empty `Scope` that a call of `breakpoint()` becomes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scopes:
+    """What the names of each function in a chain of macro calls stand for, innermost first. Only debuggers look."""
+
+    frames: tuple[Mapping[str, Any], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Statement:
     location: Location | None = field(default=None, kw_only=True)
     node: ast.AST | None = field(default=None, kw_only=True, repr=False)
     """The source that it was read from."""
+    scopes: Scopes | None = field(default=None, kw_only=True, repr=False)
 
 
 Block: TypeAlias = tuple[Statement, ...]

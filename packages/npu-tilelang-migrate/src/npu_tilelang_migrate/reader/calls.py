@@ -47,6 +47,8 @@ class CallReader(Evaluator):
         """How many run-time loops and branches of that function are open."""
         self.caller: Location | None = None
         self._emitted = 0
+        self._callers_names: tuple[Mapping[str, Any], ...] = ()
+        self._outer_constants: dict[ast.AST, dict[str, Any]] = {}
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
         raise NotImplementedError
@@ -62,7 +64,19 @@ class CallReader(Evaluator):
         """Add a statement at the place that is being read."""
         self._emitted += 1
         limits.STATEMENTS.check(self._emitted)
-        self.body.append(dataclasses.replace(statement, location=self.location, node=self.node))
+        scopes = m.Scopes((self._names(), *self._callers_names))
+        self.body.append(dataclasses.replace(statement, location=self.location, node=self.node, scopes=scopes))
+
+    def _names(self) -> dict[str, Any]:
+        """The variables of the function that is being read, and the numbers that it takes from around it."""
+        node, environment = self.source.node, self.source.environment
+        if node not in self._outer_constants:
+            outer = {name: environment.get(name) for name in names_in(node, ast.Load)}
+            self._outer_constants[node] = {name: v for name, v in outer.items() if isinstance(v, int | float | str)}
+        names = dict(self._outer_constants[node])
+        for block in reversed(self.scope.maps[:-1]):
+            names.update(block)
+        return names
 
     def let(self, name: str, value: m.Expr) -> m.Var:
         var = m.Var(name, value.dtype, m.Role.LET, value)
@@ -90,6 +104,8 @@ class CallReader(Evaluator):
             return self._inline(function.source.refreshed(), args, kwargs, node)
         if isinstance(function, m.Unknown):
             return m.Unknown(f"{function}(…)")
+        if function is breakpoint:
+            return self.emit(m.Scope(m.BREAKPOINT, {}, ()))
         unknown = m.first_unknown([*args, *kwargs.values()])
         is_builtin = inspect.isbuiltin(function) or getattr(function, "__module__", "") == "builtins"
         if unknown is not None and is_builtin:
@@ -142,6 +158,8 @@ class CallReader(Evaluator):
         return self._expand(source, given | {name: self._snapshot(name, given[name]) for name in changed}, from_locals)
 
     def _expand(self, source: Source, given: Mapping[str, Any], from_locals: set[str]) -> Any:
+        callers_names = self._callers_names
+        self._callers_names = (self._names(), *callers_names)
         with self.inside(source, self.location):
             self.scope.update(given)
             self.assigned = set(from_locals)
@@ -149,6 +167,8 @@ class CallReader(Evaluator):
                 self.run(source.node.body)
             except Returned as returned:
                 return returned.value
+            finally:
+                self._callers_names = callers_names
         return None
 
     def _snapshot(self, name: str, value: Any) -> Any:

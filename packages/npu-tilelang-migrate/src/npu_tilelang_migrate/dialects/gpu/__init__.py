@@ -63,4 +63,5 @@ def lower(kernel: m.Kernel, request: CompileRequest) -> Program:
             kernels.append(GpuLowering(kernel, launch, guarded).run())
         except NpuError as error:
             raise error.at(launch.location) from None
-    return Program(tuple(kernels), Options(target="sim"))
+    extras = {"addresses": "1"} if any(param is pointers.ALL_MEMORY for param in kernel.params) else {}
+    return Program(tuple(kernels), Options(target="sim", extras=extras))

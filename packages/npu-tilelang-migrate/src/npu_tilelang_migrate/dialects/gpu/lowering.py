@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from npu_core import ir
 from npu_core.errors import UnsupportedError
+from npu_core.ops.breakpoints import MarkKind
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu import grid_sync
 from npu_tilelang_migrate.dialects.gpu.atomics import ATOMIC
@@ -22,6 +23,7 @@ from npu_tilelang_migrate.dialects.gpu.returns import has_return, without_return
 from npu_tilelang_migrate.dialects.gpu.structure import THREAD_AXES, ThreadIndex, thread_extents
 from npu_tilelang_migrate.dialects.gpu.warps import SYNC, is_warp_operation
 from npu_tilelang_migrate.dialects.gpu.windows import window
+from npu_tilelang_migrate.dialects.lowering import marks
 from npu_tilelang_migrate.errors import TileLangError
 
 MAX_THREADS = 1024
@@ -119,6 +121,23 @@ class GpuLowering(LockstepLowering):
             is_pure = isinstance(statement, m.Let) and not divergence.varies(statement)
             with self.where(TRUE if is_pure or isinstance(statement, m.Jump) else self.active):
                 super().statement(statement)
+
+    def mark(self, kind: MarkKind, run: Sequence[m.Statement]) -> None:
+        """Threads meet at a mark. Each stops there if it has values of its own, and otherwise the block stops once."""
+        if not self._in_lockstep:
+            super().mark(kind, run)
+        elif self._divergence.varies(marks.values_at(kind, run)):
+            self._barrier()
+            with self.where(self.active):
+                super().mark(kind, run)
+        else:
+            with self._for_the_block():
+                super().mark(kind, run)
+
+    def shown(self, value: m.Var | m.Buffer) -> object:
+        if self._once and value in self._divergence.varying:
+            return ir.Absent("each thread has its own, and this line runs once for the block")
+        return super().shown(value)
 
     def _warp_operation(self, call: m.Call) -> None:
         if self._in_lockstep:

@@ -8,7 +8,9 @@ from dataclasses import replace
 
 from npu_core import ir
 from npu_core.errors import NpuError, UnsupportedError
+from npu_core.ops.breakpoints import MarkKind
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.dialects.lowering import marks
 from npu_tilelang_migrate.dialects.lowering.program import interface
 from npu_tilelang_migrate.dialects.lowering.scalars import ScalarLowering, ir_dtype
 from npu_tilelang_migrate.errors import ARGUMENT_ERRORS, TileLangError, as_diagnosed
@@ -37,11 +39,14 @@ class Lowering(ScalarLowering):
     """An instruction's function is given this. It adds to `builder`; `call` is the call that it lowers."""
 
     call: m.Call
+    buffers: dict[m.Buffer, ir.Buffer]
+    variables: dict[m.Buffer, ir.Var]
 
     def __init__(self, kernel: m.Kernel, launch: m.Launch) -> None:
         super().__init__(kernel)
         self.kernel, self.launch = kernel, launch
         self.tensors: dict[m.Buffer, ir.Tensor] = {}
+        self._marks_lines = marks.needs_marks(launch)
         self.builder.location = kernel.location
         try:
             self._parameters()
@@ -89,6 +94,37 @@ class Lowering(ScalarLowering):
         return self.builder.finish(self.kernel.name, level, block_dim)
 
     def block(self, statements: Sequence[m.Statement]) -> None:
+        if not self._marks_lines:
+            self._unmarked_block(statements)
+            return
+        outer = self.builder.location
+        for run in marks.by_line(statements):
+            self.builder.location = run[0].location
+            if marks.is_stop(run[0]):
+                self.mark(MarkKind.STOP, run)
+                continue
+            self.mark(MarkKind.BEFORE, run)
+            self._marks_lines = not any(map(marks.is_one_step, run))
+            self._unmarked_block(run)
+            self._marks_lines = True
+            if not isinstance(run[-1], m.Jump):
+                self.mark(MarkKind.AFTER, run)
+        self.builder.location = outer
+
+    def mark(self, kind: MarkKind, run: Sequence[m.Statement]) -> None:
+        """Mark the statements of one line for a debugger. Those that no line of the user's has made get no mark."""
+        if run[0].scopes is not None:
+            self.builder.body.append(marks.mark_of(kind, run, self.shown))
+
+    def shown(self, value: m.Var | m.Buffer) -> object:
+        """What a debugger shows for a variable or a buffer: a value of `ir.Scopes`."""
+        if isinstance(value, m.Var):
+            return self.values.get(value, ir.Absent("it has no value here"))
+        if value in self.buffers:
+            return ir.View.of(self.buffers[value])
+        return self.tensors.get(value) or self.variables.get(value) or ir.Absent("a view of another buffer")
+
+    def _unmarked_block(self, statements: Sequence[m.Statement]) -> None:
         outer = self.builder.location
         for statement in statements:
             self.builder.location = statement.location
