@@ -192,6 +192,28 @@ def test_the_debugging_guide_leads_from_a_crash_to_its_line(shell):
     assert list(Path("reports").glob("*.py"))
 
 
+@pytest.mark.slow
+@types(
+    "npu run --break examples/pypto/softmax.py:16,core==3 examples/pypto/softmax.py",
+    "npu run --pdb test.py",
+    "npu replay -p wk --pdb",
+    "npu run --trap-nan overflow.py",
+)
+def test_the_debuggers_guide_stops_at_a_line_and_at_a_fault_and_finds_a_nan(shell, monkeypatch):
+    Path("examples").symlink_to(EXAMPLES)
+    Path("test.py").write_text(CRASH)
+    softmax = (EXAMPLES / "pypto" / "softmax.py").read_text()
+    Path("overflow.py").write_text(softmax.replace("pl.expand_sub(out, scores, column)", "pl.mul(out, scores, 8.0)"))
+    Path(".pdbrc").write_text("p 'on core', core\ndisable 1\ncontinue\n")
+    monkeypatch.setenv("ASCEND_WORK_PATH", "wk")
+    monkeypatch.setattr("npu_core.pytest_plugin.running", [])  # The replay runs in this process.
+    stop, *faults, nan = shell(0, 1, 1, 1)
+    assert "('on core', 3)" in stop
+    assert all("test.py:7" in said and "('on core', 0)" in said for said in faults)
+    assert "`exp` makes the float32 inf" in nan
+    assert "overflow.py:16" in nan
+
+
 @types("npu compare actual.pt expected.npy --rtol 0.1 --atol 0.01 --equal-nan")
 def test_each_option_of_a_comparison_lets_one_element_pass(shell):
     torch.save(torch.tensor([1.05, 0.005, torch.nan, 2.0]), "actual.pt")

@@ -90,6 +90,7 @@ WITH_ASSERTIONS = [
     ("docs/guides/pypto-advanced.md", "@pl.vector_function"),
     ("docs/guides/pypto-advanced.md", "@pl.simt.function"),
     ("docs/guides/tilelang.md", "@tilelang.jit"),
+    ("docs/guides/debugger.md", "def norms"),
     ("docs/internals/ir.md", "def scale"),
     ("docs/internals/ir.md", "def matmul_relu"),
 ]

@@ -11,6 +11,9 @@ import pytest
 
 _NAME = "npu-simulation"
 
+running: list[pytest.Config] = []
+"""The runs of pytest that are under way, outermost first. A kernel's `breakpoint()` gets the terminal from the last."""
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("npu", "Ascend NPU tests without a chip")
@@ -30,6 +33,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 # With autoloading off, `pytest_plugins` in a conftest.py loads this file too late for the hook above.
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
+    running.append(config)
+    config.add_cleanup(lambda: running.remove(config))
     _start(config, config.option)
 
 

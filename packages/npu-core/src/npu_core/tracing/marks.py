@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable
 from types import FunctionType, ModuleType
 
 from npu_core import ir
@@ -32,6 +32,11 @@ def needs_marks(function: FunctionType, libraries: Collection[str]) -> bool:
             return True
         functions += [helper for helper in _named_helpers(current, libraries) if helper not in functions]
     return False
+
+
+def marking_key(function: FunctionType, libraries: Collection[str]) -> Hashable:
+    """What a cache of traces must tell apart, because a script may switch a debugger on between two launches."""
+    return needs_marks(function, libraries), is_breakpoint_enabled()
 
 
 def _named_helpers(function: FunctionType, libraries: Collection[str]) -> set[FunctionType]:
@@ -67,7 +72,7 @@ def mark_statement(tracer: Tracer, kind: MarkKind, node: ast.stmt) -> None:
     tracer.emitter.builder.body.append(mark(kind, frames, location, last_line or 0))
 
 
-def _frames(tracer: Tracer) -> list[Mapping[str, object]]:
+def _frames(tracer: Tracer) -> list[dict[str, object]]:
     frames = [_outer_constants(frame) for frame in tracer.frames]
     for slot, value in list(tracer.emitter.state.items()):
         if isinstance(slot, Local) and 1 <= slot.depth <= len(frames):

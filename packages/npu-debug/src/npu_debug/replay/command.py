@@ -26,6 +26,7 @@ def replay(
     trust_headers: Annotated[
         bool, typer.Option("--trust-headers", help="Also build the C++ headers in the dump, which can run any code.")
     ] = False,
+    pdb: Annotated[bool, typer.Option("--pdb", help="Stop in pdb at the faulting line, and write no reports.")] = False,
 ) -> None:
     """Reproduce an AIC Error from its dump, and find its source line. Exits with 1 if the kernel faults again.
 
@@ -42,6 +43,13 @@ def replay(
     from npu_debug.replay.script import SCRIPT
 
     dump = dumps.read(path, device=device)
+    if pdb:
+        from npu_debug.replay.debugging import replay_in_pdb
+
+        if not replay_in_pdb(dump, seconds, trust_headers):
+            raise typer.Exit(1)
+        print("The kernel ran to its end on the simulator, so there is no fault to stop at.")
+        return
     folder = (output or (path if path.is_dir() else path.parent) / _DEFAULT_FOLDER).absolute()
     if output is None and folder.is_symlink():  # It came with the dump, and may lead to anybody's files.
         raise dumps.DumpError(f"{folder} is a link", kind="DUMP_NOT_WRITTEN", hint="name another folder with -out")

@@ -34,15 +34,22 @@ def launch(dump: dumps.Dump, args: Sequence[Any], device: int | None = None, *, 
     synchronize(index)
 
 
-def rebuild(dump: dumps.Dump, target: str = "sim", *, trust_headers: bool = False) -> pipeline.Artifact:
+def lowered(
+    dump: dumps.Dump, target: str = "sim", *, trust_headers: bool = False
+) -> tuple[ir.Kernel, pipeline.Options]:
     """No text of the manifest reaches the compiler, its command or the name of a file, unless it is trusted."""
     kernel = dump.kernel() if dump.has_launch_args else _on_one_block(dump.kernel())
     headers = dump.options.headers if trust_headers else {}
     options = builds.with_debug_info(pipeline.Options(dump.options.chip, target, dump.options.mode, headers=headers))
+    return pipeline.lower(kernel, options), options
+
+
+def rebuild(dump: dumps.Dump, target: str = "sim", *, trust_headers: bool = False) -> pipeline.Artifact:
+    kernel, options = lowered(dump, target, trust_headers=trust_headers)
     try:
-        return pipeline.compile_lowered(pipeline.lower(kernel, options), options)
+        return pipeline.compile_lowered(kernel, options)
     except CompileError as error:
-        if headers == dump.options.headers:
+        if options.headers == dump.options.headers:
             raise
         raise CompileError(
             error.diagnostic.message,

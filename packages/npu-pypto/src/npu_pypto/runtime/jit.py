@@ -17,6 +17,7 @@ import torch
 from npu_core import chips, device, ir, plugins, settings
 from npu_core import pipeline as core
 from npu_core.base.extras import missing
+from npu_core.tracing import marks
 from npu_core.tracing.dynamo import untraced
 from npu_core.tracing.functions import visible_names
 from npu_core.tracing.keys import RecentTable
@@ -35,6 +36,7 @@ from npu_pypto.runtime.signature import is_kernel, parse_parameters
 from npu_pypto.runtime.specialisation import Build, Translation, translate
 from npu_pypto.runtime.tiling_key import TilingKeySchema
 from npu_pypto.tracing.kernel import Program
+from npu_pypto.tracing.language import PyPTO
 
 _FAMILIES = {"a2": "Ascend910B", "a3": "Ascend910_93", "a5": "Ascend950"}
 _FLAG_ARGUMENTS = "(set_pipe=pl.PipeType.{0}, wait_pipe=pl.PipeType.{1}, event_id=id)"
@@ -201,7 +203,8 @@ class Kernel:
             _require_sanitizer()
             extras["sanitize"] = "1"
         # All targets and modes build from one translation, so they cannot disagree about what the kernel means.
-        key, translations = (variant, statics, chip), self._kernel_def_by_static_signature
+        for_debugger = marks.marking_key(self._function, PyPTO.libraries)
+        key, translations = (variant, statics, chip, for_debugger), self._kernel_def_by_static_signature
         if (translation := translations.find(key)) is None:
             translation = translations.add(key, self._translate(variant, args, chip))
             self._warn_if_outdated(key, translation)

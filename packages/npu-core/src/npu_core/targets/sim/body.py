@@ -91,6 +91,8 @@ class Body:
         if step.bound is None:
             self._statement(step, site)
         else:
+            if step.bound.instruction.header is not None:
+                self.headers[step.bound.instruction.header] = None
             self._instruction(step, step.bound, site)
         if step.changes or step.blocks:
             self._declared = {}
@@ -164,8 +166,6 @@ class Body:
             self.out.add(f"core.strand({site}, {thread});")
 
     def _instruction(self, step: Step, bound: ops.Bound, site: int) -> None:
-        if bound.instruction.header is not None:
-            self.headers[bound.instruction.header] = None
         if step in self._plan.forwarding.skipped:
             self._check_bounds(step.uses[0])
             self._forwarded[step] = self._kept(self._window(step.uses[1]))

@@ -23,7 +23,7 @@ def explain(artifact: Artifact, report: str) -> NpuError:
         kernel = artifact.kernel
         message = f"an interrupt stopped kernel `{kernel.name}` before its end, so its outputs hold no result"
         return LaunchError(message, kind="INTERRUPTED", hint="launch it again", location=kernel.location)
-    error = _error(artifact, report)
+    error = error_of(artifact, report)
     if artifact.options.wrapper:
         on_host = Cause.WORKSPACE if error.diagnostic.kind == "OUT_OF_MEMORY" else Cause.TILING
         wrapper.execution_failed(artifact, Cause.LAUNCH if isinstance(error, AICError) else on_host, error)
@@ -31,7 +31,8 @@ def explain(artifact: Artifact, report: str) -> NpuError:
     return error
 
 
-def _error(artifact: Artifact, report: str) -> NpuError:
+def error_of(artifact: Artifact, report: str) -> NpuError:
+    """The error for a report that is not empty. Unlike `explain`, it tells no plugin."""
     kernel, sites = artifact.kernel, artifact.sources.sites
     # Only a deadlock has several rows, and the message of any other fault may be the user's, of several lines.
     lines = report.removesuffix("\n").split("\n", -1 if report.startswith("DEADLOCK") else 0)

@@ -20,7 +20,7 @@ from npu_core import ir, ops, pipeline, settings
 from npu_core.base.logs import is_logged
 from npu_core.device import observing, shortcuts
 from npu_core.device.startup import is_real
-from npu_core.errors import LaunchError, LoadError
+from npu_core.errors import LaunchError, LoadError, NpuError
 from npu_core.ops.debug import PRINTING
 from npu_core.pipeline import Artifact, wrapper
 from npu_core.pipeline.wrapper import Cause
@@ -90,6 +90,17 @@ class Simulation:
             raise LaunchError("only a kernel that was built in step mode can be observed or stepped")
         self._start(args, False, observer, order)
 
+    def rehearse(self, args: Sequence[Any], observer: int, timeout: float | None = None) -> NpuError | None:
+        """Run the kernel for a tool's own ends, on CPU tensors. A fault is returned, and no plugin is told of it.
+
+        `timeout` replaces the setting's seconds.
+        """
+        request, _ = self._request(self._parameters.usable(args), False, observer, Order.FREE, timeout)
+        if (status := self._entry(request)) == Status.FAULT:
+            return faults.error_of(self.artifact, native.last_report())
+        self._handle(status, args, False, observer)
+        return None
+
     def _start(self, args: Sequence[Any], may_queue: bool, observer: int = 0, order: Order = Order.FREE) -> None:
         args = self._parameters.usable(args)
         request, on_npu = self._request(args, may_queue, observer, order)
@@ -143,7 +154,9 @@ class Simulation:
         options = replace(self.artifact.options, skip_copies=False)
         return Simulation(pipeline.compile_lowered(self.artifact.kernel, options))
 
-    def _request(self, args: Sequence[Any], may_queue: bool, observer: int, order: Order) -> tuple[bytes, bool]:
+    def _request(
+        self, args: Sequence[Any], may_queue: bool, observer: int, order: Order, own_timeout: float | None = None
+    ) -> tuple[bytes, bool]:
         """The packed `npu::Request`, and whether any of its tensors is on the npu."""
         parameters = self._parameters
         words: list[int] = []
@@ -172,6 +185,7 @@ class Simulation:
         if on_npu and is_real():
             raise parameters.refusal("runs on the simulator, which cannot reach a chip's memory", "set NPU_TARGET=sim")
         level, threads, timeout = _launch_settings()
+        timeout = timeout if own_timeout is None else own_timeout
         level = level if may_queue and on_npu and not on_cpu else 0
         stream = torch.npu.current_stream().npu_stream if self._is_logged and on_npu else 0  # type: ignore[attr-defined]
         head = threads or torch.get_num_threads(), timeout, observer, order, level, on_npu and self._owner, stream

@@ -89,7 +89,8 @@ def declare_in(
         tuple(ports),
         dtypes={Arch.A5: frozenset(dtypes)},
         options=options or {},
-        spread=Spread.NONE,  # The meanings follow undefined lanes themselves, through the marks of registers.
+        # The meanings follow undefined lanes themselves, through the marks of registers. `--trap-nan` reads this.
+        spread=Spread.ELEMENT if header == "lanes" and name != "repeat" else Spread.NONE,
         regions=(ir.VectorFunction,),
         meaning=Native(on_host, definition),
         header=NATIVE / f"pypto_vf_{header}.h",
