@@ -88,8 +88,7 @@ class DType(str):
 
     @property
     def bits(self) -> int:
-        found = re.search(r"\d+", self)
-        return int(found[0]) if found else 8 if self == "bool" else 64
+        return _bits_of(self)
 
     @property
     def lanes(self) -> int:
@@ -146,9 +145,16 @@ class DType(str):
         return found
 
 
+@functools.cache
+def _bits_of(dtype: str) -> int:
+    found = re.search(r"\d+", dtype)
+    return int(found[0]) if found else 8 if dtype == "bool" else 64
+
+
 BOOL, UINT8, INT32, INT64, FLOAT32 = map(DType, ("bool", "uint8", "int32", "int64", "float32"))
 
 
+@functools.lru_cache(maxsize=1024, typed=True)
 def wider(a: DType, b: DType) -> DType:
     """The type that two operands meet in: a float before an integer, then the wider, then the unsigned one."""
     if a != b and a.is_float and b.is_float and a.bits == b.bits:
@@ -210,8 +216,10 @@ class Expr:
         return id(self)
 
     def measure(self, parts: tuple[Scalar, ...]) -> None:
-        extents = [part.measures for part in parts if isinstance(part, Expr)]
-        depth, size = max((depth for depth, _ in extents), default=0) + 1, sum(size for _, size in extents) + 1
+        depth = size = 1
+        for part in parts:
+            if isinstance(part, Expr):
+                depth, size = max(depth, part.measures[0] + 1), size + part.measures[1]
         limits.EXPRESSION_DEPTH.check(depth)
         limits.EXPRESSION_SIZE.check(size)
         object.__setattr__(self, "measures", (depth, size))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -205,17 +204,36 @@ def find(tree: object, kind: type[N]) -> Iterator[N]:
 
     It enters neither the shape of a buffer nor the value of a variable.
     """
-    pending = [tree]
+    pending, ways = [tree], _TO_STATEMENTS if issubclass(kind, Statement) else _TO_ALL
     while pending:
         if isinstance(item := pending.pop(), kind):
             yield item
-        if (parts := _parts_of(type(item))) is not None:  # type: ignore[arg-type]
+        if (parts := ways[type(item)]) is not None:
             pending += parts(item)
 
 
-@functools.cache
-def _parts_of(kind: type) -> Callable[[Any], Iterable[Any]] | None:
-    """What gives the parts of a node of one class, last first. One look-up costs less than a test for each."""
+_Parts: TypeAlias = Callable[[Any], Iterable[Any]] | None
+"""What gives the parts of a node, last first. A leaf has None."""
+
+
+class _PartsByClass(dict[type, _Parts]):
+    """One look-up costs less than a test for each class of node."""
+
+    def __init__(self, choose: Callable[[type], _Parts]) -> None:
+        self._choose = choose
+
+    def __missing__(self, kind: type) -> _Parts:
+        return self.setdefault(kind, self._choose(kind))
+
+
+def _statements_of(kind: type) -> _Parts:
+    """No expression holds a statement, so a search for statements passes over nearly all nodes."""
+    if issubclass(kind, Statement):
+        return (lambda node: inside(node)[::-1]) if "body" in kind.__dataclass_fields__ else None
+    return _parts_of(kind) if issubclass(kind, tuple | list | dict) else None
+
+
+def _parts_of(kind: type) -> _Parts:
     if issubclass(kind, tuple | list):
         return reversed
     if issubclass(kind, dict):
@@ -224,4 +242,7 @@ def _parts_of(kind: type) -> Callable[[Any], Iterable[Any]] | None:
         return lambda op: op.args[::-1]
     if issubclass(kind, Load):
         return lambda load: (*load.starts[::-1], load.buffer)
-    return (lambda node: reversed(vars(node).values())) if issubclass(kind, Statement | Axis | Slice) else None
+    return (lambda node: [*vars(node).values()][::-1]) if issubclass(kind, Statement | Axis | Slice) else None
+
+
+_TO_ALL, _TO_STATEMENTS = _PartsByClass(_parts_of), _PartsByClass(_statements_of)

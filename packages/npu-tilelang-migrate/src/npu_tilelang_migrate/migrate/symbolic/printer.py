@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 import json
 import math
@@ -29,6 +30,11 @@ _ONLY_IN_PYTHON = {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>", 
 _OF_SYNTAX = {ast.IfExp: _CHOICE, ast.BoolOp: _OR, ast.Compare: _COMPARISON, ast.UnaryOp: _NOT, ast.BinOp: _BITS}
 
 
+@functools.lru_cache(maxsize=4096)
+def _level_of(text: str) -> int:
+    return _OF_SYNTAX.get(type(ast.parse(text, mode="eval").body), _ATOM)
+
+
 @dataclass(frozen=True)
 class Printer:
     language: str = ""
@@ -48,7 +54,7 @@ class Printer:
     def _print(self, value: object) -> tuple[str, int]:
         match value:
             case Meta():
-                return value.text, _OF_SYNTAX.get(type(ast.parse(value.text, mode="eval").body), _ATOM)
+                return value.text, _level_of(value.text)
             case SymbolicFloat():
                 return value.variable, _ATOM
             case str():

@@ -8,7 +8,7 @@ import zlib
 
 from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta
+from npu_tilelang_migrate.migrate.symbolic.meta import DERIVED, Counter, Meta
 from npu_tilelang_migrate.model.polynomials import Polynomial
 
 _SIZES = (1, 2, 7, 61, 1009)
@@ -19,9 +19,16 @@ def has_counterexample(value: Polynomial) -> bool:
     """Whether it is negative for some values that its variables may have."""
     for trial in range(_TRIALS):
         with contextlib.suppress(ArithmeticError, NpuError):
-            if sum(factor * math.prod(_sample(atom, trial) for atom in atoms) for factor, atoms in value) < 0:
+            if sum(factor * math.prod(_sample_once(atom, trial) for atom in atoms) for factor, atoms in value) < 0:
                 return True
     return False
+
+
+def _sample_once(atom: m.Expr, trial: int) -> int:
+    """The same few atoms make up nearly all claims. One is kept with its sample, so that its id stays its own."""
+    if (found := DERIVED.get(key := ("sample", id(atom), trial))) is None:
+        found = DERIVED[key] = _sample(atom, trial), atom
+    return found[0]
 
 
 def _sample(value: m.Scalar, trial: int) -> int:

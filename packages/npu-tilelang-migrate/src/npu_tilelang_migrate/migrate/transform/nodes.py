@@ -5,7 +5,10 @@ A lane is a `Counter` whose values are all worked on at once. It becomes an axis
 
 from __future__ import annotations
 
+import collections
 import dataclasses
+import functools
+import operator
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -124,17 +127,23 @@ def maps(tree: object) -> list[Map]:
     return list(m.find(tree, Map))
 
 
+@functools.lru_cache(maxsize=4096)  # The passes ask again for each lane and each buffer.
+def _loads_of(step: Map) -> tuple[m.Load, ...]:
+    loads = tuple(m.find((step.value, step.mask, step.target.starts, step.clear), m.Load))
+    return (*loads, step.target) if step.op not in ("", "cumsum", "atomic") and step.clear is not True else loads
+
+
 def reads(tree: object) -> Iterator[m.Load]:
     """The elements that are read, those that a reduction adds to among them."""
     if isinstance(tree, Map):
-        yield from m.find((tree.value, tree.mask, tree.target.starts, tree.clear), m.Load)
-        yield from [tree.target] if tree.op not in ("", "cumsum", "atomic") and tree.clear is not True else []
+        yield from _loads_of(tree)
     elif isinstance(tree, For):
         yield from reads((tree.counter.extent, tree.body))
     elif isinstance(tree, m.If):
         yield from reads((tree.condition, tree.body, tree.otherwise))
     elif isinstance(tree, tuple | list):
-        yield from (load for part in tree for load in reads(part))
+        for part in tree:
+            yield from reads(part)
     else:
         yield from m.find(tree, m.Load)
 
@@ -153,15 +162,26 @@ def written_in(tree: object) -> set[m.Buffer]:
 
 def rewrite(tree: N, change: Callable[[Any], Any]) -> N:
     """Give every statement, expression and buffer to `change`, its parts first."""
-    made: Any = tree
-    if isinstance(tree, tuple | list):
-        return type(tree)(rewrite(part, change) for part in tree)
-    if isinstance(tree, dict):
-        return {key: rewrite(part, change) for key, part in tree.items()}  # type: ignore[return-value]
-    if isinstance(tree, m.Statement | m.Op | m.Load | m.Slice):
-        names = (part.name for part in dataclasses.fields(tree) if part.name not in ("location", "node"))
-        made = dataclasses.replace(made, **{name: rewrite(getattr(tree, name), change) for name in names})
-    return change(made) if isinstance(made, m.Statement | m.Expr | m.Buffer | m.Slice) else made  # type: ignore[no-any-return]
+
+    def visit(node: Any) -> Any:
+        if isinstance(node, m.Op):
+            args = tuple(map(visit, node.args))
+            return change(node if all(map(operator.is_, args, node.args)) else m.Op(node.op, args, node.dtype))
+        if isinstance(node, m.Load):
+            buffer, starts = change(node.buffer), tuple(map(visit, node.starts))
+            is_same = buffer is node.buffer and all(map(operator.is_, starts, node.starts))
+            return change(node if is_same else m.Load(buffer, starts))
+        if isinstance(node, (m.Expr, m.Buffer)):
+            return change(node)
+        if isinstance(node, (tuple, list)):
+            return type(node)(map(visit, node))
+        if isinstance(node, (m.Statement, m.Slice)):
+            parts = {name: visit(part) for name, part in vars(node).items() if name not in ("location", "node")}
+            return change(dataclasses.replace(node, **parts))
+        return {key: visit(part) for key, part in node.items()} if isinstance(node, dict) else node
+
+    made: N = visit(tree)
+    return made
 
 
 def substituted(tree: N, values: Mapping[Any, Any]) -> N:
@@ -225,8 +245,8 @@ def normalised(block: m.Block) -> m.Block:
 
 
 def unused_lets(*trees: object) -> set[m.Statement]:
-    uses = [id(var) for var in m.find(trees, m.Var)]
-    return {let for let in m.find(trees, m.Let) if uses.count(id(let.var)) == 1}
+    uses = collections.Counter(map(id, m.find(trees, m.Var)))
+    return {let for let in m.find(trees, m.Let) if uses[id(let.var)] == 1}
 
 
 def without_dead_code(block: m.Block) -> m.Block:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable, Iterator
 
 from npu_tilelang_migrate import model as m
@@ -61,10 +62,10 @@ def _own_macros(site: Site, ported: Ported) -> list[ast.FunctionDef]:
     return [] if any(macro.name in used for macro in macros) else outermost
 
 
-def _header(site: Site, variant: Variant, language: str) -> list[str]:
-    """The decorators, the signature and the docstring, with the annotations that npuir takes."""
+def _header(site: Site, edits: tuple[Edit, ...]) -> list[str]:
+    """The decorators, the signature and the docstring, after the edits to the annotations."""
     file, node = site.file, site.node
-    if edits := list(strides.annotation_edits(node, variant.original, language)):
+    if edits:
         file = edited(file, edits)
         node = next(one for one in file.nodes if isinstance(one, ast.FunctionDef) and one.lineno == node.lineno)
     return header_lines(file, node, first_line(node))
@@ -79,11 +80,13 @@ def factory_edits(site: Site, ported: Ported, language: str) -> Iterator[Edit]:
     ]
 
     originals = [variant.original for variant in variants(ported)]
+    header = functools.cache(functools.partial(_header, site))  # It parses the file, and most variants share one.
 
     def define(variant: Variant) -> list[str]:
         body = body_lines(variant, language, Comments(file, ranges))
         attribute = held_dtypes.attribute_lines(variant.original, originals, language)
-        return _header(site, variant, language) + indented([*attribute, *body])
+        annotations = tuple(strides.annotation_edits(node, variant.original, language))
+        return header(annotations) + indented([*attribute, *body])
 
     yield replacing(file, node, definitions(ported, define))
     yield from strides.wrapper_edits(site, originals)

@@ -13,6 +13,7 @@ from npu_tilelang_migrate.lint.edits import Edit, apply_edits
 from npu_tilelang_migrate.migrate.write.wrapping import wrapped
 
 _INDENT = "    "
+_DRAFT = "<port>"
 
 
 def plain(file: SourceFile) -> SourceFile:
@@ -45,7 +46,10 @@ def _is_read_as_utf8(lines: list[bytes]) -> bool:
 
 
 def edited(file: SourceFile, edits: Iterable[Edit]) -> SourceFile:
-    return SourceFile.of_text(apply_edits(file, edits), "<port>")
+    changes = list(edits)
+    if not changes and file.name == _DRAFT:
+        return file
+    return SourceFile.of_text(apply_edits(file, changes), _DRAFT)
 
 
 def is_main_block(statement: ast.stmt) -> bool:
