@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from npu_core.base.collector import collector_paused
 from npu_core.diagnostics import Diagnostic, Location, Severity
 from npu_core.errors import NpuError
 from npu_tilelang_migrate.host import Build, Module, SourceFile, load
@@ -25,7 +26,7 @@ from npu_tilelang_migrate.migrate.read.options import check_compile_options
 from npu_tilelang_migrate.migrate.read.signatures import MissingValue, Signature, signature_of
 from npu_tilelang_migrate.migrate.read.site import Site, gpu_kernels, title
 from npu_tilelang_migrate.migrate.variants import Ported, Variant, refusals, variants
-from npu_tilelang_migrate.migrate.write import host, kernels, preamble, selftest, shape_checks
+from npu_tilelang_migrate.migrate.write import dtype_names, host, kernels, preamble, selftest, shape_checks
 from npu_tilelang_migrate.migrate.write.body import origin_of
 from npu_tilelang_migrate.migrate.write.eager import eager_edit
 from npu_tilelang_migrate.migrate.write.text import edited, is_main_block, plain, without_coding
@@ -94,6 +95,7 @@ class FilePort:
     needs_saved_results: bool = False
 
 
+@collector_paused()
 def port_file(
     source: SourceFile,
     arguments: Mapping[str, Any] | None = None,
@@ -122,7 +124,17 @@ def port_file(
 
 
 def _without_kernels(file: SourceFile, role: Role) -> FilePort:
-    return FilePort(_with_mode(edited(file, [*host.device_edits(file), *host.compile_edits(file)]), role), [])
+    file = edited(file, [*host.device_edits(file), *host.compile_edits(file)])
+    if "tilelang" in file.text and "is_npu" not in file.text:  # It may hold what the kernels of other files share.
+        file = _with_dtype_names(file)
+    return FilePort(_with_mode(file, role), [])
+
+
+def _with_dtype_names(file: SourceFile) -> SourceFile:
+    """For a file that needs no other definition of a port."""
+    file = edited(file, edits := list(dtype_names.dtype_edits(file)))
+    definitions = preamble.text_for("".join(edit.text for edit in edits), sets_mode=False)
+    return edited(file, preamble.import_edits(file, ["import torch"], definitions)) if definitions else file
 
 
 def _own_fault(error: Exception, subject: str) -> Refusal:
@@ -246,13 +258,14 @@ class _Porter:
         file = edited(file, host.device_edits(file))
         file = edited(file, checks := list(shape_checks.check_edits(file, others | refused)))
         if not any(draft.variants for draft in drafts):
-            return _with_mode(file, self._role), False
+            return _with_mode(_with_dtype_names(file), self._role), False
+        file = edited(file, names := list(dtype_names.dtype_edits(file)))
         role, needs_saved = self._role, True
         if not role.is_module:
             test, needs_saved = selftest.selftest_edits(file, self._signature(drafts), self._package)
             file = edited(file, test)
         sets_mode = not role.is_top and (role.sets_mode or any(map(is_main_block, file.tree.body)))
-        definitions = preamble.text_for("".join(edit.text for edit in (*edits, *checks)), sets_mode)
+        definitions = preamble.text_for("".join(edit.text for edit in (*edits, *checks, *names)), sets_mode)
         needed = [name for name in ("os", "torch") if not role.is_module or f"{name}." in definitions]
         imports = [*(f"import {name}" for name in needed), *self._imports]
         return _with_mode(edited(file, preamble.import_edits(file, imports, definitions)), role), needs_saved

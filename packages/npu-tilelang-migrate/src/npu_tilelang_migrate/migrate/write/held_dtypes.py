@@ -4,39 +4,29 @@ from __future__ import annotations
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.transform.storage import held_dtype
+from npu_tilelang_migrate.migrate.write.wrapper_classes import wrapper_class
 
 NAME = "HeldAsIntegers"
 _ATTRIBUTE = "original_dtypes"
-DEFINITION = f'''\
-class {NAME}:
-    """Wraps a kernel or its factory. Tensors whose dtypes npuir lacks go in and out as integers with the same bits."""
-
-    def __init__(self, wrapped):
-        self.__wrapped__ = wrapped
-
-    def __getattr__(self, name):
-        return getattr(self.__getattribute__("__wrapped__"), name)
-
-    def __get__(self, owner, kind=None):
-        return {NAME}(self.__wrapped__.__get__(owner, kind)) if hasattr(self.__wrapped__, "__get__") else self
-
-    def __call__(self, *args, **kwargs):
-        if not hasattr(self, "param_info"):
-            return {NAME}(self.__wrapped__(*args, **kwargs))
-        named = (entry.split("=") for entry in str(self.prim_func.attrs["{_ATTRIBUTE}"]).split())
-        dtypes, args = {{int(position): getattr(torch, name) for position, name in named}}, list(args)
-        inputs = [position for position, param in enumerate(self.param_info) if not param["is_output"]]
-        for at, (position, arg) in enumerate(zip(inputs, args, strict=False)):
-            if position in dtypes and torch.is_tensor(arg):
-                is_packed = dtypes[position] == torch.float4_e2m1fn_x2 and arg.dtype in (torch.int8, torch.uint8)
-                if arg.dtype != dtypes[position] and not is_packed:
-                    raise ValueError(f"argument {{at}} must be of {{dtypes[position]}}, not {{arg.dtype}}")
-                args[at] = arg.view(self.param_info[position]["dtype"])
-        results = self.__wrapped__(*args, **kwargs)
-        made = zip(self.out_idx or (), [results] if torch.is_tensor(results) else results or (), strict=True)
-        outputs = [tensor.view(dtypes[position]) if position in dtypes else tensor for position, tensor in made]
-        return outputs[0] if len(outputs) == 1 else outputs or None
-'''
+DEFINITION = wrapper_class(
+    NAME,
+    "Tensors whose dtypes npuir lacks go in and out as integers with the same bits.",
+    f"""\
+named = (entry.split("=") for entry in str(self.prim_func.attrs["{_ATTRIBUTE}"]).split())
+dtypes, args = {{int(position): getattr(torch, name) for position, name in named}}, list(args)
+inputs = [position for position, param in enumerate(self.param_info) if not param["is_output"]]
+for at, (position, arg) in enumerate(zip(inputs, args, strict=False)):
+    if position in dtypes and torch.is_tensor(arg):
+        is_packed = dtypes[position] == torch.float4_e2m1fn_x2 and arg.dtype in (torch.int8, torch.uint8)
+        if arg.dtype != dtypes[position] and not is_packed:
+            raise ValueError(f"argument {{at}} must be of {{dtypes[position]}}, not {{arg.dtype}}")
+        args[at] = arg.view(self.param_info[position]["dtype"])
+results = self.__wrapped__(*args, **kwargs)
+made = zip(self.out_idx or (), [results] if torch.is_tensor(results) else results or (), strict=True)
+outputs = [tensor.view(dtypes[position]) if position in dtypes else tensor for position, tensor in made]
+return outputs[0] if len(outputs) == 1 else outputs or None
+""",
+)
 """The dtypes may depend on the factory's arguments, so each `T.prim_func` names its own in an attribute."""
 
 

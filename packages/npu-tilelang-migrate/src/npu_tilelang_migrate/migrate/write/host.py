@@ -6,7 +6,6 @@ import ast
 import re
 from collections.abc import Iterator, Set
 
-from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.host import SourceFile
 from npu_tilelang_migrate.host.host import COMPILERS
 from npu_tilelang_migrate.lint.edits import Edit, apply_edits, end_of, renamed, source_of, start_of
@@ -14,7 +13,6 @@ from npu_tilelang_migrate.lint.spelling import ImportAliases
 from npu_tilelang_migrate.migrate.write.comments import comments_in
 
 _DEVICE = re.compile(r"cuda(:\d*)?")
-_DTYPE = re.compile(r"bool|half|double|long|short|(u?int|b?float)\d*(_e\w+)?")
 _GPU_OPTIONS = ("target", "target_host", "pass_configs", "compile_flags", "execution_backend")
 _GPU_PROPERTIES = {
     "shared_memory_per_block": 48 * 1024,
@@ -22,6 +20,8 @@ _GPU_PROPERTIES = {
     "shared_memory_per_multiprocessor": 164 * 1024,
 }
 """Factories size their blocks by these, and an npu's properties lack them. The values are an A100's."""
+_ASKS_FOR_GPU = "tilelang.contrib.nvcc.get_target_compute_version"
+"""npuir has this function too, but it raises where there is no GPU. A port takes an A100's answer here as well."""
 _RENAMED = {"dynamic": "symbolic", "Buffer": "Tensor"}
 
 
@@ -38,7 +38,7 @@ def as_float16(file: SourceFile) -> SourceFile:
 
 
 def device_edits(file: SourceFile) -> Iterator[Edit]:
-    nodes = file.nodes
+    nodes, spelling = file.nodes, ImportAliases(file.nodes)
     # A `cuda` that is neither called nor has attributes is the user's own, such as the flag `args.cuda`.
     used = {node.func for node in nodes if isinstance(node, ast.Call)}
     used |= {node.value for node in nodes if isinstance(node, ast.Attribute)}
@@ -61,6 +61,8 @@ def device_edits(file: SourceFile) -> Iterator[Edit]:
                 yield Edit(end_of(owner), end_of(node), f', "{name}", {_GPU_PROPERTIES[name] // 1024} * 1024)')
             case ast.Attribute(_, "is_cuda"):
                 yield from renamed(node, "is_npu")
+            case ast.Call(function) if spelling.path(function) == _ASKS_FOR_GPU:
+                yield Edit.replace(node, '"8.0"')
 
 
 def _is_bare(owner: ast.expr, attribute: ast.Attribute) -> bool:
@@ -81,7 +83,6 @@ def language_edits(file: SourceFile, untouched: Set[str]) -> Iterator[Edit]:
     spelling, calls = ImportAliases(nodes), {node.func: node for node in nodes if isinstance(node, ast.Call)}
     functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
     decorators = {decorator for function in functions for decorator in function.decorator_list}
-    annotations = {node.annotation for node in nodes if isinstance(node, ast.arg)}
     skipped = {
         decorator for function in functions if function.name in untouched for decorator in function.decorator_list
     }
@@ -89,10 +90,6 @@ def language_edits(file: SourceFile, untouched: Set[str]) -> Iterator[Edit]:
         name, call = spelling.name(node), calls.get(node)
         if spelling.path(node) in COMPILERS and (call or node in decorators) and (call or node) not in skipped:
             yield from _target_edits(file, node, call)
-        elif _DTYPE.fullmatch(name) and call is None and node not in annotations:
-            yield Edit.replace(node, f'"{m.DType(name)}"')
-        elif name == "dtype" and call is None:
-            yield Edit.replace(node, "str")
         elif (
             name in ("dynamic", "symbolic")
             and call is not None

@@ -15,7 +15,7 @@ from npu_tilelang_migrate.host import SourceFile
 from npu_tilelang_migrate.lint.analysis.memory import UB_ADVICE
 from npu_tilelang_migrate.lint.edits import Edit, start_of
 from npu_tilelang_migrate.migrate.emit.vectoriser import CHIP
-from npu_tilelang_migrate.migrate.write import held_dtypes, shape_checks, strides
+from npu_tilelang_migrate.migrate.write import dtype_names, held_dtypes, shape_checks, strides
 
 
 def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
@@ -42,6 +42,7 @@ _CONSTANTS = {
 }
 _DEFINITIONS = {
     "fit_tile": inspect.getsource(fit_tile),
+    dtype_names.NAME: dtype_names.DEFINITION,
     shape_checks.NAME: shape_checks.DEFINITION,
     strides.NAME: strides.DEFINITION,
     held_dtypes.NAME: held_dtypes.DEFINITION,

@@ -9,38 +9,28 @@ from npu_tilelang_migrate.host import SourceFile
 from npu_tilelang_migrate.host.host import COMPILERS
 from npu_tilelang_migrate.lint.edits import Edit, start_of
 from npu_tilelang_migrate.lint.spelling import ImportAliases
+from npu_tilelang_migrate.migrate.write.wrapper_classes import wrapper_class
 from npu_tilelang_migrate.reader.source import last_name
 
 NAME = "ShapeChecked"
-DEFINITION = f'''\
-class {NAME}:
-    """Wraps a kernel or its factory. npuir launches on any tensors; this refuses a wrong shape or dtype."""
-
-    def __init__(self, wrapped):
-        self.__wrapped__ = wrapped
-
-    def __getattr__(self, name):
-        return getattr(self.__getattribute__("__wrapped__"), name)
-
-    def __get__(self, owner, kind=None):
-        return {NAME}(self.__wrapped__.__get__(owner, kind)) if hasattr(self.__wrapped__, "__get__") else self
-
-    def __call__(self, *args, **kwargs):
-        if not hasattr(self, "param_info"):
-            return {NAME}(self.__wrapped__(*args, **kwargs))
-        params, symbols = [param for param in self.param_info if not param["is_output"]], {{}}
-        for position, (param, arg) in enumerate(zip(params, args, strict=False)):
-            if param["shape"] and torch.is_tensor(arg):
-                shape = [int(size) if size.isdigit() else size for size in map(str, param["shape"])]
-                for axis, (size, actual) in enumerate(zip(shape, arg.shape, strict=False)):
-                    shape[axis] = symbols.setdefault(size, actual) if isinstance(size, str) else size
-                if shape != list(arg.shape):
-                    raise ValueError(f"argument {{position}} must have the shape {{shape}}, not {{list(arg.shape)}}")
-                # npuir does not tell the unsigned dtypes apart, and bytes may stand for a dtype that it lacks.
-                if arg.dtype != param["dtype"] and arg.dtype.itemsize > 1 and arg.dtype.is_signed:
-                    raise ValueError(f"argument {{position}} must be of {{param['dtype']}}, not {{arg.dtype}}")
-        return self.__wrapped__(*args, **kwargs)
-'''
+DEFINITION = wrapper_class(
+    NAME,
+    "npuir launches on any tensors; this refuses a wrong shape or dtype.",
+    """\
+params, symbols = [param for param in self.param_info if not param["is_output"]], {}
+for position, (param, arg) in enumerate(zip(params, args, strict=False)):
+    if param["shape"] and torch.is_tensor(arg):
+        shape = [int(size) if size.isdigit() else size for size in map(str, param["shape"])]
+        for axis, (size, actual) in enumerate(zip(shape, arg.shape, strict=False)):
+            shape[axis] = symbols.setdefault(size, actual) if isinstance(size, str) else size
+        if shape != list(arg.shape):
+            raise ValueError(f"argument {position} must have the shape {shape}, not {list(arg.shape)}")
+        # npuir does not tell the unsigned dtypes apart, and bytes may stand for a dtype that it lacks.
+        if arg.dtype != param["dtype"] and arg.dtype.itemsize > 1 and arg.dtype.is_signed:
+            raise ValueError(f"argument {position} must be of {param['dtype']}, not {arg.dtype}")
+return self.__wrapped__(*args, **kwargs)
+""",
+)
 """`param_info` is how npuir's `JitKernel_NPU` describes its parameters. A size in it is a number or an expression."""
 
 
