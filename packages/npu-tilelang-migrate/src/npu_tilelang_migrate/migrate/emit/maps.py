@@ -8,7 +8,7 @@ from typing import Any
 from npu_core.errors import NpuError
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu.reductions import identity
-from npu_tilelang_migrate.migrate.emit import nibbles, transfers
+from npu_tilelang_migrate.migrate.emit import bits, nibbles, transfers
 from npu_tilelang_migrate.migrate.emit.bounds import Bounds, LaneSpan
 from npu_tilelang_migrate.migrate.emit.conversions import wide
 from npu_tilelang_migrate.migrate.emit.emitter import Emitter, in_range
@@ -18,7 +18,7 @@ from npu_tilelang_migrate.migrate.emit.scans import running_sums
 from npu_tilelang_migrate.migrate.emit.values import Values
 from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.symbolic import algebra
-from npu_tilelang_migrate.migrate.symbolic.meta import Counter
+from npu_tilelang_migrate.migrate.symbolic.meta import Counter, is_python
 from npu_tilelang_migrate.migrate.transform import axes, nodes
 from npu_tilelang_migrate.migrate.transform.nodes import For, Map, MapProgram
 from npu_tilelang_migrate.migrate.transform.products import ACCUMULATOR
@@ -132,7 +132,7 @@ class _Lowering:
         if target.dtype == m.BOOL:
             value = m.cast(algebra.truth(value), m.FLOAT32)
         whole = transfers.as_tile(out, target)
-        awkward = [test for test in mask if not transfers.can_copy(target, frame, [test]) or _reads_floats(test)]
+        awkward = [test for test in mask if not transfers.can_copy(target, frame, [test]) or _needs_tiles(test)]
         awkward += [test for test in mask if whole is not None and _starts_inside_row(frame, test)]
         # Otherwise the lanes that a test leaves out write back what they read, which must undo no other write.
         singly = bool(awkward) and not step.op and not self._has_one_writer(step, frame)
@@ -261,6 +261,12 @@ def _all(tests: list[m.Scalar]) -> m.Scalar:
 
 def _reads_floats(test: m.Scalar) -> bool:
     return any(not algebra.is_index(load) for load in m.find(test, m.Load))
+
+
+def _needs_tiles(test: m.Scalar) -> bool:
+    """Whether the scalar unit cannot make a test. npuir has operations on bits only for tiles."""
+    on_bits = (op for op in m.find(test, m.Op) if op.op in ("and", "or", "xor", "not", *bits.OPERATIONS))
+    return _reads_floats(test) or any(not is_python(op) for op in on_bits)
 
 
 def _starts_inside_row(frame: TileFrame, test: m.Scalar) -> bool:

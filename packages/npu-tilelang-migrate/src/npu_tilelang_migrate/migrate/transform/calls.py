@@ -11,7 +11,7 @@ from npu_tilelang_migrate.dialects.gpu.warps import is_warp_operation
 from npu_tilelang_migrate.dialects.gpu.windows import near_and_far, window
 from npu_tilelang_migrate.migrate.errors import Refusal, review_note
 from npu_tilelang_migrate.migrate.symbolic import algebra
-from npu_tilelang_migrate.migrate.transform import atomics, nodes, warps
+from npu_tilelang_migrate.migrate.transform import atomics, nodes, phases, warps
 from npu_tilelang_migrate.migrate.transform.elements import Elements
 
 
@@ -45,10 +45,10 @@ def translate(out: Elements, call: m.Call) -> None:
     elif is_warp_operation(call):
         warps.translate(out, call)
     elif name == "sync_grid":
-        raise Refusal(
-            "`T.sync_grid` needs all blocks to run at once, and a port's blocks take turns on the cores",
-            hint="write one kernel for each phase",
-        )
+        message = "a port's blocks cannot wait for each other, so one core runs them all, one phase after the other"
+        hint = "that is right but slow: write one kernel for each phase"
+        out.program.notes.append(review_note(message, call.location, hint))
+        out.emit(phases.GridBarrier())
     elif name in ("print", "device_assert"):
         out.program.notes.append(review_note(f"the port leaves this `T.{name}` out", call.location))
     elif name not in ("sync_threads", "finalize_reducer", "annotate_layout", "annotate_safe_value"):

@@ -18,7 +18,7 @@ from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.algebra import simplified
 from npu_tilelang_migrate.migrate.symbolic.injectivity import undetermined
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter, is_python, is_static
-from npu_tilelang_migrate.migrate.transform import atomics, butterflies, nodes
+from npu_tilelang_migrate.migrate.transform import atomics, butterflies, nodes, phases
 from npu_tilelang_migrate.migrate.transform.addressing import Addressing
 from npu_tilelang_migrate.migrate.transform.nodes import For, Map, MapProgram
 from npu_tilelang_migrate.migrate.transform.races import REDUCER
@@ -49,19 +49,29 @@ class Elements:
         """`before` are the statements of the host."""
         program = self.program
         self._statements([statement for statement in before if isinstance(statement, m.Let)])
-        for position, (var, extent) in enumerate(zip(self._launch.vars, self._launch.grid, strict=True)):
-            counter = Counter(var.name or f"b{'xyz'[position % 3]}", m.INT32, m.Role.BLOCK, extent=self.scalar(extent))
-            self._values[var] = 0 if m.static(counter.extent) == 1 else counter
-            program.grid += [counter] if m.static(counter.extent) != 1 else []
-        self._statements(self._launch.body)
-        if any(nodes.is_global(call.arguments["dst"].buffer) for call in atomics.in_turns(self._launch)):
-            for block in program.grid:
-                block.role, self._body = m.Role.LOOP, [For(block, tuple(self._body), location=self._launch.location)]
-            program.grid = []
+        beginnings = phases.beginnings(self._launch)
+        targets = (call.arguments["dst"].buffer for call in atomics.in_turns(self._launch))
+        is_on_one_core = len(beginnings) > 1 or any(map(nodes.is_global, targets))
+        for statements in beginnings:
+            self._buffers, program.grid = {}, self._grid()
+            body = phases.last_phase(self._block(statements), self._written)
+            while is_on_one_core and program.grid:
+                block = program.grid.pop(0)
+                block.role, body = m.Role.LOOP, (For(block, body, location=self._launch.location),)
+            self._body += body
         program.body = nodes.without_dead_code(nodes.normalised((*self._preamble, *self._body)))
         if any(nodes.mentions(program.body, thread) for thread in self._threads):
             program.threads = self.issuers
         return program
+
+    def _grid(self) -> list[Counter]:
+        """A new counter for each axis of the grid that has more than one block."""
+        grid = []
+        for position, (var, extent) in enumerate(zip(self._launch.vars, self._launch.grid, strict=True)):
+            counter = Counter(var.name or f"b{'xyz'[position % 3]}", m.INT32, m.Role.BLOCK, extent=self.scalar(extent))
+            self._values[var] = 0 if m.static(counter.extent) == 1 else counter
+            grid += [counter] if m.static(counter.extent) != 1 else []
+        return grid
 
     def scalar(self, value: Any) -> Any:
         """A value of the model in the terms of this program."""

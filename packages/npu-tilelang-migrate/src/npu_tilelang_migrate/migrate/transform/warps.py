@@ -1,4 +1,4 @@
-"""Shuffles and reductions of a warp as maps. The threads are the lanes of a tile, so they meet in a buffer."""
+"""Shuffles, votes and reductions of a warp as maps. The threads are the lanes of a tile, so they meet in a buffer."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from npu_tilelang_migrate.dialects.gpu.warps import WARP_SIZE
 from npu_tilelang_migrate.migrate.errors import Refusal
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.algebra import simplified
+from npu_tilelang_migrate.migrate.symbolic.meta import Counter
 from npu_tilelang_migrate.migrate.transform import nodes
-from npu_tilelang_migrate.migrate.transform.nodes import EXCHANGE, Map
+from npu_tilelang_migrate.migrate.transform.nodes import EXCHANGE, For, Map
 
 if TYPE_CHECKING:
     from npu_tilelang_migrate.migrate.transform.elements import Elements
@@ -21,7 +22,7 @@ def translate(out: Elements, call: m.Call) -> None:
     given = call.arguments
     if call.instruction is warps.SYNC:
         return  # A port runs each statement for all threads before the next.
-    if call.instruction is warps.MATCH or given.get("kind", "sum") not in nodes.REDUCTIONS:
+    if given.get("kind", "sum") not in nodes.REDUCTIONS:
         raise Refusal(
             f"`T.{call.name}` works on the bits of a whole warp, which npuir cannot gather from a tile",
             hint="reduce 0s and 1s with `T.warp_reduce_sum`, `T.warp_reduce_max` or `T.warp_reduce_min`",
@@ -32,9 +33,12 @@ def translate(out: Elements, call: m.Call) -> None:
             hint="index by `T.get_thread_binding()`, or use `T.reduce_sum` and its kin on a fragment",
         )
     value, result = out.scalar(given["value"]), out.scalar(given["result"])
+    found: m.Scalar
     if call.instruction is warps.SHUFFLE:
         source = _source(out, given["mode"], out.scalar(given["lane"]), out.scalar(given["width"]))
         found = m.Load(_published(out, value, result.dtype), (source,))
+    elif call.instruction is warps.MATCH:
+        found = _matching(out, value, out.scalar(given["wanted"]), out.scalar(given["mask"]), result.dtype)
     else:
         width = out.scalar(given.get("width", WARP_SIZE))
         found = _reduced(out, given["kind"], value, result.dtype, width)
@@ -64,6 +68,28 @@ def _source(out: Elements, mode: str, given: Any, width: Any) -> m.Scalar:
     else:
         source = m.apply("select", m.apply("ge", place, given), number - given, number)
     return out.held("source", simplified(source))  # npuir's scalars have no `xor`, and its tiles have.
+
+
+def _matching(out: Elements, value: m.Scalar, wanted: m.Scalar, mask: m.Scalar, dtype: m.DType) -> m.Scalar:
+    """For each thread, a bit for each one in its warp that takes part and has the `wanted` value."""
+    number, count = out.thread_number()
+    if m.dtype_of(value).is_float:
+        value, wanted = (m.bitcast(one, m.DType(f"uint{m.dtype_of(value).bits}")) for one in (value, wanted))
+    lanes, every = _published(out, value, m.dtype_of(value)), nodes.lane("i", count)
+    is_active = m.Buffer("is_active", (count,), m.INT32, "shared")
+    out.emit(Map(m.Load(is_active, (every,)), 0, (every,)))
+    out.emit(Map(m.Load(is_active, (number,)), 1))
+    bits, turn = (
+        m.Load(m.Buffer("votes", (), dtype, "var"), ()),
+        Counter("vote", m.INT32, m.Role.LOOP, extent=WARP_SIZE),
+    )
+    other = simplified(number // WARP_SIZE * WARP_SIZE + (WARP_SIZE - 1) - turn)  # The highest bit comes first.
+    agrees = m.apply("logical_and", m.Load(is_active, (other,)) != 0, m.Load(lanes, (other,)) == wanted)
+    out.emit(Map(bits, m.cast(0, dtype)))
+    with out.collecting() as body:
+        out.emit(Map(bits, m.apply("or", bits << 1, m.cast(agrees, dtype))))
+    out.emit(For(turn, tuple(body)))
+    return m.apply("and", bits, m.cast(mask, dtype))  # type: ignore[no-any-return]
 
 
 def _reduced(out: Elements, kind: str, value: m.Scalar, dtype: m.DType, width: m.Scalar) -> m.Load:
