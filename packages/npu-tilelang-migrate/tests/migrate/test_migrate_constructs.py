@@ -60,6 +60,30 @@ RIGHT = {
         """,
         only(torch.arange(4)[:, None] != 2, torch.where(X < 0, 1, X)),
     ),
+    "votes of the threads that have not returned": slow(
+        """
+        if tx % 32 >= 20:
+            T.thread_return()
+        peers = T.match_any_sync(T.if_then_else(X[r, tx] > 0, 1, 0))
+        Y[r, tx] = T.popcount(peers) + 100 * T.any_sync(X[r, tx] > 2)
+        """,
+        only(
+            LANE < 20,
+            ((WARPS[..., None] > 0) == (WARPS[..., None, :20] > 0)).sum(3) + 100 * (WARPS[..., :20] > 2).any(2, True),
+        ).view(4, 64),
+    ),
+    "a barrier of the grid, with a value that a block keeps across it": (
+        """
+        own = T.alloc_var("float32")
+        own = X[r, tx] * 2
+        if tx >= 32:
+            Y[r, tx] = own
+        T.sync_grid()
+        if tx < 32:
+            Y[r, tx] = own + Y[rows - 1 - r, tx + 32]
+        """,
+        torch.cat([X[:, :32] + X.flip(0)[:, 32:], X[:, 32:]], 1) * 2,
+    ),
     "one thread's serial work": slow(
         """
         state = T.alloc_var("float32")
@@ -261,13 +285,20 @@ def test_constants_are_read_from_strides_and_from_quotients(port, load):
 
 REFUSED = {
     "a stride in arithmetic": (text_of("Y[r, tx] = pitch", STRIDED), "computes with the stride `pitch`"),
-    "a vote": (text_of("Y[r, tx] = T.any_sync(X[r, tx] > 0)"), "the bits of a whole warp"),
+    "a warp's reduction of bits": (text_of("Y[r, tx] = T.warp_reduce_bitor(tx)"), "the bits of a whole warp"),
     "a shuffle in a parallel loop": (
         text_of("for c in T.Parallel(cols):\n    Y[r, c] = T.shfl_xor(X[r, c], 1)"),
         "decides which takes which turn",
     ),
     "an update by several threads": (text_of("if X[r, tx] > 0:\n    Y[r, 0] += 1"), "several threads may write"),
-    "a barrier of the grid": (text_of("T.sync_grid()"), "needs all blocks to run at once"),
+    "a barrier of the grid in a loop": (
+        text_of("for k in T.serial(2):\n    T.sync_grid()"),
+        "all blocks",
+    ),
+    "a value that is overwritten across a barrier of the grid": (
+        text_of("old = Y[r, tx]\nY[r, tx] = 1\nT.sync_grid()\nX[r, tx] = old"),
+        "cannot work them out again",
+    ),
     "a layout that is no sum of digits": (
         text_of("T.annotate_layout({X: lambda i, j: [i, j ^ i]})\nY[r, tx] = X[r, tx]"),
         "cannot follow",

@@ -1,5 +1,8 @@
 """Ports of kernels whose dtypes npuir lacks: narrow floats, unsigned integers and bools, and of bit casts."""
 
+import sys
+import types
+
 import pytest
 import torch
 
@@ -236,3 +239,46 @@ def apply(x, scales=None):
     return scale(scales is not None)(x, scales)
 """
     assert ported(text).apply(torch.ones(8).npu()).tolist() == [1] * 8
+
+
+def test_a_dtype_that_is_only_moved_may_be_quantised(ported):
+    text = """\
+@tilelang.jit(out_idx=[1])
+def second_row(dtype: T.dtype):
+    cols = 64 // dtype.bytes
+
+    @T.prim_func
+    def main(X: T.Tensor((2, cols), dtype), Y: T.Tensor((cols,), dtype)):
+        with T.Kernel(1):
+            for j in T.Parallel(cols):
+                Y[j] = X[1, j]
+
+    return main
+
+
+def apply(x):
+    return second_row(T.dtype(x.dtype))(x)
+"""
+    codes = torch.arange(128, dtype=torch.uint8).view(2, 64) * 2 + 1
+    found = ported(text).apply(codes.view(torch.float8_e4m3fn).npu())
+    assert found.dtype == torch.float8_e4m3fn
+    assert torch.equal(found.cpu().view(torch.uint8), codes[1])
+
+
+def test_shared_host_code_needs_only_what_npuir_has(port, monkeypatch):
+    text = """\
+from tilelang import language as T
+from tilelang.contrib import nvcc
+
+
+def describe(given):
+    dtype = T.float4_e2m1fn if given is None else T.dtype(given)
+    return dtype, dtype.bits, dtype.bytes, T.max_value(dtype), nvcc.get_target_compute_version()
+"""
+    npuir = types.SimpleNamespace(language=types.SimpleNamespace(max_value={"float16": 65504.0}.__getitem__), nvcc=None)
+    for name in ("tilelang", "tilelang.contrib"):
+        monkeypatch.setitem(sys.modules, name, npuir)
+    exec(port(text).text, module := {})
+    assert module["describe"](None) == ("float4_e2m1fn", 4, 1, 6.0, "8.0")
+    assert module["describe"](torch.float8_e4m3fn) == ("float8_e4m3fn", 8, 1, 448.0, "8.0")
+    assert module["describe"](torch.float16) == ("float16", 16, 2, 65504.0, "8.0")

@@ -77,7 +77,7 @@ def kernel(a=T.float32):
     return main
 """
     assert 'a == "float32"' not in port(text.format(size=64)).text
-    assert 'assert a == "float32"' in port(text.format(size=8192)).text
+    assert 'if a == "float32"' in port(text.format(size=8192)).text
 
 
 def test_a_function_is_not_taken_for_a_dtype_because_of_its_name(port):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from npu_core.chips import KIB, Space
 from npu_core.diagnostics import Diagnostic, Location
@@ -25,7 +25,7 @@ from npu_tilelang_migrate.migrate.read.site import Example, Site
 from npu_tilelang_migrate.migrate.read.sizes import mark_sizes
 from npu_tilelang_migrate.migrate.read.values import Fork
 from npu_tilelang_migrate.migrate.symbolic.algebra import polynomial
-from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, is_static, roots_of
+from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, SymbolicFloat, is_python, is_static, roots_of
 from npu_tilelang_migrate.migrate.symbolic.printer import assertion, fresh_name, python
 from npu_tilelang_migrate.migrate.transform import (
     calls,
@@ -42,9 +42,11 @@ from npu_tilelang_migrate.migrate.transform import (
     rows,
     storage,
     strips,
+    sweeps,
     tiling,
 )
 from npu_tilelang_migrate.migrate.transform.nodes import MapProgram
+from npu_tilelang_migrate.migrate.transform.piece_sizes import CHOICES, PieceSizes
 from npu_tilelang_migrate.migrate.transform.reshape import Reshaper
 from npu_tilelang_migrate.migrate.variants import Choice, Ported, Variant, refusals, variants
 from npu_tilelang_migrate.migrate.write import preamble
@@ -53,12 +55,27 @@ from npu_tilelang_migrate.model.polynomials import Polynomial
 Decisions = tuple[tuple[str, bool], ...]
 
 _MAX_CONDITIONS = 14
-_MAX_VARIANTS = 32
+_MAX_VARIANTS = 96
 _MAX_FAILURES = 8
 """If this many of the plainest cases are refused before one is ported, the kernel is, for their commonest cause."""
 _USUAL_THREADS = 256
 _BUDGETS = {Space.UB: "UB_BUDGET", Space.L1: "L1_BUDGET", Space.L0C: "L0C_BUDGET"}
 _LIMITS = {Space.UB: UB_LIMIT - 1, Space.L1: CHIP.memory[Space.L1], Space.L0C: CHIP.memory[Space.L0C]}
+
+
+class _Strategy(NamedTuple):
+    serial_too: bool
+    """Whether serial loops become axes of tiles, where their turns are independent."""
+    all_long: bool = False
+    """Whether even the axes that the author has cut into blocks may be cut again."""
+    in_pieces: bool = False
+    """Whether the axes that remain whole are gone through in pieces."""
+
+
+_STRATEGIES = (
+    *(_Strategy(serial_too, all_long) for serial_too in (True, False) for all_long in (False, True)),
+    *(_Strategy(serial_too, in_pieces=True) for serial_too in (True, False)),
+)
 
 
 def compile_kernel(site: Site) -> Ported:
@@ -142,32 +159,51 @@ def _compile_variant(site: Site, decided: Mapping[str, bool], forks: bool) -> Va
     first: Refusal | None = None
     doubtful: list[tuple[int, Variant]] = []
     """The ports that are unlikely to fit UB, though the file's sizes do not prove it, each with its likely need."""
-    for serial_too, all_long in itertools.product((True, False), (False, True)):
-        if all_long and not isinstance(first, TooLarge):
+    has_tried_pieces = False
+    for strategy in _STRATEGIES:
+        is_too_large = isinstance(first, TooLarge)
+        if strategy.all_long and not is_too_large:
             continue
+        if strategy.in_pieces and (has_tried_pieces or not (is_too_large or doubtful)):
+            break
         reader = SymbolicReader(site, decided, forks)
         kernel = reader.read()
+        if strategy.in_pieces and not doubtful:  # A dtype that is known to be float32 needs no buffers for conversions.
+            reader.dtypes.specialise_float32(kernel)
+        compilation = _Compilation(reader, kernel, strategy)
         try:
-            variant = (compilation := _Compilation(reader, kernel, all_long)).run(serial_too)
+            variant = compilation.run()
         except Refusal as refusal:
             first = first or refusal
             continue
+        finally:
+            has_tried_pieces |= compilation.in_pieces and not strategy.in_pieces
         if compilation.likely_ub < UB_LIMIT:
             return variant
         doubtful.append((compilation.likely_ub, variant))
     if doubtful:
         return min(doubtful, key=lambda pair: pair[0])[1]
-    if isinstance(first, TooLarge):  # A dtype that is known to be float32 needs no buffers for conversions.
-        reader.dtypes.specialise_float32(kernel)
     assert first is not None
+    if isinstance(first, TooLarge):
+        reader.dtypes.specialise_float32(kernel)
+    if (condition := _branch_around(kernel, first.diagnostic.location)) is not None:
+        reader.decide(condition)  # It is not decided, so this makes two variants, of which one lacks what was refused.
     raise first
 
 
-class _Compilation:
-    """With `all_long`, even the axes that the author has cut into blocks may be cut again."""
+def _branch_around(kernel: m.Kernel, place: Location | None) -> m.Scalar | None:
+    """The condition of the outermost compile-time branch that has the statements at a place in one of its arms."""
+    for branch in m.find(kernel.body, m.If):
+        arms = [any(step.location == place for step in m.walk(arm)) for arm in (branch.body, branch.otherwise)]
+        if place is not None and is_python(branch.condition) and arms[0] != arms[1]:
+            return branch.condition
+    return None
 
-    def __init__(self, reader: SymbolicReader, kernel: m.Kernel, all_long: bool) -> None:
-        self._reader, self._kernel, self._all_long = reader, kernel, all_long
+
+class _Compilation:
+    def __init__(self, reader: SymbolicReader, kernel: m.Kernel, strategy: _Strategy) -> None:
+        self._reader, self._kernel = reader, kernel
+        self._serial_too, self._all_long, self.in_pieces = strategy
         self._lengths = lengths_of(kernel)
         self.likely_ub = 0
         self._fresh = functools.partial(fresh_name, taken=set(reader.site.file.variables))
@@ -182,7 +218,12 @@ class _Compilation:
     def _is_long(self, extent: m.Scalar) -> bool:
         return self._all_long or not is_static(extent) or not roots_of(extent).isdisjoint(self._lengths)
 
-    def run(self, serial_too: bool) -> Variant:
+    def _width(self, dtype: SymbolicFloat) -> int:
+        """The bytes that an element is taken to have. Pieces are the last resort, where 16 bits alone will do."""
+        is_wide = any(m.DType(seen).bits > 16 for seen in self._reader.seen(dtype.variable) if seen is not None)
+        return 2 if self.in_pieces and not is_wide else 4
+
+    def run(self) -> Variant:
         kernel = self._kernel
         check_buffers(kernel)
         mark_sizes(kernel)
@@ -195,18 +236,23 @@ class _Compilation:
             check_options(launch)
             check_reducers(launch)
             program = elements.Elements(launch, calls.translate).run(kernel.body)
-            tiles = self._transform(program, serial_too)
+            tiles = self._transform(program, pieces := PieceSizes(self._fresh))
             out = maps.lower(program)
-            is_looped = len(found) == 1 and turns.takes_turns(program)
-            body = buffers.optimise(out.body, self._all_long, looped_tiles=tiles if is_looped else None)
+            is_looped = len(found) == 1 and turns.takes_turns(program) and not pieces  # A loop doubles buffers.
+            body = buffers.optimise(out.body, self._all_long, tiles if is_looped else None, is_in_pieces=bool(pieces))
             body = wide_selects.separate_masks(body)
             bodies.append(body := hangs.separate_compares(body, program.notes))
             share = "" if len(found) == 1 else f" // {len(found)}"
             widths = footprint.item_sizes(body, self._fresh)
-            sizes, widest = (footprint.footprints(body, one) for one in (widths, dict.fromkeys(widths, 4)))
-            lines = footprint.item_size_lines(widths)
+            sizes = footprint.footprints(body, widths, pads=bool(pieces))
+            widest = footprint.footprints(body, {one: self._width(one) for one in widths}, pads=bool(pieces))
+            widest = {space: polynomial(pieces.given(size.expression(), CHOICES[-1])) for space, size in widest.items()}
+            least = python(footprint.smallest(sizes[Space.UB], tiles).expression())
+            lines = [*footprint.item_size_lines(widths), *pieces.statements(f"{least} <= UB_BUDGET{share}")]
             lines += footprint.sizing(tiles, sizes, program.grid, _BUDGETS | {Space.UB: f"UB_BUDGET{share}"})
-            preparation += [*(assertion(python(test)) for test in program.assumptions), *lines]
+            early = [test for test in program.assumptions if not pieces.occur_in(test)]
+            late = [test for test in program.assumptions if pieces.occur_in(test)]
+            preparation += [*map(assertion, map(python, early)), *lines, *map(assertion, map(python, late))]
             preparation += self._memory_assertions(sizes, widest, tiles)
             self.likely_ub += self._likely_bytes(footprint.smallest(widest[Space.UB], tiles), program.threads)
             program.notes += self._uncut_row_notes(footprint.smallest(widest[Space.UB], tiles).expression())
@@ -218,7 +264,7 @@ class _Compilation:
         checks = self._reader.assumptions
         return Variant(
             kernel,
-            list(dict.fromkeys([*checks, *preparation])),
+            [line for statement in dict.fromkeys([*checks, *preparation]) for line in statement.split("\n")],
             grid,
             whole,
             self._ub_use(ub_size.expression(), sizing),
@@ -227,22 +273,26 @@ class _Compilation:
             self._reader.inlined,
         )
 
-    def _transform(self, program: MapProgram, serial_too: bool) -> list[tiling.AxisTiling]:
+    def _transform(self, program: MapProgram, pieces: PieceSizes) -> list[tiling.AxisTiling]:
         if program.threads:
             program.changes.append("the work of single threads became tiles")
         storage.in_native_dtypes(program)
-        loops.widen_loops(program, serial_too, self._size)
+        loops.widen_loops(program, self._serial_too, self._size)
         distribute.distribute(program)
         reshaper = Reshaper(program, self._may_hold)
         reshaper.run()
         strips.join_strips(program, self._may_hold)
-        groups.split_into_groups(program, self._reader.decided)
+        groups.split_into_groups(program, self._reader.decided, pieces)
         rows.keep_rows(program)
         program.body = nodes.rewrite(program.body, exponentials.in_base_e)
         nans.pass_over_nans(program)
         tiles = tiling.cut(program, reshaper.spanning, self._fresh, self._is_long)
         products.separate_products(program)
         program.body = nodes.without_dead_code(program.body)
+        # A conversion by arithmetic needs so many temporaries that a block of the GPU seldom fits with them.
+        self.in_pieces |= bool(pieces) or storage.converts_by_arithmetic(program.body)
+        if self.in_pieces:
+            sweeps.sweep_in_pieces(program, pieces)
         if tiles:
             names = " and ".join(f"`{tile.size}`" for tile in tiles)
             program.changes.append(f"the factory picks {names} to fit UB and to share the work among the cores")
@@ -251,7 +301,7 @@ class _Compilation:
     def _memory_assertions(
         self, sizes: dict[Space, Polynomial], widest: dict[Space, Polynomial], tiles: list[tiling.AxisTiling]
     ) -> Iterator[str]:
-        """Checks for the sizes that the tiles cannot make up for. In `widest`, symbolic dtypes count as float32."""
+        """Checks for the sizes that the tiles cannot make up for. In `widest`, `_width` has sized the dtypes."""
         for space, size in sizes.items():
             least, limit = footprint.smallest(widest[space], tiles).expression(), _LIMITS[space]
             hint = "make the blocks smaller, or go over long rows in a loop"
@@ -299,8 +349,7 @@ class _Compilation:
         for example in self._reader.examples:
             own = dict(preamble.VALUES)
             inside = Example(example.file, ChainMap(own, example.variables))  # type: ignore[arg-type]
-            for name, _, text in (line.partition(" = ") for line in lines):
-                own[name] = inside.value(text)
+            inside.run("\n".join(lines))
             found.append(inside.value(python(size)))
         if found and all(type(value) is int for value in found):
             return f"at most {kilobytes(max(found))} with the file's sizes"

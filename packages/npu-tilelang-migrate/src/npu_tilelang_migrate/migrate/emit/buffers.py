@@ -16,14 +16,18 @@ from npu_tilelang_migrate.migrate.transform import nodes
 from npu_tilelang_migrate.migrate.transform.tiling import AxisTiling
 
 
-def optimise(block: m.Block, saves_ub: bool = False, looped_tiles: Sequence[AxisTiling] | None = None) -> m.Block:
+def optimise(
+    block: m.Block, saves_ub: bool = False, looped_tiles: Sequence[AxisTiling] | None = None, is_in_pieces: bool = False
+) -> m.Block:
     """Remove the instructions that a port does not need, and let its values share buffers.
 
     With `looped_tiles`, the block becomes the body of a core's loop over its tiles, which have these axes.
+    Work in pieces has no room to spare for constants or columns, since a piece may be all column.
     """
     for _ in range(2):
         block = dataflow.without_unused_scalars(_without_dead_writes(dataflow.forward_copies(block, {}, {})))
-    block = constants.hoisted(block, 0 if saves_ub else constants.MOST_WHOLE_TILES)
+    if not is_in_pieces:
+        block = constants.hoisted(block, 0 if saves_ub else constants.MOST_WHOLE_TILES)
     setup: m.Block = ()
     early: dict[m.Buffer, object] = {}
     if looped_tiles is not None:
@@ -32,7 +36,7 @@ def optimise(block: m.Block, saves_ub: bool = False, looped_tiles: Sequence[Axis
         sizes = [tile.size for tile in looped_tiles]
         setup, block = constants.set_up_once(block, sizes, constants.MOST_WHOLE_TILES if has_room else 0)
         early = _loaded_early(block, sizes)
-    slots = _shared_buffers((*setup, *block), {fill.result for fill in m.find(setup, PortCall)}, early)
+    slots = _shared_buffers((*setup, *block), {fill.result for fill in m.find(setup, PortCall)}, early, is_in_pieces)
     setup, block = nodes.substituted((setup, block), slots)
     block = nodes.each_statement(block, lambda step: () if _is_no_op(step) else step)
     return dataflow.without_unused_scalars(block if looped_tiles is None else turns.in_turns(setup, block))
@@ -69,7 +73,9 @@ def _authors_names(members: list[m.Buffer]) -> set[str]:
     return {member.name for member in members if member.location is not None}
 
 
-def _shared_buffers(block: m.Block, kept: set[m.Buffer], early: Mapping[m.Buffer, object]) -> dict[m.Buffer, m.Buffer]:
+def _shared_buffers(
+    block: m.Block, kept: set[m.Buffer], early: Mapping[m.Buffer, object], columns_too: bool
+) -> dict[m.Buffer, m.Buffer]:
     """Map each buffer to the one that replaces it. Buffers that are never live together may get the same one.
 
     Those in `kept` are needed again after the block. Those in `early` take no buffer that holds another value
@@ -118,7 +124,9 @@ def _shared_buffers(block: m.Block, kept: set[m.Buffer], early: Mapping[m.Buffer
         if keys := {early[member] for member in groups[buffer] if member in early}:
             alike = (one for one in alike if early.get(one) in keys)
         partners = (
-            one for one in alike if is_large(one) or not any(member.name for member in groups[one] + groups[buffer])
+            one
+            for one in alike
+            if columns_too or is_large(one) or not any(member.name for member in groups[one] + groups[buffer])
         )
         any(join(other, buffer) for other in partners)
     slots: dict[m.Buffer, m.Buffer] = {}

@@ -28,8 +28,11 @@ def item_size_lines(sizes: Mapping[SymbolicFloat, Meta]) -> list[str]:
     return [f'{size} = 4 if str({dtype.variable}).endswith(("32", "float")) else 2' for dtype, size in sizes.items()]
 
 
-def footprints(block: m.Block, widths: Mapping[SymbolicFloat, m.Scalar]) -> dict[Space, Polynomial]:
-    """The bytes that a port needs in each memory. `widths` gives the size of each symbolic dtype."""
+def footprints(block: m.Block, widths: Mapping[SymbolicFloat, m.Scalar], pads: bool = False) -> dict[Space, Polynomial]:
+    """The bytes that a port needs in each memory. `widths` gives the size of each symbolic dtype.
+
+    With `pads`, rows whose length is a variable are rounded up as the chip pads them. That counts where they are short.
+    """
     steps = list(m.find(block, PortCall))
     operands = {buffer for step in steps if step.name == "gemm" for buffer in step.args[:2]}
     loads = [step for step in steps if step.name == "clear" or (step.name == "copy" and nodes.is_global(step.args[0]))]
@@ -44,12 +47,18 @@ def footprints(block: m.Block, widths: Mapping[SymbolicFloat, m.Scalar]) -> dict
         row = last * polynomial(width)
         if last.constant is not None:
             row = Polynomial.of(-(-last.constant * (m.static(width) or 4) // ALIGNMENT) * ALIGNMENT)
+        elif pads and all(_multiple(atom) < ALIGNMENT for atom in last.atoms):
+            row = polynomial(m.apply("ceildiv", row.expression(), ALIGNMENT)) * ALIGNMENT
         spaces = [Space.L0C] if buffer.scope == "fragment" else [Space.L1] if buffer in operands else []
         if not spaces or (buffer in operands and buffer in in_ub):
             spaces.append(Space.UB)
         for space in spaces:
             totals[space] += math.prod(outer, start=row)
     return totals
+
+
+def _multiple(size: m.Scalar) -> int:
+    return size.multiple if isinstance(size, Meta) else 1
 
 
 def _is_half_of_tile(size: m.Scalar) -> TypeGuard[m.Op]:

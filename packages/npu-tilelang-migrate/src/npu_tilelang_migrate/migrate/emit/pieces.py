@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +14,9 @@ from npu_tilelang_migrate.migrate.emit.emitter import Emitter
 from npu_tilelang_migrate.migrate.emit.instructions import ALIGNMENT, TileFrame, TileValue
 from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.algebra import polynomial, simplified
-from npu_tilelang_migrate.migrate.symbolic.meta import Counter
+from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta
 from npu_tilelang_migrate.migrate.transform import nodes
+from npu_tilelang_migrate.model.polynomials import Polynomial
 
 
 def contiguous_axes(load: m.Load, frame: TileFrame) -> dict[int, Counter]:
@@ -66,6 +68,8 @@ def pieces(
     along = {} if singly else contiguous_axes(load, tile.frame)
     if tile.frame.col is not None and not nodes.among(tile.frame.col, along.values()):
         along = {}
+    if len(along) == 2 and not nodes.is_global(load) and load.buffer.rank - 1 not in along:
+        along = {axis: lane for axis, lane in along.items() if lane is tile.frame.col}  # Such rows would have gaps.
     misaligned = _misalignment_tests(tile, load, along, tests)
     if any(test is True for test in misaligned):
         along, misaligned = {}, []
@@ -95,7 +99,7 @@ def _misalignment_tests(
     found: list[m.Scalar] = []
     for side in sides:
         start = simplified(nodes.substituted(side.starts[-1], lows))
-        rest = polynomial(start).divided(polynomial(ALIGNMENT // side.dtype.bytes))[1]
+        rest = _unaligned_terms(start, ALIGNMENT // side.dtype.bytes)
         # A lane that is looped over keeps the start aligned if its step is.
         steps, first = [], rest
         for lane in nodes.lanes_in(rest.atoms):
@@ -106,7 +110,27 @@ def _misalignment_tests(
             found.append(True)
         elif rest != 0:
             found += [m.apply("ne", m.apply("mod", part, ALIGNMENT // side.dtype.bytes), 0) for part in parts]
+        found += _tests_for_columns(nodes.substituted(side, lows))
     return found
+
+
+def _tests_for_columns(element: m.Load) -> Iterator[m.Scalar]:
+    """Where a buffer's last axis turns out to have one element, its rows are not padded, but lie side by side."""
+    unit, are_single = ALIGNMENT // element.dtype.bytes, list[m.Scalar]()
+    for start, later in zip(element.starts[-2::-1], element.buffer.shape[::-1], strict=False):
+        if (is_single := simplified(m.apply("eq", later, 1))) is False:
+            return
+        are_single.append(is_single)
+        if _unaligned_terms(start := simplified(start), unit) != 0:
+            is_off = True if nodes.lanes_in(start) else m.apply("ne", m.apply("mod", start, unit), 0)
+            yield simplified(m.chained("logical_and", *are_single, is_off))
+
+
+def _unaligned_terms(start: m.Scalar, unit: int) -> Polynomial:
+    def multiple(atoms: Sequence[m.Expr]) -> int:
+        return math.prod(atom.multiple for atom in atoms if isinstance(atom, Meta))
+
+    return Polynomial((factor, atoms) for factor, atoms in polynomial(start) if factor * multiple(atoms) % unit)
 
 
 def pieces_in_loops(

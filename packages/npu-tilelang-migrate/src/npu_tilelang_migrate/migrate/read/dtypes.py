@@ -20,12 +20,39 @@ if TYPE_CHECKING:
 
 FLOATS = ("float16", "bfloat16", "float32")
 _INTEGERS = tuple(map(m.DType, ("int32", "int64", "int16")))
+_ALL_INTEGERS = tuple(m.DType(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
+_ONLY_MOVED = tuple(map(m.DType, ("float8_e4m3fn", "int8", "int32")))
+"""What quantised data and packed scales are held in. They go through the same gathers and transposes as floats."""
+_MOVES = ("copy", "clear", "fill")
 _ONLY_ON_INTEGERS = ("and", "or", "xor", "not", "shl", "shr", "truncdiv")
 
 
 def _is(text: str, dtype: str) -> str:
     """The condition that a variable holds a dtype, as a name or as one of torch's."""
     return f'str({text}).removeprefix("torch.") == "{dtype}"'
+
+
+def _is_only_moved(dtype: m.DType, body: m.Block) -> bool:
+    """Whether nothing computes with values of a dtype, or converts them."""
+    if any(dtype in (op.dtype, *map(m.dtype_of, op.args)) for op in m.find(body, m.Op)):
+        return False
+    for step in m.walk(body):
+        if isinstance(step, m.Store):
+            sides = {side.dtype for side in (step.target, step.value) if isinstance(side, m.Expr)}
+        elif isinstance(step, m.Call):
+            sides = {given.dtype for given in step.arguments.values() if isinstance(given, m.Memory)}
+        else:
+            continue
+        if dtype in sides and (len(sides) > 1 or (isinstance(step, m.Call) and step.name not in _MOVES)):
+            return False
+    return True
+
+
+def _stored_in(dtype: m.DType, body: m.Block) -> list[m.DType]:
+    """The dtype of the buffers whose elements are stored as a `dtype`, if that is always the same integer."""
+    values = [step.value for step in m.find(body, m.Store) if step.target.dtype == dtype]
+    sources = {value.dtype if isinstance(value, m.Load) else None for value in values}
+    return [one for one in _ALL_INTEGERS if sources == {one}]
 
 
 class DTypes:
@@ -46,9 +73,8 @@ class DTypes:
         is_specialised = seen == {m.FLOAT32} and (is_on_chip_only or reader.is_decided_as_seen(meta))
         if is_specialised or not seen <= {*FLOATS}:
             return m.DType(reader.known(meta))
-        for dtype in _INTEGERS:
-            if reader.decided.get(_is(text, dtype)):
-                return dtype
+        if (dtype := self._decided(text)) is not None:
+            return dtype
         for dtype in self._hinted(text):
             if dtype not in FLOATS and reader.decide(Meta(_is(text, dtype))):
                 return dtype
@@ -57,6 +83,10 @@ class DTypes:
         )
         self._symbolic.add(text)
         return SymbolicFloat(text)
+
+    def _decided(self, text: str) -> m.DType | None:
+        """The dtype that this variant is for, if one of the `specialise_*` methods has asked for it."""
+        return next((one for one in (*_ALL_INTEGERS, *_ONLY_MOVED) if self._reader.decided.get(_is(text, one))), None)
 
     def specialise_float32(self, kernel: m.Kernel) -> None:
         """Raise `Fork` for a symbolic dtype of a buffer on the chip that the file only ever makes float32."""
@@ -72,6 +102,16 @@ class DTypes:
                     self._reader.decide(Meta(_is(op.dtype.variable, dtype)))
                 hint = "give it with `--arg NAME=VALUE`"
                 raise ValueNotGiven(f"the file does not say which integers `{op.dtype.variable}` names", hint=hint)
+
+    def specialise_moved(self, kernel: m.Kernel) -> None:
+        """Raise `Fork` for a dtype that the file does not give, if the kernel only moves its values about.
+
+        So it does for the dtype of a result that is only ever given the elements of a buffer of integers.
+        """
+        for dtype in dict.fromkeys(param.dtype for param in kernel.params if isinstance(param.dtype, SymbolicFloat)):
+            if not self._seen(dtype.variable):
+                for other in _ONLY_MOVED if _is_only_moved(dtype, kernel.body) else _stored_in(dtype, kernel.body):
+                    self._reader.decide(Meta(_is(dtype.variable, other)))
 
     def is_held_by(self, meta: Meta) -> bool:
         """Whether a variable is used as a dtype, annotated as one, or given one by its default or by every call."""
@@ -108,6 +148,8 @@ class DTypes:
     def of_property(self, owner: Meta, function: Function) -> m.DType:
         """Following the property ties its dtype to the flags that choose it, which the kernel often tests too."""
         reader, text = self._reader, f"{owner.text}.{function.node.name}"
+        if (dtype := self._decided(text)) is not None:
+            return dtype
         with reader.deciding_each_condition():
             dtype = m.DType(reader.call(function, [owner], {}))
         if isinstance(dtype, SymbolicFloat):

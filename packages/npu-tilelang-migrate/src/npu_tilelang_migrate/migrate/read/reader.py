@@ -69,6 +69,7 @@ class SymbolicReader(StaticValues):
                     location=getattr(holder, "location", None) or self.site.location,
                 )
         self.dtypes.specialise_integers(kernel)
+        self.dtypes.specialise_moved(kernel)
         self.names.check_derived_sizes(kernel)
         return kernel
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -33,6 +34,12 @@ class Example:
                 return host.value(ast.parse(text, mode="eval").body)
             except BudgetExhausted:
                 return m.Unknown(text)
+
+    def run(self, code: str) -> None:
+        """Carry out statements, which assign to the first of the `variables`' maps."""
+        host = Host(self.file, {}, _STEPS)
+        with host.inside(self.file, self.variables), contextlib.suppress(BudgetExhausted):  # type: ignore[arg-type]
+            host.run(ast.parse(code).body)
 
     def holds(self, text: str) -> bool | None:
         value = self.value(text)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu.layouts import placements
 from npu_tilelang_migrate.migrate.errors import Refusal
-from npu_tilelang_migrate.migrate.symbolic.algebra import simplified
+from npu_tilelang_migrate.migrate.symbolic.algebra import equal, simplified
 from npu_tilelang_migrate.migrate.transform import nodes
 
 
@@ -38,10 +39,13 @@ class Addressing:
                 f"npuir cannot see the {storage.dtype} of `{storage}` as the {buffer.dtype} of `{buffer}`",
                 hint="index the buffer itself, or make the view on the host",
             )
+        # Leading axes that both have keep their indices, so that a view which only splits rows is still read by rows.
+        shape, pairs = _shape_of(buffer), zip(_shape_of(buffer)[:-1], _shape_of(storage)[:-1], strict=False)
+        kept = len(list(itertools.takewhile(lambda pair: equal(*pair), pairs)))
         flat: Any = 0
-        for size, index in zip(_shape_of(buffer), load.starts, strict=True):
+        for size, index in zip(shape[kept:], load.starts[kept:], strict=True):
             flat = flat * size + index
-        return _at_offset(storage, flat)
+        return _at_offset(storage, flat, load.starts[:kept])
 
     def edge_tests(self, load: m.Load, is_read: bool) -> list[m.Scalar]:
         """The tests of a tensor's edges that the clamps of a port's copies do not stand for.
@@ -66,8 +70,9 @@ def _shape_of(buffer: m.Buffer) -> Sequence[m.Scalar]:
     return nodes.written_out(buffer.shape)
 
 
-def _at_offset(buffer: m.Buffer, offset: Any) -> m.Load:
+def _at_offset(buffer: m.Buffer, offset: Any, outer: Sequence[m.Scalar] = ()) -> m.Load:
+    """`offset` counts the elements of what the `outer` indices select."""
     inner: list[m.Scalar] = []
-    for size in reversed(_shape_of(buffer)[1:]):
+    for size in reversed(_shape_of(buffer)[len(outer) + 1 :]):
         offset, inner = offset // size, [offset % size, *inner]
-    return m.Load(buffer, (offset, *inner))
+    return m.Load(buffer, (*outer, offset, *inner))

@@ -13,37 +13,26 @@ from typing import Any
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.read.values import Fork
 from npu_tilelang_migrate.migrate.symbolic import algebra
-from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, is_python, is_static
+from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, is_python
 from npu_tilelang_migrate.migrate.symbolic.printer import python
 from npu_tilelang_migrate.migrate.transform import axes, nodes
 from npu_tilelang_migrate.migrate.transform.nodes import For, Map, MapProgram
-from npu_tilelang_migrate.migrate.transform.storage import Nibbles
+from npu_tilelang_migrate.migrate.transform.piece_sizes import PieceSizes
 
-_PIECE = 1024
-"""The most elements in a piece. With all temporaries that is about 40 KB."""
 _SHORTEST_GROUP = 16
 
 
-def split_into_groups(program: MapProgram, decided: Collection[str]) -> None:
+def split_into_groups(program: MapProgram, decided: Collection[str], sizes: PieceSizes) -> None:
     """`decided` are the conditions whose outcome is fixed in this variant."""
     steps = list(filter(_can_split, nodes.maps(program.body)))
     grouped = [step for step in steps if any(_group_size(step, lane) is not None for lane in step.lanes)]
     if not grouped:
         return
     _fork_if_arms_differ(program.body, grouped, decided)
-    # No other map of the same size can be cut into tiles either.
-    sweeps = set(map(_extents, grouped))
-    chosen = [step for step in steps if _extents(step) in sweeps and not _is_move(step)]
     program.changes.append("work with one scale for each group of elements goes group by group")
     program.body = nodes.normalised(
-        nodes.each_statement(
-            program.body, lambda step: _in_pieces(step) if nodes.among(step, (*grouped, *chosen)) else step
-        )
+        nodes.each_statement(program.body, lambda step: _in_pieces(step, sizes) if nodes.among(step, grouped) else step)
     )
-
-
-def _extents(step: Map) -> frozenset[object]:
-    return frozenset(m.expressions.key_of(lane.extent) for lane in step.lanes)
 
 
 def _fork_if_arms_differ(body: m.Block, grouped: list[Map], decided: Collection[str]) -> None:
@@ -53,16 +42,6 @@ def _fork_if_arms_differ(body: m.Block, grouped: list[Map], decided: Collection[
         has_groups = all(any(nodes.among(step, grouped) for step in nodes.maps(arm)) for arm in arms)
         if has_groups and isinstance(flag, Meta) and flag.text not in decided:
             raise Fork(flag.text)
-
-
-def _is_move(step: Map) -> bool:
-    """Whether it needs no temporaries."""
-    if not isinstance(step.value, m.Load):
-        return is_static(step.value)
-    sides = step.target.buffer, step.value.buffer
-    return (
-        not step.op and step.value.dtype == step.target.dtype and not any(isinstance(side, Nibbles) for side in sides)
-    )
 
 
 def _group_size(step: Map, lane: Counter) -> m.Scalar | None:
@@ -82,33 +61,34 @@ def _can_split(step: Map) -> bool:
     return is_plain and len(step.lanes) <= 2 and all(is_python(lane.extent) for lane in step.lanes)
 
 
-def _named(size: m.Scalar) -> m.Scalar:
-    """One name for a size, so that no later pass takes it apart or cuts it again."""
-    size = algebra.simplified(size)
-    return size if not isinstance(size, m.Op) else Meta(python(size), least=1, has_known_dtype=True)
-
-
-def _in_pieces(step: Any) -> m.Statement:
-    room: m.Scalar = _PIECE
+def _in_pieces(step: Any, sizes: PieceSizes) -> m.Statement:
+    widths: list[m.Scalar] = []
     loops: list[Counter] = []
     for lane in reversed(axes.row_and_column(step)):
         size = _group_size(step, lane)
         span = lane.extent if size is None else _named(m.apply("min", size, lane.extent))
-        piece = nodes.lane(lane.name, _named(m.apply("min", span, room)))
-        group, part = _counter("group", lane.extent, span), _counter("part", span, piece.extent)
-        inner: Any = part * piece.extent + piece
+        piece = nodes.lane(lane.name, sizes.rows(span, widths) if widths else sizes.columns(span))
+        stride = piece.extent if widths or piece.extent is span else sizes.most
+        group, part = _counter("group", lane.extent, span), _counter("part", span, stride)
+        inner: Any = part * stride + piece
         place = algebra.simplified(group * span + inner)
         if size is not None:
             step = nodes.replaced(step, m.apply("floordiv", lane, size), group)
         lanes = tuple(piece if one is lane else one for one in step.lanes)
         step = nodes.substituted(step, {lane: place})
         step = dataclasses.replace(step, lanes=lanes, mask=(*step.mask, inner < span, place < lane.extent))
-        room = _named(m.apply("max", room // piece.extent, 1))
+        widths.append(piece.extent)
         loops += [counter for counter in (part, group) if isinstance(counter, Counter)]
     made: m.Statement = step
     for counter in loops:
         made = For(counter, (made,), location=step.location)
     return made
+
+
+def _named(size: m.Scalar) -> m.Scalar:
+    """One name for a size, so that no later pass takes it apart or cuts it again."""
+    size = algebra.simplified(size)
+    return size if not isinstance(size, m.Op) else Meta(python(size), least=1, has_known_dtype=True)
 
 
 def _counter(name: str, length: m.Scalar, step: m.Scalar) -> Any:

@@ -70,6 +70,11 @@ def in_native_dtypes(program: MapProgram) -> None:
     program.changes += [f"{dtype} is held as {held_dtype(dtype)}, and converted exactly" for dtype in sorted(foreign)]
 
 
+def converts_by_arithmetic(body: m.Block) -> bool:
+    """Whether it gets at the bits of a float, or makes a float of bits."""
+    return any(op.op.endswith((to_bits(""), from_bits(""))) for op in m.find(body, m.Op))
+
+
 def _is_unsigned(dtype: m.DType) -> bool:
     return dtype.startswith("uint")
 
