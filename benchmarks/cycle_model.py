@@ -4,7 +4,7 @@ import argparse
 import statistics
 
 import torch
-from published_timings import FITTED, HELD_OUT, SEEN, SOURCES, Timing
+from published.timings import FITTED, HELD_OUT, SEEN, SOURCES, Timing
 
 from npu_core import ir, pipeline
 from npu_core.chips import find_chip

@@ -5,7 +5,8 @@ The cycle model's constants may be set from those in `FITTED`, and never from th
 
 from typing import NamedTuple
 
-import published_kernels as kernels
+from published import cube, vector
+from published.twins import Twin
 
 _PRACTICES = "examples/01_simd_cpp_api/05_best_practices"
 SOURCES = {
@@ -29,49 +30,49 @@ class Timing(NamedTuple):
     chip: str
     """Where a source names only a family, it is the model with the cores and the clock that the source gives."""
     microseconds: float
-    twin: kernels.Twin
+    twin: Twin
 
 
 def _adds(chip: str, cores: int, tile: int, *times: float) -> list[Timing]:
     twins = {
-        "1 core, by element": kernels.add(1, 4096, by_element=True),
-        "1 core": kernels.add(1, 4096),
-        "tiles of 4096": kernels.add(cores, 4096),
-        f"tiles of {tile}": kernels.add(cores, tile),
-        "double buffer": kernels.add(cores, min(tile, 20992), slots=2),  # The source uses all 256 KiB of a 950's UB.
+        "1 core, by element": vector.add(1, 4096, by_element=True),
+        "1 core": vector.add(1, 4096),
+        "tiles of 4096": vector.add(cores, 4096),
+        f"tiles of {tile}": vector.add(cores, tile),
+        "double buffer": vector.add(cores, min(tile, 20992), slots=2),  # The source uses all 256 KiB of a 950's UB.
     }
     return [Timing("add", case, chip, time, twin) for (case, twin), time in zip(twins.items(), times, strict=True)]
 
 
 def _reads(chip: str, space: str, cores: int, *times: float) -> list[Timing]:
     tiles = [(1, 64), (64, 64), (64, 1024)] if space == "ub" else [(64, 64), (64, 256)]
-    twins = {f"{rows} x {cols}": kernels.read(space, cores, (rows, cols)) for rows, cols in tiles} | {
-        "misaligned": kernels.read(space, cores, tiles[-1], width=12287),
-        "4 times": kernels.read(space, cores, (64, 1024), turns=4),
-        "4 times in strips": kernels.read(space, cores, (64, 1024), turns=4, strips=4),
+    twins = {f"{rows} x {cols}": vector.read(space, cores, (rows, cols)) for rows, cols in tiles} | {
+        "misaligned": vector.read(space, cores, tiles[-1], width=12287),
+        "4 times": vector.read(space, cores, (64, 1024), turns=4),
+        "4 times in strips": vector.read(space, cores, (64, 1024), turns=4, strips=4),
     }
     pairs = zip(twins.items(), times, strict=True)
     return [Timing("read", f"to {space.upper()}, {case}", chip, time, twin) for (case, twin), time in pairs]
 
 
 def _gemm(n: int, time: float) -> Timing:
-    return Timing("gemm", str(n), "910_93", time, kernels.gemm((n, n, n), (n // 4, n // 6), left_layout="ZZ"))
+    return Timing("gemm", str(n), "910_93", time, cube.gemm((n, n, n), (n // 4, n // 6), left_layout="ZZ"))
 
 
 def _fp8_gemm(n: int, time: float) -> Timing:
     """It leaves out the scales, which are 3% of the bytes."""
-    return Timing("fp8_gemm", str(n), "950", time, kernels.gemm((n, n, n), (n // 4, n // 8), dtypes=("f8e5m2", "bf16")))
+    return Timing("fp8_gemm", str(n), "950", time, cube.gemm((n, n, n), (n // 4, n // 8), dtypes=("f8e5m2", "bf16")))
 
 
 def _fp4_gemm(m: int, k: int, n: int, time: float) -> Timing:
     """A byte stands for two factors. It leaves out the scales, which are 6% of the bytes."""
-    twin = kernels.gemm((m, k // 2, n), (-(-m // 1024) * 256, -(-n // 2048) * 256), 256, ("f8e5m2", "bf16"))
+    twin = cube.gemm((m, k // 2, n), (-(-m // 1024) * 256, -(-n // 2048) * 256), 256, ("f8e5m2", "bf16"))
     return Timing("fp4_gemm", f"{m} x {k} x {n}", "950", time, twin)
 
 
 def _attention(n: int, time: float) -> Timing:
     """The source does not say which tiling it timed. This is its default."""
-    return Timing("attention", str(n), "910B2", time, kernels.attention(n))
+    return Timing("attention", str(n), "910B2", time, cube.attention(n))
 
 
 _CUBE = 8192, 8192, 8192
@@ -83,25 +84,25 @@ FITTED = [
     *_reads("910B1", "l1", 24, 300.7, 230.24, 438.76, 899.34, 414.96),
     *_reads("950", "ub", 64, 884.06, 208.64, 188.52, 192.07, 741.58, 354.95),
     *_reads("950", "l1", 32, 245.1, 190.52, 206.61, 732.81, 390.35),
-    Timing("gelu", "on tiles", "950", 351.53, kernels.gelu(64)),
-    Timing("gelu", "in registers", "950", 348.87, kernels.gelu(64, in_registers=True)),
-    Timing("softmax", "256 x 2048", "950", 10.637, kernels.softmax()),
+    Timing("gelu", "on tiles", "950", 351.53, vector.gelu(64)),
+    Timing("gelu", "in registers", "950", 348.87, vector.gelu(64, in_registers=True)),
+    Timing("softmax", "256 x 2048", "950", 10.637, vector.softmax()),
     _gemm(1536, 38.8),
     _fp8_gemm(2048, 38.3),
     _attention(1024, 20.96),
 ]
 
 HELD_OUT = [
-    Timing("rms_norm", "1 core, gain in each turn", "950", 7693, kernels.rms_norm(1, reloads_gain=True)),
-    Timing("rms_norm", "1 core", "950", 6790, kernels.rms_norm(1)),
-    Timing("rms_norm", "on tiles", "950", 113.6, kernels.rms_norm(64)),
-    Timing("rms_norm", "in registers", "950", 84.1, kernels.rms_norm(64, in_registers=True)),
-    Timing("rms_norm", "in registers, double buffer", "950", 54.3, kernels.rms_norm(64, 2, in_registers=True)),
-    Timing("gemm_gelu", "GELU alone", "910B1", 369.83, kernels.gelu(48)),
-    Timing("gemm_gelu", "GEMM alone", "910B1", 4227.6, kernels.gemm(_CUBE, (2048, 1536), left_layout="ZZ")),
-    Timing("gemm_gelu", "fused", "910B1", 4236.9, kernels.gemm(_CUBE, (2048, 1536), left_layout="ZZ", with_gelu=True)),
-    Timing("gemm_gelu", "GEMM alone", "950", 2601.3, kernels.gemm(_CUBE, (2048, 1024), 256)),
-    Timing("gemm_gelu", "fused", "950", 2606.9, kernels.gemm(_CUBE, (2048, 1024), 256, with_gelu=True)),
+    Timing("rms_norm", "1 core, gain in each turn", "950", 7693, vector.rms_norm(1, reloads_gain=True)),
+    Timing("rms_norm", "1 core", "950", 6790, vector.rms_norm(1)),
+    Timing("rms_norm", "on tiles", "950", 113.6, vector.rms_norm(64)),
+    Timing("rms_norm", "in registers", "950", 84.1, vector.rms_norm(64, in_registers=True)),
+    Timing("rms_norm", "in registers, double buffer", "950", 54.3, vector.rms_norm(64, 2, in_registers=True)),
+    Timing("gemm_gelu", "GELU alone", "910B1", 369.83, vector.gelu(48)),
+    Timing("gemm_gelu", "GEMM alone", "910B1", 4227.6, cube.gemm(_CUBE, (2048, 1536), left_layout="ZZ")),
+    Timing("gemm_gelu", "fused", "910B1", 4236.9, cube.gemm(_CUBE, (2048, 1536), left_layout="ZZ", with_gelu=True)),
+    Timing("gemm_gelu", "GEMM alone", "950", 2601.3, cube.gemm(_CUBE, (2048, 1024), 256)),
+    Timing("gemm_gelu", "fused", "950", 2606.9, cube.gemm(_CUBE, (2048, 1024), 256, with_gelu=True)),
     *map(_gemm, (3072, 6144, 7680), (206.7, 1506.0, 3168.0)),
     *map(_fp8_gemm, (4096, 6144, 8192), (187.9, 602.0, 1474.9)),
     _fp4_gemm(2048, 2048, 2048, 42.5),
