@@ -134,6 +134,12 @@ def test_a_core_that_waits_for_another_starts_when_that_is_done():
     assert cycles == [product, product + ADD, product + ADD]
 
 
+def test_factors_of_a_width_that_no_timed_kernel_has_are_outside_the_checked_range():
+    wide = PRODUCT.replace("f16", "f32")
+    assert "products of 32-bit factors (matmul)" in profile(built(wide), (0,)).unchecked
+    assert not any("factors" in phrase for phrase in profile(built(PRODUCT), (0,)).unchecked)
+
+
 def launch_under_npu_profile(address, monkeypatch):
     monkeypatch.setenv("NPU_PROFILE_INBOX", address)
     return pipeline.build(ir.parse(DOUBLE, "kernel.ir"), built(DOUBLE).options).launch

@@ -64,8 +64,9 @@ def _kind(bound: ops.Bound, step: StatementTotals) -> str | None:
         return "SIMT threads, whose arithmetic and latency are left out"
     if bound.attributes.get("atomic"):
         return "atomic stores, which count as plain ones"
-    if bound.pipe is Pipe.M and (bits := bound.window("lhs").dtype.bits) not in _FACTOR_BITS:
-        return f"products of {bits}-bit factors"
+    for _, window in bound.memory():
+        if bound.pipe is Pipe.M and window.space is Space.L0A and window.dtype.bits not in _FACTOR_BITS:
+            return f"products of {window.dtype.bits}-bit factors"
     if bound.pipe is Pipe.V and not bound.instruction.regions and step.op not in _VECTOR_INSTRUCTIONS:
         return "vector instructions whose cost is assumed"
     return None
