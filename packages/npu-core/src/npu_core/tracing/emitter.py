@@ -111,6 +111,10 @@ class Emitter:
             self.builder.assign(var, value)
         return self.facts[value]
 
+    def definition(self, value: ir.Expr) -> ir.Expr:
+        """The expression that `let` put in a variable, or else `value` itself."""
+        return self._definitions.get(value, value) if isinstance(value, ir.Var) else value
+
     def named(self, name: str, value: ir.Expr) -> ir.Expr:
         """What the Python variable `name` holds once `value` is assigned to it."""
         return self.let(name, value)

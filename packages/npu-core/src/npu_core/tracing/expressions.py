@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import difflib
 import functools
 import operator
@@ -137,6 +138,8 @@ def _evaluate(node: ast.expr, tracer: Tracer) -> Value:
     # These have no run-time form, so Python itself evaluates them.
     free = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)} - assigned_names(node)
     names = {name: tracer.lookup(name) for name in sorted(free)}
+    if isinstance(node, ast.JoinedStr) and not is_constant(tuple(names.values())):
+        node, names = _with_fields_evaluated(tracer, node)
     for name in (name for name, value in names.items() if not is_constant(value)):
         raise TraceError(
             Reason.RUN_TIME_OPERAND,
@@ -145,6 +148,15 @@ def _evaluate(node: ast.expr, tracer: Tracer) -> Value:
         )
     value = evaluate_in_python(node, tracer.locate(node).file, names)
     return elements(tracer, value) if isinstance(node, ast.GeneratorExp) else as_value(value)
+
+
+def _with_fields_evaluated(tracer: Tracer, text: ast.JoinedStr) -> tuple[ast.JoinedStr, dict[str, Value]]:
+    """An f-string whose fields are names, and their values. A field such as `x.shape` is constant though `x` is not."""
+    copied, names = copy.deepcopy(text), {}
+    for part in [part for part in ast.walk(copied) if isinstance(part, ast.FormattedValue)]:
+        name = ast.unparse(part.value)
+        names[name], part.value = evaluate(tracer, part.value), ast.Name(name, ast.Load())
+    return copied, names
 
 
 @_evaluate.register
@@ -214,7 +226,8 @@ def _binary(node: ast.BinOp, tracer: Tracer) -> Value:
 def _unary(node: ast.UnaryOp, tracer: Tracer) -> Value:
     value = evaluate(tracer, node.operand)
     if isinstance(node.op, ast.Not):
-        return opposite(truth_of(value))
+        own = tracer.language.logical("not", value)
+        return opposite(truth_of(value)) if own is NotImplemented else own
     return value if isinstance(node.op, ast.UAdd) else operate(tracer, node.op, value)
 
 
@@ -228,8 +241,11 @@ def _conditional(node: ast.IfExp, tracer: Tracer) -> Value:
 def _logical(node: ast.BoolOp, tracer: Tracer) -> Value:
     first, *others = node.values
     rest = others[0] if len(others) == 1 else ast.copy_location(ast.BoolOp(node.op, others), others[0])
-    value = evaluate(tracer, first)
-    test, stops_at = truth_of(value), isinstance(node.op, ast.Or)
+    value, stops_at = evaluate(tracer, first), isinstance(node.op, ast.Or)
+    own = tracer.language.logical("or" if stops_at else "and", value, lambda: evaluate(tracer, rest))
+    if own is not NotImplemented:
+        return own
+    test = truth_of(value)
     if (known := ir.static(test)) is not None:
         return value if bool(known) == stops_at else evaluate(tracer, rest)
     goes_on = opposite(test) if stops_at else test
@@ -290,7 +306,7 @@ def _either(tracer: Tracer, test: ir.Expr, *arms: Callable[[], Value]) -> Value:
     checks: list[ir.Statement | None] = []
 
     def trace(arm: Callable[[], Value], is_taken: ir.Expr) -> bool:
-        value = arm()
+        value = tracer.language.stored(arm())
         values.append(value)
         changed = any(held is not before.get(slot) for slot, held in emitter.state.items())
         checks.extend(tracer.language.limit_check(statement, is_taken) for statement in emitter.builder.body)

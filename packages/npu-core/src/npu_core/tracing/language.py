@@ -73,6 +73,9 @@ class Language(abc.ABC):
     """What stands in for a function such as `min` or `range` when an argument is a run-time value."""
     bounds_errors: ClassVar[tuple[type[NpuError], ...]] = ()
     """The errors that do not count in a loop that has no iterations, such as one over an empty tail."""
+    is_statically_typed: ClassVar[bool] = False
+    """Whether a name that only some ways into a join assign is undefined after it, and a Python constant stays one
+    in a loop until the loop changes it."""
     describe = staticmethod(describe)
     """Puts a value into words, for messages."""
 
@@ -103,7 +106,7 @@ class Language(abc.ABC):
         """Called for each statement and each comparison that is traced, at its location."""
         return
 
-    def counter(self, variable: ir.Var) -> Value:
+    def counter(self, variable: ir.Var, loop: CountedLoop) -> Value:
         """What the name of a `for` holds, given the loop's variable in the IR."""
         return variable
 
@@ -123,8 +126,20 @@ class Language(abc.ABC):
         with self.emitter.when(opposite(condition)):
             self.emitter.builder.call("trap", message=f"assertion failed: {text}")
 
-    def annotated(self, value: Scalar, annotation: Value) -> Value:
-        """What `name: annotation = value` assigns."""
+    def trace_assert(self, test: Callable[[], Value], text: str) -> bool:
+        """Trace an `assert` in the language's own way, and return True. `test` evaluates its condition."""
+        return False
+
+    def logical(self, op: str, first: Value, *rest: Callable[[], Value]) -> Value:
+        """`not`, or `and` or `or` with a function for its right side. `NotImplemented` asks for Python's rule."""
+        return NotImplemented
+
+    def stored(self, value: Value) -> Value:
+        """What a value becomes when it is returned, or meets another at a join. It may not emit anything."""
+        return value
+
+    def assigned(self, value: Value, annotation: Callable[[], Value] | None = None) -> Value:
+        """What `name = value` assigns. For `name: annotation = value`, `annotation` evaluates that."""
         return value
 
     def scalar_attribute(self, value: ir.Expr, name: str) -> Value:

@@ -25,10 +25,10 @@ def trace_loop(
     # The head's variables outlive the discarded traces, so their names are not among those that are used again.
     join = Join(tracer.language, emitter.builder.var)
     site = frame.caller, node
-    head = join.merge([Edge(entry), Edge(_predicted_head(entry, tracer.loop_memory.get(site)))])
+    head = join.merge([Edge(entry), Edge(_predicted_head(entry, tracer.loop_memory.get(site)))], is_guess=True)
     # A first iteration that took these for constants could report faults that only a branch not taken has.
     for slot in map(tracer.slot, sorted(assigned_names(node))):
-        if slot in entry:
+        if slot in entry and not tracer.language.is_statically_typed:
             head[slot] = join.unknown(slot, head[slot])
 
     frame.nesting += 1

@@ -18,7 +18,7 @@ from npu_core.tracing.loops import leave_body, trace_loop
 from npu_core.tracing.refusals import Reason, TraceError
 from npu_core.tracing.source import Definition
 from npu_core.tracing.tracer import CallFrame, Tracer, Watcher
-from npu_core.tracing.values import RuntimeValue, Value, checked_size, is_scalar
+from npu_core.tracing.values import RuntimeValue, Value, checked_size
 
 
 def trace(
@@ -90,7 +90,7 @@ def _expression(node: ast.Expr, tracer: Tracer) -> bool:
 def _assignment(node: ast.Assign, tracer: Tracer) -> bool:
     first = node.targets[0]
     tracer.frame.assignment = node.value, first.elts if isinstance(first, ast.Tuple) else [first]
-    value = _evaluate_for(tracer, first, node.value)
+    value = tracer.language.assigned(_evaluate_for(tracer, first, node.value))
     for target in node.targets:
         _assign(tracer, target, value)
     return True
@@ -100,16 +100,17 @@ def _assignment(node: ast.Assign, tracer: Tracer) -> bool:
 def _annotated(node: ast.AnnAssign, tracer: Tracer) -> bool:
     if node.value is not None:
         value = _evaluate_for(tracer, node.target, node.value)
-        if is_scalar(value):
-            value = tracer.language.annotated(value, evaluate(tracer, node.annotation))
-        _assign(tracer, node.target, value)
+        _assign(tracer, node.target, tracer.language.assigned(value, lambda: evaluate(tracer, node.annotation)))
     return True
 
 
 @_execute.register
 def _augmented(node: ast.AugAssign, tracer: Tracer) -> bool:
     def updated(old: Value) -> Value:
-        return expressions.operate(tracer, node.op, old, evaluate(tracer, node.value))
+        new = expressions.operate(tracer, node.op, old, evaluate(tracer, node.value))
+        if tracer.language.is_statically_typed and isinstance(node.target, ast.Name):
+            tracer.emitter.target = node.target.id
+        return tracer.language.assigned(new)
 
     target = node.target
     if isinstance(target, ast.Name):
@@ -168,6 +169,8 @@ def _mutable(tracer: Tracer, node: ast.expr) -> RuntimeValue[Any]:
 
 @_execute.register
 def _assertion(node: ast.Assert, tracer: Tracer) -> bool:
+    if tracer.language.trace_assert(lambda: evaluate(tracer, node.test), ast.unparse(node.test)):
+        return True
     test = condition(tracer, node.test)
     if (known := ir.static(test)) is None:
         tracer.language.assert_at_run_time(test, ast.unparse(node.test))
@@ -200,7 +203,7 @@ def _for(node: ast.For, tracer: Tracer) -> bool:
     counter = tracer.emitter.var(name)
 
     def iteration() -> bool:
-        tracer.bind(name, tracer.language.counter(counter))
+        tracer.bind(name, tracer.language.counter(counter, span))
         return execute_all(tracer, node.body)
 
     with tracer.never_run() if span.is_empty else contextlib.nullcontext():
@@ -260,7 +263,7 @@ def _return(node: ast.Return, tracer: Tracer) -> bool:
     tracer.emitter.target = tracer.frame.target
     value = evaluate(tracer, node.value) if node.value else None
     if len(tracer.frames) > 1:
-        calls.leave(tracer, value)
+        calls.leave(tracer, tracer.language.stored(value))
     elif value is None:
         tracer.emitter.builder.body.append(ir.Return(location=tracer.locate(node)))
     else:

@@ -83,6 +83,33 @@ class RuntimeValue(Generic[E]):
         return ()
 
 
+@dataclasses.dataclass
+class Slot:
+    """What one join keeps for one `Joinable` value, each time that it merges it."""
+
+    name: str
+    variable: Callable[[ir.DType], ir.Var]
+    """Gives the join's variable of a dtype."""
+    buffer: ir.Buffer | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Joinable(RuntimeValue[E]):
+    """A value that a join does not take apart, because it may have to copy memory."""
+
+    def join(self, emitter: E, parts: Sequence[Self], slot: Slot, is_guess: bool) -> Self:
+        """One value that stands for `parts`, which differ and begin with this one. It may raise `MismatchError`.
+
+        With `is_guess`, the other parts come from an earlier trace of a loop, and only show that the value changes.
+        """
+        raise NotImplementedError
+
+    @classmethod
+    def enter(cls, emitter: E, moves: Sequence[tuple[Self, Self]]) -> dict[ir.Var, ir.Expr]:
+        """On one way into a join, give each joined value its part, all at once. Return the variables left to assign."""
+        raise NotImplementedError
+
+
 class MismatchError(Exception):
     """`merge_values` was given values that do not share one structure."""
 
@@ -134,9 +161,10 @@ def same(first: Value, second: Value) -> bool:
 
 
 def merge_values(values: Sequence[Value], leaf: Callable[[Sequence[Any], Path], Value], path: Path = ()) -> Value:
-    """One value with the structure that `values` share. `leaf` is given the scalars or places at each position."""
+    """One value with the structure that `values` share. `leaf` gets the scalars, places or `Joinable`s in it."""
     first = values[0]
-    if all(map(is_scalar, values)) or all(isinstance(value, Place) for value in values):
+    is_whole = any(all(isinstance(value, kind) for value in values) for kind in (Place, Joinable))
+    if is_whole or all(map(is_scalar, values)):
         return leaf(values, path)
     if all(type(value) is type(first) for value in values):
         if isinstance(first, frozenset):

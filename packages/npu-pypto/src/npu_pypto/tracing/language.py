@@ -15,7 +15,7 @@ from npu_core.tracing.constants import truth_of
 from npu_core.tracing.functions import visible_names
 from npu_core.tracing.language import Call, CountedLoop, Language
 from npu_core.tracing.refusals import Reason, Wording
-from npu_core.tracing.values import Scalar, Value
+from npu_core.tracing.values import Scalar, Value, is_scalar
 from npu_pypto import errors
 from npu_pypto.datatypes import DataType, to_ir
 from npu_pypto.emitting.emitter import Emitter, OpenRegion
@@ -122,8 +122,9 @@ class PyPTO(Language):
             return portability.binary(self.emitter, "xor", operands[0], -1)
         return portability.binary(self.emitter, op, *operands)
 
-    def annotated(self, value: Scalar, annotation: Value) -> Value:
-        return scalars.convert(value, to_ir(annotation)) if isinstance(annotation, DataType) else value
+    def assigned(self, value: Value, annotation: Callable[[], Value] | None = None) -> Value:
+        dtype = annotation() if annotation and is_scalar(value) else None
+        return scalars.convert(value, to_ir(dtype)) if isinstance(dtype, DataType) else value
 
     def tuple_item(self, items: tuple[Value, ...], index: Scalar) -> Value:
         if isinstance(index, int) and -len(items) <= index < 0:
@@ -143,7 +144,7 @@ class PyPTO(Language):
     def note_syntax(self, node: ast.stmt | ast.Compare) -> None:
         warn_of_syntax(self.emitter, node)
 
-    def counter(self, variable: ir.Var) -> Value:
+    def counter(self, variable: ir.Var, loop: CountedLoop) -> Value:
         # C promotes a narrow counter to `int` before it computes with it.
         return self.emitter.c_types.mark(variable, ir.DType.I32 if self._counter_type().bits < 32 else ir.DType.U64)
 
