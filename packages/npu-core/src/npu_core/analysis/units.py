@@ -18,7 +18,7 @@ def unit_of(statement: ir.Statement) -> ir.Unit | None:
     if not isinstance(statement, ir.Call):
         return None
     spaces = {view.space for view in ir.find(statement, ir.View)} - {Space.GM}
-    if spaces or statement.op == "setval":
+    if spaces or statement.op in ("setval", "atomic"):
         return ir.Unit.CUBE if spaces - {Space.UB} else ir.Unit.VECTOR
     pipes = (str(value) for name, value in statement.attributes if name in ("src", "dst", "pipe"))
     return next((UNIT_OF_PIPE[pipe] for pipe in pipes if pipe in UNIT_OF_PIPE), None)

@@ -114,6 +114,9 @@ class Buffer(Node):
     space: Space = Space.UB
     at: int | Buffer | None = None
     """Its address, or the buffer whose first bytes it shares. No region may write one such buffer and use another."""
+    is_value: bool = False
+    """Whether a compiler made it to hold a value, and not an author. A loop that holds all its uses then writes it
+    anew in each iteration, and passes may keep it in GM where UB is too small."""
 
     @property
     def rank(self) -> int:

@@ -186,7 +186,9 @@ class _Parser:
             case "buffer", [space, dtype, shape, *at] if len(at) <= 1:
                 place = (_expect(self._named(a), m.Buffer) if isinstance(a, ast.Name) else _integer(a) for a in at)
                 sizes = tuple(map(_integer, _items(shape)))
-                self._scope[alias] = m.Buffer(name, _dtype(dtype), sizes, Space(_word(space)), next(place, None))
+                is_value = bool(_keywords(keywords).get("is_value"))
+                memory = Space(_word(space))
+                self._scope[alias] = m.Buffer(name, _dtype(dtype), sizes, memory, next(place, None), is_value)
             case "register", [dtype]:
                 self._scope[alias] = m.Register(name, _dtype(dtype), bool(_keywords(keywords).get("unaligned")))
             case "array", [dtype, length]:

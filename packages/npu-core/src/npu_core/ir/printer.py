@@ -15,8 +15,8 @@ from npu_core.ir.dtypes import DType
 from npu_core.ir.names import Names
 from npu_core.ir.traversal import blocks_of, find
 
-TEXT_VERSION = 2
-"""The newest version, which adds `user_sync` and NZ tensors. A kernel is written in the oldest that can hold it."""
+TEXT_VERSION = 3
+"""Version 2 adds `user_sync` and NZ tensors, and 3 `is_value`. A kernel is written in the oldest that can hold it."""
 
 INFIX = {
     "add": ("+", 2),
@@ -72,7 +72,8 @@ class _Printer:
         name = Names(keyword.kwlist).fresh(kernel.name if kernel.name.isidentifier() else "kernel")
         renamed = "" if name == kernel.name else f", name={kernel.name!r}"
         has_layouts = any(isinstance(key, m.Tensor) and key.layout is not m.Layout.ND for key in self._name_of)
-        version = 2 if kernel.user_sync is not None or has_layouts else 1
+        has_values = any(isinstance(key, m.Buffer) and key.is_value for key in self._name_of)
+        version = 3 if has_values else 2 if kernel.user_sync is not None or has_layouts else 1
         head = [
             f"@{kernel.level}(version={version}{renamed}{self._user_sync(kernel.user_sync)})",
             f"def {name}({params}):{self._location_comment(kernel.location)}",
@@ -212,8 +213,9 @@ class _Printer:
                 parts += [] if offset == e.ZERO else [self.value(offset)]
                 parts += [] if layout is m.Layout.ND else [f"layout={layout.value!r}"]
                 return self._declare(node, pointer.name.upper(), "tensor", *parts)
-            case m.Buffer(name, dtype, sizes, space, at):
+            case m.Buffer(name, dtype, sizes, space, at, is_value):
                 place = [] if at is None else [self.value(at) if isinstance(at, m.Buffer) else str(at)]
+                place += ["is_value=True"] if is_value else []
                 return self._declare(node, name, "buffer", space, str(dtype), str(list(sizes)), *place)
             case m.Register(name, dtype, unaligned):
                 return self._declare(node, name, "register", str(dtype), *(["unaligned=True"] if unaligned else []))

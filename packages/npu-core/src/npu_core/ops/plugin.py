@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 @hookimpl
 def npu_instructions() -> Iterable[Instruction]:
     from npu_core.ops import (
+        atomic,
         breakpoints,
         composite,
         conversion,
@@ -22,6 +23,7 @@ def npu_instructions() -> Iterable[Instruction]:
         elementwise,
         padding,
         reduction,
+        scan,
         scratch,
         sync,
         transcendental,
@@ -29,4 +31,6 @@ def npu_instructions() -> Iterable[Instruction]:
     )
 
     families = (transfer, elementwise, conversion, reduction, composite, padding, cube, sync, debug, transcendental)
-    return [instruction for family in (*families, scratch, breakpoints) for instruction in family.INSTRUCTIONS]
+    return [
+        instruction for family in (*families, scan, atomic, scratch, breakpoints) for instruction in family.INSTRUCTIONS
+    ]

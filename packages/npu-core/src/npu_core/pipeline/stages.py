@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from npu_core.cache.layout import folder_name
 from npu_core.errors import CompileError, InvalidKernelError, LoadError, MemoryOverflowError, NpuError, TargetError
 from npu_core.ir import Kernel, calls
 from npu_core.ops.breakpoints import MarkKind, is_mark, kind_of
+from npu_core.passes.fit_ub import smaller_forms
 from npu_core.passes.vectorise.masks import without_overlap_at_masks
 from npu_core.pipeline import wrapper
 from npu_core.pipeline.following import PerSettings
@@ -59,13 +61,23 @@ def build_once(kernel: Kernel, options: Options | None = None) -> CompiledKernel
 
 
 def lower(kernel: Kernel, options: Options | None = None) -> Kernel:
-    """The verified, placed form of a kernel. A pipelined loop with masks gives up its overlap if UB is too small."""
+    """The verified, placed form of a kernel.
+
+    If UB is too small, a pipelined loop with masks gives up its overlap, and a kernel whose buffers a compiler made
+    takes the first of its smaller forms that fits.
+    """
+    options = options or Options()
     try:
         return lower_as_written(kernel, options)
-    except MemoryOverflowError:
-        if (smaller := without_overlap_at_masks(kernel)) == kernel:
-            raise
-    return lower_as_written(smaller, options)
+    except MemoryOverflowError as error:
+        overflow = error
+    serial = without_overlap_at_masks(kernel)
+    for smaller in itertools.chain([serial] if serial != kernel else [], smaller_forms(serial, options.chip)):
+        try:
+            return lower_as_written(smaller, options)
+        except MemoryOverflowError as error:
+            overflow = error
+    raise overflow
 
 
 def lower_as_written(kernel: Kernel, options: Options | None = None) -> Kernel:

@@ -49,6 +49,11 @@ def _lower(region: ir.Parallel, names: ir.Names, chip: Chip) -> ir.Block:
     return tidy(evaluator.out)
 
 
+def _may_start_inside_block(view: ir.View) -> bool:
+    """Whether a view of a value's buffer is one that only the scalar unit is sure to reach."""
+    return isinstance(view.base, ir.Buffer) and view.base.is_value and view.offsets[-1] != ir.ZERO
+
+
 class Evaluator:
     """Evaluates per-element code over whole tiles. `known` has the variables that already stand for a tile."""
 
@@ -95,6 +100,8 @@ class Evaluator:
                     value = self._values.get(expr, expr)
                 case ir.Element():
                     value = self._load(expr)
+                case ir.Apply("cast", (source,), DType.I32) if (counts := self._counts(source)) is not None:
+                    value = counts
                 case ir.Apply("cast", (source,), dtype):
                     value = self._legal.cast(self._value(source, memo), dtype)
                 case ir.Apply("bitcast", (source,), dtype):
@@ -103,6 +110,17 @@ class Evaluator:
                     value = self._legal.apply(op, *(self._value(arg, memo) for arg in args))
             memo[id(expr)] = value
         return memo[id(expr)]
+
+    def _counts(self, index: ir.Expr) -> Tiled | None:
+        """An index that goes up by one along an axis, counted in i32 at once and not by way of i64."""
+        linear = affine(index, self._affine, lambda part: part if self._is_from_outside(part) else None)
+        if linear is None or {linear.per_row, linear.per_col} != {ir.ZERO, ir.ONE}:
+            return None
+        along_cols, start = linear.per_col == ir.ONE, (ir.cast(linear.start, DType.I32),)
+        return self.out.compute("iota", DType.I32, ROW if along_cols else COLUMN, start, axis=int(along_cols))
+
+    def _is_from_outside(self, value: ir.Expr) -> bool:
+        return isinstance(value, ir.Const) or (isinstance(value, ir.Var) and value not in self._values)
 
     def _expand(self, function: Callable[..., ir.Expr], args: Sequence[Value]) -> Value:
         holes = [ir.Var("", arg.dtype) for arg in args]
@@ -174,6 +192,8 @@ class Evaluator:
             source, places, mask = self._indexed(element, SINGLE)
             return out.compute("gather_gm", dtype, places.variation, (source, places.view, mask), name)
         view, variation = found
+        if variation == SINGLE and _may_start_inside_block(view):
+            return out.read_scalar(Tiled(view, SINGLE))
         is_transposed = variation == MATRIX and view.is_transposed
         if isinstance(view.base, ir.Tensor) and whole and not is_transposed:
             return out.compute("load", dtype, variation, (view,), name)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from npu_core.chips import Chip
 from npu_core.errors import NoSpellingError
@@ -14,13 +13,6 @@ from npu_core.ops.pto.tiles import SCRATCH_BYTES, tile_at
 _HEADER = Path(__file__).with_name("tilelang.h")
 _ASCEND_HEADERS = {"ascend": Path(__file__).with_name("npu_tilelang.h")}
 _DST = Port("dst", Access.WRITE)
-
-
-def _cumsum(src: Any, axis: int) -> Any:
-    sums = src.clone()
-    for position in range(1, src.shape[axis]):
-        sums.select(axis, position).add_(sums.select(axis, position - 1))
-    return sums
 
 
 def _is_in_place(bound: Bound) -> bool:
@@ -45,19 +37,6 @@ def _sort_on_ascend(bound: Bound, chip: Chip) -> str:
 
 
 INSTRUCTIONS = (
-    Instruction(
-        "cumsum",
-        "The running sum along `axis`. Each sum is rounded to the dtype.",
-        (_DST, Port("src")),
-        dtypes=on({DType.F16, DType.BF16, DType.F32, DType.I16, DType.I32, DType.I64}),
-        options={"axis": Option(None, (0, 1))},
-        spread=Spread.SCAN,
-        meaning=Native("npu::tilelang::cumsum<$T>($dst, $src, $axis)"),
-        header=_HEADER,
-        reference=_cumsum,
-        spelling={"ascend": "npu::running_sum<$axis>($dst, $src)"},
-        spelling_headers=_ASCEND_HEADERS,
-    ),
     Instruction(
         "take",
         "`dst[i, j] = src[i, index[i, j]]`. A `src` of one row serves all rows. An index outside it is a fault.",

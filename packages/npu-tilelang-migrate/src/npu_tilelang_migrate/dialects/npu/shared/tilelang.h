@@ -4,15 +4,6 @@
 namespace npu::tilelang {
 
 template <class T>
-NPU_APART void cumsum(Window dst, const Window& src, int axis) {
-  copy(dst, src);
-  if (axis == 1) dst = dst.transposed();
-  for (int64 row = 1; row < dst.rows; ++row) {
-    for (int64 col = 0; col < dst.cols; ++col) add_lanes<T>(dst.at(row, col), dst.at(row - 1, col), 1);
-  }
-}
-
-template <class T>
 NPU_APART void take(Core& core, int site, const Window& dst, const Window& src, const Window& index) {
   using Stored = typename T::Stored;
   Stored* line = static_cast<Stored*>(core.scratch(0, dst.cols * sizeof(Stored)));
