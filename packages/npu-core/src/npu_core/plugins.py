@@ -22,7 +22,7 @@ from npu_core.base.logs import log
 __all__ = ["PluginManager", "fingerprint", "manager", "registered"]
 
 _SOURCE_SUFFIXES = {".py", ".h", ".hpp", ".cpp"}
-_TOOLKIT = ("npu_core", "npu_debug", "npu_inductor", "npu_pypto", "npu_tilelang_migrate")
+_TOOLKIT = ("npu_core", "npu_debug", "npu_inductor", "npu_pypto", "npu_tilelang_migrate", "npu_triton")
 _STARTED = time.time_ns()
 _ITEM_TYPES: dict[str, str | tuple[str]] = {
     "npu_targets": "builtins:str",

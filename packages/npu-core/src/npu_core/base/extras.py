@@ -32,6 +32,7 @@ EXTRAS = {
         modules=("tilelang", "npu_tilelang_migrate"),
         commands=("lint", "migrate"),
     ),
+    "triton": Extra(("npu-triton", "npu-debug"), modules=("triton", "npu_triton")),
     "debug": Extra(("npu-debug",), modules=("npu_debug",), commands=("dump", "replay", "compare", "profile", "tune")),
 }
 

@@ -13,12 +13,18 @@ def after_import(name: str, action: Callable[[], object]) -> None:
     if name in sys.modules:
         action()
     else:
-        sys.meta_path.insert(0, _Watcher(name, action))
+        sys.meta_path.insert(0, _Watcher(name, lambda module: None, action))
+
+
+def before_import(name: str, prepare: Callable[[ModuleType], object]) -> None:
+    """Give `prepare` the module `name` before its code runs, unless it is imported already."""
+    if name not in sys.modules:
+        sys.meta_path.insert(0, _Watcher(name, prepare, lambda: None))
 
 
 class _Watcher:
-    def __init__(self, name: str, action: Callable[[], object]) -> None:
-        self.name, self.action = name, action
+    def __init__(self, name: str, prepare: Callable[[ModuleType], object], action: Callable[[], object]) -> None:
+        self.name, self.prepare, self.action = name, prepare, action
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name != self.name or name in sys.modules:
@@ -31,6 +37,7 @@ class _Watcher:
         execute = spec.loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
+            self.prepare(module)
             execute(module)
             self.action()
 

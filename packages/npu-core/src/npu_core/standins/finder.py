@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from types import FrameType, ModuleType
 
 _DEVICE = "torch_npu"
+_TRITON = "triton"
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd")
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 DEVICE_NAMES = (_DEVICE, "torchair", "npugraph_ex")
 """torch_npu and the packages that come with it. Their stand-ins serve only the simulator."""
-_TOOLKIT_NAMES = (*DEVICE_NAMES, "pypto", "tilelang")
+_TOOLKIT_NAMES = (*DEVICE_NAMES, "pypto", "tilelang", _TRITON)
 """Plugins are asked about these even if they were installed after `npu enable`."""
 
 
@@ -75,6 +77,8 @@ class StandinFinder:
         if name in self._trying_real or not self._offers(name):
             return None
         spec = ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        if name == _TRITON:
+            return self._triton(spec)
         if not self.forced and (real := find_real(name)):
             spec.origin, spec.submodule_search_locations = real.origin, real.submodule_search_locations
         return spec
@@ -87,6 +91,27 @@ class StandinFinder:
     def exec_module(self, placeholder: ModuleType) -> None:
         assert placeholder.__spec__ is not None
         sys.modules[placeholder.__name__] = placeholder.__spec__.loader_state
+
+    def _triton(self, standin: ModuleSpec) -> ModuleSpec | None:
+        """Several products have this name, and pip's torch brings the GPU's with it. One that can run here is left alone.
+
+        Otherwise torch's own probes find no Triton at all: they would take the stand-in for one that compiles graphs,
+        or import the GPU's under the name that scripts need.
+        """
+        real = find_real(_TRITON)
+        if real is not None and os.path.isdir(os.path.join(os.path.dirname(real.origin or ""), "backends", "ascend")):
+            from npu_core.standins.offers import is_simulated
+
+            if not is_simulated():
+                return None
+        elif real is not None and not self.forced and any(map(os.path.exists, _GPU_DRIVERS)):
+            return None
+        importer, is_search = _importer()
+        if importer.partition(".")[0] != "torch":
+            return standin
+        if real is None or is_search:
+            return None
+        raise ModuleNotFoundError(f"No module named {_TRITON!r}", name=_TRITON)
 
     def _offers(self, name: str) -> bool:
         if name not in self.standins and name in _TOOLKIT_NAMES and not self.forced:
@@ -103,7 +128,7 @@ class StandinFinder:
 
     def _load(self, name: str) -> ModuleType:
         failure = None
-        if not self.forced and find_real(name):
+        if not self.forced and name != _TRITON and find_real(name):
             try:
                 return self._load_real(name)
             except Exception as error:
@@ -137,6 +162,18 @@ class StandinFinder:
             raise
         finally:
             self._trying_real.discard(name)
+
+
+def _importer() -> tuple[str, bool]:
+    """The module whose import is being answered, and whether it only asks `importlib.util.find_spec`."""
+    frame: FrameType | None = sys._getframe()
+    modules = []
+    while frame is not None:
+        modules.append(module := str(frame.f_globals.get("__name__")))
+        if not module.startswith((__name__, "importlib", "_frozen_importlib")):
+            break
+        frame = frame.f_back
+    return modules[-1], "importlib.util" in modules
 
 
 class _WithoutRealAutoload:

@@ -20,6 +20,7 @@ _TOOLKIT = (
     "npu_pypto",
     "pypto_pro",
     "npu_tilelang_migrate",
+    "npu_triton",
     "npu_debug",
 )
 _MACHINERY = (*_TOOLKIT, "torch", "pluggy")

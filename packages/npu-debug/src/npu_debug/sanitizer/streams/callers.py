@@ -20,6 +20,7 @@ _LIBRARIES = (
     "npu_debug.",
     "npu_inductor.",
     "npu_pypto.",
+    "npu_triton.",
     "npu_tilelang_migrate.",
     "contextlib.",
 )

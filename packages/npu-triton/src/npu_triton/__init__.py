@@ -1,0 +1,1 @@
+"""Triton-Ascend's language and runtime, on npu-core."""

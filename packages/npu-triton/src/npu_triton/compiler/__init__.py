@@ -1,0 +1,1 @@
+"""From a jit function to a logical kernel."""

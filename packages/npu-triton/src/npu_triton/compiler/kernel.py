@@ -1,0 +1,61 @@
+"""Traces a jit function, for one set of specialised arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import FunctionType
+
+from npu_core import ir
+from npu_core.chips import Chip
+from npu_core.errors import InvalidKernelError, TooLargeError, UnsupportedError
+from npu_core.ndarrays.program import Grid
+from npu_core.tracing import statements
+from npu_core.tracing.source import definition_of
+from npu_triton.compiler.functions import OuterNames
+from npu_triton.compiler.language import Triton
+from npu_triton.compiler.parameters import Kind, declare
+from npu_triton.errors import CompilationError, UnsupportedLanguageConstruct
+from npu_triton.values import Emitter
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    """The keywords of a launch that change what is built."""
+
+    debug: bool = False
+    multibuffer: bool = True
+
+
+@dataclass(frozen=True)
+class Traced:
+    kernel: ir.Kernel
+    """Its parameters are those of the arguments, and then the three sizes of the grid."""
+    unfoldable: str
+    """What keeps the vendor's compiler from running several programs in one block, if anything does."""
+    printed: str
+    """By `tl.static_print`."""
+
+
+def trace(function: FunctionType, kinds: Mapping[str, Kind], chip: Chip, options: CompileOptions) -> Traced:
+    source = definition_of(function, CompilationError)
+    out = Emitter(ir.Builder(location=(place := source.locate(source.node))), chip, options.debug)
+    try:
+        arguments = [(name, declare(out, name, kind)) for name, kind in kinds.items()]
+        out.grid = Grid(out)
+        statements.trace(Triton(out), source, OuterNames(function), arguments)
+    except (CompilationError, TooLargeError) as error:
+        raise error.at(place) from None
+    except InvalidKernelError as error:
+        raise as_triton_error(error) from None
+    out.builder.location = place
+    return Traced(
+        out.grid.kernel(function.__name__, options.multibuffer), out.unfoldable, "".join(out.printed.values())
+    )
+
+
+def as_triton_error(error: InvalidKernelError) -> CompilationError:
+    """One of the core's refusals, in the class that a script catches."""
+    converted = (UnsupportedLanguageConstruct if isinstance(error, UnsupportedError) else CompilationError)(*error.args)
+    converted.diagnostic = error.diagnostic
+    return converted

@@ -1,0 +1,52 @@
+"""How the arguments of a launch specialise a kernel, and which of them it takes at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from npu_core import ir
+from npu_core.ndarrays.value import NdArray
+from npu_core.tracing.values import Value
+from npu_triton import dtypes
+from npu_triton.conversion import cast
+from npu_triton.values import Argument, Emitter, Tensor
+
+
+@dataclass(frozen=True)
+class Constant:
+    """An argument that is compiled in."""
+
+    key: Hashable
+    value: Any = field(compare=False)
+
+
+class Several(NamedTuple):
+    """A tuple of arguments."""
+
+    kinds: tuple[Kind, ...]
+    make: Any = tuple
+    """Its class."""
+
+
+Kind: TypeAlias = Constant | dtypes.dtype | Several
+"""What a kernel is built for. A tensor is its `pointer_type`, and is passed with the bytes that it reaches."""
+
+
+def declare(out: Emitter, name: str, kind: Kind) -> Value:
+    """Add the IR's parameters for an argument, and give what the kernel sees."""
+    if isinstance(kind, Constant):
+        return kind.value
+    if isinstance(kind, Several):
+        parts: Iterator[Value] = (declare(out, f"{name}_{place}", one) for place, one in enumerate(kind.kinds))
+        return tuple(parts) if kind.make is tuple else kind.make(*parts)
+    builder = out.builder
+    if isinstance(kind, dtypes.pointer_type):
+        held = kind.element_ty.held_as or ir.DType.I64  # A float64 tensor is refused where the kernel touches it.
+        index = len(out.arguments)
+        out.arguments.append(Argument(builder.pointer(name, held), builder.scalar(f"{name}_bytes")))
+        return Tensor(kind, NdArray.scalar(ir.ZERO), NdArray.scalar(ir.const(index, ir.DType.I32)), frozenset({index}))
+    # The launcher is quickest with 64-bit scalars.
+    passed = ir.DType.F32 if kind.is_floating() else ir.DType.U64 if kind.is_uint64() else ir.INDEX
+    return cast(out, builder.scalar(name, passed), kind)

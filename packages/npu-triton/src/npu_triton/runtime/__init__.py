@@ -1,0 +1,1 @@
+"""What runs on the host: launches, autotuners and the driver."""

@@ -1,0 +1,118 @@
+"""`triton.autotune` and `triton.heuristics`, which add arguments to a launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from npu_core import autotuning, pipeline
+from npu_triton.errors import BadLaunchError, UnsupportedLanguageConstruct
+from npu_triton.runtime.jit import JITFunction, KernelInterface
+
+
+class Config:
+    """One choice of a kernel's compile-time arguments. Further keywords are options of the vendor's compiler."""
+
+    def __init__(
+        self,
+        kwargs: dict[str, Any],
+        num_warps: int = 4,
+        num_stages: int = 3,
+        num_ctas: int = 1,
+        maxnreg: int | None = None,
+        pre_hook: Callable[[dict[str, Any]], object] | None = None,
+        **options: Any,
+    ) -> None:
+        self.kwargs, self.pre_hook, self.maxnreg, self._options = kwargs, pre_hook, maxnreg, options
+        self.num_warps, self.num_stages, self.num_ctas = num_warps, num_stages, num_ctas
+
+    def all_kwargs(self) -> dict[str, Any]:
+        threads = {"num_warps": self.num_warps, "num_ctas": self.num_ctas, "num_stages": self.num_stages}
+        return self.kwargs | threads | self._options
+
+    def __repr__(self) -> str:
+        return ", ".join(f"{name}: {value}" for name, value in self.all_kwargs().items())
+
+
+class _Wrapper(KernelInterface):
+    def __init__(self, fn: JITFunction | _Wrapper) -> None:
+        if not isinstance(fn, JITFunction | _Wrapper):
+            raise BadLaunchError(f"{fn!r} is no Triton kernel", hint="put @triton.jit below this decorator")
+        self.fn, self.arg_names = fn, fn.arg_names
+        self.kernel: JITFunction = fn.kernel if isinstance(fn, _Wrapper) else fn
+        self.base_fn, self.__name__ = self.kernel.fn, self.kernel.fn.__name__
+
+
+class Heuristics(_Wrapper):
+    def __init__(self, fn: JITFunction | _Wrapper, values: Mapping[str, Callable[[dict[str, Any]], Any]]) -> None:
+        super().__init__(fn)
+        self.values = values
+
+    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        positional = dict(zip(self.arg_names, args, strict=False))
+        for name, heuristic in self.values.items():
+            kwargs[name] = heuristic(positional | kwargs)
+        return self.fn.run(*args, grid=grid, warmup=warmup, **kwargs)
+
+
+class Autotuner(_Wrapper):
+    """It times nothing, so the kernel runs once for each launch, and no argument needs to be reset or restored."""
+
+    def __init__(
+        self, fn: JITFunction | _Wrapper, configs: Sequence[Config], key: Sequence[str], pruning: Mapping[str, Any]
+    ) -> None:
+        super().__init__(fn)
+        self.configs, self.keys, self._pruning = list(configs) or [Config({})], list(key), pruning
+        self.cache: dict[Hashable, Config] = {}
+        self.best_config: Config | None = None
+
+    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        named = dict(zip(self.arg_names, args, strict=False)) | kwargs
+        sizes = [f"{name}={_in_key(named[name])}" for name in self.keys if name in named]
+        types = [str(value.dtype).removeprefix("torch.") for value in named.values() if isinstance(value, torch.Tensor)]
+        text = ", ".join([*sizes, *dict.fromkeys(types)])
+        if (key := (text, *types, pipeline.settings_key())) not in self.cache:
+            self.cache[key] = self._choose(text, args, kwargs, named)
+        self.best_config = config = self.cache[key]
+        if config.pre_hook is not None and not warmup:
+            config.pre_hook(named | config.all_kwargs())
+        return self.fn.run(*args, grid=grid, warmup=warmup, **config.all_kwargs() | kwargs)
+
+    def _choose(self, key: str, args: tuple[Any, ...], kwargs: dict[str, Any], named: dict[str, Any]) -> Config:
+        configs = self.configs
+        if len(configs) > 1 and (prune := self._pruning.get("early_config_prune")):
+            configs = list(prune(configs, dict(zip(self.arg_names, args, strict=False)), **kwargs))
+        if both := {name for config in configs for name in config.kwargs} & named.keys():
+            hint = "leave it out of the launch, or of the configurations"
+            raise BadLaunchError(f"`{min(both)}` is both passed and tuned", hint=hint, location=self.kernel.location)
+
+        def build(index: int) -> object:
+            return self.fn.run(*args, grid=None, warmup=True, **configs[index].all_kwargs() | kwargs)
+
+        choices = [config.kwargs for config in configs]
+        return configs[autotuning.choose(autotuning.Search(self.__name__, self.kernel.location, key, choices, build))]
+
+
+def _in_key(value: Any) -> Any:
+    return list(value.shape) if isinstance(value, torch.Tensor) else value
+
+
+def autotune(
+    configs: Sequence[Config], key: Sequence[str], prune_configs_by: Mapping[str, Any] | None = None, **timing: Any
+) -> Callable[[Any], Autotuner]:
+    """Take the first configuration that fits the chip, or the one that `npu tune` asks for."""
+
+    def decorate(fn: Any) -> Autotuner:
+        tuner = Autotuner(fn, configs, key, prune_configs_by or {})
+        if not configs and (timing.get("hints") or isinstance(key, Mapping)):
+            message = "the toolkit does not have the autotuner's own search for block sizes"
+            raise UnsupportedLanguageConstruct(message, hint="list them in `configs`", location=tuner.kernel.location)
+        return tuner
+
+    return decorate
+
+
+def heuristics(values: Mapping[str, Callable[[dict[str, Any]], Any]]) -> Callable[[Any], Heuristics]:
+    return lambda fn: Heuristics(fn, values)

@@ -1,0 +1,76 @@
+"""A kernel that has been built for one set of specialised arguments."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+from npu_core import chips, device, ir, pipeline
+from npu_core.errors import InvalidKernelError, MemoryOverflowError
+from npu_triton.compiler.kernel import CompileOptions, as_triton_error, trace
+from npu_triton.compiler.parameters import Kind
+from npu_triton.errors import BadLaunchError, OutOfResources
+
+_MAX_GRID_SIZE = 2**31 - 1
+
+
+class CompiledKernel:
+    n_regs = n_spills = 0
+
+    def __init__(self, function: FunctionType, kinds: Mapping[str, Kind], options: CompileOptions) -> None:
+        device.ensure_device()
+        chip = chips.current_chip()
+        self._traced = traced = trace(function, kinds, chip, options)
+        sys.stdout.write(traced.printed)
+        self.name = traced.kernel.name
+        self.metadata = SimpleNamespace(name=self.name, shared=0, **vars(options))
+        try:
+            self._built = pipeline.build_once(traced.kernel, pipeline.Options(chip))
+        except MemoryOverflowError as error:
+            found = error.diagnostic
+            sizes = {"needed": error.needed, "available": error.available}
+            raise OutOfResources(found.message, **sizes, hint=found.hint, location=found.location) from None
+        except InvalidKernelError as error:
+            raise as_triton_error(error) from None
+
+    @property
+    def asm(self) -> dict[str, str]:
+        """The tile IR, before and after lowering."""
+        return {"logical": ir.to_text(self._traced.kernel), "placed": ir.to_text(self._built.artifact.kernel)}
+
+    def _init_handles(self) -> None:
+        """Triton's tutorials call this to load a kernel before they read its metadata."""
+
+    def launch(self, grid: Any, passed: Sequence[Any]) -> None:
+        sizes = self._sizes(grid)
+        if all(sizes):
+            self._built.launch(*passed, *sizes)
+
+    def _sizes(self, grid: Any) -> tuple[int, ...]:
+        place = self._traced.kernel.location
+        try:
+            sizes = (*map(operator.index, grid), *(1,) * (3 - len(grid)))
+        except TypeError:
+            sizes = ()
+        if len(sizes) != 3 or not len(grid) or not all(0 <= size <= _MAX_GRID_SIZE for size in sizes):
+            hint = "give a tuple of one to three counts, as in kernel[(triton.cdiv(n, BLOCK),)](...)"
+            raise BadLaunchError(f"the grid of `{self.name}` cannot be {grid!r}", hint=hint, location=place)
+        if (programs := math.prod(sizes)) > chips.MAX_BLOCKS and (obstacle := self._obstacle_to_folding()):
+            raise BadLaunchError(
+                f"the grid of `{self.name}` has {programs} programs, and a launch takes at most {chips.MAX_BLOCKS}",
+                hint=f"the vendor's compiler does not fold them into a loop {obstacle}. Use larger blocks, or launch"
+                " one program for each core and loop in it",
+                location=place,
+                kind="GRID_TOO_LARGE",
+            )
+        return sizes
+
+    def _obstacle_to_folding(self) -> str:
+        if os.environ.get("TRITON_ALL_BLOCKS_PARALLEL", "1").lower() not in ("1", "true"):
+            return "while TRITON_ALL_BLOCKS_PARALLEL is off"
+        return f"in a kernel with {self._traced.unfoldable}" if self._traced.unfoldable else ""

@@ -1,0 +1,3 @@
+"""`triton.backends`."""
+
+from npu_triton.standin.backends import ascend

@@ -1,0 +1,3 @@
+"""`triton.backends.ascend`."""
+
+from npu_triton.standin.backends.ascend import driver, utils

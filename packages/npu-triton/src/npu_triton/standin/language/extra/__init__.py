@@ -1,0 +1,3 @@
+"""`triton.language.extra`."""
+
+from npu_triton.standin.language.extra import cann, libdevice

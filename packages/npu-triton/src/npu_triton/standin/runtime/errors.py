@@ -1,0 +1,3 @@
+"""`triton.runtime.errors`."""
+
+from npu_triton.errors import OutOfResources

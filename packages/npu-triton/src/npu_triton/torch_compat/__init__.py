@@ -1,0 +1,1 @@
+"""Every patch of torch, and every import of its private names."""
