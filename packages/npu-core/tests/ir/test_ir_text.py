@@ -118,8 +118,8 @@ def test_bad_text_is_refused_at_its_line(line, complaint):
 
 
 def test_text_of_a_later_version_is_refused():
-    with pytest.raises(IRSyntaxError, match="version 3"):
-        ir.parse("@logical(version=3)\ndef k():\n    pass\n")
+    with pytest.raises(IRSyntaxError, match="version 4"):
+        ir.parse("@logical(version=4)\ndef k():\n    pass\n")
 
 
 def test_operands_of_two_dtypes_do_not_mix():

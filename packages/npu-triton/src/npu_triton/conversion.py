@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 
 from npu_core import ir
 from npu_core.ndarrays import minifloats
@@ -10,8 +11,8 @@ from npu_core.ndarrays.checks import require
 from npu_core.ndarrays.value import NdArray
 from npu_core.tracing.values import Value, describe
 from npu_triton import dtypes
-from npu_triton.errors import CompilationError, UnsupportedLanguageConstruct
-from npu_triton.values import Emitter, Tensor
+from npu_triton.errors import CompilationError
+from npu_triton.values import NOWHERE, Emitter, Tensor
 
 _FORMATS = {dtypes.float8e4nv: minifloats.E4M3, dtypes.float8e5: minifloats.E5M2}
 
@@ -98,14 +99,49 @@ def _towards_zero(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
 def _cast_pointers(out: Emitter, tensor: Tensor, dtype: dtypes.dtype) -> Tensor:
     if dtype.is_bool():
         return Tensor.of(NdArray(tensor.shape, ir.as_expr(True)))
-    if not isinstance(tensor.dtype, dtypes.pointer_type) or not isinstance(dtype, dtypes.pointer_type):
-        raise UnsupportedLanguageConstruct(
-            f"the toolkit does not have the cast from {tensor.dtype} to {dtype}",
-            hint="it checks each access against the tensor that its pointer came from, so pass that tensor itself",
-        )
+    if not isinstance(dtype, dtypes.pointer_type):
+        return _address_of(out, tensor, dtype)
+    if not isinstance(tensor.dtype, dtypes.pointer_type):
+        return cast(out, _bytes_at(out, tensor), dtype)
     old, new = (max(one.element_ty.itemsize, 1) for one in (tensor.dtype, dtype))
     if old >= new:
         return dataclasses.replace(tensor, dtype=dtype, array=out.apply(lambda x: x * (old // new), tensor.array))
     is_aligned = out.apply(lambda offset: ir.apply("eq", offset % (new // old), 0), tensor.array)
     require(out, is_aligned, f"this pointer is not aligned to the {new} bytes of {dtype.element_ty}")
     return dataclasses.replace(tensor, dtype=dtype, array=out.apply(lambda x: x // (new // old), tensor.array))
+
+
+def _address_of(out: Emitter, pointers: Tensor, dtype: dtypes.dtype) -> Tensor:
+    if not dtype.is_int() or dtype.int_bitwidth != 64:
+        raise CompilationError(
+            f"a pointer cannot be cast to {dtype}", hint="an address has 64 bits", kind="WRONG_DTYPE"
+        )
+    out.reached_by_address()
+    as_bytes = cast(out, pointers, dtypes.pointer_type(dtypes.uint8))
+    assert as_bytes.origin is not None
+
+    def address(origin: ir.Expr, offset: ir.Expr) -> ir.Expr:
+        start: ir.Expr = ir.ZERO
+        for index in sorted(pointers.origins - {NOWHERE}):
+            start = ir.select(ir.apply("eq", origin, index), out.addresses[index], start)
+        return start + offset
+
+    return cast(out, Tensor.of(out.apply(address, as_bytes.origin, as_bytes.array)), dtype)
+
+
+def _bytes_at(out: Emitter, integers: Tensor) -> Tensor:
+    """Pointers to bytes. Each is tied to the tensor that it leads into, so that its accesses are checked like others."""
+    if not integers.dtype.is_int():
+        raise CompilationError(f"{integers.describe()} cannot be cast to a pointer", kind="WRONG_DTYPE")
+    addresses, reached = out.computed(cast(out, integers, dtypes.int64).array), out.reached_by_address()
+    origin, offsets = NdArray(addresses.shape, ir.const(NOWHERE, ir.DType.I32)), addresses
+    for index in reached:
+        distance = out.apply(functools.partial(ir.apply, "add", -out.addresses[index]), addresses)
+        is_inside = out.apply(functools.partial(_is_below, out.arguments[index].size), distance)
+        origin = out.computed(out.apply(ir.select, is_inside, NdArray.scalar(ir.const(index, ir.DType.I32)), origin))
+        offsets = out.computed(out.apply(ir.select, is_inside, distance, offsets))
+    return Tensor(dtypes.pointer_type(dtypes.uint8), offsets, origin, frozenset({NOWHERE, *reached}))
+
+
+def _is_below(size: ir.Expr, distance: ir.Expr) -> ir.Expr:
+    return ir.apply("and", ir.apply("ge", distance, 0), ir.apply("lt", distance, size))

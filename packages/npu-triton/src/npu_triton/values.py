@@ -23,6 +23,8 @@ from npu_triton.errors import CompilationError, UnsupportedLanguageConstruct
 
 MAX_ELEMENTS = 1 << 20
 """In one block."""
+NOWHERE = -1
+"""The origin of a pointer that was made from an integer, and leads into no tensor."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,9 @@ class Emitter(ArrayEmitter):
     inline: Callable[..., Value]
     """Traces a call of a jit function from the built-in that is being lowered."""
 
-    def __init__(self, builder: ir.Builder, chip: Chip, debug: bool) -> None:
+    def __init__(self, builder: ir.Builder, chip: Chip, debug: bool, reached: int) -> None:
         super().__init__(builder, chip)
-        self.debug = debug
+        self.debug, self._reached = debug, reached
         self.arguments: list[Argument] = []
         self.is_result_used = True
         """Whether the built-in that is being lowered is more than a statement of its own."""
@@ -53,6 +55,20 @@ class Emitter(ArrayEmitter):
         """What keeps the vendor's compiler from running several programs in one block, if anything does."""
         self.printed: dict[object, str] = {}
         """The lines of `tl.static_print`. A loop's body can be traced several times, and prints once."""
+        self.addresses: list[ir.Var] = []
+        """That of each of `arguments`, once the kernel has cast between a pointer and an integer."""
+
+    def add_argument(self, name: str, held_as: ir.DType) -> int:
+        self.arguments.append(Argument(self.builder.pointer(name, held_as), self.builder.scalar(f"{name}_bytes")))
+        return len(self.arguments) - 1
+
+    def reached_by_address(self) -> range:
+        """The arguments that pointers from integers may lead into. The first call adds them, and all the addresses."""
+        if not self.addresses:
+            for _ in range(self._reached):
+                self.add_argument("by_address", ir.DType.U8)
+            self.addresses = [self.builder.scalar(f"{one.pointer.name}_address") for one in self.arguments]
+        return range(len(self.arguments) - self._reached, len(self.arguments))
 
     def held_as(self, dtype: dtypes.dtype) -> ir.DType:
         """The IR's dtype for one that the chip has."""
@@ -170,7 +186,12 @@ class Tensor(RuntimeValue[Emitter]):
         return value if value.dtype.is_bool else ir.apply("ne", value, 0)
 
     def shown(self, emitter: Emitter) -> object:
-        if isinstance(self.dtype, dtypes.pointer_type) and not self.shape and self.origin is not None:
+        if (
+            isinstance(self.dtype, dtypes.pointer_type)
+            and not self.shape
+            and self.origin
+            and NOWHERE not in self.origins
+        ):
             offset = self.array.element * max(self.dtype.element_ty.itemsize, 1)
             options = {index: ir.Address(emitter.arguments[index].pointer, offset) for index in self.origins}
             return ir.OneOf(self.origin.element, options) if len(options) > 1 else next(iter(options.values()))

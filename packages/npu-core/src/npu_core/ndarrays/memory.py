@@ -7,7 +7,7 @@ a transfer for each row, and failing that a gather or a scatter.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from npu_core import ir
@@ -21,9 +21,20 @@ from npu_core.ops.transfer import ATOMIC_DTYPES
 class Places:
     """Elements of a tensor of one axis. The offsets are i64, and the mask has their shape."""
 
-    tensor: ir.Tensor
+    tensors: Sequence[tuple[ir.Expr, ir.Tensor]]
+    """The tensors that it can be, each with the scalar condition under which it is."""
     offsets: NdArray
     mask: NdArray
+
+    @property
+    def dtype(self) -> ir.DType:
+        return self.tensors[0][1].dtype
+
+    def each_tensor(self, out: ArrayEmitter) -> Iterator[ir.Tensor]:
+        """What is emitted for a tensor runs only if it is the one."""
+        for is_chosen, tensor in self.tensors:
+            with out.when(is_chosen):
+                yield tensor
 
     @property
     def axes(self) -> list[int]:
@@ -40,11 +51,11 @@ class _Transfer:
 
 def load(out: ArrayEmitter, places: Places, fill: ir.Expr) -> NdArray:
     """The elements, with the scalar `fill` where the mask is clear."""
-    shape, tensor = places.offsets.shape, places.tensor
+    shape = places.offsets.shape
     if not places.axes:
         return NdArray(shape, _load_scalar(out, places, fill))
     order = _memory_order(places.offsets, places.axes)
-    buffer = out.buffer(tensor.dtype, [shape[axis] for axis in order])
+    buffer = out.buffer(places.dtype, [shape[axis] for axis in order])
     indices = tuple(AXES[axis] for axis in order)
 
     def transfer(part: _Transfer) -> None:
@@ -52,7 +63,8 @@ def load(out: ArrayEmitter, places: Places, fill: ir.Expr) -> NdArray:
         # A row that is repeated would still be read if there were no rows to repeat it to.
         repeats = [extent for axis, extent in part.extents.items() if axis not in axes_in(part.offset)]
         with out.when(all_of([ir.apply("gt", extent, 0) for extent in repeats])):
-            out.region(shape, part.extents, ir.Store(buffer, target, ir.Element(tensor, (part.offset,))))
+            for tensor in places.each_tensor(out):
+                out.region(shape, part.extents, ir.Store(buffer, target, ir.Element(tensor, (part.offset,))))
         starts, sizes = [part.outer.get(axis, 0) for axis in order], [shape[axis] for axis in part.extents]
         is_whole = all_of([ir.apply("eq", extent, shape[axis]) for axis, extent in part.extents.items()])
         with out.when(ir.apply("not", is_whole)):
@@ -61,11 +73,12 @@ def load(out: ArrayEmitter, places: Places, fill: ir.Expr) -> NdArray:
 
     def gather(outer: dict[int, ir.Expr]) -> None:
         offset, mask = (at(array.element, outer) for array in (places.offsets, places.mask))
-        value: ir.Expr = ir.Element(tensor, (offset,), None if ir.static(mask) else mask)
-        if fill != ir.const(0, fill.dtype):
-            value = ir.select(mask, value, fill)
         target = tuple(outer.get(axis, AXES[axis]) for axis in order)
-        out.region(shape, _whole(shape, order, outer), ir.Store(buffer, target, value))
+        for tensor in places.each_tensor(out):
+            value: ir.Expr = ir.Element(tensor, (offset,), None if ir.static(mask) else mask)
+            if fill != ir.const(0, fill.dtype):
+                value = ir.select(mask, value, fill)
+            out.region(shape, _whole(shape, order, outer), ir.Store(buffer, target, value))
 
     _access(out, places, order, 0, transfer, gather)
     return NdArray(shape, ir.Element(buffer, indices))
@@ -73,19 +86,21 @@ def load(out: ArrayEmitter, places: Places, fill: ir.Expr) -> NdArray:
 
 def store(out: ArrayEmitter, places: Places, values: NdArray, atomic: bool = False) -> None:
     """Write the elements or, with `atomic`, add them. Of those that share a place, the last one stays."""
-    shape, tensor = places.offsets.shape, places.tensor
+    shape = places.offsets.shape
     varying = places.offsets.long_axes if atomic else sorted({*places.axes, *values.axes})
     repeated = [axis for axis in varying if axis not in places.offsets.axes]
     order = [*repeated, *_memory_order(places.offsets, places.offsets.axes)]
 
     def transfer(part: _Transfer) -> None:
         value = at(values.element, part.outer)
-        out.region(shape, part.extents, ir.Store(tensor, (part.offset,), value, None, atomic))
+        for tensor in places.each_tensor(out):
+            out.region(shape, part.extents, ir.Store(tensor, (part.offset,), value, None, atomic))
 
     def scatter(outer: dict[int, ir.Expr]) -> None:
         offset, mask, value = (at(array.element, outer) for array in (places.offsets, places.mask, values))
-        statement = ir.Store(tensor, (offset,), value, None if ir.static(mask) else mask, atomic)
-        out.region(shape, _whole(shape, order, outer), statement)
+        for tensor in places.each_tensor(out):
+            statement = ir.Store(tensor, (offset,), value, None if ir.static(mask) else mask, atomic)
+            out.region(shape, _whole(shape, order, outer), statement)
 
     if places.offsets.axes:
         _access(out, places, order, len(repeated), transfer, scatter)
@@ -96,14 +111,15 @@ def store(out: ArrayEmitter, places: Places, values: NdArray, atomic: bool = Fal
 
 def update(out: ArrayEmitter, op: str, places: Places, values: NdArray, expected: NdArray | None = None) -> NdArray:
     """Apply the instruction `atomic` to each element in turn. The result has what they held, or zero if masked."""
-    shape, axes, dtype = places.offsets.shape, places.offsets.long_axes, places.tensor.dtype
+    shape, axes, dtype = places.offsets.shape, places.offsets.long_axes, places.dtype
     result = ir.Element(out.buffer(dtype, [shape[axis] for axis in axes]), tuple(AXES[axis] for axis in axes))
     with out.loops(shape, axes) as indices:
         out.builder.assign(old := out.var(out.target, dtype), ir.const(0, dtype))
         with out.when(out.scalar(at(places.mask.element, indices))):
             arrays = (places.offsets, values, *([expected] if expected else ()))
             offset, *operands = (out.scalar(at(array.element, indices)) for array in arrays)
-            out.builder.call("atomic", view_of(ir.Element(places.tensor, (offset,))), *operands, result=old, kind=op)
+            for tensor in places.each_tensor(out):
+                out.builder.call("atomic", view_of(ir.Element(tensor, (offset,))), *operands, result=old, kind=op)
         if axes:
             out.set_element(ir.Element(result.base, tuple(indices.values())), old)
     return NdArray(shape, result if axes else old)
@@ -119,8 +135,9 @@ def _load_scalar(out: ArrayEmitter, places: Places, fill: ir.Expr) -> ir.Expr:
     if not ir.static(mask):
         out.builder.assign(value, fill)
     with out.when(mask):
-        place = ir.Element(places.tensor, (out.scalar(places.offsets.element),))
-        out.builder.call("getval", view_of(place), result=value)
+        offset = out.scalar(places.offsets.element)
+        for tensor in places.each_tensor(out):
+            out.builder.call("getval", view_of(ir.Element(tensor, (offset,))), result=value)
     return value
 
 

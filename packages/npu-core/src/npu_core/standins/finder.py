@@ -93,7 +93,7 @@ class StandinFinder:
         sys.modules[placeholder.__name__] = placeholder.__spec__.loader_state
 
     def _triton(self, standin: ModuleSpec) -> ModuleSpec | None:
-        """Several products have this name, and pip's torch brings the GPU's with it. One that can run here is left alone.
+        """pip's torch brings the GPU's Triton with it. An installed Triton that can run here is left alone.
 
         Otherwise torch's own probes find no Triton at all: they would take the stand-in for one that compiles graphs,
         or import the GPU's under the name that scripts need.

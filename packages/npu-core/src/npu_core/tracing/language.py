@@ -142,6 +142,10 @@ class Language(abc.ABC):
         """What `name = value` assigns. For `name: annotation = value`, `annotation` evaluates that."""
         return value
 
+    def unpacked(self, values: tuple[Value, ...], count: int) -> tuple[Value, ...]:
+        """The values that an assignment to `count` names takes of a sequence."""
+        return values
+
     def scalar_attribute(self, value: ir.Expr, name: str) -> Value:
         raise TraceError(Reason.UNKNOWN_ATTRIBUTE, f"a scalar has no attribute `{name}`", "check which value this is")
 

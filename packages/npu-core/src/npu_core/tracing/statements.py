@@ -146,7 +146,7 @@ def _assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
         case ast.Subscript(value=owner, slice=index):
             _mutable(tracer, owner).set_item(tracer.emitter, evaluate(tracer, index), value)
         case ast.Tuple(elts=targets) | ast.List(elts=targets):
-            values = expressions.elements(tracer, value)
+            values = tracer.language.unpacked(expressions.elements(tracer, value), len(targets))
             if len(values) != len(targets):
                 raise TraceError(
                     Reason.TYPE,

@@ -60,8 +60,8 @@ def device_assert(out: Emitter, cond: Value, msg: Value = "", mask: Value = None
 
 @Builtin
 def assume(out: Emitter, cond: Value) -> None:
-    """The vendor's compiler may build on the promise, so a launch that breaks it is stopped."""
-    require(out, cast(out, cond, dtypes.int1).array, "what `tl.assume` promises does not hold")
+    """A hint. It is checked where `device_assert` is."""
+    device_assert.lower(out, cond, "what `tl.assume` promises does not hold")
 
 
 @Builtin

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 
 from npu_core import ir
 from npu_core.chips import Arch
 from npu_core.ndarrays import memory
+from npu_core.ndarrays.checks import require
 from npu_core.ndarrays.linear import all_of
 from npu_core.ndarrays.value import AXES, NdArray
 from npu_core.tracing.values import Value, describe
@@ -18,7 +20,7 @@ from npu_triton.builtins.arguments import known_integer, require_choice, spread
 from npu_triton.builtins.shapes import broadcast_together, shape_error
 from npu_triton.conversion import cast, constant, to_tensor
 from npu_triton.errors import CompilationError, UnsupportedLanguageConstruct
-from npu_triton.values import BlockPointer, Builtin, Emitter, Tensor, method
+from npu_triton.values import NOWHERE, BlockPointer, Builtin, Emitter, Tensor, method
 
 _ONLY_ON_THE_950 = (dtypes.uint16, dtypes.uint32, dtypes.uint64)
 
@@ -195,12 +197,29 @@ def _written(out: Emitter, pointer: Value, value: Value, mask: Value) -> tuple[T
 
 
 def _places(out: Emitter, pointers: Tensor, mask: Tensor) -> Iterator[memory.Places]:
-    """For each argument that the pointers may lead into, the part of the access that does."""
-    held = out.held_as(_pointers(out, pointers)[1])
-    assert pointers.origin is not None
-    for index in sorted(pointers.origins):
-        test = mask.array
-        if len(pointers.origins) > 1:
-            is_chosen = out.apply(lambda origin: ir.apply("eq", origin, index), pointers.origin)  # noqa: B023
-            test = out.apply(lambda a, b: ir.apply("and", a, b), test, is_chosen)
-        yield memory.Places(out.arguments[index].line_of(held), pointers.array, test)
+    """The access, in one part for each argument if its pointers may lead into several at once."""
+    held, origin = out.held_as(_pointers(out, pointers)[1]), pointers.origin
+    assert origin is not None
+    lines = {index: out.arguments[index].line_of(held) for index in sorted(pointers.origins - {NOWHERE})}
+    if NOWHERE in pointers.origins:
+        is_fine = out.apply(
+            lambda at, on: ir.apply("or", ir.apply("ne", at, NOWHERE), ir.apply("not", on)), origin, mask.array
+        )
+        require(out, is_fine, "this pointer was made from an integer that is the address of no tensor on the npu")
+    always = ir.as_expr(True)
+    if len(lines) == 1:
+        yield memory.Places([(always, line) for line in lines.values()], pointers.array, mask.array)
+    elif not origin.axes:
+        # With a mask that is clear throughout, the pointer may lead nowhere. The first tensor then serves.
+        chosen = out.let("origin", ir.maximum(out.scalar(origin.element), min(lines)))
+        yield memory.Places(
+            [(ir.apply("eq", chosen, index), line) for index, line in lines.items()], pointers.array, mask.array
+        )
+    else:
+        for index, line in lines.items():
+            test = out.apply(functools.partial(_is_in_use, index), origin, mask.array)
+            yield memory.Places([(always, line)], pointers.array, test)
+
+
+def _is_in_use(index: int, origin: ir.Expr, mask: ir.Expr) -> ir.Expr:
+    return ir.apply("and", ir.apply("eq", origin, index), mask)

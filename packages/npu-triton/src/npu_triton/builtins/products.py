@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from npu_core import ir
 from npu_core.ndarrays.products import product
 from npu_core.ndarrays.value import AXES, NdArray
@@ -17,6 +19,7 @@ from npu_triton.values import Builtin, Emitter, Tensor
 _FACTORS = (dtypes.int8, dtypes.float16, dtypes.bfloat16, dtypes.float32)
 _SCALED_FORMATS = {"bf16": dtypes.bfloat16, "fp16": dtypes.float16, "e4m3": dtypes.float8e4nv, "e5m2": dtypes.float8e5}
 _SCALED_GROUP = 32
+_NAN_SCALE = 0xFF
 
 
 @Builtin
@@ -63,12 +66,12 @@ def dot_scaled(
     out_dtype: Value = dtypes.float32,
 ) -> Tensor:
     """Each 32 elements along k are scaled by a power of two."""
-    left = _scaled(out, lhs, lhs_scale, lhs_format)
-    right = shapes.trans.lower(out, _scaled(out, shapes.trans.lower(out, rhs), rhs_scale, rhs_format))
+    left = _scaled(out, lhs, lhs_scale, lhs_format, fast_math)
+    right = shapes.trans.lower(out, _scaled(out, shapes.trans.lower(out, rhs), rhs_scale, rhs_format, fast_math))
     return _added(out, acc, cast(out, dot.lower(out, left, right), as_dtype(out_dtype)))
 
 
-def _scaled(out: Emitter, value: Value, scale: Value, format: Value) -> Tensor:
+def _scaled(out: Emitter, value: Value, scale: Value, format: Value, fast_math: Value) -> Tensor:
     if format not in _SCALED_FORMATS:
         hint = f"it has {', '.join(_SCALED_FORMATS)}"
         raise UnsupportedLanguageConstruct(f"the toolkit does not have `dot_scaled` of {format!r}", hint=hint)
@@ -78,9 +81,15 @@ def _scaled(out: Emitter, value: Value, scale: Value, format: Value) -> Tensor:
     scales, last = to_tensor(out, scale), len(factor.shape) - 1
     if scales.shape != (*factor.shape[:-1], max(factor.shape[-1] // _SCALED_GROUP, 1)) or not scales.dtype.is_int():
         raise shapes.shape_error(f"{scales.describe()} cannot hold the scales of {factor.describe()}")
-    # A uint8 is an exponent with a bias of 127. Triton-Ascend takes an int8 for the exponent itself.
-    bias = 0 if scales.dtype.is_int_signed() else 127
-    powers = out.copied(out.apply(lambda code: ir.apply("exp2", ir.cast(code, ir.DType.F32) - bias), scales.array))
+
+    def power(scale: ir.Expr) -> ir.Expr:
+        # The code is an exponent with a bias of 127. With 16-bit factors, Triton-Ascend takes an int8 as it is.
+        code = ir.apply("and", ir.cast(scale, ir.DType.I32), _NAN_SCALE)
+        is_biased = _SCALED_FORMATS[format].is_fp8() or scales.dtype.is_int_unsigned()
+        value = ir.apply("exp2", ir.cast(code - 127 if is_biased else scale, ir.DType.F32))
+        return value if fast_math else ir.select(ir.apply("eq", code, _NAN_SCALE), math.nan, value)
+
+    powers = out.computed(out.apply(power, scales.array))
     repeated: NdArray = powers.viewed(factor.shape, (*AXES[:last], AXES[last] // _SCALED_GROUP))
     return binary(out, "mul", factor, Tensor.of(repeated))
 

@@ -21,16 +21,20 @@ from npu_triton.values import Emitter
 
 @dataclass(frozen=True)
 class CompileOptions:
-    """The keywords of a launch that change what is built."""
+    """What changes a build, besides the arguments."""
 
     debug: bool = False
     multibuffer: bool = True
+    reached: int = 1
+    """How many tensors its pointers from integers may lead into."""
 
 
 @dataclass(frozen=True)
 class Traced:
     kernel: ir.Kernel
     """Its parameters are those of the arguments, and then the three sizes of the grid."""
+    takes_addresses: bool
+    """Whether further parameters follow: the tensors that are reached by address, and each tensor's address."""
     unfoldable: str
     """What keeps the vendor's compiler from running several programs in one block, if anything does."""
     printed: str
@@ -39,7 +43,7 @@ class Traced:
 
 def trace(function: FunctionType, kinds: Mapping[str, Kind], chip: Chip, options: CompileOptions) -> Traced:
     source = definition_of(function, CompilationError)
-    out = Emitter(ir.Builder(location=(place := source.locate(source.node))), chip, options.debug)
+    out = Emitter(ir.Builder(location=(place := source.locate(source.node))), chip, options.debug, options.reached)
     try:
         arguments = [(name, declare(out, name, kind)) for name, kind in kinds.items()]
         out.grid = Grid(out)
@@ -49,9 +53,8 @@ def trace(function: FunctionType, kinds: Mapping[str, Kind], chip: Chip, options
     except InvalidKernelError as error:
         raise as_triton_error(error) from None
     out.builder.location = place
-    return Traced(
-        out.grid.kernel(function.__name__, options.multibuffer), out.unfoldable, "".join(out.printed.values())
-    )
+    kernel = out.grid.kernel(function.__name__, options.multibuffer)
+    return Traced(kernel, bool(out.addresses), out.unfoldable, "".join(out.printed.values()))
 
 
 def as_triton_error(error: InvalidKernelError) -> CompilationError:

@@ -82,6 +82,10 @@ class Triton(Language):
             return value.rearranged(self.emitter.assigned)
         return value
 
+    def unpacked(self, values: tuple[Value, ...], count: int) -> tuple[Value, ...]:
+        """Triton ignores those that are left over."""
+        return values[:count]
+
     def intrinsic(self, callee: Value) -> Callable[[Call], Value] | None:
         callee = creation.range_ if callee is range else debugging.device_print if callee is print else callee
         if isinstance(callee, Builtin):

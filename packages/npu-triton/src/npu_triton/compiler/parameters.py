@@ -11,7 +11,7 @@ from npu_core.ndarrays.value import NdArray
 from npu_core.tracing.values import Value
 from npu_triton import dtypes
 from npu_triton.conversion import cast
-from npu_triton.values import Argument, Emitter, Tensor
+from npu_triton.values import Emitter, Tensor
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,10 @@ def declare(out: Emitter, name: str, kind: Kind) -> Value:
     if isinstance(kind, Several):
         parts: Iterator[Value] = (declare(out, f"{name}_{place}", one) for place, one in enumerate(kind.kinds))
         return tuple(parts) if kind.make is tuple else kind.make(*parts)
-    builder = out.builder
     if isinstance(kind, dtypes.pointer_type):
         held = kind.element_ty.held_as or ir.DType.I64  # A float64 tensor is refused where the kernel touches it.
-        index = len(out.arguments)
-        out.arguments.append(Argument(builder.pointer(name, held), builder.scalar(f"{name}_bytes")))
+        index = out.add_argument(name, held)
         return Tensor(kind, NdArray.scalar(ir.ZERO), NdArray.scalar(ir.const(index, ir.DType.I32)), frozenset({index}))
     # The launcher is quickest with 64-bit scalars.
     passed = ir.DType.F32 if kind.is_floating() else ir.DType.U64 if kind.is_uint64() else ir.INDEX
-    return cast(out, builder.scalar(name, passed), kind)
+    return cast(out, out.builder.scalar(name, passed), kind)

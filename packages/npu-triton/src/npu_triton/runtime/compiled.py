@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import operator
 import os
@@ -10,11 +11,14 @@ from collections.abc import Mapping, Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
+import torch
+
 from npu_core import chips, device, ir, pipeline
 from npu_core.errors import InvalidKernelError, MemoryOverflowError
 from npu_triton.compiler.kernel import CompileOptions, as_triton_error, trace
 from npu_triton.compiler.parameters import Kind
 from npu_triton.errors import BadLaunchError, OutOfResources
+from npu_triton.runtime.addresses import reached_by
 
 _MAX_GRID_SIZE = 2**31 - 1
 
@@ -24,13 +28,19 @@ class CompiledKernel:
 
     def __init__(self, function: FunctionType, kinds: Mapping[str, Kind], options: CompileOptions) -> None:
         device.ensure_device()
-        chip = chips.current_chip()
-        self._traced = traced = trace(function, kinds, chip, options)
+        self._function, self._kinds, self._options, self._chip = function, kinds, options, chips.current_chip()
+        self._traced = traced = trace(function, kinds, self._chip, options)
         sys.stdout.write(traced.printed)
         self.name = traced.kernel.name
-        self.metadata = SimpleNamespace(name=self.name, shared=0, **vars(options))
+        self.metadata = SimpleNamespace(name=self.name, shared=0, debug=options.debug, multibuffer=options.multibuffer)
+        self._by_reach: dict[int, pipeline.CompiledKernel] = {}
+        """A kernel that takes addresses is built for each count of tensors that they lead into."""
+        if not traced.takes_addresses:
+            self._by_reach[0] = self._build(traced.kernel)
+
+    def _build(self, kernel: ir.Kernel) -> pipeline.CompiledKernel:
         try:
-            self._built = pipeline.build_once(traced.kernel, pipeline.Options(chip))
+            return pipeline.build_once(kernel, pipeline.Options(self._chip))
         except MemoryOverflowError as error:
             found = error.diagnostic
             sizes = {"needed": error.needed, "available": error.available}
@@ -40,16 +50,30 @@ class CompiledKernel:
 
     @property
     def asm(self) -> dict[str, str]:
-        """The tile IR, before and after lowering."""
-        return {"logical": ir.to_text(self._traced.kernel), "placed": ir.to_text(self._built.artifact.kernel)}
+        """The kernel in the toolkit's IR, in place of Triton's stages."""
+        return {"logical": ir.to_text(self._traced.kernel)}
 
     def _init_handles(self) -> None:
         """Triton's tutorials call this to load a kernel before they read its metadata."""
 
     def launch(self, grid: Any, passed: Sequence[Any]) -> None:
         sizes = self._sizes(grid)
-        if all(sizes):
-            self._built.launch(*passed, *sizes)
+        if all(sizes) and self._traced.takes_addresses:
+            self._launch_with_addresses([*passed, *sizes])
+        elif all(sizes):
+            self._by_reach[0].launch(*passed, *sizes)
+
+    def _launch_with_addresses(self, passed: list[Any]) -> None:
+        reached = reached_by(passed)
+        count = 1 << (len(reached) - 1).bit_length()
+        if count not in self._by_reach:
+            options = dataclasses.replace(self._options, reached=count)
+            self._by_reach[count] = self._build(trace(self._function, self._kinds, self._chip, options).kernel)
+        addresses = [one.data_ptr() for one in (*passed, *reached) if isinstance(one, torch.Tensor)]
+        for tensor in reached:
+            passed += tensor, tensor.numel()
+        unused = count - len(reached)
+        self._by_reach[count].launch(*passed, *(None, 0) * unused, *addresses, *(0,) * unused)
 
     def _sizes(self, grid: Any) -> tuple[int, ...]:
         place = self._traced.kernel.location
