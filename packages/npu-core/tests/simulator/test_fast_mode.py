@@ -216,3 +216,16 @@ def test_a_product_reads_its_factors_from_l1_unless_they_are_overwritten_there(p
     assert (
         len(re.findall(r"npu::copy_later\(core, (left|right)", compiled.artifact.sources.files["kernel.cpp"])) == moves
     )
+
+
+def test_constants_that_a_comparison_of_indices_selects_are_stored_whole():
+    kernel = ir.parse("""
+@logical(version=1)
+def first_four(y: pointer(f32)):
+    Y = tensor(y, f32, [40], [1])
+    for i in parallel((40, 40)):
+        Y[i] = select(cast(i, i32) < i32(4), 1.0, 0.0)
+""")
+    y = torch.empty(40)
+    pipeline.build(kernel, pipeline.Options(mode="fast")).launch(y)
+    assert y.tolist() == [1] * 4 + [0] * 36

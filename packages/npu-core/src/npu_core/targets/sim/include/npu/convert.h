@@ -96,9 +96,13 @@ struct Coordinate {
   int step;
 };
 
+// The compiler must not know the result. With AVX-512, g++ 12.2 stores a constant vector that ends in zeros, such as
+// one that a comparison of indices selects, as a repeat of its first lanes. Every such constant starts from here.
 template <class T>
 NPU_INLINE typename T::Wide count(Coordinate at) {
-  return __builtin_convertvector(lane_numbers() * at.step + int32(at.first), typename T::Wide);
+  int32 zero = 0;
+  asm("" : "+r"(zero));
+  return __builtin_convertvector(lane_numbers() * at.step + (int32(at.first) + zero), typename T::Wide);
 }
 
 }  // namespace npu
