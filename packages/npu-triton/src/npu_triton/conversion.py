@@ -130,7 +130,7 @@ def _address_of(out: Emitter, pointers: Tensor, dtype: dtypes.dtype) -> Tensor:
 
 
 def _bytes_at(out: Emitter, integers: Tensor) -> Tensor:
-    """Pointers to bytes. Each is tied to the tensor that it leads into, so that its accesses are checked like others."""
+    """Pointers to bytes. Each is tied to the tensor that it leads into, so that its accesses are checked."""
     if not integers.dtype.is_int():
         raise CompilationError(f"{integers.describe()} cannot be cast to a pointer", kind="WRONG_DTYPE")
     addresses, reached = out.computed(cast(out, integers, dtypes.int64).array), out.reached_by_address()

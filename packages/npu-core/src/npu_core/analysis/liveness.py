@@ -24,9 +24,9 @@ def is_local(uses: list[Use], loop: Step) -> bool:
         return False
     if any(getattr(use.window.base, "at", None) is not None for use in uses if isinstance(use.window, ir.View)):
         return False
-    if isinstance(window := uses[0].window, ir.View) and isinstance(window.base, ir.Buffer):
-        if window.base.is_value or (isinstance(loop.statement, ir.For) and window.name in loop.statement.private):
-            return True
+    buffer, private = getattr(uses[0].window, "base", None), getattr(loop.statement, "private", ())
+    if isinstance(buffer, ir.Buffer) and (buffer.is_value or buffer.name in private):
+        return True
     first = uses[0].step
     opening = [use for use in uses if use.step is first]
     if any(use.argument.reads for use in opening):

@@ -13,10 +13,13 @@ from npu_core.ir import memory as m
 from npu_core.ir import statements as s
 from npu_core.ir.dtypes import DType
 from npu_core.ir.names import Names
-from npu_core.ir.traversal import blocks_of, find
+from npu_core.ir.traversal import blocks_of, find, walk
 
 TEXT_VERSION = 3
-"""Version 2 adds `user_sync` and NZ tensors, and 3 `is_value`. A kernel is written in the oldest that can hold it."""
+"""Version 2 adds `user_sync` and NZ tensors, and version 3 `is_value` and `private`.
+
+A kernel is written in the oldest version that can hold it.
+"""
 
 INFIX = {
     "add": ("+", 2),
@@ -73,7 +76,8 @@ class _Printer:
         renamed = "" if name == kernel.name else f", name={kernel.name!r}"
         has_layouts = any(isinstance(key, m.Tensor) and key.layout is not m.Layout.ND for key in self._name_of)
         has_values = any(isinstance(key, m.Buffer) and key.is_value for key in self._name_of)
-        version = 3 if has_values else 2 if kernel.user_sync is not None or has_layouts else 1
+        has_private = any(isinstance(one, s.For) and one.private for one in walk(kernel.body))
+        version = 3 if has_values or has_private else 2 if kernel.user_sync is not None or has_layouts else 1
         head = [
             f"@{kernel.level}(version={version}{renamed}{self._user_sync(kernel.user_sync)})",
             f"def {name}({params}):{self._location_comment(kernel.location)}",

@@ -48,7 +48,7 @@ def load(
         )
         pointer, mask = elements_of(out, pointer, boundary_check)
         other = math.nan if padding_option == "nan" else None
-    elif boundary_check or padding_option or (mask is None and other is not None):
+    elif boundary_check not in ((), None) or padding_option or (mask is None and other is not None):
         hint = "`other` needs a `mask`, and `boundary_check` and `padding_option` need a block pointer"
         raise CompilationError("these arguments of `load` do not go together", hint=hint)
     pointers, dtype = _pointers(out, pointer)
@@ -88,7 +88,7 @@ def store(
             message = f"a block pointer to {wanted} cannot take {given.describe()}"
             raise CompilationError(message, hint="it converts nothing: use `.to(pointer.dtype.element_ty)`")
         pointer, mask = elements_of(out, pointer, boundary_check)
-    elif boundary_check:
+    elif boundary_check not in ((), None):
         raise CompilationError("`boundary_check` needs a block pointer", hint="use a `mask`")
     pointers, values, test = _written(out, pointer, value, mask)
     for places in _places(out, pointers, test):
@@ -145,7 +145,10 @@ def update(
 
 def elements_of(out: Emitter, window: BlockPointer, checked_axes: Value) -> tuple[Tensor, Tensor]:
     """The pointers of a window, and the mask of those that lie within its tensor along some axes."""
-    shape, axes = window.block_shape, [known_integer(axis, "each axis") for axis in spread((checked_axes or (),))]
+    shape, axes = (
+        window.block_shape,
+        [known_integer(axis, "each axis") for axis in spread((() if checked_axes is None else checked_axes,))],
+    )
     if len({*axes} & {*range(len(shape))}) < len(axes):
         raise shape_error(f"`boundary_check` cannot be {axes} for a block of {list(shape)}")
 

@@ -74,7 +74,29 @@ def _atomic(builtin: Builtin) -> Builtin:
     return Builtin(lower, builtin.__name__)
 
 
-Descriptor.methods.update(load=load_tensor_descriptor, store=store_tensor_descriptor)
+@Builtin
+def gather(out: Emitter, desc: Value, x_offsets: Value, y_offset: Value) -> Value:
+    return memory.load.lower(out, *_listed_rows(out, desc, x_offsets, y_offset))
+
+
+@Builtin
+def scatter(out: Emitter, desc: Value, value: Value, x_offsets: Value, y_offset: Value) -> None:
+    pointers, mask = _listed_rows(out, desc, x_offsets, y_offset)
+    memory.store.lower(out, pointers, value, mask)
+
+
+def _listed_rows(out: Emitter, descriptor: Descriptor, rows: Value, first_col: Value) -> tuple[Tensor, Tensor]:
+    """The pointers and the mask of a descriptor's one-row block, at each of some rows."""
+    if descriptor.block_shape[:-1] != (1,) or len(to_tensor(out, rows).shape) != 1:
+        raise shape_error("rows are listed along one axis, for a descriptor whose block is one row")
+    pointers, in_row = memory.elements_of(out, _at(out, descriptor, (0, first_col)), 1)
+    column = cast(out, rows.item(out, (slice(None), None)), dtypes.int64)
+    is_inside = binary(out, "and", binary(out, "ge", column, 0), binary(out, "lt", column, descriptor.shape[0]))
+    starts = binary(out, "mul", column, descriptor.strides[0])
+    return binary(out, "add", pointers, starts), binary(out, "and", is_inside, in_row)
+
+
+Descriptor.methods.update(load=load_tensor_descriptor, store=store_tensor_descriptor, gather=gather, scatter=scatter)
 for _kind in ("add", "max", "min", "and", "or", "xor"):
     Descriptor.methods[f"atomic_{_kind}"] = _atomic(getattr(memory, f"atomic_{_kind}"))
 
