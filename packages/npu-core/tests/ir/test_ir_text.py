@@ -14,7 +14,7 @@ from npu_core.errors import InvalidKernelError, IRSyntaxError
 from npu_core.ir import DType
 
 LOGICAL = """\
-@logical(version=1)
+@logical(version=3)
 def rows(x: pointer(f16), y: pointer(f32), n: i64, scale: f32):
     Y = tensor(y, f32, [n], [1])
     X = tensor(x, f16, [n, 64], [64, 1], 128)
