@@ -38,6 +38,7 @@ def verify(tmp_path, in_this_process):
 def test_the_signature_gives_inputs_and_run_test_uses_the_saved_results(verify, tmp_path, capsys):
     verdict, _ = verify({})
     assert (verdict.status, verdict.lines[1]) == ("VERIFIED", "inputs: 1 from the signature, 1 from ragged shapes")
+    assert "for [4096, 2048], [2048]" in verdict.lines[2]  # The time is modelled at full size.
     assert any("accepted" in line for line in verdict.lines) == npuir.is_installed()
     runpy.run_path(str(tmp_path / "npu" / "sums.py"), run_name="__main__")
     assert capsys.readouterr().out.splitlines()[-1] == "✅ Validation Passed!"

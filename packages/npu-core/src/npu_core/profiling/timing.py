@@ -30,6 +30,8 @@ class Account:
     """For its products, shared evenly among all cube cores."""
     vector_microseconds: float
     """For its arithmetic in full vectors, shared evenly among all vector cores. Copies and casts do not count."""
+    operation_microseconds: float
+    """What one addition of two float32 numbers adds to that."""
     gm_bytes: int
     least_gm_bytes: int
     vector_use: float

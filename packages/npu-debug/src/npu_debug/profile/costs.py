@@ -33,6 +33,8 @@ _VECTOR |= dict.fromkeys(("div", "rsqrt", "recip", "rem", "pow", "sin", "cos"), 
 _VECTOR |= dict.fromkeys(("abs", "neg", "relu", "fill", "move", "broadcast"), _ONE_TILE)
 _VECTOR |= dict.fromkeys(("take", "gather_elements", "scatter_elements"), (0, 16, 46))
 _VECTOR |= dict.fromkeys(("sort_groups", "merge_runs", "merge_lists"), (20, 20)) | {"sort": (80, 80)}
+OPERATION_CYCLES = _TWO_TILES[1] / 64
+"""For one addition of two float32 numbers, of which a repeat holds 64."""
 _WITH_SCALAR_FORM = frozenset({"add", "sub", "mul", "max", "min"})
 _REDUCTION = 46, 2, 5
 """A row's repeats are folded into one at 2 cycles each, and that one is reduced in 7."""

@@ -14,6 +14,7 @@ from npu_core.errors import NpuError
 from npu_core.ops.debug import PRINTING
 from npu_core.pipeline import Artifact
 from npu_core.profiling.timing import Account, HotSpot, Timing
+from npu_debug.profile.costs import OPERATION_CYCLES
 from npu_debug.profile.observer import Profiler, describe
 from npu_debug.profile.records import PIPES, Profile
 from npu_debug.sanitizer import ledger
@@ -81,6 +82,7 @@ def account_of(profile: Profile) -> Account:
         memory_microseconds=profile.microseconds(profile.least_gm_bytes / (chip.gm_bytes_per_cycle * chip.cube_cores)),
         cube_microseconds=profile.microseconds(products / chip.cube_cores),
         vector_microseconds=profile.microseconds(arithmetic / chip.vector_cores),
+        operation_microseconds=profile.microseconds(OPERATION_CYCLES / chip.vector_cores),
         gm_bytes=profile.gm_bytes,
         least_gm_bytes=profile.least_gm_bytes,
         vector_use=sum(step.modelled_least_cycles for step in vector) / spent if spent else 1.0,

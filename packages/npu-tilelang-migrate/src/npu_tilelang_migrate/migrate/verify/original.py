@@ -20,7 +20,9 @@ from npu_tilelang_migrate.migrate.verify import calls, inputs, values
 from npu_tilelang_migrate.migrate.verify.builds import Builder, Built, NotBuilt
 from npu_tilelang_migrate.migrate.verify.comparison import why_vacuous
 from npu_tilelang_migrate.migrate.verify.endings import EndOfTest
+from npu_tilelang_migrate.migrate.verify.full_size import at_full_size
 from npu_tilelang_migrate.migrate.verify.modules import Modules, describe, import_root
+from npu_tilelang_migrate.migrate.verify.operations import operations_of
 from npu_tilelang_migrate.migrate.verify.plan import Case, Project, Recording
 from npu_tilelang_migrate.migrate.verify.recorder import Recorder
 from npu_tilelang_migrate.migrate.verify.session import Session, search_path
@@ -127,6 +129,8 @@ class Original(Session):
             for built in builder.other_flags(even):
                 runner.made_up(built, given, "other flags")
         any(runner.made_up(built, given, "ragged shapes") for built in builder.ragged(even))
+        if self.project.inputs is None:
+            runner.add_full_size(at_full_size(builder, even, known, given), given)
 
 
 def _as_real(value: Any) -> Any:
@@ -167,6 +171,11 @@ class _Runner:
 
     def case(self, built: Built, args: Sequence[Any], origin: str) -> Case:
         return Case(self.kernel.entry, built.calls_with(args), origin)
+
+    def add_full_size(self, built: Built, given: Mapping[str, Any]) -> None:
+        with contextlib.suppress(UnknownSize, AttributeError):
+            self.recording.full_size = self.case(built, built.signature.arguments(given, False), "full size")
+            self.recording.operations = operations_of(built.signature.kernel, built.signature.size)
 
     def made_up(self, built: Built, given: Mapping[str, Any], origin: str) -> bool:
         try:

@@ -77,6 +77,10 @@ class Recording:
     """The cases that the simulator could not run, which a GPU still may."""
     obstacle: str = ""
     """Why the first case that was tried is not among `cases`."""
+    full_size: Case | None = None
+    """A call that has work for the whole chip. It is modelled on the port, and never run."""
+    operations: int | None = None
+    """The arithmetic that the original does in that call, if it can be counted."""
 
 
 @dataclass

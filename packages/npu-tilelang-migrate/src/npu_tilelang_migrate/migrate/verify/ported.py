@@ -54,6 +54,8 @@ class Port(Session):
             if self.project.to_float16:
                 case.calls = values.map_leaves(case.calls, _as_float16)
             self._run(module, kernel, case, recording, tally)
+        if tally.passed and not tally.faults:
+            tally.times = speed.at_full_size(module, recording, tally.times) or tally.times
         verdict = _verdict(kernel, tally, recording)
         if plan.saves and verdict.status == "VERIFIED":
             self._to_save[source] += saved.worth_saving(tally.passed, plan.package is not None)
@@ -77,7 +79,7 @@ class Port(Session):
             tally.faults.append(_differs(kernel, case, f"fails: {self.modules.why_missing(module, case.entry)}"))
             return
         try:
-            with calls.launches() as launched, speed.modelling() as times:
+            with calls.launches() as launched, speed.modelling_if_largest(case, tally.passed) as times:
                 outputs = calls.play(module, case, "npu", target="npuir")
         except AssertionError as error:  # The original has passed its own asserts with this case.
             message = f"for {_shapes(case)}, the port of `{kernel.name}` fails its own assert: {error}"

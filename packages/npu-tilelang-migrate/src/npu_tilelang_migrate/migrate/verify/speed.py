@@ -6,18 +6,24 @@ The model is whichever the hook `npu_time_model` gives. Without one, nothing is 
 from __future__ import annotations
 
 import contextlib
+import types
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 
 from npu_core.chips import Pipe, Unit
 from npu_core.diagnostics import Diagnostic, Location, Related, Severity
 from npu_core.profiling import listening
 from npu_core.profiling.timing import Account, Timing
+from npu_tilelang_migrate.migrate.verify import calls, values
+from npu_tilelang_migrate.migrate.verify.plan import Case, Recording
 
 SLOW = 2.0
 """A port is slow if it takes more than this many times the least."""
 _NEGLIGIBLE_MICROSECONDS = 5.0
 """A launch itself takes some microseconds, so a smaller loss says only that the tensors were small."""
+_LONGEST_MICROSECONDS = 5000.0
+"""The simulator needs several seconds to model a call that keeps all cores busy for this long."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +41,18 @@ class ModelledLaunch:
     def ratio(self) -> float:
         return self.microseconds / self.account.least_microseconds
 
+    def with_at_most(self, operations: int | None) -> ModelledLaunch:
+        """With no more arithmetic in its least time than the original's, so that masks and padding do not count."""
+        if operations is None:
+            return self
+        needed = min(self.account.vector_microseconds, operations * self.account.operation_microseconds)
+        account = replace(self.account, vector_microseconds=needed)
+        return replace(self, account=account) if account.least_microseconds else self
+
 
 class _Listener:
-    def __init__(self) -> None:
+    def __init__(self, runs: bool) -> None:
+        self._runs = runs
         self.launches: list[ModelledLaunch | None] = []
 
     def launch(self, launch: listening.Launch) -> None:
@@ -46,25 +61,61 @@ class _Listener:
             tensors = {id(tensor): tensor for tensor in (*launch.reads, *launch.writes)}
             found = ModelledLaunch(", ".join(str(list(one.shape)) for one in tensors.values()), timing, timing.account)
         self.launches.append(found)
-        launch.run()
+        if self._runs:
+            launch.run()
 
     def mark(self, message: str, domain: str, start_ns: int, end_ns: int) -> None:
         pass
 
 
 @contextlib.contextmanager
-def modelling() -> Iterator[list[ModelledLaunch | None]]:
-    """Give a list that gets an entry for each launch. It is None for one that has no modelled time."""
-    before, listening.listener = listening.listener, (listener := _Listener())
+def modelling(runs: bool = True) -> Iterator[list[ModelledLaunch | None]]:
+    """Give a list that gets an entry for each launch. It is None for one that has no modelled time.
+
+    Without `runs`, kernels are only modelled, and their results stay undefined.
+    """
+    before, listening.listener = listening.listener, (listener := _Listener(runs))
     try:
         yield listener.launches
     finally:
         listening.listener = before
 
 
+def modelling_if_largest(case: Case, passed: Sequence[Case]) -> AbstractContextManager[list[ModelledLaunch | None]]:
+    """To model a call costs another build, and only the largest is reported."""
+    return modelling() if all(_bytes(case) > _bytes(other) for other in passed) else contextlib.nullcontext([])
+
+
+def _bytes(case: Case) -> int:
+    return sum(tensor.nbytes for tensor in values.tensors_in(case.calls))
+
+
+def at_full_size(
+    module: types.ModuleType, recording: Recording, verified: Sequence[ModelledLaunch | None]
+) -> list[ModelledLaunch | None]:
+    """The launch of the port for the recording's call at full size. There is none if it would take too long."""
+    case, largest = recording.full_size, _with_most_work(verified)
+    if case is None or largest is None:
+        return []
+    growth = _bytes(case) / max(largest.account.least_gm_bytes, 1)
+    share_of_cores = min(largest.timing.block_dim / largest.account.chip.vector_cores, 1)
+    if largest.microseconds * share_of_cores * growth > _LONGEST_MICROSECONDS:
+        return []
+    try:
+        with modelling(runs=False) as launches:
+            calls.play(module, case, "npu", target="npuir")
+    except Exception:  # The port may assert that its tiles fit UB. Nobody has asked for these sizes.
+        return []
+    return [launch.with_at_most(recording.operations) for launch in launches[-1:] if launch is not None]
+
+
+def _with_most_work(launches: Sequence[ModelledLaunch | None]) -> ModelledLaunch | None:
+    return max(filter(None, launches), key=lambda one: one.account.least_microseconds, default=None)
+
+
 def judged(launches: Sequence[ModelledLaunch | None], name: str, place: Location) -> tuple[list[str], list[Diagnostic]]:
     """A line for the report on the launch with the most work, and a warning if that is slow."""
-    launch = max(filter(None, launches), key=lambda one: one.account.least_microseconds, default=None)
+    launch = _with_most_work(launches)
     if launch is None:
         return [], []
     account, time = launch.account, launch.microseconds
@@ -98,7 +149,7 @@ def _cause(launch: ModelledLaunch) -> tuple[str, str]:
     if timing.block_dim * SLOW <= cores:
         return (
             f"it has work for only {timing.block_dim} of the {cores} {unit.value} cores",
-            "cut the work into more blocks, or verify with larger tensors",
+            "cut the work into more blocks",
         )
     if account.bottleneck == Pipe.S.value:
         return (
