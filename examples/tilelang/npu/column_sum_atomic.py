@@ -14,6 +14,8 @@ VECTOR_CORES = 48
 
 def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
     """The size of even tiles that cover `length`: at most `room`, and as many for each of the `cores`."""
+    if multiple >= 32 and 256 <= room < length:
+        multiple = max(multiple, 128)  # A transfer that starts inside a sector of the L2 cache moves whole lines.
     fewest = -(-length // (max(room // multiple, 1) * multiple))
     rounds = -(-fewest // cores)
     count = max(fewest, int(rounds * cores + 1e-6))

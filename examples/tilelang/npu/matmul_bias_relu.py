@@ -16,6 +16,8 @@ CUBE_CORES = 24
 
 def fit_tile(length: int, room: int, multiple: int = 1, cores: float = 1) -> int:
     """The size of even tiles that cover `length`: at most `room`, and as many for each of the `cores`."""
+    if multiple >= 32 and 256 <= room < length:
+        multiple = max(multiple, 128)  # A transfer that starts inside a sector of the L2 cache moves whole lines.
     fewest = -(-length // (max(room // multiple, 1) * multiple))
     rounds = -(-fewest // cores)
     count = max(fewest, int(rounds * cores + 1e-6))
@@ -54,9 +56,10 @@ class ShapeChecked:
 @ShapeChecked
 @tilelang.jit(out_idx=[-1], target="npuir")
 def linear_kernel(M, N, K, block_M=128, block_N=128, block_K=32):
+    tile_K = fit_tile(K, min(256, L1_BUDGET // 64), multiple=32)
     tile_N = fit_tile(
         N,
-        min(128, (UB_BUDGET - 544) // 102, (L1_BUDGET - block_K * 32) // (block_K * 2), L0C_BUDGET // 64),
+        min(128, (UB_BUDGET - 544) // 102, (L1_BUDGET - tile_K * 32) // (tile_K * 2), L0C_BUDGET // 64),
         multiple=16,
         cores=CUBE_CORES / M,
     )
@@ -65,13 +68,12 @@ def linear_kernel(M, N, K, block_M=128, block_N=128, block_K=32):
         min(
             256,
             (UB_BUDGET - (tile_N * 6 + 32)) // (tile_N * 6 + 32),
-            (L1_BUDGET - block_K * tile_N * 2) // (block_K * 2),
+            (L1_BUDGET - tile_K * tile_N * 2) // (tile_K * 2),
             L0C_BUDGET // (tile_N * 4),
         ),
         multiple=16,
         cores=CUBE_CORES / ((N + tile_N - 1) // tile_N),
     )
-    assert block_K * tile_M * 2 + block_K * tile_N * 2 <= 512 * 1024, "the tiles do not fit L1: make block_K smaller"
 
     @T.prim_func
     def main(
@@ -81,8 +83,8 @@ def linear_kernel(M, N, K, block_M=128, block_N=128, block_K=32):
         C: T.Tensor((M, N), "float16"),
     ):
         with T.Kernel(T.ceildiv(M, tile_M) * T.ceildiv(N, tile_N), is_npu=True) as (cid, _):
-            a = T.alloc_shared((tile_M, block_K), "float16")
-            b = T.alloc_shared((tile_N, block_K), "float16")
+            a = T.alloc_shared((tile_M, tile_K), "float16")
+            b = T.alloc_shared((tile_N, tile_K), "float16")
             acc = T.alloc_fragment((tile_M, tile_N), "float32")
             acc_ub = T.alloc_shared((tile_M, tile_N), "float32")
             bias_ub = T.alloc_shared((1, tile_N), "float16")
@@ -95,10 +97,10 @@ def linear_kernel(M, N, K, block_M=128, block_N=128, block_K=32):
             rows = T.min(tile_M, M - row)
             col = cid % T.ceildiv(N, tile_N) * tile_N
             cols = T.min(tile_N, N - col)
-            for k in T.Pipelined(T.ceildiv(K, block_K), num_stages=2):
-                depth = T.min(block_K, K - k * block_K)
-                T.copy(A[row, k * block_K], a, size=[rows, depth])
-                T.copy(B[col, k * block_K], b, size=[cols, depth])
+            for k in T.Pipelined(T.ceildiv(K, tile_K), num_stages=2):
+                depth = T.min(tile_K, K - k * tile_K)
+                T.copy(A[row, k * tile_K], a, size=[rows, depth])
+                T.copy(B[col, k * tile_K], b, size=[cols, depth])
                 T.gemm(a, b, acc, initC=k == 0, size=[rows, depth, cols], b_transpose=True)
             T.copy(acc, acc_ub)
             T.copy(Bias[col], bias_ub, size=[cols])

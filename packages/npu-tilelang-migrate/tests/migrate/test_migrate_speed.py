@@ -8,7 +8,9 @@ import torch
 
 from npu_core import ir, pipeline
 from npu_core.diagnostics import Location
+from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.verify import speed
+from npu_tilelang_migrate.migrate.verify.operations import operations_of
 from npu_tilelang_migrate.migrate.write.preamble import fit_tile
 
 LINEAR = (Path(__file__).parents[4] / "examples" / "tilelang" / "gpu" / "matmul_bias_relu.py").read_text()
@@ -116,7 +118,7 @@ def test_a_gather_goes_in_runs_where_those_are_aligned(port, load, size):
         x[:, at].float() for at in (j % size, j // size, (j - size).where(j >= size, j + size))
     )
     assert torch.equal(got, (wrapped + 64 * repeated).where(wrapped > 3, swapped))
-    assert size < 1000 or launch.account.bottleneck != "S"
+    assert size < 1000 or launch.timing.busy["vector"]["S"] < 40  # To read one gather by elements takes 47 us.
     assert launch.timing.block_dim == 48
 
 
@@ -130,12 +132,21 @@ def test_a_core_loads_its_next_tile_while_it_works_on_one(port, load):
     assert {ir.static(call.operands[0]) for call in waits} == {None}  # Each waits only for its own slot.
 
 
+def test_the_arithmetic_of_an_original_leaves_out_its_indices_and_casts(load):
+    module = load(PER_TOKEN.replace('tokens = T.dynamic("tokens")', "tokens = 10"))
+    kernel = module.peaks(64, 4, "float16").model
+    assert operations_of(kernel, m.static) == 10 * 4 * (64 + 1 + 64)  # A reduction, a product and a compare.
+    assert operations_of(load(PER_TOKEN).peaks(64, 4).model, m.static) is None
+
+
 @pytest.mark.slow
 def test_tokens_share_a_tile(port, load):
     x = torch.randn(2000, 64, generator=torch.Generator().manual_seed(0))
     got, (launch,) = modelled(load(port(PER_TOKEN).text).peaks(64, 4), x)
     assert torch.equal(got, x.topk(4).values / 4)
     assert launch.timing.block_dim <= 48
+    capped = launch.with_at_most(64 * 48).account  # One repeat on each core.
+    assert capped.vector_microseconds == pytest.approx(2 / 1850) and capped.memory_microseconds
 
 
 @pytest.mark.slow
@@ -145,7 +156,7 @@ def test_strips_are_joined_unless_one_hands_something_to_the_next(port, load, is
     text, x = port(IN_STRIPS.format(before=before, inside=inside)).text, torch.randn(3, 4, 96)
     expected = x.sum(1).view(3, 3, 32).cumsum(1).flatten(1) if is_carried else x.sum(1)
     torch.testing.assert_close(load(text).mixed(3, 96)(x.npu()).cpu(), expected)
-    assert ("T.serial(T.ceildiv(N, strip))" in text) == is_carried
+    assert ("T.ceildiv(N, strip)" in text) == is_carried
 
 
 @pytest.mark.slow
@@ -160,6 +171,16 @@ def test_a_loop_over_whole_steps_is_as_fast_as_one_that_rounds_up(port, load):
     assert ours.timing.microseconds == pytest.approx(theirs.timing.microseconds, rel=0.01)
     assert ours.account.cube_microseconds == pytest.approx((256 // 16) ** 3 / 24 / 1850, rel=0.01)
     assert not modelled(down.run, a[:, :16].contiguous(), b[:, :16].contiguous(), bias)[0].any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("turns", "summed"), [("K // block_K", 576), ("T.ceildiv(K, block_K)", 600), ("20", 600)])
+def test_a_gemm_loads_deeper_tiles_and_sums_what_the_original_does(port, load, turns, summed):
+    a, b = torch.randint(-2, 3, (2, 40, 600), generator=torch.Generator().manual_seed(0)).half()
+    text = port(PLAIN_GEMM.replace("T.ceildiv(K, block_K)", turns)).text
+    got = load(text).run(a.npu(), b.npu(), torch.zeros(40).half().npu()).cpu()
+    assert "tile_K = fit_tile(" in text
+    assert torch.equal(got.float(), a[:, :summed].float() @ b[:, :summed].float().T)
 
 
 @pytest.mark.slow

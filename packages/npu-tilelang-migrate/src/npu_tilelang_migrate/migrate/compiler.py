@@ -29,6 +29,7 @@ from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, SymbolicFl
 from npu_tilelang_migrate.migrate.symbolic.printer import assertion, fresh_name, python
 from npu_tilelang_migrate.migrate.transform import (
     calls,
+    depths,
     distribute,
     elements,
     exponentials,
@@ -286,7 +287,8 @@ class _Compilation:
         rows.keep_rows(program)
         program.body = nodes.rewrite(program.body, exponentials.in_base_e)
         nans.pass_over_nans(program)
-        tiles = tiling.cut(program, reshaper.spanning, self._fresh, self._is_long)
+        tiles = depths.deepen(program, self._fresh)
+        tiles += tiling.cut(program, reshaper.spanning, self._fresh, self._is_long)
         products.separate_products(program)
         program.body = nodes.without_dead_code(program.body)
         # A conversion by arithmetic needs so many temporaries that a block of the GPU seldom fits with them.

@@ -38,6 +38,8 @@ def optimise(
         early = _loaded_early(block, sizes)
     slots = _shared_buffers((*setup, *block), {fill.result for fill in m.find(setup, PortCall)}, early, is_in_pieces)
     setup, block = nodes.substituted((setup, block), slots)
+    if looped_tiles is not None:
+        block = turns.with_inner_stages(block, sizes)
     block = nodes.each_statement(block, lambda step: () if _is_no_op(step) else step)
     return dataflow.without_unused_scalars(block if looped_tiles is None else turns.in_turns(setup, block))
 

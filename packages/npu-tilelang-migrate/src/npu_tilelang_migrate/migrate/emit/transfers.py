@@ -134,7 +134,8 @@ def _load_whole_or_padded(
     condition = m.chained("logical_or", *map(out.scalar, is_short))
     with out.arm() as padded:
         out.fill(tile, pad, overwrites=False)
-        _load(out, tile, load, tests)
+        if not all(span.covers(LaneSpan.live(span.lane)) for span in Bounds(tile.frame.lanes, tests).spans):
+            _load(out, tile, load, tests)
     with out.arm() as whole:
         _load(out, tile, load, ())
     if isinstance(condition, m.Expr):
@@ -145,9 +146,9 @@ def _load_whole_or_padded(
 
 def _partial_fill_tests(out: Emitter, bounds: Bounds) -> list[m.Scalar]:
     """Tests of which one holds whenever a tile is not filled. None if that is not simple to say."""
-    if bounds.guards or bounds.rest or any(m.static(span.low) != 0 for span in bounds.spans):
+    if bounds.rest or any(m.static(span.low) != 0 for span in bounds.spans):
         return []
-    tests = []
+    tests = list(map(algebra.negated, bounds.guards))
     for span in bounds.spans:
         live = LaneSpan.live(span.lane)
         if not span.covers(live):

@@ -278,7 +278,7 @@ class Values:
 
 def _narrow_source(value: m.Scalar, pad: m.Scalar) -> m.Load | None:
     """The load of 16 bits that a value only widens, if it can be padded before that. It spares a copy of the tile."""
-    source = value.args[0] if isinstance(value, m.Op) and value.op == "cast" and value.dtype == m.FLOAT32 else None
+    source = value.args[0] if isinstance(value, m.Op) and value.op == "cast" and value.dtype == m.FLOAT32 else value
     is_narrow = isinstance(source, m.Load) and source.dtype.is_float and source.dtype.bits == 16
     known = number(pad)
     is_exact = known is not None and _fits_every_float(known) and repr(known) != "-0.0"

@@ -31,7 +31,8 @@ def separate_products(program: MapProgram) -> None:
     while (forwarded := _store_from_accumulator(program.body, program.body)) is not None:
         program.body = forwarded
     for gemm in (step for step in nodes.maps(program.body) if step.op == "gemm"):
-        gemm.lanes[2].live = _depth(program.body, gemm)
+        if gemm.lanes[2].live is None:
+            gemm.lanes[2].live = _depth(program.body, gemm)
 
 
 def _accumulator(gemm: Map) -> m.Load:
