@@ -20,6 +20,10 @@ _LONGEST_TUPLE = 256
 """Each run-time scalar of a tuple is an operand of every mark, so a longer tuple of them is not shown."""
 
 
+class LoopExit(ast.Break):
+    """The `break` that the tracer adds to a `while` loop. It is no statement of the user's."""
+
+
 def needs_marks(function: FunctionType, libraries: Collection[str]) -> bool:
     """Whether a function, or a helper that it names, has a `breakpoint()` or a line that a debugger watches."""
     functions = [function]
@@ -61,6 +65,12 @@ def mark_statement(tracer: Tracer, kind: MarkKind, node: ast.stmt) -> None:
     match node:
         case ast.Expr(ast.Constant() | ast.Call(ast.Name("breakpoint"))):
             return  # A docstring does not run, and a `breakpoint()` has its own mark.
+        case ast.While() if kind is MarkKind.BEFORE:
+            return  # The test at the start of each iteration stands for the loop's line.
+        case LoopExit():
+            return
+        case ast.If(orelse=[LoopExit()]) if kind is MarkKind.AFTER:
+            return
         case ast.If(test=head) | ast.While(test=head) | ast.For(iter=head):
             last_line = head.end_lineno
         case ast.With(items=[*_, item]):

@@ -85,7 +85,6 @@ class NanProbes:
         self._out = ir.Builder(names)
         self._parameters = {*kernel.scalar_params, *(assignment.target for assignment in kernel.tiling)}
         self._users_constants = {repr(const.value) for const in ir.find(unlowered.body, ir.Const)}
-        self._temporaries: set[ir.Var] = set()
         # Expansions such as `copysign` take floats through integers, and a NaN that was given must stay one.
         self._follows_bits = any(call.op == "bitcast" for call in ir.calls(kernel.body))
 
@@ -128,7 +127,7 @@ class NanProbes:
         if not value.dtype.is_float or isinstance(value, ir.Const | ir.Var):
             return value
         out = self._out
-        self._temporaries.add(result := out.var("traced", value.dtype))
+        result = out.var("traced", value.dtype)
         match value:
             case ir.Apply("select", (condition, *choices)):
                 # Only the operand that is chosen may be worked out, since the other may read out of bounds.
@@ -157,7 +156,8 @@ class NanProbes:
                 view = ir.View(scalar.base, scalar.indices, (ir.UNIT, ir.UNIT))
                 yield Role(view, _FLOATS[scalar.dtype], Feeds.ALL, view.name)
             elif scalar.dtype.is_float and not self._is_from_an_expansion(scalar):
-                label = scalar.name if isinstance(scalar, ir.Var) and scalar not in self._temporaries else ""
+                # Other variables are named after the statement that made them, which would mislead here.
+                label = scalar.name if isinstance(scalar, ir.Var) and scalar in self._parameters else ""
                 is_given = isinstance(scalar, ir.Const) or scalar in self._parameters
                 yield Role(scalar, Format.F32, Feeds.ALL, label, is_given)  # C++ holds every such scalar as a float.
 
