@@ -187,7 +187,8 @@ def test_with_pdb_an_overflow_in_a_register_stops_at_its_line(line, type_in, mon
 def test_a_compiled_graph_is_traced_to_the_models_line(line):
     def model(x):
         shifted = x - 1
-        return shifted.log().sum(1)  # The model's line
+        logs = shifted.log()  # The model's line
+        return (logs * 2).sum(1)
 
     with pytest.raises(NonFiniteError, match="`log` makes the float32 NaN") as caught:
         torch.compile(model)(torch.linspace(0, 4, 256).view(4, 64).npu() + 1e-3)

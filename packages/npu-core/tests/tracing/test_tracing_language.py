@@ -207,3 +207,19 @@ def test_a_breakpoint_marks_every_line_with_the_names_of_each_frame_and_changes_
     plain = traced(stops_in_a_helper)
     assert not any(map(is_mark, ir.walk(plain.body)))
     assert pipeline.lower(kernel) == pipeline.lower(plain)
+
+
+def counts_down(out, n):
+    while n > 0:
+        n = n - 1
+        breakpoint()
+
+
+def test_a_while_loop_has_one_stop_at_its_own_line_and_none_at_its_exit(monkeypatch):
+    monkeypatch.delenv("PYTHONBREAKPOINT", raising=False)
+    head = counts_down.__code__.co_firstlineno + 1
+    marks = [call for call in ir.calls(traced(counts_down).body) if is_mark(call) and call.location.line == head]
+    assert [(kind_of(call), dict(call.attributes)["last_line"]) for call in marks] == [
+        ("before", head),
+        ("after", head),
+    ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import site
+from collections import defaultdict
 from collections.abc import Iterable
 
 import torch
@@ -14,6 +15,8 @@ import npu_core
 from npu_core.diagnostics import Location
 
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
+_HANDLERS = {"div": "truediv"}
+"""Inductor's handlers whose names are not those of their operators."""
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _LIBRARY_FOLDERS = tuple(
     folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages(), *npu_core.__path__)
@@ -30,6 +33,19 @@ def location_of(origins: Iterable[Node]) -> Location | None:
         if place is not None:
             return place
     return None
+
+
+def operator_locations(origins: Iterable[Node]) -> dict[str, Location]:
+    """The line of each operator among some nodes, by the name of Inductor's handler for it.
+
+    A loop body does not say which node each of its operations came from. So an operator that stands on several lines
+    is left out.
+    """
+    places: defaultdict[str, set[Location | None]] = defaultdict(set)
+    for origin in origins:
+        name = getattr(origin.target, "_opname", "")
+        places[_HANDLERS.get(name, name)].add(location_of([origin]))
+    return {name: place for name, found in places.items() if len(found) == 1 and (place := found.pop())}
 
 
 def users_line(node: Node) -> str:
