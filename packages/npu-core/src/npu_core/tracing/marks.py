@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 from collections.abc import Collection, Hashable
 from types import FunctionType, ModuleType
 
 from npu_core import ir
+from npu_core.diagnostics import Location
 from npu_core.ops.breakpoints import MarkKind, is_breakpoint_enabled, is_watched, mark
 from npu_core.tracing.emitter import Emitter, Local
 from npu_core.tracing.functions import visible_names
@@ -16,12 +18,9 @@ from npu_core.tracing.names import access_paths
 from npu_core.tracing.tracer import CallFrame, Tracer
 from npu_core.tracing.values import RuntimeValue, Value
 
+_BLOCK_KEYWORD = re.compile(r"(for|while|with)\b")
 _LONGEST_TUPLE = 256
 """Each run-time scalar of a tuple is an operand of every mark, so a longer tuple of them is not shown."""
-
-
-class LoopExit(ast.Break):
-    """The `break` that the tracer adds to a `while` loop. It is no statement of the user's."""
 
 
 def needs_marks(function: FunctionType, libraries: Collection[str]) -> bool:
@@ -62,24 +61,36 @@ def mark_stop(tracer: Tracer) -> None:
 
 
 def mark_statement(tracer: Tracer, kind: MarkKind, node: ast.stmt) -> None:
+    location = tracer.locate(node)
+    if not _is_a_step(kind, node, location):
+        return
+    tracer.emitter.builder.location = location
+    frames = _frames(tracer)
+    tracer.emitter.builder.body.append(mark(kind, frames, location, _last_line(node)))
+
+
+def _last_line(node: ast.stmt) -> int:
+    """Where a statement ends or, if it has a block, where its head does."""
+    match node:
+        case ast.If(test=head) | ast.While(test=head) | ast.For(iter=head) | ast.With([*_, ast.withitem(head)]):
+            is_borrowed = (head.lineno, head.col_offset) == (node.lineno, node.col_offset)
+            return node.lineno if is_borrowed else head.end_lineno or node.lineno
+    return node.end_lineno or node.lineno
+
+
+def _is_a_step(kind: MarkKind, node: ast.stmt, location: Location) -> bool:
+    """Whether the user has written this statement, and would expect to stop at it."""
+    written = _BLOCK_KEYWORD.match(location.file_lines()[location.line - 1], location.column or 0)
+    keyword = written and written[0]
     match node:
         case ast.Expr(ast.Constant() | ast.Call(ast.Name("breakpoint"))):
-            return  # A docstring does not run, and a `breakpoint()` has its own mark.
-        case ast.While() if kind is MarkKind.BEFORE:
-            return  # The test at the start of each iteration stands for the loop's line.
-        case LoopExit():
-            return
-        case ast.If(orelse=[LoopExit()]) if kind is MarkKind.AFTER:
-            return
-        case ast.If(test=head) | ast.While(test=head) | ast.For(iter=head):
-            last_line = head.end_lineno
-        case ast.With(items=[*_, item]):
-            last_line = item.context_expr.end_lineno
-        case _:
-            last_line = node.end_lineno
-    tracer.emitter.builder.location = location = tracer.locate(node)
-    frames = _frames(tracer)
-    tracer.emitter.builder.body.append(mark(kind, frames, location, last_line or 0))
+            return False  # A docstring does not run, and a `breakpoint()` has its own mark.
+        case ast.While():
+            return kind is MarkKind.AFTER
+        case ast.If() if keyword == "while":
+            return kind is MarkKind.BEFORE  # The loop's test, which each iteration starts with.
+    # A statement that the tracer or a rewrite has added borrows the place of the block that it serves.
+    return keyword in (None, type(node).__name__.lower())
 
 
 def _frames(tracer: Tracer) -> list[dict[str, object]]:

@@ -242,7 +242,7 @@ def _while(node: ast.While, tracer: Tracer) -> bool:
         raise TraceError(Reason.SYNTAX, "a loop in a kernel has no `else`", "set a flag before `break`, and test it")
     location = tracer.locate(node)
     # As a test inside the loop, the condition can be any expression, calls of helpers included.
-    test = ast.copy_location(ast.If(node.test, [], [ast.copy_location(marks.LoopExit(), node)]), node)
+    test = ast.copy_location(ast.If(node.test, [], [ast.copy_location(ast.Break(), node)]), node)
     ways_out = trace_loop(
         tracer,
         node,
