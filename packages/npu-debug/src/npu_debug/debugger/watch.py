@@ -116,7 +116,7 @@ class Watch:
         """For each mark, whether every core stops there."""
         kept_bytes = (ctypes.c_int64 * len(build.kept))(*(size for _, size in build.kept.values()))
         numbers = [number for check in build.nan_probes.checks for number in _packed(check)]
-        self._tables: tuple[Any, ...] = self.is_armed, kept_bytes, (ctypes.c_int * len(numbers))(*numbers)
+        self._tables: list[Any] = [self.is_armed, kept_bytes, (ctypes.c_int * len(numbers))(*numbers)]
         self._stops: queue.SimpleQueue[Position | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self.controls = Controls(_Stop(self._wait), *map(ctypes.addressof, self._tables), wanted_origin, -1, -1)
