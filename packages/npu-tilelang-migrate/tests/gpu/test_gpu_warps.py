@@ -103,3 +103,20 @@ def test_a_shuffle_in_a_parallel_loop_is_refused(line_of):
     with pytest.raises(UnsupportedError, match="which thread takes which iteration") as error:
         by_layout(torch.zeros(64).npu())
     assert "shfl_xor" in line_of(error)
+
+
+def test_tvms_allreduce_joins_the_threads_along_the_axes_that_it_names():
+    @tilelang.jit
+    def totals(X):
+        X: T.Tensor((2, 3, 8), T.int32)
+        Y = T.empty((2, 3, 8), T.int32)
+        with T.Kernel(1, threads=(8, 3, 2)):
+            x, y, z = T.get_thread_bindings()
+            total = T.alloc_local((1,), T.int32)
+            with T.attr(T.comm_reducer(lambda a, b: a + b, [T.int32(0)]), "reduce_scope", 0):
+                T.evaluate(T.tvm_thread_allreduce(T.uint32(1), X[z, y, x], True, total[0], x, z, dtype="handle"))
+            Y[z, y, x] = total[0]
+        return Y
+
+    x = torch.randperm(48, dtype=torch.int32).view(2, 3, 8)
+    assert totals(x.npu()).tolist() == x.sum((0, 2), True).expand(2, 3, 8).tolist()

@@ -234,6 +234,32 @@ RIGHT = {
         "Y[r, tx] = T.float32(T.float16(X[r, tx]) * T.float16(0.3))",
         (X.half() * torch.tensor(0.3).half()).float(),
     ),
+    "named float16 values that are widened": (
+        """
+        x = T.float16(X[r, tx])
+        leaky = T.if_then_else(x > 0, x, x * T.float16(0.3))
+        Y[r, tx] = T.float32(leaky) + T.float32(leaky * x)
+        """,
+        (LEAKY := torch.where(X > 0, X.half(), X.half() * torch.tensor(0.3).half())).float() + (LEAKY * X.half()),
+    ),
+    "a root of a factory's argument": slow("Y[r, tx] = X[r, tx] / T.sqrt(float(cols))", X / 8),
+    "bit operations on an index": slow("Y[r, tx] = X[r ^ 2, tx] + X[4 + ~r, tx]", X[[2, 3, 0, 1]] + X.flip(0)),
+    "a tensor over another's data": slow(
+        'Y[r, tx] = T.Tensor((rows * cols,), "float32", X.data)[r * cols + tx]', X.clone()
+    ),
+    "a shuffle by its name in TVM": slow(
+        "Y[r, tx] = T.tvm_warp_shuffle_up(T.uint32(0xFFFFFFFF), X[r, tx], 3, 32, 32)",
+        WARPS[:, :, torch.where(LANE >= 3, LANE - 3, LANE)].view(4, 64),
+    ),
+    "TVM's reduction across threads": slow(
+        """
+        top = T.alloc_local((1,), "float32")
+        with T.attr(T.comm_reducer(lambda x, y: T.max(x, y), [T.float32(-9)]), "reduce_scope", 0):
+            T.evaluate(T.tvm_thread_allreduce(T.uint32(1), X[r, tx], tx < 40, top[0], tx, dtype="handle"))
+        Y[r, tx] = top[0]
+        """,
+        X[:, :40].amax(1, True).expand(4, 64),
+    ),
     "a scalar atomic into a whole buffer": slow("T.atomic_add(Y, X[r, 0])", X[:, 0].sum().expand(4, 64)),
 }
 
@@ -244,6 +270,34 @@ def test_the_port_gives_the_gpus_result(port, load, body, expected):
     assert made.kernels[0].refusal is None
     load(made.text).kernel()(X.npu(), y := torch.zeros(4, 64).npu())
     torch.testing.assert_close(y.cpu(), expected)
+
+
+VARIABLE_DTYPE = """\
+import tilelang
+import tilelang.language as T
+from tvm import tirx
+
+
+@tilelang.jit(out_idx=[1, 2])
+def kernel(half):
+    @T.prim_func
+    def main(X: T.Tensor((256,), half), squares: T.Tensor((256,), "float32"), bits: T.Tensor((256,), "int16")):
+        with T.Kernel(1):
+            for i in T.Parallel(256):
+                squares[i] = T.float32(X[i] * X[i])
+                bits[i] = tirx.reinterpret("int16", X[i]) >> tirx.const(1, "int16")
+
+    return main
+"""
+
+
+@pytest.mark.parametrize("dtype", ["float16", slow("bfloat16")])
+def test_a_dtype_that_is_a_variable_keeps_its_rounding_and_its_bits(port, load, dtype):
+    made, x = port(VARIABLE_DTYPE), X.flatten().to(getattr(torch, dtype))
+    assert "from tvm import tir as tirx" in made.text
+    squares, bits = load(made.text).kernel(dtype)(x.npu())
+    assert torch.equal(squares.cpu(), (x * x).float())
+    assert torch.equal(bits.cpu(), x.view(torch.int16) >> 1)
 
 
 def test_strided_tensors_are_read_and_written_around_their_gaps(port, load):

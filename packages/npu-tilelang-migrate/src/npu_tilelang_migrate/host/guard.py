@@ -22,7 +22,7 @@ MAX_SIZE = 20_000
 MUTATORS = {"append", "extend", "insert", "pop", "remove", "reverse", "sort", "clear", "update", "setdefault", "add"}
 _READERS = "get items keys values copy index count bit_length lower upper strip split startswith endswith removeprefix"
 _METHODS = {*MUTATORS, *_READERS.split()}
-_FIELDS = {"shape", "dtype", "strides", "name", "bits", "bytes", "itemsize", "astype"}
+_FIELDS = {"data", "shape", "dtype", "strides", "name", "bits", "bytes", "itemsize", "astype"}
 _PURE = """
     abs all any bool dict divmod enumerate float int len list max min range reversed set slice sorted str sum tuple zip
 """

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.reader.names import Name
+from npu_tilelang_migrate.reader.names import TIR_NAMES, Name
 
 if TYPE_CHECKING:
     from npu_tilelang_migrate.host.files import SourceFile
@@ -54,6 +54,9 @@ class Class(m.Unknown):
 def external(path: str) -> Any:
     if f"{path}.".startswith("tilelang.language."):
         return Name(path.removeprefix("tilelang.language").lstrip("."))
+    module, _, name = path.removeprefix("tilelang.").rpartition(".")
+    if module in ("tvm.tir", "tvm.tirx") and name in TIR_NAMES:
+        return TIR_NAMES[name]
     if _TORCH_DTYPE.fullmatch(path):
         return TorchDType(m.DType(path))
     return _CONSTANTS[path] if path in _CONSTANTS else External(path)

@@ -40,6 +40,7 @@ from npu_tilelang_migrate.migrate.transform import (
     nans,
     nodes,
     products,
+    rounding,
     rows,
     storage,
     strips,
@@ -236,7 +237,7 @@ class _Compilation:
         for launch in map(jumps.without_jumps, found):
             check_options(launch)
             check_reducers(launch)
-            program = elements.Elements(launch, calls.translate).run(kernel.body)
+            program = elements.Elements(rounding.with_names_rounded(launch), calls.translate).run(kernel.body)
             tiles = self._transform(program, pieces := PieceSizes(self._fresh))
             out = maps.lower(program)
             is_looped = len(found) == 1 and turns.takes_turns(program) and not pieces  # A loop doubles buffers.

@@ -68,6 +68,11 @@ class Buffer:
         return self
 
     @property
+    def data(self) -> Buffer:
+        """TVM's pointer to a buffer's bytes, from which `T.Tensor` makes a view."""
+        return self
+
+    @property
     def storage(self) -> Buffer:
         """The buffer that owns its bytes."""
         return self.alias_of or self

@@ -341,7 +341,8 @@ def scalar(value: Any) -> Scalar:
     if not is_scalar(value) and getattr(value, "ndim", None) == 0:
         value = value.item()
     if not isinstance(value, Expr | int | float):
-        raise TileLangError(f"`{value}` stands where a scalar is needed", hint="index a buffer to get one element")
+        what = f"a {type(value).__name__}" if isinstance(value, list | tuple | dict) else f"`{value}`"
+        raise TileLangError(f"{what} stands where a scalar is needed", hint="index a buffer to get one element")
     return value
 
 

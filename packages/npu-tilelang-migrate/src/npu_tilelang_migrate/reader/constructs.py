@@ -82,6 +82,14 @@ class WithBlock:
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Attribute:
+    """What a `with` enters that only tells the calls in its block something, as `T.attr` does."""
+
+    key: str
+    value: Any
+
+
 def as_shape(shape: Any) -> tuple[m.Scalar, ...]:
     axes = shape if isinstance(shape, Sequence) else [shape]
     limits.AXES.check(len(axes))

@@ -147,3 +147,8 @@ class Name:
         if not any(self.path in vocabulary(dialect) for dialect in DIALECTS):
             raise UnknownNameError(f"TileLang has no `T.{self.path}`", missing=self.path)
         raise TileLangError(f"`T.{self.path}` can be used only inside a kernel")
+
+
+_ALSO_IN_TIR = "Cast IntImm FloatImm Select if_then_else reinterpret Min Max min max abs floordiv floormod truncdiv"
+TIR_NAMES = {name: Name(name) for name in _ALSO_IN_TIR.split()} | {"const": Name("cast")}
+"""The functions of `tvm.tir`, which later releases call `tvm.tirx`, that `T` has too."""

@@ -13,7 +13,15 @@ from npu_tilelang_migrate import limits
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.errors import DialectError, TileLangError, UnimplementedKernelError, as_diagnosed
 from npu_tilelang_migrate.reader.calls import CallReader, Returned
-from npu_tilelang_migrate.reader.constructs import Grid, Iteration, OutOfScope, Reference, TensorType, WithBlock
+from npu_tilelang_migrate.reader.constructs import (
+    Attribute,
+    Grid,
+    Iteration,
+    OutOfScope,
+    Reference,
+    TensorType,
+    WithBlock,
+)
 from npu_tilelang_migrate.reader.expressions import unpack
 from npu_tilelang_migrate.reader.grammar import GRAMMARS, check_statement
 from npu_tilelang_migrate.reader.names import vocabulary
@@ -37,6 +45,8 @@ class Reader(CallReader):
         self.attributes: dict[str, Any] = {}
         self.launch: m.Launch | None = None
         """The launch that is being read, without its body."""
+        self.entered: Mapping[str, Any] = {}
+        """The value of each `Attribute` whose block is being read."""
         self._on_error = on_error
         self._unrolled_at: int | None = None
         self._nesting = 0
@@ -281,6 +291,12 @@ class Reader(CallReader):
             if len(arms) != len(body) or not arms.keys() <= {"Then", "Else"}:
                 raise TileLangError("`T.If` holds a `T.Then` and at most a `T.Else`")
             self._branch(entered.arguments["condition"], arms.get("Then", ()), arms.get("Else", ()))
+        elif isinstance(entered, Attribute):
+            around, self.entered = self.entered, {**self.entered, entered.key: entered.value}
+            try:
+                self.run(body)
+            finally:
+                self.entered = around
         elif isinstance(entered, WithBlock | m.Unknown):
             if target is not None:
                 self.bind(target, entered)

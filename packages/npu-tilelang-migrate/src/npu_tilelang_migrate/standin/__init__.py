@@ -19,6 +19,7 @@ from npu_tilelang_migrate.standin import (
     profiler,
     testing,
     transform,
+    tvm,
 )
 from npu_tilelang_migrate.standin.autotuner import autotune
 from npu_tilelang_migrate.standin.cache import clear_cache, disable_cache, enable_cache, is_cache_enabled
@@ -50,7 +51,9 @@ __all__ = [
     "profiler",
     "testing",
     "transform",
+    "tvm",
 ]
 
+tvm.serve()
 watch_imports()
 ensure_device()

@@ -6,6 +6,7 @@ from npu_core.errors import NpuError, UnsupportedError
 from npu_core.pipeline import Options
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.gpu import (
+    allreduce,
     atomics,
     copies,
     debugging,
@@ -41,6 +42,7 @@ for _family in (
     atomics,
     debugging,
     warps,
+    allreduce,
     intrinsics,
     returns,
     pointers,

@@ -10,8 +10,7 @@ _FAMILIES = (
     (
         "it is a warp intrinsic that the simulator lacks",
         "use `T.shfl_sync`, `T.warp_reduce_sum` and their kin, or `T.reduce_sum` on a fragment",
-        """activemask match_all_sync shuffle_elect tvm_warp_shuffle tvm_warp_shuffle_up tvm_warp_shuffle_down
-        tvm_warp_activemask tvm_thread_allreduce comm_reducer""",
+        "activemask match_all_sync shuffle_elect tvm_warp_activemask",
     ),
     (
         "it belongs to TMA and its barriers",

@@ -56,6 +56,11 @@ def _thread_indices() -> list[ThreadIndex]:
     return [ThreadIndex("", m.INT32, m.Role.THREAD, axis=axis) for axis in range(3)]
 
 
+def block_axes() -> list[tuple[ThreadIndex, m.Scalar]]:
+    """The thread's index along x, y and z, each with its extent."""
+    return list(zip(_thread_indices(), thread_extents(_launch()), strict=True))
+
+
 def linear_thread_index() -> Any:
     """The thread's number in its block. Warps are runs of these numbers."""
     (x, y, z), (width, height, depth) = _thread_indices(), thread_extents(_launch())

@@ -122,6 +122,10 @@ def shfl_sync(value: Any, srcLane: Any, width: Any = WARP_SIZE, mask: Any = FULL
     return shuffle("sync", value, srcLane, width)
 
 
+def _tvm_shuffle(mode: str, mask: Any, value: Any, lane: Any, width: Any, warp_size: Any, dtype: Any = None) -> m.Load:
+    return shuffle(mode, value, lane, width)
+
+
 def _warp_reduce(kind: str, value: Any) -> m.Load:
     return _emit(f"warp_reduce_{kind}", REDUCE, _typed(value).dtype, kind=kind, value=_typed(value))
 
@@ -168,4 +172,6 @@ def get_warp_group_idx(warp_size: Any = None, warps_per_group: Any = None) -> An
 
 NAMES.update(sync_warp=SYNC)
 NAMES.update({f"shfl_{mode}": functools.partial(shuffle, mode) for mode in ("xor", "up", "down")})
+NAMES.update({f"tvm_warp_shuffle_{mode}": functools.partial(_tvm_shuffle, mode) for mode in ("up", "down")})
+NAMES.update(tvm_warp_shuffle=functools.partial(_tvm_shuffle, "sync"))
 NAMES.update({f"warp_reduce_{kind}": functools.partial(_warp_reduce, kind) for kind in REDUCTIONS})

@@ -16,7 +16,7 @@ _DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat
 _SHORT_DTYPES = "float half double int uint short long"
 _GPU_DTYPES = """float8_e4m3 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn int4
 tfloat32 float16x2 bfloat16x2 float32x2"""
-_REAL = "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tanh sigmoid erf"
+REAL_FUNCTIONS = tuple("exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tanh sigmoid erf".split())  # noqa: SIM905
 _SAME_NAME = "abs floor ceil trunc pow copysign isnan isinf isfinite floordiv ceildiv if_then_else"
 _RENAMED = {
     "fabs": "abs",
@@ -52,7 +52,7 @@ def _real(op: str, x: Any) -> Any:
 
 
 NAMES = Vocabulary({name: m.DType(name) for name in f"{_DTYPES} {_SHORT_DTYPES} {_GPU_DTYPES}".split()})
-NAMES.update({op: functools.partial(_real, op) for op in _REAL.split()})
+NAMES.update({op: functools.partial(_real, op) for op in REAL_FUNCTIONS})
 NAMES.update({op: functools.partial(m.apply, op) for op in _SAME_NAME.split()})
 NAMES.update({name: functools.partial(m.apply, op) for name, op in _RENAMED.items()})
 NAMES.update({name: functools.partial(m.chained, op) for name, op in _CHAINED.items()})
@@ -79,9 +79,9 @@ def clamp(dst: Any, min_val: Any, max_val: Any) -> Any:
 
 
 @NAMES.function()
-def reinterpret(first: Any, second: Any) -> m.Expr:
+def reinterpret(first: Any, dtype: Any) -> m.Expr:
     """Releases differ in whether the dtype comes first."""
-    value, dtype = (first, second) if m.is_scalar(first) else (second, first)
+    value, dtype = (first, dtype) if m.is_scalar(first) else (dtype, first)
     return m.Op("bitcast", (m.scalar(value),), as_dtype(dtype))
 
 

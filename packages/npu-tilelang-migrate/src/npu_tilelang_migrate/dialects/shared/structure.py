@@ -28,7 +28,13 @@ class TensorMaker:
 
     name: str
 
-    def __call__(self, shape: Any, dtype: Any = "float32", *, strides: Any = None, **options: Any) -> TensorType:
+    def __call__(
+        self, shape: Any, dtype: Any = "float32", data: Any = None, *, strides: Any = None, **options: Any
+    ) -> Any:
+        """With the `data` of a buffer, it is a view of that buffer. Otherwise it is a `TensorType`."""
+        if isinstance(data, m.Buffer) and strides is None and not options:
+            return view(data, shape, dtype)
+        options["data"] = data
         for keyword, value in options.items():
             if keyword not in _TENSOR_HINTS and value is not None and m.static(value) != 0:
                 message = f"the keyword `{keyword}` of `T.{self.name}` may move its elements, and has no meaning here"
@@ -39,7 +45,8 @@ class TensorMaker:
 
     def __getitem__(self, key: Any) -> TensorType:
         has_dtype = isinstance(key, tuple) and len(key) == 2 and not isinstance(key[1], int | m.Var | m.Op)
-        return self(*key) if has_dtype else self(key)
+        made: TensorType = self(*key) if has_dtype else self(key)
+        return made
 
 
 NAMES.update(
@@ -49,7 +56,7 @@ NAMES.update(
 
 class StridedTensorMaker(TensorMaker):
     def __call__(self, shape: Any, strides: Any, dtype: Any = "float32", **options: Any) -> TensorType:  # type: ignore[override]
-        made = super().__call__(shape, dtype, strides=strides, **options)
+        made: TensorType = super().__call__(shape, dtype, strides=strides, **options)
         if len(made.shape) != len(made.strides or ()) and m.is_known([shape, strides]):
             raise TileLangError(f"a tensor of {len(made.shape)} axes needs as many strides", kind="WRONG_SHAPE")
         return made

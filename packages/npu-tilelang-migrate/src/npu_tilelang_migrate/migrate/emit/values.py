@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from npu_core import ir
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.lowering import ir_dtype
+from npu_tilelang_migrate.dialects.shared.scalars import REAL_FUNCTIONS
 from npu_tilelang_migrate.migrate.emit import angles, bits, extremes, functions, nibbles, transfers
 from npu_tilelang_migrate.migrate.emit.bounds import Bounds
 from npu_tilelang_migrate.migrate.emit.conversions import converted, wide, widened_name
@@ -18,12 +19,12 @@ from npu_tilelang_migrate.migrate.symbolic import algebra
 from npu_tilelang_migrate.migrate.symbolic.meta import Counter, Meta, is_python, number
 from npu_tilelang_migrate.migrate.transform import nodes
 from npu_tilelang_migrate.migrate.transform.nans import EXTREMES
+from npu_tilelang_migrate.migrate.transform.rounding import KEEP_VALUES, rounded_at_each_step
 from npu_tilelang_migrate.migrate.transform.storage import INT8, Nibbles
 
 _LOGIC = {"logical_and": "and", "logical_or": "or", "logical_not": "not"}
 _SCALAR_UNIT = ("add", "sub", "mul", "div", "neg", "min", "max", "cast", *algebra.SELECTS, *m.COMPARISONS, *_LOGIC)
 _ON_INTEGERS = (*algebra.DIVISIONS, "truncdiv", "rem", "shl", "shr")
-_KEEP_VALUES = ("min", "max", *EXTREMES, "neg", "abs")
 _WRAPPING = ("add", "sub", "mul", "shl", "neg", "abs", "not", "cast")
 _SATURATED_TANH = 10.0
 """From here on `tanh` is 1 in float32, and well before `T.vtanh` overflows."""
@@ -101,7 +102,7 @@ class Values:
             return formula(self._code(node.args[0], needed))
         if given is None or given == m.INT64 or len(node.args) > 1:
             return formula(*(self._in_dtype(arg, m.DType(given or node.dtype), needed) for arg in node.args))
-        return formula(self._expression.tile(self._tile(_rounded_at_each_step(node.args[0]), m.DType(given), needed)))
+        return formula(self._expression.tile(self._tile(rounded_at_each_step(node.args[0]), m.DType(given), needed)))
 
     def _widened(self, tile: TileValue) -> ir.Expr:
         return self._expression.tile(converted(self._out, tile, wide(tile.dtype)))
@@ -115,7 +116,7 @@ class Values:
             return ir.const(known if dtype.is_float else int(known), ir_dtype(dtype))
         if _is_scalar(value):
             return self._expression.scalar(algebra.truth(value) if dtype == m.BOOL else value, dtype)
-        value = value if dtype.is_float else _rounded_at_each_step(value)
+        value = value if dtype.is_float else rounded_at_each_step(value)
         assert isinstance(value, m.Expr)
         if dtype.is_float and value.dtype.is_integer:
             if isinstance(value, m.Op) and _may_hold_floats(value):
@@ -172,7 +173,7 @@ class Values:
         if op in ("sin", "cos"):
             return functions.applied(op, self._angle(args[0], needed))
         if op in (*m.COMPARISONS, *functions.ROUNDINGS):
-            args = tuple(map(_rounded_at_each_step, args))
+            args = tuple(map(rounded_at_each_step, args))
         if op in _LOGIC or (dtype == m.BOOL and op in _LOGIC.values()):
             return ir.apply(_LOGIC.get(op, op), *(self._in_dtype(arg, m.BOOL, needed) for arg in args))
         if (
@@ -302,7 +303,7 @@ def _fits_every_float(value: float) -> bool:
 
 def _is_scalar(value: m.Scalar) -> bool:
     """Whether it is the same for all lanes, and the scalar unit can work it out. Floats in tensors are staged."""
-    if is_python(value):
+    if is_python(value) and not any(op.op in REAL_FUNCTIONS for op in m.find(value, m.Op)):
         return True
     if isinstance(value, m.Op):
         is_known = value.op in _SCALAR_UNIT or (value.op in _ON_INTEGERS and value.dtype.is_integer)
@@ -316,7 +317,7 @@ def _is_scalar(value: m.Scalar) -> bool:
 def _may_hold_floats(node: m.Op) -> bool:
     """Whether integer arithmetic has an argument of the factory in it that a caller may give as a float."""
     args = node.args[1:] if node.op in algebra.SELECTS else node.args
-    return node.op in (*algebra.SELECTS, *_KEEP_VALUES, "add", "sub", "mul") and any(
+    return node.op in (*algebra.SELECTS, *KEEP_VALUES, "add", "sub", "mul") and any(
         (isinstance(arg, Meta) and not arg.has_known_dtype) or (isinstance(arg, m.Op) and _may_hold_floats(arg))
         for arg in args
     )
@@ -325,28 +326,9 @@ def _may_hold_floats(node: m.Op) -> bool:
 def _operand_of_cast(cast: m.Op) -> m.Scalar:
     """Arithmetic in 16 bits that is cast to another float shows its rounding there, where nothing else hides it."""
     (value,) = cast.args
-    is_shown = m.dtype_of(value) in ("float16", "bfloat16") and m.dtype_of(value) != cast.dtype
-    return _rounded_at_each_step(value) if is_shown else value
-
-
-def _rounded_at_each_step(value: m.Scalar) -> m.Scalar:
-    """Round 16-bit arithmetic as the GPU does. That is worth its casts where the last bit can decide a result."""
-    if not isinstance(value, m.Op) or not value.dtype.is_float or is_python(value):
-        return value
-    if value.op == "cast" and m.dtype_of(value.args[0]) == value.dtype:
-        return value
-    made = m.Op(value.op, tuple(map(_rounded_at_each_step, value.args)), value.dtype)
-    is_exact = value.op in ("cast", *_KEEP_VALUES, *algebra.SELECTS)
-    return made if is_exact or _is_float32_on_gpu(value) else m.Op("cast", (made,), value.dtype)
-
-
-def _is_float32_on_gpu(value: m.Scalar) -> bool:
-    """A Python float is a float32 there, and widens all that it meets."""
-    if is_python(value):
-        return m.dtype_of(value).is_float or not all(meta.has_known_dtype for meta in m.find(value, Meta))
-    if isinstance(value, m.Op) and value.op != "cast" and value.dtype.is_float:
-        return value.dtype.bits > 16 or any(map(_is_float32_on_gpu, value.args))
-    return m.dtype_of(value) == m.FLOAT32
+    dtype = m.dtype_of(value)  # One that is a variable counts as 16 bits wide.
+    is_shown = dtype.is_float and dtype.bits == 16 and dtype != cast.dtype
+    return rounded_at_each_step(value) if is_shown else value
 
 
 def _without_rounding(value: m.Scalar, dtype: m.DType) -> m.Scalar:
@@ -355,6 +337,6 @@ def _without_rounding(value: m.Scalar, dtype: m.DType) -> m.Scalar:
         return value
     if value.op == "cast" and value.dtype == dtype:
         return _without_rounding(_operand_of_cast(value), dtype)
-    kept = 1 if value.op in algebra.SELECTS else 0 if value.op in _KEEP_VALUES else len(value.args)
+    kept = 1 if value.op in algebra.SELECTS else 0 if value.op in KEEP_VALUES else len(value.args)
     args = (*value.args[:kept], *(_without_rounding(arg, dtype) for arg in value.args[kept:]))
     return m.Op(value.op, args, value.dtype) if value.dtype.is_float else value

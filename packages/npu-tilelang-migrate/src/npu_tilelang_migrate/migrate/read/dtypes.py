@@ -113,6 +113,23 @@ class DTypes:
                 for other in _ONLY_MOVED if _is_only_moved(dtype, kernel.body) else _stored_in(dtype, kernel.body):
                     self._reader.decide(Meta(_is(dtype.variable, other)))
 
+    def with_exact_widths(self, bitcast: Any) -> m.Expr:
+        """A bit cast from or to a symbolic dtype gets a variant for each float that is as wide as the other dtype."""
+        (value,), target = bitcast.args, bitcast.dtype
+        if isinstance(source := m.dtype_of(value), SymbolicFloat) and source != target:
+            source = self._of_width(source, target)
+            value = m.cast(value, source)
+        if isinstance(target, SymbolicFloat) and source != target:
+            return m.cast(m.bitcast(value, self._of_width(target, source)), target)
+        return bitcast if value is bitcast.args[0] else m.bitcast(value, target)
+
+    def _of_width(self, symbolic: SymbolicFloat, other: m.DType) -> m.DType:
+        for dtype in map(m.DType, FLOATS):
+            may_fit = isinstance(other, SymbolicFloat) or dtype.bits == other.bits
+            if may_fit and self._reader.decide(Meta(_is(symbolic.variable, dtype))):
+                return dtype
+        raise ValueNotGiven(f"the bits of this `{symbolic.variable}` cannot be seen as a {other}")
+
     def is_held_by(self, meta: Meta) -> bool:
         """Whether a variable is used as a dtype, annotated as one, or given one by its default or by every call."""
         if meta.text in self._symbolic or self._reader.names.is_annotated_as_dtype(meta.text):

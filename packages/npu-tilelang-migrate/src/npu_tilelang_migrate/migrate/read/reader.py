@@ -158,6 +158,8 @@ class SymbolicReader(StaticValues):
             return made if len(made) > 1 else made[0]
         if function in (scalars.max_value, scalars.min_value):
             args = [self.exact(m.DType(args[0]))]
+        if function is scalars.reinterpret or (isinstance(function, Name) and function.path == "reinterpret"):
+            return self.dtypes.with_exact_widths(scalars.reinterpret(*args, **kwargs))
         if function is range:
             args = [self.known(arg) for arg in args]
         return super()._call(function, args, kwargs, node)

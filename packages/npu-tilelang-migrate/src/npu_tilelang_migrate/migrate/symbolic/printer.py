@@ -9,6 +9,7 @@ import json
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.errors import Refusal
@@ -114,6 +115,11 @@ class Printer:
                 return f"abs({self(args[0])})", _ATOM
             case _ if op in _ONLY_IN_PYTHON and is_python(node):
                 return f"{self.atom(args[0])} {_ONLY_IN_PYTHON[op]} {self.atom(args[1])}", _BITS
+            case "not" if node.dtype.is_integer and not node.dtype.startswith("u"):
+                return f"-1 - {self(args[0], _PRODUCT)}", _SUM
+            case "xor" if (bit := m.static(args[1]) or 0) > 0 and bit.bit_count() == 1:
+                value: Any = args[0]  # Division rounds towards zero there, so the remainder is made positive.
+                return self._print(value + bit - 2 * bit * ((value % (2 * bit) + 2 * bit) // bit % 2))
         raise Refusal(
             f"npuir has no `{op}` of scalars, which an index, a loop or a branch needs here",
             hint="work it out before the `T.prim_func`, or keep it in a variable of its own first",
