@@ -57,6 +57,66 @@ def test_a_port_that_fails_its_own_assert_for_every_input_is_refused(verify):
     assert (outcome.is_written, report.summary([outcome])) == (False, "0 of 1 kernels ported, 1 refused.")
 
 
+ROWS = """\
+@tilelang.jit(out_idx=[1])
+def rows(M, N{more}):
+    {prelude}
+
+    @T.prim_func
+    def main(X: T.Tensor((M, N), "float32"), Y: T.Tensor((M,), "float32")):
+        with T.Kernel(M) as r:
+            row = T.alloc_fragment((N,), "float32")
+            total = T.alloc_fragment((1,), "float32")
+            for c in T.Parallel(N):
+                row[c] = {value}
+            T.reduce_max(row, total, dim=0)
+            Y[r] = total[0]
+
+    return main
+"""
+
+
+def rows(value="X[r, c]", more="", prelude="pass"):
+    return ROWS.format(value=value, more=more, prelude=prelude)
+
+
+def test_guessed_sizes_grow_to_fill_more_blocks(verify):
+    outcome = verify(rows(), "T.reduce_max", "T.reduce_min")
+    assert "for [256, 128] from the signature" in outcome.diagnostics[0].message
+
+
+def test_sparse_tensors_and_rows_that_do_not_fit_are_tried(verify):
+    (verdict,) = verify(rows("T.if_then_else(X[r, c] != 0, 1.0, 0.0)")).verdicts.values()  # Dense rows all give 1.
+    assert verdict.lines[1] == "inputs: 1 from the signature, 1 from ragged shapes, 1 from long rows"
+
+
+@pytest.mark.slow
+def test_a_port_is_not_refused_for_a_guess_that_only_its_own_assert_turns_down(verify):
+    outcome = verify(rows(prelude="assert N > 0"), "assert N > 0", "assert N > 128")
+    assert [verdict.status for verdict in outcome.verdicts.values()] == ["VERIFIED"]
+    assert "fails its own assert" in outcome.diagnostics[0].message
+
+
+@pytest.mark.slow
+def test_inputs_whose_last_bit_changes_the_originals_results_neither_fail_nor_verify_a_port_that_differs(verify):
+    outcome = verify(rows("X[r, 0] * 1e5 - T.floor(X[r, 0] * 1e5)"), "100000.0", "100001.0")
+    assert [verdict.status for verdict in outcome.verdicts.values()] == ["UNVERIFIED"]
+    assert "change with the last bit" in outcome.diagnostics[-1].message
+
+
+@pytest.mark.slow
+def test_sizes_that_are_variables_of_the_file_are_cut_down(verify):
+    text = "M = N = 8192\n\n\n" + rows().replace("rows(M, N)", "rows()")
+    (verdict,) = verify(text).verdicts.values()
+    assert "for [509, 509], [509]" in verdict.lines[2]
+
+
+@pytest.mark.slow
+def test_flags_are_found_that_lead_past_an_earlier_return(verify):
+    text = rows(more=", has_min, has_max", prelude="if has_min or not has_max:\n        return None")
+    assert [verdict.status for verdict in verify(text).verdicts.values()] == ["VERIFIED"]
+
+
 @pytest.mark.parametrize(
     ("sizes", "is_refused"), [("65536 if wide else 32768", True), ("65536 if wide else 64", False)]
 )
@@ -96,7 +156,7 @@ def main(
             Y[places[i]] = X[page * 8 + 1, j]
 """
     (build,) = load(SourceFile.of_text(HEAD + text)).builds
-    *_, pages, places, ends = (one.tolist() for one in Signature.of(build.read(), [], {}).arguments({}, False))
+    *_, pages, places, ends = (one.tolist() for one in Signature.of(build.read(), [], {}).arguments({}, "plain"))
     assert len({*pages}) > 1 and {*pages} <= {*range(5)}
     assert sorted(places) == [*range(9)]
     assert (ends, ends[0], ends[-1]) == (sorted(ends), 0, 7)
@@ -113,12 +173,22 @@ ONES = torch.ones(6)
         (values.mark_unwritten(torch.empty(6)), "writes nothing"),
         (ONES * torch.nan, "NaN"),
         (ONES * torch.inf, "no finite number"),
+        (ONES * 0, "the same number"),
+        (ONES > 0, "the same number"),
     ],
-    ids=["empty", "no result", "unwritten", "nan", "infinite"],
+    ids=["empty", "no result", "unwritten", "nan", "infinite", "zeros", "all true"],
 )
 def test_a_comparison_that_cannot_fail_does_not_count(result, words):
     assert words in why_vacuous(Case("kernel", [("", [ONES], {})], "", [result, ONES.clone()]))
-    assert not why_vacuous(Case("kernel", [("", [ONES], {})], "", [None, ONES * 2]))
+
+
+@pytest.mark.parametrize(
+    ("after", "reads_tensors"),
+    [(torch.arange(6.0) + 2, True), (ONES.index_fill(0, torch.tensor(2), -torch.inf), True), (ONES * 0, False)],
+    ids=["numbers", "a mask", "a fill"],
+)
+def test_a_comparison_of_values_or_of_where_they_are_written_counts(after, reads_tensors):
+    assert not why_vacuous(Case("kernel", [("", [ONES], {})], "", [None, after]), reads_tensors)
 
 
 @pytest.mark.parametrize(("count", "steps", "passes"), [(2, 1, True), (3, 1, False), (1, 2, False)])

@@ -87,7 +87,9 @@ def test_a_kernel_with_another_constant_is_another_kernel(migrate):
 
 @pytest.mark.parametrize(("value", "status"), [("T.max(X[i], 0.0)", "VERIFIED"), ("T.abs(X[i])", "UNVERIFIED")])
 def test_nan_in_an_input_is_no_obstacle_unless_the_original_gives_nan(migrate, tmp_path, value, status):
-    (inputs := tmp_path / "nan.py").write_text("import torch\ndef inputs(): return [torch.full((16,), torch.nan)]\n")
+    (inputs := tmp_path / "nan.py").write_text(
+        "import torch\ndef inputs(): return [torch.tensor([torch.nan, 1] * 8)]\n"
+    )
     outcome = migrate(KERNEL.format(name="op", size=16, value=value), verify=True, inputs=inputs)
     assert [verdict.status for verdict in outcome.verdicts.values()] == [status]
 

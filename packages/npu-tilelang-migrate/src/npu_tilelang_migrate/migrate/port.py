@@ -32,7 +32,8 @@ from npu_tilelang_migrate.migrate.write.eager import eager_edit
 from npu_tilelang_migrate.migrate.write.text import edited, is_main_block, plain, without_coding
 from npu_tilelang_migrate.reader.source import last_name
 
-_KERNEL_WORDS = re.compile(r"\b(Kernel|prim_func)\b")
+_KERNEL_WORDS = re.compile(r"\bKernel(\s*\(|\s+as\b)|[.]Kernel\b|\bprim_func\b")
+"""A class that is called `Kernel` is named in many files of some projects, so the bare word is not enough."""
 _HANGS = ("NPU401", "NPU402")
 """The linter's warnings of what hangs the chip or crashes its compiler."""
 

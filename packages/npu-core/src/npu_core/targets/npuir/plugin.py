@@ -46,7 +46,7 @@ def npu_compile(sources: Sources, options: Options, folder: Path) -> bool | None
         return None
     from npu_core.targets.npuir import vendor
 
-    vendor.compile_module(sources, options.chip, folder)
+    vendor.compile_module(sources, options.chip, folder, int(options.extras.get("vendor_seconds", 0)))
     return True
 
 

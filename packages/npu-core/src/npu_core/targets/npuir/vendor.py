@@ -58,7 +58,7 @@ def program() -> Path:
     return path
 
 
-def compile_module(sources: Sources, chip: Chip, folder: Path) -> None:
+def compile_module(sources: Sources, chip: Chip, folder: Path, seconds: int | None = None) -> None:
     """Verify `SOURCE`, plan its memory, insert its sync and lower it to library calls, into `RESULT`."""
     if chip.arch is not Arch.A3:
         raise NotCheckedError(
@@ -67,10 +67,11 @@ def compile_module(sources: Sources, chip: Chip, folder: Path) -> None:
         )
     command = [str(program()), SOURCE, f"--hacc-append-device-spec=target={chip.name}", _PIPELINE, "-o", RESULT]
     command += ["--mlir-disable-threading", "--mlir-print-debuginfo", "--mlir-print-local-scope"]
+    seconds = seconds or _TIMEOUT_SECONDS
     try:
-        done = children.run(command, cwd=folder, timeout=_TIMEOUT_SECONDS)
+        done = children.run(command, cwd=folder, timeout=seconds)
     except subprocess.TimeoutExpired:
-        raise NotCheckedError(f"{DISTRIBUTION} did not finish in {_TIMEOUT_SECONDS} s") from None
+        raise NotCheckedError(f"{DISTRIBUTION} did not finish in {seconds} s") from None
     except OSError as error:
         raise CompilerNotFoundError(
             f"{command[0]} does not run: {error.strerror}", hint=f"reinstall {DISTRIBUTION}"

@@ -19,6 +19,8 @@ _LONG_ROW = 256
 _WIDEST = 512
 """Columns of a tile that has rows too. Wider rows would move no faster, and fewer would share a vector."""
 _FULL_TILE = 8192
+CHUNKED = "a row that does not fit is read again for each pass, in chunks of"
+"""How the report starts to name that change. `--verify` tries long rows on the ports that have it."""
 _SQUARE = 64
 _LONGEST_DYNAMIC = 4096
 """Elements of an axis whose length only the launch knows. A vector instruction's fixed cost is then a sixth of it."""
@@ -84,7 +86,7 @@ def cut(
         elif (body := chunked(program.body, lane, size)) is not None:
             program.body = body
             tiles.append(AxisTiling(size, length, min(multiple, _ALIGNED), most, None))
-            program.changes.append(f"a row that does not fit is read again for each pass, in chunks of `{size}`")
+            program.changes.append(f"{CHUNKED} `{size}`")
     return tiles
 
 

@@ -1,4 +1,4 @@
-"""Finds arguments with which a kernel's factories build it, at sizes that the simulator runs quickly.
+"""Finds arguments with which a kernel's factories build it.
 
 It calls the real factories, so all that they compute and assert counts. A call ends as soon as the kernel has been
 read, which takes milliseconds, so many arguments can be tried.
@@ -6,8 +6,6 @@ read, which takes milliseconds, so many arguments can be tried.
 
 from __future__ import annotations
 
-import ast
-import contextlib
 import importlib
 import inspect
 import random
@@ -19,21 +17,19 @@ from typing import Any
 from unittest import mock
 
 from npu_tilelang_migrate import model as m
+from npu_tilelang_migrate.host import SourceFile
 from npu_tilelang_migrate.migrate.port import KernelPort
 from npu_tilelang_migrate.migrate.verify import values
 from npu_tilelang_migrate.migrate.verify.calls import kernel_behind
 from npu_tilelang_migrate.migrate.verify.candidates import Candidates
 from npu_tilelang_migrate.migrate.verify.modules import describe
-from npu_tilelang_migrate.migrate.verify.plan import COMPILE, HostCall
+from npu_tilelang_migrate.migrate.verify.plan import COMPILE, VARIABLES, HostCall
 from npu_tilelang_migrate.migrate.verify.tensors import Signature, UnknownSize
 from npu_tilelang_migrate.reader.source import PrimFunc
 from npu_tilelang_migrate.runtime.compiled import JITKernel
 
-_TRIES = 60
+_TRIES = 100
 _MAX_FACTORIES = 6
-_SMALL_ELEMENTS = 1 << 19
-_MAX_ELEMENTS = 1 << 23
-_LONGEST_RAGGED = 300
 
 
 class NotBuilt(Exception):
@@ -67,18 +63,22 @@ class _WasRead(BaseException):
 
 
 class Builder:
-    """`given` are the values of `--arg`, and `literals` those of the project's call sites."""
+    """`given` are the values of `--arg`, and `literals` those of the project's call sites.
+
+    With `is_port`, the module is that of the kernel's port.
+    """
 
     def __init__(
         self,
         module: types.ModuleType,
         kernel: KernelPort,
-        definition: ast.AST,
         given: Mapping[str, Any],
         literals: Mapping[str, Sequence[Any]],
+        is_port: bool = False,
     ) -> None:
-        self._module, self._kernel, self._given = module, kernel, given
-        self._candidates = Candidates(definition, literals)
+        self._lines = kernel.lines if is_port else [range(kernel.location.line, kernel.location.line + 1)]
+        self._module, self.kernel, self._given = module, kernel, given
+        self._candidates = Candidates(SourceFile.open(str(module.__file__)), kernel.entry, literals)
         self._choices: dict[str, list[Any]] = {}
         """The candidates of each parameter that has been met."""
         self._guessed: set[str] = set()
@@ -89,72 +89,47 @@ class Builder:
         if seed:
             start |= {name: draw.choice(self._choices[name][:3]) for name in sorted(self._guessed - {*self._given})}
         trial, errors = start, list[NotBuilt]()
-        for _ in range(_TRIES):
+        for tried in range(_TRIES):
             try:
-                return self._scaled_down(self.build(trial))
+                return self.build(trial)
             except NotBuilt as error:
-                if all(error.line != earlier.line for earlier in errors):  # These values got further.
+                if all(error.line != earlier.line for earlier in errors):  # These values may have got further.
                     start = trial
-                    errors.append(error)
+                errors.append(error)
             free = self._choices.keys() - self._given.keys()
             behind = free & self._candidates.behind(errors[-1].line)
-            flags = {
-                name for name in behind if type(self._choices[name][0]) is bool
-            }  # Their defaults may lead past it.
-            if not (suspects := sorted(behind & self._guessed | flags or behind or free)):
+            # The default of a flag may lead past the kernel.
+            flags = {name for name in behind if type(self._choices[name][0]) is bool}
+            # Where the line lies in a helper, or its names have not helped, the cause may be any guess.
+            wider = free & self._guessed if not behind or tried > _TRIES // 2 else set()
+            if not (suspects := sorted(behind & self._guessed | flags | wider or behind or free)):
                 break
-            changed = [name for name in suspects if draw.random() < 0.5] or [draw.choice(suspects)]
-            trial = start | {name: draw.choice(self._choices[name]) for name in changed}
+            changed = [name for name in suspects if draw.random() < min(0.5, 2 / len(suspects))] or [
+                draw.choice(suspects)
+            ]
+            likeliest = 4 + tried // 4  # The last candidates, such as a length of 1, check little.
+            trial = start | {name: draw.choice(self._choices[name][:likeliest]) for name in changed}
         raise errors[0]  # The later ones may come from wild guesses.
 
-    def ragged(self, even: Built) -> list[Built]:
-        """With sizes that no block divides: all of them, then one at a time for kernels that assert some."""
-        lengths = self.lengths(even)
-        odd = {
-            name: (min(size, _LONGEST_RAGGED) - 2 * n - 2) | 1
-            for n, (name, size) in enumerate(lengths.items())
-            if size > 16
-        }
-        symbols = {name: size for name, size in odd.items() if name in even.signature.symbols}
-        changes = [odd, symbols, *({name: size} for name, size in odd.items())]
-        return self.variations(even, [change for n, change in enumerate(changes) if change not in changes[:n]], 3)
-
-    def other_flags(self, even: Built) -> list[Built]:
-        """With the opposite of each flag that was guessed, and another of each word."""
-        flags = {name: self._choices[name] for name in self._guessed if type(even.values.get(name)) in (bool, str)}
-        others = {name: found[-1] for name, found in sorted(flags.items()) if found[-1] != even.values[name]}
-        return self.variations(even, [others, *({name: value} for name, value in others.items())], 1)
-
-    def variations(self, even: Built, changes: Sequence[dict[str, Any]], most: int) -> list[Built]:
-        found: list[Built] = []
-        for change in filter(None, changes):
-            with contextlib.suppress(NotBuilt):
-                found += [self.build(even.values | change)] if len(found) < most else []
-        return found
+    def guesses(self, built: Built) -> dict[str, list[Any]]:
+        """The candidates of each argument that nothing gave."""
+        return {name: self._choices[name] for name in sorted(self._guessed) if name in built.values}
 
     def lengths(self, built: Built) -> dict[str, int]:
-        names = {*self._kernel.lengths, *self._kernel.calling.constants, *built.signature.symbols}
+        names = {*self.kernel.lengths, *self.kernel.calling.constants, *built.signature.symbols}
         return {name: size for name, size in built.values.items() if name in names and type(size) is int}
 
-    def _scaled_down(self, built: Built) -> Built:
-        """Halves the longest size that can be halved, until the tensors are small."""
-        fixed: set[str] = set()
-        while built.signature.elements > _SMALL_ELEMENTS:
-            lengths = {name: size for name, size in self.lengths(built).items() if size > 8 and name not in fixed}
-            if not lengths:
-                break
-            longest = max(lengths, key=lambda name: lengths[name])
-            try:
-                smaller = self.build(built.values | {longest: min(lengths[longest] // 2, 1024)})
-            except NotBuilt:
-                smaller = built
-            if smaller.signature.elements < built.signature.elements:
-                built = smaller
-            else:
-                fixed.add(longest)
-        if built.signature.elements > _MAX_ELEMENTS:
-            raise NotBuilt(f"its tensors have {built.signature.elements:,} elements, and no argument makes them fewer")
-        return built
+    def changed(self, built: Built, change: Mapping[str, Any]) -> Built | None:
+        """With other values for some arguments, if the factories take those."""
+        try:
+            return self.build({**built.values, **change})
+        except NotBuilt:
+            return None
+
+    def fixed_lengths(self) -> dict[str, int]:
+        """The variables of the file that the shapes depend on."""
+        found = {name: vars(self._module).get(name) for name in self.kernel.lengths if name not in self._choices}
+        return {name: size for name, size in found.items() if type(size) is int}
 
     def build(self, chosen: Mapping[str, Any]) -> Built:
         """With these values, and the first candidate of each parameter that has neither a value nor a default."""
@@ -163,26 +138,30 @@ class Builder:
             lists = ([one] if isinstance(one, int) else one or [] for one in positions)
             raise _WasRead(kernel, [position % len(kernel.params) for one in lists for position in one])
 
-        used, calls = dict(chosen), list[HostCall]()
+        used, variables = dict(chosen), chosen.get(VARIABLES, {})
+        calls: list[HostCall] = [(VARIABLES, (), variables)] if variables else []
         try:
-            with mock.patch.object(JITKernel, "__init__", stop):
+            with mock.patch.object(JITKernel, "__init__", stop), mock.patch.dict(vars(self._module), variables):
                 self._call_factories(used, calls)
         except _WasRead as read:
             kernel, made = read.kernel, read.made
         except Exception as error:
             raise NotBuilt(f"the original fails: {describe(error)}", self._line_of(error)) from None
-        if kernel.node is None or kernel.node.lineno != self._kernel.location.line:
-            raise NotBuilt("no arguments were found that lead to it", self._kernel.location.line)
+        if kernel.node is None or not any(kernel.node.lineno in lines for lines in self._lines):
+            raise NotBuilt("no arguments were found that lead to it", self._lines[0].start)
         try:
             signature = Signature.of(kernel, made, used)
         except UnknownSize as error:
             raise NotBuilt(str(error)) from None
-        built = Built(calls, used | signature.symbols, signature, self._kernel.calling.tensors is not None)
+        if not signature.blocks:
+            place = kernel.launches[0].location
+            raise NotBuilt("its grid has no block with the sizes that were tried", place.line if place else 0)
+        built = Built(calls, used | signature.symbols, signature, self.kernel.calling.tensors is not None)
         return replace(built, calls=values.packed(calls))
 
     def _call_factories(self, used: dict[str, Any], calls: list[HostCall]) -> None:
         """Goes from the public name to the kernel, and notes the calls. It ends with an exception in any case."""
-        target, calling = vars(self._module)[self._kernel.entry], self._kernel.calling
+        target, calling = vars(self._module)[self.kernel.entry], self.kernel.calling
         if calling.method:
             if not isinstance(inspect.getattr_static(target, calling.method), staticmethod | classmethod):
                 calls.append(("", (), arguments := self._arguments(target, used)))
@@ -202,7 +181,7 @@ class Builder:
             calls.append((calling.method if depth == 0 else "", (), arguments))
             constants = {name: self._value(name, int, used) for name in calling.constants if is_eager}
             target = target.compile(**arguments, **constants) if is_eager else target(**arguments)
-        raise TypeError(f"`{self._kernel.name}` returns no kernel")
+        raise TypeError(f"`{self.kernel.name}` returns no kernel")
 
     def _arguments(self, function: Any, used: dict[str, Any], tensors: Sequence[str] = ()) -> dict[str, Any]:
         found = {}
@@ -220,7 +199,7 @@ class Builder:
         if name not in used and (outer := name.removesuffix("_arg")) in used:
             return used[outer]  # An inner factory is passed again what its outer one was, under a name of its own.
         if name not in self._choices:
-            is_length = name in self._kernel.lengths or name in self._kernel.calling.constants
+            is_length = name in self.kernel.lengths or name in self.kernel.calling.constants
             self._choices[name] = self._candidates.of(name, annotation, is_length)
         if name not in used:
             self._guessed.add(name)

@@ -14,7 +14,7 @@ import torch
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.verify import values
-from npu_tilelang_migrate.migrate.verify.plan import COMPILE, Case
+from npu_tilelang_migrate.migrate.verify.plan import COMPILE, VARIABLES, Case
 from npu_tilelang_migrate.runtime.compiled import JITKernel
 
 _MAKERS = ((torch, "empty"), (torch, "empty_like"), (torch, "empty_strided"), (torch.Tensor, "new_empty"))
@@ -25,9 +25,11 @@ def play(module: types.ModuleType, case: Case, device: str, **options: Any) -> l
     target = vars(module)[case.entry]
     args: Sequence[Any] = ()
     kwargs: Any = {}
-    with _marking_new_tensors():
+    with _marking_new_tensors(), contextlib.ExitStack() as stack:
         for method, args, kwargs in values.unpacked(values.copied(case.calls, device), module):
-            if method == COMPILE:
+            if method == VARIABLES:
+                stack.enter_context(mock.patch.dict(vars(module), kwargs))
+            elif method == COMPILE:
                 target = importlib.import_module("tilelang").compile(target, **kwargs, **options)
             else:
                 target = (getattr(target, method) if method else target)(*args, **kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -48,16 +49,40 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view({1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.itemsize])
 
 
-def why_vacuous(case: Case) -> str:
-    """Why a wrong port could pass a comparison with the original's results, if one could."""
-    results = [values.as_numbers(tensor).double()[written] for tensor, written in results_of(case).values()]
+def why_vacuous(case: Case, reads_tensors: bool = True) -> str:
+    """Why a wrong port could pass a comparison with the original's results, if one could.
+
+    A kernel that only fills or masks a tensor writes one value by design. Where it does so is then what is compared.
+    """
+    found = results_of(case).values()
+    results = [values.as_numbers(tensor).double()[written] for tensor, written in found]
     if not results:
         return "the original writes nothing for the inputs that were tried"
     if any(result.isnan().sum() * 3 > result.numel() for result in results):
         return "the original gives NaN for the inputs that were tried"
+    is_mask = all(not written.all() for _, written in found)
+    if is_mask or not reads_tensors:
+        return ""
     if not any(result.isfinite().any() for result in results):
         return "the original gives no finite number for the inputs that were tried"
+    is_constant = all(bool((result == result[0]).all()) for result in results)
+    if is_constant and not any(len(result) == 1 and result[0] for result in results):
+        return "the original gives the same number in all elements for the inputs that were tried"
     return ""
+
+
+def only_zeros(cases: Sequence[Case]) -> list[int]:
+    """The positions of the results that have nothing but zeros in all these cases, and so were hardly checked."""
+    results = [pair for case in cases for pair in results_of(case).items()]
+    others = {at for at, (tensor, written) in results if values.as_numbers(tensor).double()[written].any()}
+    return sorted({at for at, _ in results} - others)
+
+
+def is_unstable(case: Case, outputs: list[Any], share: float) -> bool:
+    """Whether over that share of a float result is different in `outputs`, which come from nearly the same inputs."""
+    tolerance = _TOLERANCES[coarsest_dtype(case)]
+    pairs = ((outputs[at], tensor) for at, (tensor, _) in results_of(case).items() if tensor.dtype in _TOLERANCES)
+    return any(_wrong_elements(got, expected, tolerance).sum() > share * expected.numel() for got, expected in pairs)
 
 
 def compare(case: Case, outputs: list[Any], uses_tf32: bool) -> tuple[float, str]:

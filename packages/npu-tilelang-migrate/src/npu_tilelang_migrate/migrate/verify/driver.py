@@ -7,8 +7,10 @@ import functools
 import importlib.metadata
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from npu_core.base import children
 from npu_core.base.progress import track
@@ -77,9 +79,21 @@ class Verifier:
         return Judgement(verdicts, saved, list(self._import_findings(failures)) if plan.package else [])
 
     def _verdict(self, plan: Plan, position: int) -> Verdict:
+        """A port is not refused for a bad guess: it gets a second try, with a warning about the first."""
+        first = self._compare(plan, position, None)
+        if first.better_guesses is None:
+            return first
+        second = self._compare(plan, position, first.better_guesses)
+        if second.status == "VERIFIED":
+            second.findings += (
+                replace(review_note(one.message, one.location), related=one.related) for one in first.findings
+            )
+        return second if second.status in ("VERIFIED", "FAILED") else first
+
+    def _compare(self, plan: Plan, position: int, guesses: Mapping[str, Any] | None) -> Verdict:
         kernel, request = plan.kernels[position], (_scope(plan), "record", plan.source, position)
         try:
-            self._failing_originally.update(self._sides["simulator"].ask("Original", *request))
+            self._failing_originally.update(self._sides["simulator"].ask("Original", *request, guesses))
             if "gpu" in self._sides:
                 self._sides["gpu"].ask("Gpu", *request)
         except Crashed as crash:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from npu_tilelang_migrate.migrate.verify.builds import Builder, Built, NotBuilt
+from npu_tilelang_migrate.migrate.verify.builds import Builder, Built
 
 FULL_ELEMENTS = 1 << 23
 """The tensors of a call at full size hold at least this many elements together: 2048 x 2048 in, and as many out."""
@@ -29,7 +28,7 @@ def at_full_size(builder: Builder, built: Built, known: Mapping[str, Any], fixed
             size = built.values[name := names.pop(0)]
             larger = _grown(builder, built, name, 2 * size)
             is_free = name in built.signature.symbols or size >= _SHORTEST_LENGTH
-            if larger is not None and (is_free or _blocks(larger) > _blocks(built)):
+            if larger is not None and (is_free or larger.signature.blocks > built.signature.blocks):
                 built = larger
                 names.append(name)
     return built
@@ -37,13 +36,5 @@ def at_full_size(builder: Builder, built: Built, known: Mapping[str, Any], fixed
 
 def _grown(builder: Builder, built: Built, name: str, size: int) -> Built | None:
     """With that size, if the original takes it and its tensors become larger."""
-    try:
-        larger = builder.build(built.values | {name: size}) if size > built.values[name] else built
-    except NotBuilt:
-        return None
+    larger = (builder.changed(built, {name: size}) if size > built.values[name] else None) or built
     return larger if larger.signature.elements > built.signature.elements else None
-
-
-def _blocks(built: Built) -> int:
-    signature = built.signature
-    return sum(math.prod(signature.size(size) or 1 for size in launch.grid) for launch in signature.kernel.launches)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 
 from npu_tilelang_migrate import model as m
 
@@ -34,6 +36,8 @@ def index_uses(kernel: m.Kernel, size_of: Callable[[m.Scalar], int | None]) -> d
     for target, value in flows * 2:  # Twice, for the values that a loop carries.
         if target.dtype.is_integer:
             sources.setdefault(target, set()).update(sources_of(value))
+    loops = (axis for loop in m.find(kernel.body, m.Loop) for axis in loop.axes)
+    counts = {axis.var: axis.stop for axis in loops}
     stored = {id(store.target) for store in m.find(kernel.body, m.Store)}
     stored |= {id(one) for call in m.find(kernel.body, m.Call) if call.name == "copy" for one in call.operands()[1]}
     accesses: list[m.Load | m.Slice] = [*m.find(kernel.body, m.Load), *m.find(kernel.body, m.Slice)]
@@ -43,7 +47,8 @@ def index_uses(kernel: m.Kernel, size_of: Callable[[m.Scalar], int | None]) -> d
                 use, size = uses[tensor], size_of(extent)
                 use.scatters |= id(access) in stored and access.buffer.scope == "global"
                 if size is not None:
-                    bound = max(size // _step(index, lambda part, tensor=tensor: tensor in sources_of(part)), 1)  # type: ignore[misc]
+                    step = _step(index, lambda part, tensor=tensor: tensor in sources_of(part), counts)  # type: ignore[misc]
+                    bound = max(size // math.ceil(step), 1)
                     use.bound = min(bound, use.bound or bound)
     for tensor, use in uses.items():
         starts = [load.starts[0] for load in m.find(kernel.body, m.Load) if load.buffer is tensor and tensor.rank == 1]
@@ -78,12 +83,17 @@ def _holders(value: object) -> Iterator[_Holder]:
         yield from (holder for part in value for holder in _holders(part))
 
 
-def _step(index: object, varies: Callable[[object], bool]) -> int:
-    """How far an index such as `table[b] * page_size + i` moves when the part that varies grows by one."""
-    if isinstance(index, m.Var) and index.value is not None:
-        return _step(index.value, varies)
+def _step(index: object, varies: Callable[[object], bool], counts: Mapping[m.Var, m.Scalar]) -> Fraction:
+    """How far an index such as `table[b] * page_size + i` moves when the part that varies grows by one.
+
+    `counts` has the end of each loop, so that a loop over `T.ceildiv(length, block)` blocks moves as `length` does.
+    """
+    if isinstance(index, m.Var) and (value := counts.get(index, index.value)) is not None:
+        return _step(value, varies, counts)
     if not isinstance(index, m.Op):
-        return 1
-    inner = max((_step(arg, varies) for arg in index.args if varies(arg)), default=1)
+        return Fraction(1)
+    inner = max((_step(arg, varies, counts) for arg in index.args if varies(arg)), default=Fraction(1))
+    if index.op == "ceildiv":
+        return inner / max(m.static(index.args[1]) or 1, 1)
     factors = [m.static(arg) for arg in index.args] if index.op == "mul" else []
     return inner * max([1, *filter(None, factors)])

@@ -34,7 +34,7 @@ def fitted(builder: Builder, trial: Built, given: Mapping[str, Any], tensors: Te
     by_name = dict(tensors) if isinstance(tensors, Mapping) else dict(zip(names, tensors, strict=False))
     sizes: dict[str, int] = {}
     for name, size in builder.lengths(trial).items():
-        for doubled in builder.variations(trial, [{name: 2 * size}], 1) if name not in given else ():
+        if name not in given and (doubled := builder.changed(trial, {name: 2 * size})) is not None:
             for param in m.find(doubled.signature.parameters, m.Buffer):
                 axes = zip(doubled.signature.shape(param), _shape(trial, param.name), strict=False)
                 for axis, pair in enumerate(axes):
@@ -46,7 +46,7 @@ def fitted(builder: Builder, trial: Built, given: Mapping[str, Any], tensors: Te
         found, shape = by_name.get(param.name), built.signature.shape(param)
         if (found is None and param not in written) or (found is not None and tuple(found.shape) != shape):
             raise NotBuilt(f"--inputs has no `{param.name}` of the shape {list(shape)}")
-    made = built.signature.arguments({**given, **by_name}, is_gentle=False)
+    made = built.signature.arguments({**given, **by_name}, "plain")
     return built, [by_name.get(name, value) for name, value in zip(names, made, strict=True)]
 
 

@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
-import functools
 import importlib.util
 import types
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from npu_tilelang_migrate.host import SourceFile
+from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.host.values import TorchDType
 from npu_tilelang_migrate.migrate.port import KernelPort
-from npu_tilelang_migrate.migrate.verify import calls, inputs, values
+from npu_tilelang_migrate.migrate.read.interface import written_by
+from npu_tilelang_migrate.migrate.transform.tiling import CHUNKED
+from npu_tilelang_migrate.migrate.verify import calls, inputs, sizes, values
 from npu_tilelang_migrate.migrate.verify.builds import Builder, Built, NotBuilt
-from npu_tilelang_migrate.migrate.verify.comparison import why_vacuous
+from npu_tilelang_migrate.migrate.verify.comparison import is_unstable, why_vacuous
 from npu_tilelang_migrate.migrate.verify.endings import EndOfTest
 from npu_tilelang_migrate.migrate.verify.full_size import at_full_size
 from npu_tilelang_migrate.migrate.verify.modules import Modules, describe, import_root
 from npu_tilelang_migrate.migrate.verify.operations import operations_of
-from npu_tilelang_migrate.migrate.verify.plan import Case, Project, Recording
+from npu_tilelang_migrate.migrate.verify.plan import LONG_ROWS, Case, Project, Recording
 from npu_tilelang_migrate.migrate.verify.recorder import Recorder
 from npu_tilelang_migrate.migrate.verify.session import Session, search_path
 from npu_tilelang_migrate.migrate.verify.shelf import Shelf
-from npu_tilelang_migrate.migrate.verify.tensors import UnknownSize
+from npu_tilelang_migrate.migrate.verify.tensors import STYLES, UnknownSize
 
 _SEARCHES = 3
 """How many sets of guessed arguments are run before a kernel is given up."""
@@ -85,22 +86,23 @@ class Original(Session):
     def __init__(self, project: Project, folder: Path) -> None:
         super().__init__(project, folder)
         self.modules = Modules(project.plans, project.with_kernels)
-        self._definitions = functools.cache(_definitions)
 
-    def record(self, source: Path, position: int) -> list[str]:
-        """Leaves a kernel's recording on its shelf. Returns why statements of the project have failed so far."""
+    def record(self, source: Path, position: int, guesses: Mapping[str, Any] | None = None) -> list[str]:
+        """Leaves a kernel's recording on its shelf. Returns why statements of the project have failed so far.
+
+        `guesses` are arguments that its port is known to take.
+        """
         plan = self.project.plans[source]
         kernel, module = plan.kernels[position], self._original(plan)
         runner, shelf = _Runner(module, kernel), Shelf(self.folder, kernel)
         if kernel.entry not in vars(module):
             runner.recording.obstacle = self.modules.why_missing(module, kernel.entry)
         else:
-            definition = self._definitions(source).get(kernel.entry, ast.Pass(lineno=0))
-            builder = Builder(module, kernel, definition, self.project.arguments, self.project.literals)
+            builder = Builder(module, kernel, self.project.arguments, self.project.literals)
             for case in shelf.seen():
                 runner.add(case)
             try:
-                self._add_more(runner, builder, shelf.too_large())
+                self._add_more(runner, builder, shelf.too_large() if guesses is None else guesses)
             except NotBuilt as error:
                 runner.note(str(error))
         if not runner.recording.cases and (failure := self.modules.first_failure(module)) is not None:
@@ -118,17 +120,20 @@ class Original(Session):
                 known = built.values if runner.add(runner.case(built, args, "--inputs")) else known
             if not cases:
                 return
-        even = builder.search(known)
+        even, is_made_up = sizes.resized(builder, builder.search(known), known), not cases
         if too_large is not None or not cases:
             for seed in range(1, _SEARCHES + 1):
                 if runner.made_up(even, given, "the signature") or cases or seed == _SEARCHES:
                     break
-                if (other := builder.search(known, seed)).calls == even.calls:
+                if (other := sizes.resized(builder, builder.search(known, seed), known)).calls == even.calls:
                     break
                 even = other
-            for built in builder.other_flags(even):
+            runner.recording.guessed = list(builder.guesses(even)) if is_made_up else []
+            for built in sizes.other_flags(builder, even):
                 runner.made_up(built, given, "other flags")
-        any(runner.made_up(built, given, "ragged shapes") for built in builder.ragged(even))
+        any(runner.made_up(built, given, "ragged shapes") for built in sizes.ragged(builder, even))
+        if any(change.startswith(CHUNKED) for change in runner.kernel.changes):
+            any(runner.made_up(built, given, LONG_ROWS) for built in sizes.long_rows(builder, even))
         if self.project.inputs is None:
             runner.add_full_size(at_full_size(builder, even, known, given), given)
 
@@ -137,17 +142,15 @@ def _as_real(value: Any) -> Any:
     return value.dtype.as_torch() if isinstance(value, TorchDType) else value
 
 
-def _definitions(source: Path) -> dict[str, ast.AST]:
-    """The outermost function or class of each name."""
-    nodes = reversed(SourceFile.open(source).nodes)
-    return {node.name: node for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
-
-
 def _supplied(path: Path) -> Iterator[inputs.Tensors]:
     try:
         yield from inputs.read_inputs(path)
     except Exception as error:
         raise NotBuilt(f"--inputs cannot be read: {describe(error)}") from None
+
+
+def _reads_tensors(kernel: m.Kernel) -> bool:
+    return not written_by(kernel.body).issuperset(m.find(kernel.params, m.Buffer))
 
 
 class _Runner:
@@ -160,27 +163,38 @@ class _Runner:
     def add(self, case: Case) -> bool:
         """Keeps a case if the original runs it, and gives results that a wrong port would not."""
         try:
-            case.outputs = calls.play(self.module, case, "npu")
+            with calls.launches() as launched:
+                case.outputs = calls.play(self.module, case, "npu")
         except Exception as error:
             self.note(f"the original fails: {describe(error)}")
             self.recording.failed.append(case)
             return False
-        self.note(reason := why_vacuous(case))
+        self.note(reason := why_vacuous(case, any(_reads_tensors(kernel.model) for kernel in launched)))
         self.recording.cases += [] if reason else [case]
         return not reason
 
     def case(self, built: Built, args: Sequence[Any], origin: str) -> Case:
-        return Case(self.kernel.entry, built.calls_with(args), origin)
+        return Case(self.kernel.entry, built.calls_with(args), origin, arguments=values.packed(built.values))
 
     def add_full_size(self, built: Built, given: Mapping[str, Any]) -> None:
         with contextlib.suppress(UnknownSize, AttributeError):
-            self.recording.full_size = self.case(built, built.signature.arguments(given, False), "full size")
+            self.recording.full_size = self.case(built, built.signature.arguments(given, "plain"), "full size")
             self.recording.operations = operations_of(built.signature.kernel, built.signature.size)
 
     def made_up(self, built: Built, given: Mapping[str, Any], origin: str) -> bool:
         try:
-            tries = (self.case(built, built.signature.arguments(given, gentle), origin) for gentle in (False, True))
-            return any(map(self.add, tries))
+            tries = (self.case(built, built.signature.arguments(given, style), origin) for style in STYLES)
+            return any(self.add(case) and self._is_stable(case) for case in tries)
         except (UnknownSize, AttributeError) as error:  # Torch has no dtype for a pointer.
             self.note(f"no tensors can be made for it: {error}")
             return False
+
+    def _is_stable(self, case: Case) -> bool:
+        """Random numbers may be far from what a kernel is made for, as for a solver that then does not converge."""
+        if any(tensor.dtype is torch.float32 for tensor in values.tensors_in(case.calls)):
+            with contextlib.suppress(Exception):
+                nearby = replace(case, calls=values.map_tensors(case.calls, values.nudged))
+                # Some elements change wherever a kernel rounds or chooses. After one unstable case, any is suspect.
+                share = 0 if any(earlier.is_unstable for earlier in self.recording.cases) else 1 / 3
+                case.is_unstable = is_unstable(case, calls.play(self.module, nearby, "npu"), share)
+        return not case.is_unstable

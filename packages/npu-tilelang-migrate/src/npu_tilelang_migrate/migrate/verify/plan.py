@@ -12,6 +12,10 @@ from npu_tilelang_migrate.migrate.port import KernelPort
 
 COMPILE = "tilelang.compile"
 """In the place of a method's name: the step from a `T.prim_func` to a kernel."""
+VARIABLES = "the file's variables"
+"""In the same place, before all calls: its keywords stand for variables of the module while the case runs."""
+LONG_ROWS = "long rows"
+"""The origin of a case whose rows may be longer than any that a GPU could hold."""
 
 HostCall = tuple[str, Sequence[Any], Mapping[str, Any]]
 """A method, or nothing for the object itself, and its arguments."""
@@ -64,6 +68,8 @@ class Case:
     """What the original returned, and then the last call's arguments as it left them."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """The compile-time values among the calls' arguments, by name."""
+    is_unstable: bool = False
+    """Whether most of the original's results change with the last bit of its inputs, so a difference proves nothing."""
 
 
 @dataclass
@@ -81,6 +87,8 @@ class Recording:
     """A call that has work for the whole chip. It is modelled on the port, and never run."""
     operations: int | None = None
     """The arithmetic that the original does in that call, if it can be counted."""
+    guessed: Sequence[str] = ()
+    """If all cases were made up, the arguments of the first that nothing gave."""
 
 
 @dataclass
@@ -89,6 +97,8 @@ class Verdict:
     lines: list[str] = field(default_factory=list)
     """The lines that the report shows for this verdict."""
     findings: list[Diagnostic] = field(default_factory=list)
+    better_guesses: Mapping[str, Any] | None = None
+    """For a port whose asserts turn down all guessed arguments, some that pass them."""
 
     @classmethod
     def unverified(cls, reason: str, location: Location, hint: str = "") -> Verdict:

@@ -18,14 +18,18 @@ from npu_core.diagnostics import Diagnostic, Location, Related, Severity
 from npu_tilelang_migrate.migrate.errors import review_note
 from npu_tilelang_migrate.migrate.port import KernelPort
 from npu_tilelang_migrate.migrate.verify import calls, saved, speed, values
-from npu_tilelang_migrate.migrate.verify.comparison import compare
+from npu_tilelang_migrate.migrate.verify.builds import Builder, NotBuilt
+from npu_tilelang_migrate.migrate.verify.comparison import compare, only_zeros
 from npu_tilelang_migrate.migrate.verify.modules import Failure, Modules, describe
-from npu_tilelang_migrate.migrate.verify.plan import Case, Plan, Project, Recording, Verdict
+from npu_tilelang_migrate.migrate.verify.plan import LONG_ROWS, Case, Plan, Project, Recording, Verdict
 from npu_tilelang_migrate.migrate.verify.session import Session, search_path
 from npu_tilelang_migrate.migrate.verify.shelf import Shelf
 from npu_tilelang_migrate.runtime.compiled import JITKernel
 
 _REPORT = "if the original has no race for these inputs, please report it"
+_UNSTABLE = "the original's own results change with the last bit of the inputs that were tried"
+_VENDOR = {"vendor_seconds": "60"}
+"""The vendor's compiler judges most ports in a fraction of a second, and needs many minutes for a few long ones."""
 
 
 @dataclass
@@ -59,7 +63,19 @@ class Port(Session):
         verdict = _verdict(kernel, tally, recording)
         if plan.saves and verdict.status == "VERIFIED":
             self._to_save[source] += saved.worth_saving(tally.passed, plan.package is not None)
+        if verdict.status == "REFUSED" and recording.guessed:
+            verdict.better_guesses = self._better_guesses(module, kernel, recording)
         return verdict
+
+    def _better_guesses(self, module: types.ModuleType, kernel: KernelPort, found: Recording) -> dict[str, Any] | None:
+        """Searches as on the original's side, but until the port's asserts pass too. What the project gives stays."""
+        tried = values.unpacked(dict(found.cases[0].arguments), module)
+        given = {name: value for name, value in tried.items() if name not in found.guessed}
+        try:
+            built = Builder(module, kernel, given, self.project.literals, is_port=True).search(tried)
+        except NotBuilt:
+            return None
+        return None if built.values == tried else dict(values.packed(built.values))
 
     def finish(self, source: Path) -> tuple[bytes | None, list[Failure]]:
         """A file's saved results, if it has any, and the statements of the port that have failed so far."""
@@ -84,7 +100,8 @@ class Port(Session):
         except AssertionError as error:  # The original has passed its own asserts with this case.
             message = f"for {_shapes(case)}, the port of `{kernel.name}` fails its own assert: {error}"
             related = tuple(Related("in the port", place) for place in _raised_at(error, str(module.__file__)))
-            tally.asserts.append(replace(review_note(message, kernel.location), related=related))
+            if case.origin != LONG_ROWS:
+                tally.asserts.append(replace(review_note(message, kernel.location), related=related))
         except Exception as error:
             if not (isinstance(error, NotImplementedError) and "not ported" in str(error)):
                 tally.faults += _faults(kernel, case, error, str(module.__file__))
@@ -93,7 +110,9 @@ class Port(Session):
             worst, fault = compare(case, outputs, found.is_from_gpu and any(map(_multiplies, launched)))
             places = ((built, *calls.place_of(built.model)) for built in launched)
             own = [built for built, home, line in places if home == file and any(line in one for one in kernel.lines)]
-            if fault:
+            if fault and case.is_unstable:
+                found.obstacle = _UNSTABLE
+            elif fault:
                 tally.faults.append(_differs(kernel, case, fault))
             elif own:
                 tally.passed.append(case)
@@ -161,6 +180,10 @@ def _verdict(kernel: KernelPort, tally: _Tally, recording: Recording) -> Verdict
     counts = collections.Counter(case.origin for case in tally.passed)
     verdict = Verdict("VERIFIED", [f"VERIFIED against {recording.reference}; largest difference {tally.worst:.3g}"])
     verdict.lines.append("inputs: " + ", ".join(f"{count} from {origin}" for origin, count in counts.items()))
+    if zeros := only_zeros(tally.passed):
+        verdict.lines.append(
+            f"hardly checked, since all inputs gave only zeros there: result {', '.join(map(str, zeros))}"
+        )
     timed, warnings = speed.judged(tally.times, kernel.name, kernel.location)
     verdict.lines += timed
     verdict.findings += [*_distinct(tally.asserts), *warnings]
@@ -168,7 +191,7 @@ def _verdict(kernel: KernelPort, tally: _Tally, recording: Recording) -> Verdict
         verdict.lines.append("sanitizer: not installed; it comes with npu-toolkit[debug]")
     if npuir.is_installed():
         program = tally.built.program
-        found = npuir.check(program.kernels[0], replace(program.options, extras={}))
+        found = npuir.check(program.kernels[0], replace(program.options, extras=_VENDOR))
         verdict.lines.append(f"vendor's compiler: {found}")
         if found.status == "rejected" and found.diagnostic is not None:
             verdict.findings.append(replace(found.diagnostic, severity=Severity.ERROR))

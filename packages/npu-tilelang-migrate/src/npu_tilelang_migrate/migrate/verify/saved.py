@@ -12,7 +12,7 @@ import torch
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.verify import values
 from npu_tilelang_migrate.migrate.verify.comparison import coarsest_dtype, results_of, typical_size
-from npu_tilelang_migrate.migrate.verify.plan import Case
+from npu_tilelang_migrate.migrate.verify.plan import VARIABLES, Case
 from npu_tilelang_migrate.migrate.write.selftest import SAVED_VERSION
 
 _MOST_ELEMENTS = 1 << 20
@@ -20,6 +20,7 @@ _MOST_ELEMENTS = 1 << 20
 
 def worth_saving(cases: Sequence[Case], is_module: bool) -> list[Case]:
     """Of one kernel's cases, the smallest. A script, which has few kernels, keeps all that are small."""
+    cases = [one for one in cases if one.calls[0][0] != VARIABLES]  # A `run_test` leaves the file as it is.
     if not is_module:  # Its classes have no module that another process could import them from.
         cases = [one for one in cases if not any(isinstance(x, values.Pickled) for x in values.leaves_in(one.calls))]
     ordered = sorted(cases, key=lambda case: values.elements_in(case.outputs))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -14,6 +14,11 @@ from npu_tilelang_migrate.dialects.gpu.structure import thread_extents
 from npu_tilelang_migrate.migrate.read.interface import written_by
 from npu_tilelang_migrate.migrate.read.signatures import FREE_SIZES
 from npu_tilelang_migrate.migrate.verify.indices import IndexUse, index_uses
+
+Style = Literal["plain", "gentle", "sparse"]
+STYLES: tuple[Style, ...] = ("plain", "gentle", "sparse")
+"""Gentle values are positive and small, for kernels that take roots or read bytes as exponents. Sparse ones have rows
+with no, one or many zeros and rows of zeros alone, for kernels that only ask whether an element is zero."""
 
 _DOUBLINGS = 4
 _MOST_THREADS = 1024
@@ -61,6 +66,16 @@ class Signature:
         tensors = (*m.find(self.kernel.params, m.Buffer), *self.kernel.allocated)
         return sum(math.prod(self.shape(tensor)) for tensor in tensors)
 
+    @property
+    def elements_on_chip(self) -> int:
+        return sum(math.prod(self.shape(made.buffer)) for made in m.find(self.kernel.launches, m.Allocate))
+
+    @property
+    def blocks(self) -> int:
+        """An extent that only the data gives counts as 1."""
+        grids = ([self.size(extent) for extent in launch.grid] for launch in self.kernel.launches)
+        return sum(math.prod(1 if size is None else max(size, 0) for size in grid) for grid in grids)
+
     def shape(self, tensor: m.Buffer) -> tuple[int, ...]:
         return tuple(self.size(size) or 0 for size in tensor.shape)
 
@@ -74,28 +89,29 @@ class Signature:
             return known.get(size.name) if size.value is None else self.size(size.value, more)
         return m.static(size)
 
-    def arguments(self, given: Mapping[str, Any], is_gentle: bool) -> list[Any]:
-        """Gentle ones are positive and small, for kernels that take roots or read bytes as exponents."""
+    def arguments(self, given: Mapping[str, Any], style: Style) -> list[Any]:
         generator, uses = torch.Generator().manual_seed(0), index_uses(self.kernel, self.size)
         pitches: dict[str, int] = {}
         return [
-            self._tensor(param, uses.get(param), pitches, generator, is_gentle)
+            self._tensor(param, uses.get(param), pitches, generator, style)
             if isinstance(param, m.Buffer)
             else self.symbols.get(param.name, given.get(param.name, 0.75 if param.dtype.is_float else 3))
             for param in self.parameters
         ]
 
     def _tensor(
-        self, param: m.Buffer, use: IndexUse | None, pitches: dict[str, int], generator: torch.Generator, gentle: bool
+        self, param: m.Buffer, use: IndexUse | None, pitches: dict[str, int], generator: torch.Generator, style: Style
     ) -> torch.Tensor:
         shape, dtype = self.shape(param), param.dtype
         if dtype.bits < 8:  # Several elements share a byte.
             shape, dtype, use = (*shape[:-1], shape[-1] * dtype.bits // 8), m.DType("int8"), None
         if dtype.is_float:
             drawn = torch.randn(shape, generator=generator, device="cpu")
-            dense = drawn.abs() + 0.25 if gentle else drawn
+            dense = drawn.abs() + 0.25 if style == "gentle" else drawn
         else:
-            dense = _integers(shape, dtype, use or IndexUse(), generator, gentle)
+            dense = _integers(shape, dtype, use or IndexUse(), generator, style == "gentle")
+        if style == "sparse" and shape and (use is None or use == IndexUse()):
+            dense = dense * _sparse_mask(shape, generator)
         dense = dense.to(dtype.as_torch())
         if param.strides is None or not dense.numel():
             return dense
@@ -123,6 +139,13 @@ class Signature:
 def _symbols(sizes: Sequence[m.Scalar]) -> list[str]:
     found = m.find(sizes, m.Var)
     return [name for var in found for name in ([var.name] if var.value is None else _symbols([var.value]))]
+
+
+def _sparse_mask(shape: tuple[int, ...], generator: torch.Generator) -> torch.Tensor:
+    one = 1 / max(shape[-1], 1)
+    shares = torch.tensor([0, one, 0.5, 1 - one, 1], device="cpu")
+    of_rows = shares[torch.randint(len(shares), (*shape[:-1], 1), generator=generator, device="cpu")]
+    return torch.rand(shape, generator=generator, device="cpu") < (of_rows if len(shape) > 1 else 0.5)
 
 
 def _integers(

@@ -99,6 +99,14 @@ def as_numbers(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(torch.uint8) if str(tensor.dtype).endswith("_x2") else tensor
 
 
+def nudged(tensor: torch.Tensor) -> torch.Tensor:
+    """A float32 tensor with about half of its last bits changed. The step of a narrower float is no small change."""
+    if tensor.dtype is not torch.float32 or not tensor.is_contiguous():
+        return tensor
+    flips = torch.randint(2, tensor.shape, generator=torch.Generator().manual_seed(0), dtype=torch.int32, device="cpu")
+    return torch.where(tensor.isfinite() & (tensor != 0), (tensor.view(torch.int32) ^ flips).view(tensor.dtype), tensor)
+
+
 def mark_unwritten(tensor: torch.Tensor) -> torch.Tensor:
     """Fill a new tensor with a value that results hardly have, so that elements that only one side writes show."""
     if tensor.itemsize == 1 and tensor.dtype is not torch.bool:

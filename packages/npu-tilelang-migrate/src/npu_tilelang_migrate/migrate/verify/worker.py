@@ -7,6 +7,7 @@ to torch's settings or to `sys.modules` is gone for the next, and a crash ends o
 from __future__ import annotations
 
 import faulthandler
+import gc
 import importlib
 import os
 import pickle
@@ -37,6 +38,7 @@ def main(side: str, folder: Path) -> None:
             "npu_tilelang_migrate.dialects.npu.npuir",
         ):
             importlib.import_module(name)
+    gc.freeze()  # Otherwise each session's collections would go through all of torch, and copy its pages.
     replies.send(None)
     while True:
         if (child := os.fork()) == 0:
