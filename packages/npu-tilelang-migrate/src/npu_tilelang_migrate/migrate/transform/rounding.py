@@ -27,7 +27,8 @@ def with_names_rounded(launch: m.Launch) -> m.Launch:
 
     def change(node: Any) -> Any:
         if isinstance(node, m.Let) and id(node.var) in shown:
-            return dataclasses.replace(node, value=rounded_at_each_step(node.value))
+            value: Any = rounded_at_each_step(node.value)
+            return dataclasses.replace(node, value=value)
         if isinstance(node, m.Op) and _names_shown_by(node):
             return m.Op(node.op, tuple(map(rounded_at_each_step, node.args)), node.dtype)
         return node

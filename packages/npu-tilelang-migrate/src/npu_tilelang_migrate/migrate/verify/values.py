@@ -100,11 +100,10 @@ def as_numbers(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def nudged(tensor: torch.Tensor) -> torch.Tensor:
-    """A float32 tensor with about half of its last bits changed. The step of a narrower float is no small change."""
+    """A float32 tensor with its last bits changed. The step of a narrower float is no small change."""
     if tensor.dtype is not torch.float32 or not tensor.is_contiguous():
         return tensor
-    flips = torch.randint(2, tensor.shape, generator=torch.Generator().manual_seed(0), dtype=torch.int32, device="cpu")
-    return torch.where(tensor.isfinite() & (tensor != 0), (tensor.view(torch.int32) ^ flips).view(tensor.dtype), tensor)
+    return torch.where(tensor.isfinite() & (tensor != 0), (tensor.view(torch.int32) ^ 1).view(tensor.dtype), tensor)
 
 
 def mark_unwritten(tensor: torch.Tensor) -> torch.Tensor:

@@ -53,7 +53,7 @@ def device_edits(file: SourceFile) -> Iterator[Edit]:
                     yield from _first_cuda(file, alias, "npu" if alias.asname else "npu as cuda")
             case ast.ImportFrom("tvm", names):  # The TVM in npuir's TileLang has the older name.
                 for alias in (alias for alias in names if alias.name == "tirx"):
-                    yield Edit.replace(alias, f"tir as {alias.asname or alias.name}")  # type: ignore[arg-type]
+                    yield Edit.replace(alias, f"tir as {alias.asname or alias.name}")
             case ast.Attribute(owner, "cuda") if not ast.unparse(owner).endswith(
                 ("backends", "version", "tilelang", "tools")
             ):
