@@ -8,7 +8,7 @@ from typing import Any
 from npu_tilelang_migrate.migrate.verify.builds import Builder, Built, NotBuilt
 from npu_tilelang_migrate.migrate.verify.plan import VARIABLES
 
-_SMALL_ELEMENTS = 1 << 19
+_SMALL_ELEMENTS = 1 << 17
 _MAX_ELEMENTS = 1 << 23
 _ENOUGH_ELEMENTS = 1 << 16
 _LONGEST_RAGGED = 300
@@ -22,7 +22,7 @@ _FIXED_LENGTH = 509
 
 
 def resized(builder: Builder, built: Built, known: Collection[str]) -> Built:
-    """With tensors that fill several blocks, and that the simulator runs quickly. Only lengths that are not `known` grow."""
+    """With tensors that fill several blocks and still run quickly. Only lengths that are not `known` grow."""
     built = _scaled_down(builder, built)
     if built.signature.elements > _MAX_ELEMENTS:
         variables = {name: _FIXED_LENGTH for name, size in builder.fixed_lengths().items() if size > _FIXED_LENGTH}
@@ -83,7 +83,7 @@ def long_rows(builder: Builder, even: Built) -> list[Built]:
     rows = sorted(blocks.keys() - few.keys(), key=lambda name: (-lengths[name], name))
     changes = [few | {name: length} for name in rows[:2] for length in _LONG_ROWS]
     found = _variations(builder, even, changes, 2)
-    return [built for built in found if built.signature.elements <= 4 * _SMALL_ELEMENTS]
+    return [built for built in found if built.signature.elements <= 16 * _SMALL_ELEMENTS]
 
 
 def other_flags(builder: Builder, even: Built) -> list[Built]:
