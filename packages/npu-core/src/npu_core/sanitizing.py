@@ -9,6 +9,9 @@ from npu_core.diagnostics import Diagnostic
 SANITIZE = settings.Setting("NPU_SANITIZE", settings.FLAG, False, "Run every kernel under the sanitizer.")
 """The plugin that provides the sanitizer offers this setting."""
 
+EQUAL_STORES = "equal_stores"
+"""A key of `Options.extras`: in this language it is usual for cores to store the same values to the same place."""
+
 pending_errors: dict[Diagnostic, None] = {}
 """The errors that checks of first launches have found. They fail the process, unless a test runner takes them out."""
 

@@ -105,6 +105,8 @@ def store(out: ArrayEmitter, places: Places, values: NdArray, atomic: bool = Fal
     if places.offsets.axes:
         _access(out, places, order, len(repeated), transfer, scatter)
         return
+    if atomic:
+        _finish_earlier_work(out)
     with out.loops(shape, order) as outer, out.when(out.scalar(at(places.mask.element, outer))):
         transfer(_Transfer(outer, {}, out.scalar(places.offsets.element)))
 
@@ -113,6 +115,7 @@ def update(out: ArrayEmitter, op: str, places: Places, values: NdArray, expected
     """Apply the instruction `atomic` to each element in turn. The result has what they held, or zero if masked."""
     shape, axes, dtype = places.offsets.shape, places.offsets.long_axes, places.dtype
     result = ir.Element(out.buffer(dtype, [shape[axis] for axis in axes]), tuple(AXES[axis] for axis in axes))
+    _finish_earlier_work(out)
     with out.loops(shape, axes) as indices:
         out.builder.assign(old := out.var(out.target, dtype), ir.const(0, dtype))
         with out.when(out.scalar(at(places.mask.element, indices))):
@@ -128,6 +131,11 @@ def update(out: ArrayEmitter, op: str, places: Places, values: NdArray, expected
 def has_atomic_transfer(dtype: ir.DType) -> bool:
     """Whether `store` can add values of a dtype."""
     return dtype in ATOMIC_DTYPES
+
+
+def _finish_earlier_work(out: ArrayEmitter) -> None:
+    """An atomic may open a lock, so earlier transfers must have ended. Later ones wait for the scalar pipe."""
+    out.builder.call("barrier", pipe="ALL")
 
 
 def _load_scalar(out: ArrayEmitter, places: Places, fill: ir.Expr) -> ir.Expr:

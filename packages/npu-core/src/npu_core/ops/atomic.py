@@ -38,8 +38,9 @@ INSTRUCTIONS = (
     Instruction(
         "atomic",
         "Combine `value` into the first element of a window of GM, in one step that other cores cannot split, and give"
-        " what the element held. `compare_exchange` writes `value` if the element equals `expected`. The vendor's"
-        " compiler builds it from a lock. Only the simulator runs it.",
+        " what the element held. `compare_exchange` writes `value` if the element equals `expected`. It acquires and"
+        " releases what the scalar pipe has waited for. The vendor's compiler builds it from a lock. Only the simulator"
+        " runs it.",
         (
             Port("dst", Access.ATOMIC, Footprint.OWN, spaces=frozenset({Space.GM})),
             Port("value", Access.VALUE),

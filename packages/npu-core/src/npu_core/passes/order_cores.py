@@ -37,14 +37,15 @@ _Accesses = set[_Access | _VectorAccess]
 def order_cores(block: ir.Block, is_ours: Callable[[str], bool], event: int) -> ir.Block:
     """Add events, so that the two kinds of core use the tensors that `is_ours` picks in the order of the text."""
 
+    written = {base for statement in ir.walk(block) for base, writes in _memory_used(statement) if writes}
+
     def accesses(statement: ir.Statement, unit: ir.Unit | None = None) -> _Accesses:
         unit = unit or unit_of(statement)
         found = {access for inner in ir.blocks_of(statement) for part in inner for access in accesses(part, unit)}
-        used = [(e.base, False) for e in ir.find(ir.without_blocks(statement), ir.Element)]
-        if isinstance(statement, ir.Store | ir.Reduce):
-            used.append((statement.base, True))
-        elif isinstance(statement, ir.Call):
-            used += [(w.base, a.writes) for a, w in ops.bind(statement).memory() if isinstance(w, ir.View)]
+        used = _memory_used(statement)
+        if isinstance(statement, ir.Call) and statement.op == "atomic":
+            # It may take or open a lock, which can guard any argument, for all three cores of the block.
+            used += [(base, True) for base in written]
         tensors = [(base.name, writes) for base, writes in used if isinstance(base, ir.Tensor) and is_ours(base.name)]
         found |= {_VectorAccess(*use, is_by_both=unit is None) for use in tensors if unit is not ir.Unit.CUBE}
         return found | {_Access(who, *use) for use in tensors for who in ([unit] if unit else ir.Unit)}
@@ -69,6 +70,16 @@ def order_cores(block: ir.Block, is_ours: Callable[[str], bool], event: int) -> 
         return tuple(ordered)
 
     return visit(block, set())
+
+
+def _memory_used(statement: ir.Statement) -> list[tuple[ir.Node, bool]]:
+    """What a statement itself touches, each with whether it writes it."""
+    used: list[tuple[ir.Node, bool]] = [(e.base, False) for e in ir.find(ir.without_blocks(statement), ir.Element)]
+    if isinstance(statement, ir.Store | ir.Reduce):
+        used.append((statement.base, True))
+    elif isinstance(statement, ir.Call):
+        used += [(w.base, a.writes) for a, w in ops.bind(statement).memory() if isinstance(w, ir.View)]
+    return used
 
 
 def _senders(mine: _Accesses, pending: _Accesses) -> list[ir.Unit]:

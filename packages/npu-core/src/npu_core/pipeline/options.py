@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from npu_core import settings
 from npu_core.chips import Chip, Pipe, current_chip
-from npu_core.diagnostics import Location
+from npu_core.diagnostics import Location, Severity
 from npu_core.ir import Kernel, Statement
 
 
@@ -55,6 +55,10 @@ class Options:
     def is_dry_run(self) -> bool:
         """Whether step mode only shows its observer each instruction that touches memory, and does not do it."""
         return "dry_run" in self.extras
+
+    def hint_for(self, kind: str, severity: Severity = Severity.ERROR) -> str:
+        """A front end's own hint for a fault or a finding, if it gave one in an extra such as `hint.error.TIMEOUT`."""
+        return self.extras.get(f"hint.{severity}.{kind}", "")
 
 
 @dataclass(frozen=True)

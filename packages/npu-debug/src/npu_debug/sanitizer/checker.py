@@ -15,6 +15,7 @@ from npu_core.base.tensor_memory import is_readable, span_in_bytes
 from npu_core.diagnostics import Location, Related, Severity
 from npu_core.errors import AICError
 from npu_core.pipeline.formats import with_formats
+from npu_core.sanitizing import EQUAL_STORES
 from npu_core.simulator import Order, Simulation
 from npu_debug import builds
 from npu_debug.sanitizer import ledger, records, switches, unwritten
@@ -61,6 +62,7 @@ class Checker:
         self._sites = artifact.sources.sites
         self._simulation = Simulation(artifact)
         self._check_overlaps = switches.PLACED_BY_USER in artifact.options.extras
+        self._allows_equal_stores = EQUAL_STORES in artifact.options.extras
         self._repetition = repetition(kernel)
         self._flows = scalar_flows(kernel, self._sites)
         self._steps = tuple(WriteSite(kernel.name, site.op, site.location) for site in self._sites)
@@ -84,6 +86,8 @@ class Checker:
         earlier = {at: unwritten.written_so_far(tensors[at]) for at in self.outputs if at in tensors}
         with Observer(self._check_overlaps, self._repetition, self._flows, suspects, most_work) as observer:
             observer.set_chip(self._options.chip)
+            if self._allows_equal_stores:
+                observer.allow_equal_stores()
             try:
                 with ledger.ignoring_diagnostics():
                     self._simulation.run(args, observer.address, order)
@@ -91,7 +95,9 @@ class Checker:
                 error = fault
             observations, is_partial = list(observer.observations()), observer.is_partial
             outputs = [] if is_partial else list(self._written(observer, args))
-        if error is None:  # A launch that was stopped may not have come to the rest of its outputs.
+        if self._allows_equal_stores:
+            observations = _without_incidental_warnings(observations)
+        elif error is None:  # A launch that was stopped may not have come to the rest of its outputs.
             results = [output for output in outputs if output.position not in self._inputs]
             observations = [_escalate_partial_writes(seen, results) for seen in observations]
         observations.sort(key=lambda seen: (seen.site, seen.kind, seen.other_site, seen.severity))
@@ -115,7 +121,8 @@ class Checker:
     def _finding(self, seen: Observation) -> Finding:
         other = self._location(seen.other_site) if seen.other_site >= 0 else None
         related = (Related(seen.related, other),) if other else ()
-        hint = spell_calls(seen.hint or HINTS.get(seen.kind, ""), self._options)
+        own_hint = self._options.hint_for(seen.kind, Severity(seen.severity))
+        hint = own_hint or spell_calls(seen.hint or HINTS.get(seen.kind, ""), self._options)
         return Finding(
             seen.kind, seen.message, Severity(seen.severity), hint, self._location(seen.site), related, seen.hits
         )
@@ -134,6 +141,13 @@ class Checker:
         if len(flags) == 1:
             hint = f"set it first with <set_flag {flags.pop()}>, or remove this wait"
         return Finding.of(diagnostic, kind="SYNC_UNPAIRED_DST", hint=spell_calls(hint, self._options))
+
+
+def _without_incidental_warnings(observations: list[Observation]) -> list[Observation]:
+    """Where cores race, whether some of their stores are equal depends on the order in which they ran."""
+    if not any((seen.kind, seen.severity) == ("CORE_RACE", Severity.ERROR) for seen in observations):
+        return observations
+    return [seen for seen in observations if (seen.kind, seen.severity) != ("CORE_RACE", Severity.WARNING)]
 
 
 def _escalate_partial_writes(seen: Observation, outputs: Sequence[_Output]) -> Observation:

@@ -47,6 +47,7 @@ def _library() -> ctypes.PyDLL:
         (library.sanitizer_limit, None, pointer, size),
         (library.sanitizer_is_partial, flag, pointer),
         (library.sanitizer_set_chip, None, pointer, ctypes.c_uint, flag),
+        (library.sanitizer_allow_equal_stores, None, pointer),
         (library.sanitizer_delete, None, pointer),
         (library.sanitizer_findings, _Bytes, pointer),
         (library.sanitizer_writers, _Bytes, pointer, ctypes.c_int, size),
@@ -98,6 +99,9 @@ class Observer:
         is_a3 = chip.arch is Arch.A3
         overlapping = sum(1 << number for number, pipe in enumerate(Pipe) if pipe not in chip.in_order_pipes)
         _library().sanitizer_set_chip(self.address, overlapping if is_a3 else 0, is_a3)
+
+    def allow_equal_stores(self) -> None:
+        _library().sanitizer_allow_equal_stores(self.address)
 
     def observations(self) -> Iterator[Observation]:
         texts = _library().sanitizer_findings(self.address).copy().decode(errors="replace").split("\0")[:-1]

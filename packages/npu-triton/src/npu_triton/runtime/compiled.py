@@ -19,6 +19,7 @@ from npu_triton.compiler.kernel import CompileOptions, as_triton_error, trace
 from npu_triton.compiler.parameters import Kind
 from npu_triton.errors import BadLaunchError, OutOfResources
 from npu_triton.runtime.addresses import reached_by
+from npu_triton.runtime.checks import EXTRAS
 
 _MAX_GRID_SIZE = 2**31 - 1
 
@@ -40,7 +41,7 @@ class CompiledKernel:
 
     def _build(self, kernel: ir.Kernel) -> pipeline.CompiledKernel:
         try:
-            return pipeline.build_once(kernel, pipeline.Options(self._chip))
+            return pipeline.build_once(kernel, pipeline.Options(self._chip, extras=EXTRAS))
         except MemoryOverflowError as error:
             found = error.diagnostic
             sizes = {"needed": error.needed, "available": error.available}

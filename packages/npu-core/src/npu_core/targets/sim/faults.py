@@ -50,7 +50,7 @@ def error_of(artifact: Artifact, report: str) -> NpuError:
     where = f"kernel `{kernel.name}`, {core}" + (f", pipe {pipe}" if pipe else "")
     # An instruction that exists to stop a launch can bring its own hint.
     attributes = dict(site.statement.attributes) if site and isinstance(site.statement, ir.Call) else {}
-    hint = _HINTS.get(kind) or str(attributes.get("hint", ""))
+    hint = artifact.options.hint_for(kind) or _HINTS.get(kind) or str(attributes.get("hint", ""))
     error = AICError(f"AIC Error in {where}: {message}", kind=kind, hint=hint, location=location, related=related)
     error.kernel, error.core, error.pipe, error.pc = kernel.name, core, pipe, int(pc) if int(pc) >= 0 else None
     error.artifact = artifact

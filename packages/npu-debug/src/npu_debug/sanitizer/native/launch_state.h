@@ -1,11 +1,13 @@
 // The sanitizer's view of one launch: it hands each event of each core to the checks.
 #pragma once
 
+#include "atomics.h"
 #include "cache_lines.h"
 #include "definedness.h"
 #include "event_counters.h"
 #include "misuse.h"
 #include "phases.h"
+#include "stored_values.h"
 #include "strands.h"
 
 namespace npu::sanitizer {
@@ -22,6 +24,7 @@ struct Plan {
   Repetition repetition;
   unsigned overlapping_pipes = 0;  // A bit for each pipe whose dependent instructions need a barrier.
   bool event_overflow_is_error = false;
+  bool allows_equal_stores = false;
   std::vector<Scalars> scalars;  // By site.
   int variable_count = 0;
   std::vector<Suspect> suspects;
@@ -41,7 +44,10 @@ class LaunchState {
         cache_lines_(findings) {
     for (const Site* site = program.sites; site < program.sites + program.site_count; ++site) {
       const bool indexed = !std::strcmp(site->op, "gather_gm") || !std::strcmp(site->op, "scatter_gm");
-      traits_.push_back({*site->attributes ? phase_of(*site) : Phase::absent, indexed, !std::strcmp(site->op, "dcci")});
+      const bool stores_tile = !std::strcmp(site->op, "store") || !std::strcmp(site->op, "scatter_gm");
+      const bool acquires = !std::strcmp(site->op, "atomic");
+      traits_.push_back({*site->attributes ? phase_of(*site) : Phase::absent, indexed, !std::strcmp(site->op, "dcci"), stores_tile, acquires});
+      has_acquires_ |= acquires;
     }
   }
 
@@ -79,6 +85,7 @@ class LaunchState {
   void sync(const Core& core, int site, const Sync& sync) {
     Block& block = *blocks_[core.block_idx];
     Member& own = member(block, core.index);
+    atomics_.acquire(own.pipes, own.pending_acquire);
     std::unique_lock block_lock(block.lock, std::defer_lock);
     std::unique_lock meetings_lock(meetings_lock_, std::defer_lock);
     const bool is_event = sync.kind == Sync::set_cross_core || sync.kind == Sync::wait_cross_core;
@@ -98,6 +105,7 @@ class LaunchState {
     Block& block = *blocks_[core.block_idx];
     Member& own = member(block, core.index);
     const Pipe pipe = program_.sites[site].pipe;
+    atomics_.acquire(own.pipes, own.pending_acquire);
     if (traits_[site].writes_cache_back && operands->window->space == Space::gm) {
       own.pipes.issue(pipe);
       cache_lines_.write_back(own.pipes.stamp(pipe, site, Use::write), own.dirty_lines);
@@ -189,7 +197,7 @@ class LaunchState {
  private:
   struct Traits {
     Phase phase;
-    bool indexed, writes_cache_back;
+    bool indexed, writes_cache_back, stores_tile, acquires;
   };
 
   struct Member {
@@ -199,6 +207,7 @@ class LaunchState {
     Strands strands;
     SharedHistory last_write;
     CacheLines::DirtyLines dirty_lines;
+    int pending_acquire = AtomicOrder::kNone;
     std::vector<Tag> variables;     // Empty until one is undefined.
     std::vector<Located> operands;  // Of the instruction that it is at.
     std::unique_ptr<ChipMemory> memories[kSpaces];
@@ -300,11 +309,28 @@ class LaunchState {
   void check_gm(Member& own, int site, Pipe pipe, const Located& one) {
     CheckedAccess touch(own.pipes, findings, own.pipes.stamp(pipe, site, one.operand->use), one.window(), plan_.repetition);
     GmAccess races(touch, *one.region->history, gm.offset(one.window().owner), own.last_write, isolated_);
+    const bool is_atomic = one.operand->use == Use::atomic;
+    const bool is_compared = plan_.allows_equal_stores && !is_atomic && compare_store(own.operands, site, one, races);
     for_each_gm_run(own.operands, site, one, [&](int64 begin, int64 end) {
-      races(begin, end);
-      if (touch.writes() && pipe == Pipe::S) cache_lines_.scalar_store(touch, one, own.dirty_lines);
+      if (!is_compared) races(begin, end);
+      if (touch.writes() && pipe == Pipe::S && !is_atomic) cache_lines_.scalar_store(touch, one, own.dirty_lines);
       else if (touch.writes()) cache_lines_.transfer(touch, one, begin, end);
     });
+    // A transfer that adds to one element releases too, since that is how a counter is raised for a core that polls it.
+    if (has_acquires_ && is_atomic && (traits_[site].acquires || one.footprint.rows * one.footprint.cols == 1)) {
+      const int slot = atomics_.release(own.pipes, pipe, gm.region_number(one.window().owner), one.footprint.begin);
+      if (traits_[site].acquires) own.pending_acquire = slot;
+    }
+  }
+
+  // Gives a store to `races` with how its values compare. Returns false for an instruction whose values are not known.
+  bool compare_store(const std::vector<Located>& operands, int site, const Located& target, GmAccess& races) const {
+    if (!traits_[site].stores_tile || target.region->is_workspace || target.footprint.bits < 8) return false;
+    StoreComparison comparison(target, races);
+    if (!comparison.is_possible()) return false;
+    if (traits_[site].indexed) comparison.scatter(Indexed(operands));
+    else comparison.store(operands.back().window());
+    return true;
   }
 
   // A scatter updates its tensor. An atomic add leaves what was undefined so.
@@ -329,6 +355,8 @@ class LaunchState {
   const int block_size_;
   const bool isolated_;
   std::vector<Traits> traits_;
+  bool has_acquires_ = false;
+  AtomicOrder atomics_;
   SpinLock blocks_lock_;
   std::vector<std::unique_ptr<Block>> blocks_;
   std::mutex meetings_lock_;

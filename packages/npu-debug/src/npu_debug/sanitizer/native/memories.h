@@ -1,6 +1,8 @@
 // What the sanitizer keeps for each memory of a launch.
 #pragma once
 
+#include <cstdlib>
+
 #include "chip_races.h"
 #include "gm_races.h"
 #include "overlaps.h"
@@ -17,6 +19,10 @@ struct ChipMemory {
   Overlaps overlaps;
 };
 
+struct Free {
+  void operator()(void* memory) const { std::free(memory); }
+};
+
 // The storage of one or more arguments, or a workspace.
 struct Region {
   char *begin, *end;
@@ -25,6 +31,8 @@ struct Region {
   std::unique_ptr<Shadow> shadow = {};                    // What stays defined throughout has none.
   std::unique_ptr<PoisonSearch> poison = {};
   std::unique_ptr<UndefinedStores> undefined_stores = {};  // Only arguments that are written have them.
+  std::unique_ptr<char, Free> values = {};                 // What `StoreComparison` keeps.
+  std::unique_ptr<std::mutex> values_lock = std::make_unique<std::mutex>();
 
   bool has_undefined_stores() const { return undefined_stores && undefined_stores->is_used(); }
 };
@@ -73,6 +81,7 @@ class GlobalMemory {
     }
   }
 
+  int region_number(int pointer) const { return region_of_[pointer]; }
   Region& region(int pointer) { return regions_[region_of_[pointer]]; }
   // Where a pointer points, in its region.
   int64 offset(int pointer) { return storages_[pointer].data - region(pointer).begin; }

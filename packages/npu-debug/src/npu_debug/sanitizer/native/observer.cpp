@@ -103,6 +103,8 @@ NPU_EXPORT void sanitizer_set_chip(Observer* observer, unsigned overlapping_pipe
   plan.overlapping_pipes = overlapping_pipes, plan.event_overflow_is_error = event_overflow_is_error;
 }
 
+NPU_EXPORT void sanitizer_allow_equal_stores(Observer* observer) { static_cast<Sanitizer*>(observer)->plan.allows_equal_stores = true; }
+
 NPU_EXPORT void sanitizer_delete(Observer* observer) { delete static_cast<Sanitizer*>(observer); }
 
 NPU_EXPORT Bytes sanitizer_findings(Observer* observer) {

@@ -79,6 +79,17 @@ class CheckedAccess {
     });
   }
 
+  // Whichever of two equal stores lands last, the result is the same.
+  void stores_the_same_as(const Stamp& earlier, int64 byte) {
+    const Stamp &first = earlier.core < stamp.core ? earlier : stamp, &second = earlier.core < stamp.core ? stamp : earlier;
+    findings_.warning("CORE_RACE", {second.core, second.site, first.site}, [&] {
+      const std::string other = findings_.label(first.core);
+      return Texts{text("%s and %s store the same values to `%s` (GM, byte %lld), which does no harm while they stay the same",
+                        other.c_str(), findings_.label(second.core).c_str(), window_.name, byte),
+                   other + " stores them here", "let only one of them store"};
+    });
+  }
+
  private:
   // Ascend C's manual asks for a barrier between transfers that overlap, and between a vector instruction and one that
   // uses its result. In the other cases the vendor's own code sometimes does without, so they are only warnings.
@@ -95,10 +106,14 @@ class CheckedAccess {
     return repetition_.of_blocks || findings_.number(earlier.core) / chip::kSubblocks == findings_.number(stamp.core) / chip::kSubblocks;
   }
 
+  // The other atomics are transfers, which can only add.
+  static bool is_scalar_atomic(const Stamp& access) { return access.use == Use::atomic && access.pipe == Pipe::S; }
   static const char* verb(const Stamp& access) {
+    if (is_scalar_atomic(access)) return "changes";
     return access.use == Use::read ? "reads" : access.use == Use::atomic ? "adds to" : "writes";
   }
   static const char* noun(const Stamp& access) {
+    if (is_scalar_atomic(access)) return "atomic";
     return access.use == Use::read ? "read" : access.use == Use::atomic ? "atomic add" : "write";
   }
   std::string act(const Stamp& access, bool with_verb = true) const {

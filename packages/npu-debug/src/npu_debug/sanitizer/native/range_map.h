@@ -51,6 +51,20 @@ class RangeMap {
     }
   }
 
+  // Whether test(value) holds for any byte from `begin` up to `end` that was ever updated.
+  template <class Test>
+  bool any(int64 begin, int64 end, Test test) {
+    for (int64 start = begin & -kPage; start < end; start += kPage) {
+      Page& page = page_at(start);
+      const std::lock_guard lock(page.lock);
+      for (size_t i = find(page.ranges, 0, int(std::max(begin - start, 0ll))); i < page.ranges.size(); ++i) {
+        if (test(page.ranges[i].value)) return true;
+        if (start + page.ranges[i].end >= end) break;
+      }
+    }
+    return false;
+  }
+
   // Calls visit(begin, end, value), in order, for the ranges that were ever updated. No thread may update meanwhile.
   template <class Visit>
   void visit(int64 begin, int64 end, Visit visit) const {
