@@ -21,7 +21,7 @@ from npu_core.torch_compat.dynamo_graphs import eager_form, is_npu_tensor, nodes
 from npu_inductor.backend.call_guard import graph_inputs, guard_calls, log_eager
 from npu_inductor.backend.stride_dependence import has_write_that_depends_on_strides
 from npu_inductor.errors import NeedsEager
-from npu_inductor.locations import location_of
+from npu_inductor.locations import location_of, module_of
 from npu_inductor.torch_compat import overlapping_inputs, scopes, stream_blocks
 
 
@@ -108,10 +108,11 @@ def _options(model: GraphModule) -> dict[str, bool]:
 
 
 def _cache_tag(model: GraphModule) -> str:
-    """A cached graph names the user's lines in its faults and fallbacks, and torch's keys do not hold them."""
+    """A cached graph names the user's lines and modules, and torch's keys do not hold them."""
     graphs = (part for part in model.modules() if isinstance(part, GraphModule))
-    places = (location_of([node]) for graph in graphs for node in nodes_of(graph))
-    lines = " ".join(str(call) for place in places if place for call in place.chain())
+    nodes = [node for graph in graphs for node in nodes_of(graph)]
+    calls = (call for node in nodes if (place := location_of([node])) for call in place.chain())
+    lines = " ".join((*map(str, calls), *map(module_of, nodes)))
     return f"{torch.compiler.config.cache_key_tag} {hashlib.sha256(os.fsencode(lines)).hexdigest()}"
 
 

@@ -85,6 +85,10 @@ class NpuScheduling(BaseScheduling):
             reads = sorted({real_name(dep.name) for dep in node.read_writes.reads})
             writes = [real_name(name) for name in node.get_buffer_names() if name not in V.graph.removed_buffers]
             log.debug(f"{name} reads {reads} and writes {writes}\n{to_text(graph)}")
+            # A product or a reduction outweighs what is fused after it, so the kernel counts as its work.
+            reductions = (member.node for member in nodes if member.node and member.is_reduction())
+            if reduced := [origin for reduction in reductions for origin in reduction.get_origins()]:
+                wrapper.write_origin(max(reduced))
             wrapper.make_comment(origins)  # type: ignore[no-untyped-call]
             wrapper.call_npu_kernel(name, graph, arguments)
         self.free_buffers_in_scheduler()

@@ -12,15 +12,18 @@ from torch._inductor import config
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen, SubgraphPythonWrapperCodegen
 from torch._inductor.ir import Buffer, GraphPartitionSignature, IRNode, MutableBox, ReinterpretView
 from torch._inductor.virtualized import V
+from torch.fx import Node
 
 from npu_core import ir, settings
+from npu_core.profiling.origins import Origin, users_place
 from npu_core.torch_compat.renamed import traced_sizes
 from npu_inductor.ascir.graph import Graph
 from npu_inductor.backend.check_lines import PrecisionLines, write_layout_checks
 from npu_inductor.codegen.kernel import generate_kernel
 from npu_inductor.debug import folder as debug_folder
 from npu_inductor.debug.scripts import quoted
-from npu_inductor.lowerings.dispatch import operators_of
+from npu_inductor.locations import location_of, module_of
+from npu_inductor.lowerings.dispatch import operators_of, why_eager
 from npu_inductor.lowerings.unwritten import is_unwritten
 from npu_inductor.options import build_options
 from npu_inductor.torch_compat.stream_blocks import stream_name
@@ -28,6 +31,7 @@ from npu_inductor.torch_compat.stream_blocks import stream_name
 
 class NpuWrapper(PythonWrapperCodegen):
     _precision: PrecisionLines | None = None
+    _origin = Origin()
 
     @staticmethod
     def create(
@@ -48,6 +52,19 @@ class NpuWrapper(PythonWrapperCodegen):
             self.header.writeline(
                 f"npu_runtime.note_operator{count, operator.name, operator.signature, operator.reason, place}"
             )
+
+    def enter_context(self, ctx: Node) -> None:
+        """Inductor calls this before it writes each kernel or eager operator, with the last FX node of that."""
+        super().enter_context(ctx)  # type: ignore[no-untyped-call]
+        self.write_origin(ctx)
+
+    def write_origin(self, node: Node) -> None:
+        """Tell the profiler, and whoever reads the module, where the next lines come from."""
+        place = users_place(location_of([node]))
+        file, line = (place.file, place.line) if place else ("", 0)
+        if (origin := Origin(module_of(node), file, line, V.graph.is_backward, why_eager(node))) != self._origin:
+            self._origin = origin
+            self.writeline(origin.to_comment())  # type: ignore[no-untyped-call]
 
     def can_reuse(self, input_buffer: Any, output_buffer: Any = None) -> bool:
         """A storage keeps its format, so another result must not move into that of a format cast."""

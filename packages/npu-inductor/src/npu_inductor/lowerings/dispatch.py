@@ -112,9 +112,14 @@ def operators_of(module: torch.nn.Module) -> Counter[tuple[Operator, str]]:
     return Counter(_describe(node) for graph in graphs for node in graph.nodes if is_on_npu(node))
 
 
+def why_eager(node: Node) -> str:
+    """Why a node of a graph that has been lowered runs eagerly, or an empty string if it does not."""
+    return (node.meta.get(_REASON) or _reason(node)) if is_on_npu(node) else ""
+
+
 def _describe(node: Node) -> tuple[Operator, str]:
     signature = f"({_describe_tensors((node.args, node.kwargs))}) -> ({_describe_tensors(node)})"
-    reason = node.meta.get(_REASON) or _reason(node)
+    reason = why_eager(node)
     return Operator(str(node.target), signature, reason), users_line(node) if reason else ""
 
 
