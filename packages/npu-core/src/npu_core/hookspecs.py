@@ -106,6 +106,11 @@ def npu_watches(file: str, lines: range) -> bool | None:
     """
 
 
+@hookspec
+def npu_device_started() -> None:
+    """Begin to watch the simulated device. It is called once, in the thread that has brought the device up."""
+
+
 @hookspec(firstresult=True)
 def npu_stream_observer() -> StreamObserver | None:
     """Give the object that is told of each operator, launch, event and wait on the simulated device's streams.

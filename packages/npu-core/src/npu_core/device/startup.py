@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from importlib import import_module
 
-from npu_core import hardware, settings
+from npu_core import hardware, plugins, settings
 from npu_core.base.logs import log
 from npu_core.base.torch_versions import require_supported
 from npu_core.chips import current_chip
@@ -45,7 +45,8 @@ def ensure_device() -> None:
             if simulated:
                 from npu_core.device.compiling.startup import prepare_compiler
 
-                prepare_compiler()  # It may load a backend, which asks for the device, so it comes last.
+                prepare_compiler()  # It may load a backend, which asks for the device, so it comes late.
+                plugins.manager().hook.npu_device_started()
 
 
 def is_simulated() -> bool:

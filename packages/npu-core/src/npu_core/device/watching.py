@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from npu_core.device.operators.table import all_operators
-from npu_core.torch_compat.profiling import QuietMode, run_kernel_of
+from npu_core.profiling import listening
+from npu_core.torch_compat.profiling import QuietMode, has_own_dispatch, run_kernel_of
 from npu_core.torch_compat.schemas import tree_leaves
 from npu_core.torch_compat.uncompiled import never_compiled
 
@@ -32,12 +33,16 @@ class Kernel:
     writes: list[Tensor]
     flops: int
     """Those of matrix products and convolutions."""
+    namespace: str
 
 
 class _Thread(threading.local):
-    is_hidden = False
-    inner_flops: int | None = None
-    """Not None inside the formula of one of torch_npu's operators, which is one kernel however it is written."""
+    formula_runner: Watcher | None = None
+    """Who runs the formula of one of torch_npu's operators, which is one kernel however it is written."""
+    inner_flops = 0
+
+
+_thread = _Thread()
 
 
 class Watcher(QuietMode):
@@ -45,7 +50,7 @@ class Watcher(QuietMode):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._thread, self._is_running = _Thread(), False
+        self._is_running = False
         self._fused = {declared.name.partition("::")[0] for declared in all_operators()} | {"npu_backward"}
 
     def start(self) -> None:
@@ -66,21 +71,12 @@ class Watcher(QuietMode):
     def on_range(self, name: str | None) -> None:
         """A `record_function` begins or, with None, the innermost one ends."""
 
-    @contextlib.contextmanager
-    def hidden(self) -> Iterator[None]:
-        """Operators in this block are the simulator's own work."""
-        before, self._thread.is_hidden = self._thread.is_hidden, True
-        try:
-            yield
-        finally:
-            self._thread.is_hidden = before
-
     @never_compiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, thread = kwargs or {}, self._thread
-        if not self._is_running or thread.is_hidden or not hasattr(func, "overloadpacket"):
+        kwargs = kwargs or {}
+        if not self._is_running or listening.this_thread.is_hidden or not hasattr(func, "overloadpacket"):
             return func(*args, **kwargs)
-        if any(kind is not Tensor for kind in types):
+        if any(map(has_own_dispatch, types)):
             return NotImplemented  # A subclass, such as DTensor, calls operators of plain tensors.
         if func.namespace == "profiler":
             self.on_range(args[0] if "enter" in func.name() else None)
@@ -90,25 +86,28 @@ class Watcher(QuietMode):
             with self:  # Autograd takes these apart, but inference mode does not.
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
-        if thread.inner_flops is not None:
+        if _thread.formula_runner is not None:
             result = func(*args, **kwargs)
-            thread.inner_flops += _flops(func, args, kwargs, result)
+            if _thread.formula_runner is self:
+                _thread.inner_flops += _flops(func, args, kwargs, result)
             return result
         with self.around(func.name().partition(".")[0], args):
             return self._run(func, args, kwargs)
 
     def _run(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        thread = self._thread
+        passed_by: list[Watcher] = []
         if func.namespace == "aten" or not _on_device((args, kwargs)):
             result = func(*args, **kwargs)
             flops = _flops(func, args, kwargs, result)
         elif func.namespace in self._fused:
-            thread.inner_flops = 0
+            _thread.formula_runner, _thread.inner_flops = self, 0
             try:
                 with self:
                     result = run_kernel_of(func, args, kwargs)
             finally:
-                flops, thread.inner_flops = thread.inner_flops, None
+                flops, _thread.formula_runner = _thread.inner_flops, None
+            # The operator was not dispatched again, so the watchers that began before this one have not seen it.
+            passed_by = [mode for mode in self.modes_below() if isinstance(mode, Watcher) and mode._is_running]
         elif "c10d" in func.namespace:
             return func(*args, **kwargs)
         else:
@@ -116,6 +115,9 @@ class Watcher(QuietMode):
                 return run_kernel_of(func, args, kwargs)
         if kernel := _as_kernel(func, args, kwargs, result, flops):
             self.on_kernel(kernel)
+            for watcher in passed_by:
+                with watcher.around(func.name().partition(".")[0], args):
+                    watcher.on_kernel(kernel)
         return result
 
 
@@ -132,7 +134,7 @@ def _as_kernel(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result
     reads, writes = _on_device(inputs), _on_device((changed, result))
     if not any(tensor.numel() for tensor in writes) or (name in _COPIES and not reads):
         return None  # Copies to and from the host are no kernels.
-    return Kernel(name, reads, writes, flops)
+    return Kernel(name, reads, writes, flops, func.namespace)
 
 
 def _on_device(values: Any) -> list[Tensor]:

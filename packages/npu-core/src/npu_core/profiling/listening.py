@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -31,3 +33,20 @@ class Listener(Protocol):
 
 
 listener: Listener | None = None
+
+
+class _Thread(threading.local):
+    is_hidden = False
+
+
+this_thread = _Thread()
+
+
+@contextlib.contextmanager
+def hidden() -> Iterator[None]:
+    """Operators in this block are the simulator's own work, which no profiler counts."""
+    before, this_thread.is_hidden = this_thread.is_hidden, True
+    try:
+        yield
+    finally:
+        this_thread.is_hidden = before

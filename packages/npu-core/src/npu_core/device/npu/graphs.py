@@ -22,6 +22,7 @@ from npu_core.device.recording import streams
 from npu_core.device.recording.capture import Capture, GroupUpdate, Recording, TaskGroup, capture_of
 from npu_core.device.recording.events import Flag
 from npu_core.device.recording.tasks import StreamId, WeakTensor, freeze
+from npu_core.profiling import listening
 from npu_core.torch_compat.uncompiled import never_compiled
 
 _ERROR_MODES = ("global", "thread_local", "relaxed")
@@ -73,7 +74,10 @@ class NPUGraph:
         if observing.observer is not None and stream not in streams.backlogs:
             reads, writes = _still_alive(recording.reads), _still_alive(recording.writes)
             observing.note_access("NPUGraph::replay", *stream, reads, writes)
-        streams.run_in_order(stream, recording.tasks)
+        for notify in recording.on_replay:
+            notify()
+        with listening.hidden():
+            streams.run_in_order(stream, recording.tasks)
 
     def update(self, cpu_update_input: Sequence[Mapping[str, Any]]) -> None:
         """Give the attention operators new lengths: one dict for all, or one for each. A replay waits for this call."""

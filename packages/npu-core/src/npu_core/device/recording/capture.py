@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from npu_core.device import observing
@@ -46,6 +47,8 @@ class Recording:
     updatable: list[UpdatableCall] = field(default_factory=list)
     reads: list[WeakTensor] = field(default_factory=list)
     writes: list[WeakTensor] = field(default_factory=list)
+    on_replay: list[Callable[[], None]] = field(default_factory=list)
+    """A replay dispatches no operator, so a profiler that has seen the capture hears of each replay through these."""
 
 
 class Capture:

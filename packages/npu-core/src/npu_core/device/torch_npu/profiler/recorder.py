@@ -95,7 +95,7 @@ class Recorder(Watcher):
 
     def launch(self, launch: listening.Launch) -> None:
         tensors = [*launch.reads, *launch.writes]
-        with self.around(launch.name, tensors), self.hidden():
+        with self.around(launch.name, tensors), listening.hidden():
             if _is_capturing() or not any(tensor.device.type == "npu" for tensor in tensors):
                 launch.run()
                 return
