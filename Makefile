@@ -1,5 +1,5 @@
 # Each target sets up .venv if it must, then runs the nox session of the same name.
-SESSIONS := demo test lint typecheck docs bench kernels build slow installs fuzz torches lowest narrow aarch64 opinfo models pretrained hardware
+SESSIONS := demo test lint typecheck docs bench kernels build slow installs fuzz torches lowest narrow aarch64 opinfo models pretrained browser hardware
 PACKAGES := $(sort $(dir $(wildcard packages/*/pyproject.toml)))
 PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
 PIP := .venv/bin/python -m pip --disable-pip-version-check

@@ -43,8 +43,17 @@ def test(session: nox.Session) -> None:
 
 @nox.session
 def slow(session: nox.Session) -> None:
-    """Run the tests that are marked slow, except those of `installs` and `pretrained`."""
-    run(session, "pytest", "-q", "-n", "2", "-m", "slow and not installs and not pretrained", *session.posargs)
+    """Run the tests that are marked slow, except those of `installs`, `pretrained` and `browser`."""
+    run(
+        session,
+        "pytest",
+        "-q",
+        "-n",
+        "2",
+        "-m",
+        "slow and not installs and not pretrained and not browser",
+        *session.posargs,
+    )
 
 
 @nox.session
@@ -106,6 +115,15 @@ def aarch64(session: nox.Session) -> None:
 def pretrained(session: nox.Session) -> None:
     """Run the tests that download a model from Hugging Face."""
     run(session, "pytest", "-q", "-m", "pretrained", *session.posargs)
+
+
+@nox.session
+def browser(session: nox.Session) -> None:
+    """Test the report of `npu profile` in the `chromium` on the PATH. Its driver stays out of .venv."""
+    driver = ROOT / ".nox" / "playwright"
+    if not (driver / "playwright").exists():
+        run(session, "python", "-m", "pip", "install", "--quiet", "--target", driver, "playwright>=1.50")
+    run(session, "pytest", "-q", "-m", "browser", "tests/browser", *session.posargs, PYTHONPATH=str(driver))
 
 
 @nox.session

@@ -1,6 +1,8 @@
-"""`npu profile` on a script that uses two front ends."""
+"""`npu profile` on whole scripts."""
 
 import json
+import re
+import shutil
 import subprocess
 import sys
 from itertools import groupby, pairwise
@@ -10,6 +12,8 @@ from xml.etree import ElementTree
 import pytest
 
 SOFTMAX = Path(__file__).parents[1] / "examples" / "pypto" / "softmax.py"
+VERSION_1 = Path(__file__).parents[1] / "packages" / "npu-debug" / "tests" / "stored" / "version_1"
+CALL = "module", "line", "is_backward", "fallback"
 SCRIPT = f"""\
 import runpy, sys, torch, inductor_npu_ext
 assert sys.argv[1:] == ["--top", "mine"]
@@ -21,9 +25,9 @@ sys.exit(7)
 """
 
 
-def npu_profile(folder, script, *arguments):
+def npu_profile(folder, script, *arguments, options=()):
     (folder / "my 脚本.py").write_text(script)
-    command = [sys.executable, "-m", "npu_core", "profile", "my 脚本.py", *arguments]
+    command = [sys.executable, "-m", "npu_core", "profile", *options, "my 脚本.py", *arguments]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
@@ -48,6 +52,67 @@ def test_it_prints_a_table_and_writes_a_trace_and_a_memory_map(tmp_path):
         title.text for title in ElementTree.parse(tmp_path / "npu_profile" / "memory.svg").iterfind(".//{*}title")
     ]
     assert any(title.startswith("column: bytes 163840 to 163872 of UB") for title in titles)
+
+
+MODEL = """\
+import threading, torch
+from torch import nn
+class Block(nn.Module):
+    def forward(self, x):
+        return x.sort().values
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleDict({"a b": nn.Tanh(), "last": Block()})
+    def forward(self, x):
+        return self.layers["last"](self.layers["a b"](x))
+x = torch.ones(8, 64).npu().requires_grad_()
+torch.compile(Model())(x).backward(x.detach())
+torch.compile(nn.Sequential(nn.ReLU()))(x.detach())
+torch.compile(lambda x: x.erf(), backend="eager")(x)
+threading.Thread(target=x.sin).start()
+"""
+
+
+@pytest.mark.slow
+def test_compiled_work_has_its_module_and_line_and_fallbacks_have_their_reason(tmp_path):
+    result = npu_profile(tmp_path, MODEL)
+    assert result.returncode == 0, result.stderr
+    report = json.loads((tmp_path / "npu_profile" / "profile.json").read_text())
+    found = {
+        (re.sub("_[0-9a-f]{32}", "", operator["name"]), operator["estimate"], *map(call.get, CALL))
+        for operator in report["operators"]
+        for call in operator["calls"]
+    }
+    assert found >= {
+        ("autofused_tanh", "cycle model", "Model.layers.a b", 11, False, ""),
+        ("aten::sort", "roofline", "Model.layers.last", 5, False, "it has no lowering"),
+        ("autofused_tanh_backward", "cycle model", "Model.layers.a b", 11, True, ""),
+        ("autofused_relu", "cycle model", "Sequential.0", 14, False, ""),
+        ("aten::erf", "roofline", "", 15, False, "it is in no graph that Inductor compiled"),
+        ("aten::sin", "roofline", "", 0, False, ""),
+    }
+    assert re.search(r"^aten::sort +1 +[\d.]+ +my 脚本.py:5 +it has no lowering$", result.stdout, re.MULTILINE)
+    # The ReLU has no line but torch's own, so its hot spots name the call.
+    assert {Path(step["file"]).name for kernel in report["kernels"] for step in kernel["steps"]} == {"my 脚本.py"}
+
+
+@pytest.mark.slow
+def test_a_profile_of_version_1_can_be_compared_with_and_then_replaced(tmp_path):
+    shutil.copytree(VERSION_1, tmp_path / "old")
+    script = """\
+import pathlib, torch
+from npu_core import ir, pipeline
+launch = pipeline.build(ir.parse(pathlib.Path("old/copy_rows.ir").read_text())).launch
+for _ in range(2):
+    launch(torch.ones(4, 8).npu(), torch.zeros(4, 8, device="npu"), 3, 1)
+"""
+    result = npu_profile(tmp_path, script, options=["--soc", "Ascend910B1", "--against", "old", "-o", "old"])
+    assert result.returncode == 0, result.stderr
+    assert "version 1, which holds no eager operators, so only kernels are compared" in result.stdout
+    rows = re.findall(r"^(\S+) +[\d.]+ -> [\d.]+ +\S+ +1 -> 2 +192 B -> 384 B", result.stdout, re.MULTILINE)
+    assert rows == ["Total", "copy_rows"] and "<ir>" not in result.stdout
+    assert json.loads((tmp_path / "old" / "profile.json").read_text())["version"] == 2
 
 
 def test_a_script_without_kernels_is_an_error(tmp_path):

@@ -244,7 +244,21 @@ def test_a_script_of_each_dialect_passes_its_own_check(shell):
 def test_the_profilers_guide_shows_what_it_prints(shell, block):
     Path("examples").symlink_to(EXAMPLES)
     (said,) = shell(0)
-    assert [line for line in block("docs/guides/profile.md", "$ npu").splitlines()[1:] if line not in said] == []
+    assert [
+        line for line in block("docs/guides/profile.md", "$ npu profile examples").splitlines()[1:] if line not in said
+    ] == []
+
+
+@pytest.mark.slow
+@types(
+    "npu profile -o before examples/models/transformer.py",
+    "npu profile --against before examples/models/transformer.py --layers 6",
+)
+def test_the_profilers_guide_shows_a_whole_model_and_a_comparison(shell, block):
+    Path("examples").symlink_to(EXAMPLES)
+    for said, command in zip(shell(0, 0), ("$ npu profile -o", "$ npu profile --against"), strict=True):
+        shown = block("docs/guides/profile.md", command).splitlines()[1:]
+        assert [line for line in shown if line != "..." and line not in said] == []
 
 
 @types("npu profile test.py")

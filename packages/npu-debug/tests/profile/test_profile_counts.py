@@ -152,7 +152,9 @@ def test_launches_are_told_apart_by_their_integers_of_any_type(monkeypatch):
     for rows in (np.int64(1), np.int64(2), 2, torch.tensor(2), torch.tensor(3)):
         launch(x, x.clone(), 1, rows, 256, 0, 1)
     assert inbox.close() == 0
-    assert {found.gm_bytes_read: launches for found, launches in received.by_time()} == {1024: 1, 2048: 3, 3072: 1}
+    kernels = received.run().kernels()
+    assert {found.gm_bytes_read: launches for _, found, launches in kernels} == {1024: 1, 2048: 3, 3072: 1}
+    assert [label for label, _, _ in kernels] == ["double #2", "double #3", "double #1"]
 
 
 def test_a_process_that_outlives_npu_profile_goes_on_launching(monkeypatch, capsys):

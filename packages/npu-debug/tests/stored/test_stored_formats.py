@@ -9,8 +9,12 @@ import torch
 
 from npu_core import ir, pipeline
 from npu_core.chips import find_chip
+from npu_core.profiling.origins import Origin
 from npu_debug import sanitizer
-from npu_debug.profile import Profile, files, profile
+from npu_debug.profile import Profile, profile
+from npu_debug.profile import stored as profile_file
+from npu_debug.profile.recording.estimates import from_cycle_model
+from npu_debug.profile.run import Run
 from npu_debug.sanitizer import record_files, records
 
 STORED = Path(__file__).with_name("version_1")
@@ -41,10 +45,19 @@ def test_a_stored_profile_opens_whole():
     assert (found.events, found.events_dropped) == ([], 6)
 
 
-def test_a_new_profile_has_the_fields_and_counts_of_the_stored_one(tmp_path):
-    files.write([(profile(build().artifact, (ROWS, torch.zeros(4, 8), 3, 1)), 1)], tmp_path)
-    new, stored = (json.loads((folder / "profile.json").read_text()) for folder in (tmp_path, STORED))
-    assert counts(new["kernels"], stored["kernels"]) == counts(stored["kernels"], stored["kernels"])
+def test_a_new_profile_has_the_fields_and_counts_of_the_stored_one():
+    operator = from_cycle_model(profile(build().artifact, (ROWS, torch.zeros(4, 8), 3, 1)))
+    operator.calls[Origin()] = 1
+    new = profile_file.to_json(Run(find_chip("Ascend910B1"), [operator], 0))["kernels"]
+    stored = json.loads((STORED / "profile.json").read_text())["kernels"]
+    assert counts(new, stored) == counts(stored, stored)
+
+
+def test_a_stored_profile_is_a_run_with_the_times_that_it_had():
+    [entry] = json.loads((STORED / "profile.json").read_text())["kernels"]
+    run = profile_file.read(STORED)
+    assert run.kernels() == [("copy_rows", Profile.from_json(entry), 1)]
+    assert (run.chip.name, run.modelled_us, run.peak_memory_bytes) == ("Ascend910B1", entry["modelled_us"], None)
 
 
 def test_a_stored_file_of_findings_is_added_to(tmp_path, monkeypatch):

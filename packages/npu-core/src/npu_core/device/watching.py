@@ -14,7 +14,7 @@ from torch import Tensor
 
 from npu_core.device.operators.table import all_operators
 from npu_core.profiling import listening
-from npu_core.torch_compat.profiling import QuietMode, has_own_dispatch, run_kernel_of
+from npu_core.torch_compat.profiling import QuietMode, has_own_dispatch, is_tracing, run_kernel_of
 from npu_core.torch_compat.schemas import tree_leaves
 from npu_core.torch_compat.uncompiled import never_compiled
 
@@ -74,7 +74,12 @@ class Watcher(QuietMode):
     @never_compiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not self._is_running or listening.this_thread.is_hidden or not hasattr(func, "overloadpacket"):
+        if (
+            not self._is_running
+            or listening.this_thread.is_hidden
+            or not hasattr(func, "overloadpacket")
+            or is_tracing()
+        ):
             return func(*args, **kwargs)
         if any(map(has_own_dispatch, types)):
             return NotImplemented  # A subclass, such as DTensor, calls operators of plain tensors.

@@ -35,9 +35,17 @@ def npu_launch(artifact: Artifact) -> Generator[None, Launcher | None, Launcher 
     address = INBOX.get()
     if launcher is None or (address is None and PRINTED not in artifact.options.extras):
         return launcher
-    from npu_debug.profile.launcher import profiled
+    from npu_debug.profile.recording.launcher import printing, reporting
 
-    return profiled(artifact, launcher, address)
+    return printing(artifact, launcher) if address is None else reporting(artifact, launcher, address)
+
+
+@hookimpl
+def npu_device_started() -> None:
+    if (address := INBOX.get()) is not None:
+        from npu_debug.profile.recording.recorder import recorder_for
+
+        recorder_for(address).start_in_all_threads()
 
 
 @hookimpl
