@@ -24,7 +24,7 @@ class ModuleNames:
         if running and running[0] not in self._names:
             self._name_tree(running[0])
         name = ""
-        for caller, module in itertools.pairwise([None, *running]):
+        for caller, module in zip([None, *running], running, strict=False):
             name = self._names.get(module) or self._names.get(_original(module)) or _below(name, caller, module)
         return name
 
