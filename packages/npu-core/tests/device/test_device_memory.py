@@ -50,6 +50,16 @@ def test_statistics_follow_the_tensors_of_one_device(unused):
     assert total - free == 512 and z.item() == 1
 
 
+def test_torchs_own_functions_may_be_pointed_at_those_of_the_npu(unused, monkeypatch):
+    for name in ("empty_cache", "memory_stats", "reset_peak_memory_stats", "reset_accumulated_memory_stats"):
+        monkeypatch.setattr(torch.accelerator, name, getattr(torch.npu, name))
+    torch.ones(MIB, device=unused)
+    torch.accelerator.empty_cache()
+    torch.accelerator.reset_peak_memory_stats(unused)
+    torch.accelerator.reset_accumulated_memory_stats(unused)
+    assert torch.accelerator.memory_stats(unused)["reserved_bytes.all.peak"] == 0
+
+
 def test_a_failed_operator_leaks_nothing(unused):
     with pytest.raises(IndexError):
         torch.ones(MIB, device=unused)[torch.tensor([MIB])]

@@ -53,6 +53,15 @@ def test_overlapping_operands_are_refused():
         x[1:].add_(x[:-1])
 
 
+@pytest.mark.parametrize("operator", ["copy_", "add_", "mul_"])
+def test_a_strided_window_is_read_before_it_is_shifted_in_place(operator):
+    x = torch.arange(1.0, 41).reshape(2, 5, 4)
+    on_device = x.npu()
+    getattr(on_device[:, 1:], operator)(on_device[:, :-1])
+    getattr(x[:, 1:], operator)(x[:, :-1].clone())
+    assert_close(on_device.cpu(), x)
+
+
 def test_lazy_conjugates_and_zero_tensors_survive():
     z = torch.tensor([1 + 2j, 3 - 1j])
     assert_close(z.npu().conj().cpu(), z.conj())

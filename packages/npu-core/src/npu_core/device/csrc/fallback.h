@@ -75,6 +75,28 @@ inline void collect_tensors(const c10::IValue& value, Tensors& tensors) {
   });
 }
 
+// CANN's operators gather a strided operand before they write anything (`l0op::Contiguous` in aclnn_copy.cpp), so a
+// window can be shifted in place. A CPU kernel would read what it has just written. torch refuses an overlap only
+// between dense tensors, and so does torch_npu.
+inline at::Tensor apart_from(const at::Tensor& target, const at::Tensor& source) {
+  if (!source.defined() || !target.defined() || !source.has_storage() || !target.has_storage()) return source;
+  if (!source.is_alias_of(target) || (source.is_non_overlapping_and_dense() && target.is_non_overlapping_and_dense())) return source;
+  const bool is_same_view = source.storage_offset() == target.storage_offset() && source.itemsize() == target.itemsize() &&
+                            source.sizes() == target.sizes() && source.strides() == target.strides();
+  return is_same_view ? source : source.clone();
+}
+
+inline void separate_operands(const c10::FunctionSchema& schema, c10::IValue* values) {
+  const auto& arguments = schema.arguments();
+  for (size_t target = 0; target < arguments.size(); ++target) {
+    if (!is_written(arguments[target]) || !values[target].isTensor()) continue;
+    for (size_t source = 0; source < arguments.size(); ++source) {
+      if (is_written(arguments[source]) || !values[source].isTensor()) continue;
+      values[source] = apart_from(values[target].toTensor(), values[source].toTensor());
+    }
+  }
+}
+
 inline void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   const size_t count = schema.arguments().size(), first = stack->size() - count;
@@ -106,6 +128,7 @@ inline void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack)
   }
   {
     OnHost on_host(device.index(), check_results_fit);
+    if (op.hasTag(at::Tag::pointwise)) separate_operands(schema, stack->data() + first);
     if (is_large_half_product(schema, torch::jit::last(*stack, count))) multiply_in_float(op, stack);
     else op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
   }

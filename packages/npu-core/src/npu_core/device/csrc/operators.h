@@ -68,7 +68,8 @@ inline at::Tensor copy_from(const at::Tensor& source, const at::Tensor& target, 
   if (record_copy(source, target, non_blocking, device)) return target;
   HostView view(device);
   OnHost on_host(device);
-  view.to_host(target, true).copy_(view.to_host(source));
+  const at::Tensor written = view.to_host(target, true);
+  written.copy_(apart_from(written, view.to_host(source)));
   note_transfer(source, target, non_blocking);
   if (target.is_privateuseone() && target.is_non_overlapping_and_dense() && target.nbytes() == target.storage().nbytes()) {
     note_copy(target.storage().data(), source.has_storage() ? source.storage().data() : nullptr);

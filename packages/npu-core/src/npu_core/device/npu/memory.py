@@ -8,6 +8,12 @@ from typing import Any
 
 import torch
 
+# vLLM's Ascend plugin points these names of `torch.accelerator` at the functions below, so the originals are kept.
+from torch.accelerator import empty_cache as _empty_cache
+from torch.accelerator import memory_stats as _memory_stats
+from torch.accelerator import reset_accumulated_memory_stats as _reset_accumulated_memory_stats
+from torch.accelerator import reset_peak_memory_stats as _reset_peak_memory_stats
+
 from npu_core.chips import Arch, current_chip
 from npu_core.device.library import load_library
 from npu_core.device.npu.devices import DeviceLike, device_index
@@ -61,11 +67,11 @@ def get_allocator_backend() -> str:
 
 
 def empty_cache() -> None:
-    torch.accelerator.empty_cache()
+    _empty_cache()
 
 
 def memory_stats(device: DeviceLike = None) -> dict[str, Any]:
-    return torch.accelerator.memory_stats(device_index(device))
+    return _memory_stats(device_index(device))
 
 
 def memory_stats_as_nested_dict(device: DeviceLike = None) -> dict[str, Any]:
@@ -93,11 +99,11 @@ def max_memory_reserved(device: DeviceLike = None) -> int:
 
 
 def reset_peak_memory_stats(device: DeviceLike = None) -> None:
-    torch.accelerator.reset_peak_memory_stats(device_index(device))
+    _reset_peak_memory_stats(device_index(device))
 
 
 def reset_accumulated_memory_stats(device: DeviceLike = None) -> None:
-    torch.accelerator.reset_accumulated_memory_stats(device_index(device))
+    _reset_accumulated_memory_stats(device_index(device))
 
 
 def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
