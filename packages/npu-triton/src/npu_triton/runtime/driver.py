@@ -36,6 +36,10 @@ class NPUUtils:
 class NPUDriver:
     utils = NPUUtils()
 
+    @staticmethod
+    def is_active() -> bool:
+        return True
+
     def get_current_target(self) -> GPUTarget:
         return GPUTarget("npu", self.utils.get_arch(), 0)
 

@@ -5,6 +5,13 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from npu_triton.errors import UnsupportedLanguageConstruct
+
+
+def _aggregate(cls: type) -> type:
+    """vLLM imports it on every device, and uses it only in kernels for GPUs."""
+    raise UnsupportedLanguageConstruct("the toolkit does not have Triton's aggregates", hint="pass a named tuple")
+
 
 def __getattr__(name: str) -> Any:
     if name.startswith("__"):

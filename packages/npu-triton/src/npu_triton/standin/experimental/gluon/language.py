@@ -1,0 +1,1 @@
+"""`triton.experimental.gluon.language`. It is empty, since no Gluon kernel can be defined."""
