@@ -13,24 +13,28 @@ from npu_tilelang_migrate.lint.spelling import ImportAliases
 from npu_tilelang_migrate.model.minifloats import MINIFLOATS
 
 NAME = "DTypeName"
+_ALIASES = ", ".join(f'"{name}": "{m.DType(name)}"' for name in ("half", "float", "int", "long", "float8_e4m3"))
 _LARGEST = ", ".join(f'"{name}": {float(form.largest)}' for name, form in MINIFLOATS.items())
 DEFINITION = f'''\
 class {NAME}(str):
     """Stands for the GPU's `T.dtype`. npuir takes dtypes as strings, and knows no floats of 8 or 4 bits."""
 
+    ALIASES = {{{_ALIASES}}}
     LARGEST = {{{_LARGEST}}}
 
     def __new__(cls, dtype):
-        return super().__new__(cls, str(getattr(dtype, "__name__", dtype)).removeprefix("torch."))
+        name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+        return super().__new__(cls, cls.ALIASES.get(name, name))
 
     @property
     def bits(self):
-        digits = "".join(filter(str.isdigit, self.partition("_")[0]))
-        return int(digits or {{"bool": 8, "half": 16, "short": 16, "double": 64, "long": 64}}.get(self, 32))
+        return int("".join(filter(str.isdigit, self.partition("_")[0])) or 8)
 
     @property
     def bytes(self):
         return (self.bits + 7) // 8
+
+    itemsize = bytes
 
     def as_torch(self):
         return getattr(torch, "float4_e2m1fn_x2" if self == "float4_e2m1fn" else self)
@@ -52,9 +56,12 @@ def dtype_edits(file: SourceFile) -> Iterator[Edit]:
     annotations = {argument.annotation for argument in arguments}
     declared = {one.arg for one in arguments if one.annotation and spelling.name(one.annotation) == "dtype"}
 
-    def is_dtype(node: ast.expr) -> bool:
-        word = getattr(node, "id", None) or getattr(node, "attr", "")
-        return word in declared or word.lower().endswith("dtype") or bool(_DTYPE.fullmatch(spelling.name(node)))
+    def needs_class(member: ast.Attribute) -> bool:
+        """A name that only sounds like a dtype may hold one of torch, which has `itemsize` itself."""
+        word = getattr(member.value, "id", None) or getattr(member.value, "attr", "")
+        if word in declared or _DTYPE.fullmatch(spelling.name(member.value)):
+            return member.attr in (*_MEMBERS, "itemsize")
+        return member.attr in _MEMBERS and word.lower().endswith("dtype")
 
     for node in (node for node in file.nodes if isinstance(node, ast.Name | ast.Attribute)):
         name, call = spelling.name(node), calls.get(node)
@@ -64,7 +71,7 @@ def dtype_edits(file: SourceFile) -> Iterator[Edit]:
             yield Edit.replace(node, "str" if call is None else NAME)
         elif name in ("max_value", "min_value") and call is not None and _may_be_narrow(call, spelling):
             yield from (Edit.replace(node, NAME), Edit.after(call, f".{name}({source_of(file, node)})"))
-        elif isinstance(node, ast.Attribute) and node.attr in _MEMBERS and is_dtype(node.value):
+        elif isinstance(node, ast.Attribute) and needs_class(node):
             start, end = start_of(node.value), end_of(node.value)
             yield from (Edit(start, start, f"{NAME}("), Edit(end, end, ")"))
 

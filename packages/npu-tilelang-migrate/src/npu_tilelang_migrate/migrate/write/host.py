@@ -66,6 +66,9 @@ def device_edits(file: SourceFile) -> Iterator[Edit]:
                 yield from renamed(node, "is_npu")
             case ast.Call(function) if spelling.path(function) == _ASKS_FOR_GPU:
                 yield Edit.replace(node, '"8.0"')
+            case ast.arg(annotation=ast.expr() as annotation) if spelling.name(annotation) == "Ref":
+                # Python works an annotation out at import, even that of a macro which the port has taken in.
+                yield Edit.replace(annotation, f'"{source_of(file, annotation)}"')
 
 
 def _is_bare(owner: ast.expr, attribute: ast.Attribute) -> bool:
