@@ -1,10 +1,13 @@
 """Ports of kernels whose dtypes npuir lacks: narrow floats, unsigned integers and bools, and of bit casts."""
 
+import dataclasses
 import sys
 import types
 
 import pytest
 import torch
+
+from npu_tilelang_migrate import limits
 
 HEAD = "import tilelang\nimport tilelang.language as T\n\n\n"
 CONVERT = """\
@@ -271,6 +274,10 @@ from tilelang import language as T
 from tilelang.contrib import nvcc
 
 
+def double(x: T.Ref):
+    x *= 2
+
+
 def describe(given):
     dtype = T.float4_e2m1fn if given is None else T.dtype(given)
     return dtype, dtype.bits, dtype.bytes, T.max_value(dtype), nvcc.get_target_compute_version()
@@ -281,4 +288,45 @@ def describe(given):
     exec(port(text).text, module := {})
     assert module["describe"](None) == ("float4_e2m1fn", 4, 1, 6.0, "8.0")
     assert module["describe"](torch.float8_e4m3fn) == ("float8_e4m3fn", 8, 1, 448.0, "8.0")
-    assert module["describe"](torch.float16) == ("float16", 16, 2, 65504.0, "8.0")
+    assert module["describe"]("half") == ("float16", 16, 2, 65504.0, "8.0")
+
+
+def test_a_port_is_imported_though_its_variants_together_pass_the_limit_on_one_function(port, load, monkeypatch):
+    text = """\
+@tilelang.jit(out_idx=[1])
+def first(dtype: T.dtype):
+    @T.prim_func
+    def main(X: T.Tensor((64,), dtype), Y: T.Tensor((32,), dtype)):
+        with T.Kernel(1):
+            T.copy(X[:32], Y)
+
+    return main
+"""
+    made = port(HEAD + text)
+    lines = made.text.splitlines(keepends=True)
+    kernels = sum(len("".join(lines[one.start - 1 : one.stop - 1])) for one in made.kernels[0].lines)
+    monkeypatch.setattr(limits, "SOURCE_BYTES", dataclasses.replace(limits.SOURCE_BYTES, most=kernels))
+    assert load(made.text).first("int32")(torch.arange(64, dtype=torch.int32).npu()).tolist() == [*range(32)]
+
+
+def test_a_choice_in_a_factory_makes_no_variants(port):
+    text = """\
+class Config:
+    @property
+    def dtype(self) -> T.dtype:
+        return T.float32
+
+
+@tilelang.jit
+def clear(n: int, config: Config):
+    block = 32 if n % 64 else 64
+
+    @T.prim_func
+    def main(X: T.Tensor((n,), config.dtype)):
+        with T.Kernel(T.ceildiv(n, block)) as b:
+            for i in T.Parallel(block):
+                X[b * block + i] = 0
+
+    return main
+"""
+    assert len(port(HEAD + text).kernels[0].lines) == 1

@@ -6,7 +6,7 @@ import ast
 import inspect
 import sys
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import FrameType, FunctionType
 from typing import Any, cast
@@ -112,6 +112,22 @@ def macro(func: Callable[..., Any] | None = None, **options: Any) -> Any:
     return macro if func is None else Macro(source_of(func), func)
 
 
+def _own_bytes(node: ast.FunctionDef, lines: Sequence[str]) -> int:
+    """The kernels that a factory defines do not count. Each is measured when it is made, and most never are."""
+
+    def size(function: ast.FunctionDef) -> int:
+        return len("".join(lines[function.lineno - 1 : function.end_lineno]).encode())
+
+    def kernels(block: Sequence[ast.stmt]) -> Iterator[ast.FunctionDef]:
+        for statement in block:
+            if isinstance(statement, ast.If):
+                yield from kernels([*statement.body, *statement.orelse])
+            elif isinstance(statement, ast.FunctionDef) and "prim_func" in map(last_name, statement.decorator_list):
+                yield statement
+
+    return size(node) - sum(map(size, kernels(node.body)))
+
+
 def source_of(function: Callable[..., Any], frozen: bool = False) -> Source:
     """The source of a live function. If `frozen`, globals keep the values that they have now."""
     function = inspect.unwrap(function)
@@ -121,7 +137,7 @@ def source_of(function: Callable[..., Any], frozen: bool = False) -> Source:
     code, found = function.__code__, definition_of(function, TileLangError)
     node = cast(ast.FunctionDef, found.node)
     try:
-        limits.SOURCE_BYTES.check(len("".join(found.lines[code.co_firstlineno - 1 : node.end_lineno]).encode()))
+        limits.SOURCE_BYTES.check(_own_bytes(node, found.lines))
     except TooLargeError as error:
         raise error.at(Location(code.co_filename, code.co_firstlineno, lines=found.lines)) from None
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))

@@ -77,6 +77,10 @@ class SymbolicReader(StaticValues):
         self.dtypes.check_assertions()
         return super()._kernel(arguments)
 
+    def _names(self) -> dict[str, Any]:
+        """No debugger shows this kernel. To look up names that it never reads would make variants for them."""
+        return {}
+
     def place(self, node: ast.expr | None) -> Any:
         found = self._evaluate(node)
         is_ruled = isinstance(found, Name) and any(rule.name == found.path for rule in self._rules)
