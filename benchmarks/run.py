@@ -20,6 +20,7 @@ BENCHMARKS = (
     "growth",
     "overheads",
     "pypto_kernels",
+    "triton_kernels",
     "chip_traffic",
     "cycle_model",
     "first_run",

@@ -5,45 +5,63 @@ import triton
 import triton.language as tl
 
 PROGRAMS = 32
+TILE = 4096
 
 
 @triton.jit
-def forward_kernel(x_ptr, weight_ptr, bias_ptr, y_ptr, mean_ptr, rstd_ptr, rows, cols, eps, COLS: tl.constexpr):
-    col = tl.arange(0, COLS)
-    mask = col < cols
-    weight = tl.load(weight_ptr + col, mask=mask)
-    bias = tl.load(bias_ptr + col, mask=mask)
-    for row in range(tl.program_id(0), rows, tl.num_programs(0)):
-        x = tl.load(x_ptr + row * cols + col, mask=mask, other=0.0)
-        mean = tl.sum(x) / cols
-        centred = tl.where(mask, x - mean, 0.0)
-        rstd = tl.rsqrt(tl.sum(centred * centred) / cols + eps)
-        tl.store(y_ptr + row * cols + col, centred * rstd * weight + bias, mask=mask)
-        tl.store(mean_ptr + row, mean)
-        tl.store(rstd_ptr + row, rstd)
+def first_and_last_row(rows):
+    share = tl.cdiv(rows, tl.num_programs(0))
+    return tl.program_id(0) * share, min((tl.program_id(0) + 1) * share, rows)
+
+
+@triton.jit
+def forward_kernel(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, mean_ptr, rstd_ptr, rows, cols, eps, ROWS: tl.constexpr, COLS: tl.constexpr
+):
+    col = tl.arange(0, COLS)[None, :]
+    weight = tl.load(weight_ptr + col, mask=col < cols)
+    bias = tl.load(bias_ptr + col, mask=col < cols)
+    first, last = first_and_last_row(rows)
+    for start in range(first, last, ROWS):
+        row = start + tl.arange(0, ROWS)[:, None]
+        at, mask = row * cols + col, (row < last) & (col < cols)
+        x = tl.load(x_ptr + at, mask=mask, other=0.0)
+        mean = tl.sum(x, axis=1, keep_dims=True) / cols
+        centred = tl.where(col < cols, x - mean, 0.0)
+        rstd = tl.rsqrt(tl.sum(centred * centred, axis=1, keep_dims=True) / cols + eps)
+        tl.store(y_ptr + at, centred * rstd * weight + bias, mask=mask)
+        tl.store(mean_ptr + row, mean, mask=row < last)
+        tl.store(rstd_ptr + row, rstd, mask=row < last)
 
 
 @triton.jit
 def backward_kernel(
-    dy_ptr, x_ptr, weight_ptr, mean_ptr, rstd_ptr, dx_ptr, dweight_ptr, dbias_ptr, rows, cols, COLS: tl.constexpr
+    dy_ptr, x_ptr, weight_ptr, mean_ptr, rstd_ptr, dx_ptr, sums_ptr, rows, cols, ROWS: tl.constexpr, COLS: tl.constexpr
 ):
-    col = tl.arange(0, COLS)
-    mask = col < cols
-    weight = tl.load(weight_ptr + col, mask=mask, other=0.0)
-    dweight = tl.zeros([COLS], tl.float32)
-    dbias = tl.zeros([COLS], tl.float32)
-    for row in range(tl.program_id(0), rows, tl.num_programs(0)):
-        dy = tl.load(dy_ptr + row * cols + col, mask=mask, other=0.0)
-        x = tl.load(x_ptr + row * cols + col, mask=mask, other=0.0)
-        rstd = tl.load(rstd_ptr + row)
-        normed = (x - tl.load(mean_ptr + row)) * rstd
-        scaled = dy * weight
-        correction = normed * (tl.sum(scaled * normed) / cols) + tl.sum(scaled) / cols
-        tl.store(dx_ptr + row * cols + col, (scaled - correction) * rstd, mask=mask)
-        dweight += dy * normed
-        dbias += dy
-    tl.atomic_add(dweight_ptr + col, dweight, mask=mask)
-    tl.atomic_add(dbias_ptr + col, dbias, mask=mask)
+    col = tl.arange(0, COLS)[None, :]
+    weight = tl.load(weight_ptr + col, mask=col < cols, other=0.0)
+    dweight = tl.zeros([1, COLS], tl.float32)
+    dbias = tl.zeros([1, COLS], tl.float32)
+    first, last = first_and_last_row(rows)
+    for start in range(first, last, ROWS):
+        row = start + tl.arange(0, ROWS)[:, None]
+        at, mask = row * cols + col, (row < last) & (col < cols)
+        mean = tl.load(mean_ptr + row, mask=row < last, other=0.0)
+        rstd = tl.load(rstd_ptr + row, mask=row < last, other=0.0)
+        dy = tl.load(dy_ptr + at, mask=mask, other=0.0)
+        normed = (tl.load(x_ptr + at, mask=mask, other=0.0) - mean) * rstd
+        slope = tl.sum(dy * weight * normed, axis=1, keep_dims=True) / cols
+        shift = tl.sum(dy * weight, axis=1, keep_dims=True) / cols
+        tl.store(dx_ptr + at, (dy * weight - normed * slope - shift) * rstd, mask=mask)
+        dweight += tl.sum(dy * normed, axis=0, keep_dims=True)
+        dbias += tl.sum(dy, axis=0, keep_dims=True)
+    tl.atomic_add(sums_ptr + col, dweight, mask=col < cols)
+    tl.atomic_add(sums_ptr + cols + col, dbias, mask=col < cols)
+
+
+def tile_for(cols):
+    width = triton.next_power_of_2(cols)
+    return max(TILE // width, 1), width
 
 
 class LayerNorm(torch.autograd.Function):
@@ -51,7 +69,7 @@ class LayerNorm(torch.autograd.Function):
     def forward(ctx, x, weight, bias, eps):
         rows, cols = x.shape
         y, mean, rstd = torch.empty_like(x), x.new_empty(rows), x.new_empty(rows)
-        forward_kernel[(PROGRAMS,)](x, weight, bias, y, mean, rstd, rows, cols, eps, triton.next_power_of_2(cols))
+        forward_kernel[(PROGRAMS,)](x, weight, bias, y, mean, rstd, rows, cols, eps, *tile_for(cols))
         ctx.save_for_backward(x, weight, mean, rstd)
         return y
 
@@ -59,10 +77,9 @@ class LayerNorm(torch.autograd.Function):
     def backward(ctx, dy):
         x, weight, mean, rstd = ctx.saved_tensors
         rows, cols = x.shape
-        gradients = torch.empty_like(x), torch.zeros_like(weight), torch.zeros_like(weight)
-        width = triton.next_power_of_2(cols)
-        backward_kernel[(PROGRAMS,)](dy.contiguous(), x, weight, mean, rstd, *gradients, rows, cols, width)
-        return *gradients, None
+        dx, sums = torch.empty_like(x), x.new_zeros(2, cols)
+        backward_kernel[(PROGRAMS,)](dy.contiguous(), x, weight, mean, rstd, dx, sums, rows, cols, *tile_for(cols))
+        return dx, *sums, None
 
 
 def layer_norm(x, weight, bias, eps=1e-5):

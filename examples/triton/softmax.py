@@ -19,7 +19,7 @@ def softmax(x):
     out = torch.empty_like(x)
     rows, cols = x.shape
     width = triton.next_power_of_2(cols)
-    height = max(4096 // width, 1)
+    height = max(8192 // width, 1)
     softmax_kernel[(triton.cdiv(rows, height),)](x, out, rows, cols, ROWS=height, COLS=width)
     return out
 

@@ -10,6 +10,7 @@ from npu_core.analysis.units import units_in
 from npu_core.chips import Space
 from npu_core.ndarrays.cleanup import coalesce_copies, remove_dead_buffers
 from npu_core.ndarrays.emitter import ArrayEmitter
+from npu_core.ndarrays.narrowing import narrow_to_reads
 from npu_core.ndarrays.products import accumulate_in_l0c, load_factors_to_l1
 from npu_core.passes.dead_code import remove_dead_code
 from npu_core.tracing.emitter import flattened
@@ -37,6 +38,7 @@ class Grid:
         else:
             body = coalesce_copies(remove_dead_buffers(body))
             body = remove_dead_buffers(load_factors_to_l1(accumulate_in_l0c(body, builder.names), builder.names))
+            body = narrow_to_reads(body)
         body = ir.replace_statements(body, ir.Return, lambda one: (ir.Continue(location=one.location),))
         uses_cube = ir.Unit.CUBE in units_in(body)
         if uses_cube:
