@@ -1,4 +1,4 @@
-"""Hides a function from Dynamo without importing it, which takes seconds. Needed for torch 2.10 to 2.14."""
+"""Marks functions for Dynamo without importing it, which takes seconds. Needed for torch 2.10 to 2.14."""
 
 from __future__ import annotations
 
@@ -16,4 +16,10 @@ def never_compiled(function: F) -> F:
     frames.set_code_exec_strategy(
         function.__code__, frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
     )
+    return function
+
+
+def constant_in_trace(function: F) -> F:
+    """`torch.compiler.assume_constant_result`: Dynamo calls the function as it traces, and keeps the result."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function

@@ -8,7 +8,10 @@ from typing import Any
 import torch
 
 from npu_core import autotuning, pipeline
+from npu_core.torch_compat.uncompiled import constant_in_trace
+from npu_core.tracing.dynamo import untraced
 from npu_triton.errors import BadLaunchError, UnsupportedLanguageConstruct
+from npu_triton.runtime import graphs
 from npu_triton.runtime.jit import JITFunction, KernelInterface
 
 
@@ -67,23 +70,36 @@ class Autotuner(_Wrapper):
         self.configs, self.keys, self._pruning = list(configs) or [Config({})], list(key), pruning
         self.cache: dict[Hashable, Config] = {}
         self.best_config: Config | None = None
+        has_hooks = bool(pruning) or any(config.pre_hook for config in self.configs)
+        self._needs_values = has_hooks or not isinstance(fn, JITFunction)
+        """Whether a choice depends on functions of the script, which must see the real arguments."""
 
     def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if not torch.compiler.is_dynamo_compiling() or self._needs_values:
+            return self._run(args, kwargs, grid, warmup)
         named = dict(zip(self.arg_names, args, strict=False)) | kwargs
+        fixed = [name for name in named if name not in self.kernel.run_time_names]
+        config = self.configs[_index_for_graph(self, **graphs.placeholders(named, fixed))]
+        return self.fn.run(*args, grid=grid, warmup=warmup, **config.all_kwargs() | kwargs)
+
+    @untraced
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any, warmup: bool) -> Any:
+        positional = dict(zip(self.arg_names, args, strict=False))
+        named = positional | kwargs
         sizes = [f"{name}={_in_key(named[name])}" for name in self.keys if name in named]
         types = [str(value.dtype).removeprefix("torch.") for value in named.values() if isinstance(value, torch.Tensor)]
         text = ", ".join([*sizes, *dict.fromkeys(types)])
         if (key := (text, *types, pipeline.settings_key())) not in self.cache:
-            self.cache[key] = self._choose(text, args, kwargs, named)
+            configs, prune = self.configs, self._pruning.get("early_config_prune")
+            configs = list(prune(configs, positional, **kwargs)) if prune and len(configs) > 1 else configs
+            self.cache[key] = configs[self.choose(text, configs, args, kwargs)]
         self.best_config = config = self.cache[key]
         if config.pre_hook is not None and not warmup:
             config.pre_hook(named | config.all_kwargs())
         return self.fn.run(*args, grid=grid, warmup=warmup, **config.all_kwargs() | kwargs)
 
-    def _choose(self, key: str, args: tuple[Any, ...], kwargs: dict[str, Any], named: dict[str, Any]) -> Config:
-        configs = self.configs
-        if len(configs) > 1 and (prune := self._pruning.get("early_config_prune")):
-            configs = list(prune(configs, dict(zip(self.arg_names, args, strict=False)), **kwargs))
+    def choose(self, key: str, configs: list[Config], args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+        named = dict(zip(self.arg_names, args, strict=False)) | kwargs
         if both := {name for config in configs for name in config.kwargs} & named.keys():
             hint = "leave it out of the launch, or of the configurations"
             raise BadLaunchError(f"`{min(both)}` is both passed and tuned", hint=hint, location=self.kernel.location)
@@ -92,7 +108,12 @@ class Autotuner(_Wrapper):
             return self.fn.run(*args, grid=None, warmup=True, **configs[index].all_kwargs() | kwargs)
 
         choices = [config.kwargs for config in configs]
-        return configs[autotuning.choose(autotuning.Search(self.__name__, self.kernel.location, key, choices, build))]
+        return autotuning.choose(autotuning.Search(self.__name__, self.kernel.location, key, choices, build))
+
+
+@constant_in_trace
+def _index_for_graph(tuner: Autotuner, /, **placeholders: Any) -> Any:
+    return tuner.choose("in a compiled graph", tuner.configs, (), placeholders)
 
 
 def _in_key(value: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from npu_core import chips, device, ir, pipeline
+from npu_core import chips, device, ir, ops, pipeline
 from npu_core.errors import InvalidKernelError, MemoryOverflowError
 from npu_triton.compiler.kernel import CompileOptions, as_triton_error, trace
 from npu_triton.compiler.parameters import Kind
@@ -53,6 +53,14 @@ class CompiledKernel:
     def asm(self) -> dict[str, str]:
         """The kernel in the toolkit's IR, in place of Triton's stages."""
         return {"logical": ir.to_text(self._traced.kernel)}
+
+    def written_tensors(self) -> list[bool] | None:
+        """For each tensor among the arguments, whether the kernel may write it. None if it follows addresses."""
+        if self._traced.takes_addresses:
+            return None
+        kernel = self._by_reach[0].artifact.kernel
+        written = ops.written_pointers(kernel)
+        return [param.name in written for param in kernel.params if isinstance(param, ir.Pointer)]
 
     def _init_handles(self) -> None:
         """Triton's tutorials call this to load a kernel before they read its metadata."""

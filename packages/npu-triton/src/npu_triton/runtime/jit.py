@@ -9,6 +9,8 @@ from collections.abc import Callable, Collection, Hashable
 from types import FunctionType
 from typing import Any
 
+import torch
+
 from npu_core import pipeline
 from npu_core.diagnostics import Location
 from npu_core.errors import NpuError
@@ -18,6 +20,7 @@ from npu_core.tracing.outer import OuterReads
 from npu_core.tracing.source import imported_lines
 from npu_triton.compiler.functions import JITCallable
 from npu_triton.errors import BadLaunchError
+from npu_triton.runtime import graphs
 from npu_triton.runtime.arguments import KernelParam
 from npu_triton.runtime.compiled import CompiledKernel
 from npu_triton.runtime.options import LAUNCH_KEYWORDS, compile_options
@@ -32,15 +35,11 @@ class KernelInterface:
         raise NotImplementedError
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        return lambda *args, **kwargs: self._launch(grid, args, kwargs)
+        return lambda *args, **kwargs: self.run(*args, grid=grid, warmup=False, **kwargs)
 
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
         """Build the kernel for these arguments, and do not launch it."""
         return self.run(*args, grid=grid, warmup=True, **kwargs)
-
-    @untraced
-    def _launch(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self.run(*args, grid=grid, warmup=False, **kwargs)
 
 
 class JITFunction(JITCallable, KernelInterface):
@@ -52,6 +51,7 @@ class JITFunction(JITCallable, KernelInterface):
         self.params = [KernelParam.of(*one, do_not_specialize) for one in enumerate(self.signature.parameters.values())]
         self.arg_names = [param.name for param in self.params]
         self.constexprs = [param.num for param in self.params if param.is_constexpr]
+        self.run_time_names = [param.name for param in self.params if not param.is_constexpr]
         self._defaults = {param.name: param.default for param in self.params if param.has_default}
         self._builds: RecentTable[Hashable, CompiledKernel] = RecentTable()
         self._outer: OuterReads | None = None
@@ -72,7 +72,15 @@ class JITFunction(JITCallable, KernelInterface):
     def __repr__(self) -> str:
         return f"JITFunction({self.fn.__module__}:{self.fn.__qualname__})"
 
-    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> CompiledKernel:
+    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> CompiledKernel | None:
+        if torch.compiler.is_dynamo_compiling() and not warmup and len(args) <= len(self.arg_names):
+            named = self._defaults | dict(zip(self.arg_names, args, strict=False)) | kwargs
+            if graphs.record(self, grid(named) if callable(grid) else grid, named, self.run_time_names):
+                return None
+        return self._run(args, kwargs, grid, warmup)
+
+    @untraced
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any, warmup: bool) -> CompiledKernel:
         passed: list[Any] = []
         try:
             named = self._named(args, kwargs)
