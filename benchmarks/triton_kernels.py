@@ -1,4 +1,4 @@
-"""The kernels of examples/triton beside eager torch on the CPU, and beside Triton's own interpreter.
+"""The kernels of examples/triton-ascend beside eager torch on the CPU, and beside Triton's own interpreter.
 
 `triton_kernels.py PYTHON` takes the interpreter from that Python, which needs torch and the GPU's Triton.
 """
@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from timing import finished, medians
 
-EXAMPLES = Path(__file__).resolve().parent.parent / "examples" / "triton"
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples" / "triton-ascend"
 
 
 def with_gradient(function):

@@ -211,7 +211,7 @@ FAULTY_ON_PURPOSE = ("race.py", "demo.py", "exception_dump.py")
 
 @pytest.mark.slow
 def test_the_examples_give_no_alarm(tmp_path):
-    patterns = ("*.py", "pypto/*.py", "tilelang/*/*.py", "triton/*.py", "ci/train.py")
+    patterns = ("*.py", "pypto/*.py", "tilelang/*/*.py", "triton-ascend/*.py", "ci/train.py")
     scripts = [path for each in patterns for path in sorted(EXAMPLES.glob(each)) if path.name not in FAULTY_ON_PURPOSE]
     assert len(scripts) > 20
     (driver := tmp_path / "each.py").write_text(EACH_TRACED)

@@ -24,6 +24,7 @@ USES = {
         ["lint", EXAMPLES / "tilelang" / "npuir" / "softmax.py"],
         ["run", "--sanitize", EXAMPLES / "tilelang" / "npuir" / "softmax.py"],
     ],
+    "triton": [["run", "--sanitize", EXAMPLES / "triton-ascend" / "softmax.py"]],
     "debug": [["run", "save.py"], ["compare", "x.pt", "x.pt"]],
 }
 

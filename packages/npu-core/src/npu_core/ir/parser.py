@@ -247,8 +247,8 @@ class _Parser:
                 axes = tuple(s.Axis(self._var(var), self._expr(size), _integer(most)) for var, (size, most) in pairs)
                 return s.Parallel(axes, self._block(body))
             case ast.For(var, ast.Call(ast.Name("threads"), [count], keywords), body, []):
-                private = (_expect(self._named(name), m.Buffer) for own in keywords for name in _items(own.value))
-                return s.Threads(self._var(var), _integer(count), self._block(body), tuple(private))
+                buffers = (_expect(self._named(name), m.Buffer) for own in keywords for name in _items(own.value))
+                return s.Threads(self._var(var), _integer(count), self._block(body), tuple(buffers))
             case ast.With([ast.withitem(ast.Name("all_threads"))], body):
                 return s.Barrier(self._block(body))
             case ast.With([ast.withitem(ast.Name("vector_function"))], body):

@@ -96,7 +96,7 @@ class StandinFinder:
         """pip's torch brings the GPU's Triton with it. An installed Triton that can run here is left alone.
 
         Otherwise torch's own probes find no Triton at all: they would take the stand-in for one that compiles graphs,
-        or import the GPU's under the name that scripts need.
+        or import the GPU's, or a folder beside the script, under the name that scripts need.
         """
         real = find_real(_TRITON)
         if real is not None and os.path.isdir(os.path.join(os.path.dirname(real.origin or ""), "backends", "ascend")):
@@ -109,7 +109,7 @@ class StandinFinder:
         importer, is_search = _importer()
         if importer.partition(".")[0] != "torch":
             return standin
-        if real is None or is_search:
+        if is_search:
             return None
         raise ModuleNotFoundError(f"No module named {_TRITON!r}", name=_TRITON)
 
