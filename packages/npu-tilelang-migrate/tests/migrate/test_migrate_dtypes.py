@@ -330,3 +330,8 @@ def clear(n: int, config: Config):
     return main
 """
     assert len(port(HEAD + text).kernels[0].lines) == 1
+
+
+def test_a_port_defines_the_class_that_only_its_host_code_needs(port, load):
+    text = "def name(dtype: T.dtype):\n    return T.dtype(dtype)\n"
+    assert load(port(HEAD + text).text).name(torch.bfloat16) == "bfloat16"

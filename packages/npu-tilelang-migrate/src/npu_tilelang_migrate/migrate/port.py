@@ -134,7 +134,7 @@ def _without_kernels(file: SourceFile, role: Role) -> FilePort:
 def _with_dtype_names(file: SourceFile) -> SourceFile:
     """For a file that needs no other definition of a port."""
     file = edited(file, edits := list(dtype_names.dtype_edits(file)))
-    definitions = preamble.text_for("".join(edit.text for edit in edits), sets_mode=False)
+    definitions = preamble.text_for("\n".join(edit.text for edit in edits), sets_mode=False)
     return edited(file, preamble.import_edits(file, ["import torch"], definitions)) if definitions else file
 
 
@@ -266,7 +266,7 @@ class _Porter:
             test, needs_saved = selftest.selftest_edits(file, self._signature(drafts), self._package)
             file = edited(file, test)
         sets_mode = not role.is_top and (role.sets_mode or any(map(is_main_block, file.tree.body)))
-        definitions = preamble.text_for("".join(edit.text for edit in (*edits, *checks, *names)), sets_mode)
+        definitions = preamble.text_for("\n".join(edit.text for edit in (*edits, *checks, *names)), sets_mode)
         needed = [name for name in ("os", "torch") if not role.is_module or f"{name}." in definitions]
         imports = [*(f"import {name}" for name in needed), *self._imports]
         return _with_mode(edited(file, preamble.import_edits(file, imports, definitions)), role), needs_saved
