@@ -300,6 +300,35 @@ def test_a_dtype_that_is_a_variable_keeps_its_rounding_and_its_bits(port, load, 
     assert torch.equal(bits.cpu(), x.view(torch.int16) >> 1)
 
 
+def test_a_kernel_is_found_behind_a_flag_that_is_off_when_its_launch_is_in_a_macro(port):
+    made = port("""\
+import tilelang.language as T
+
+
+def kernel(doubles=False):
+    @T.macro
+    def scale(X, factor):
+        with T.Kernel(1):
+            for i in T.Parallel(64):
+                X[i] *= factor
+
+    if doubles:
+
+        @T.prim_func
+        def twice(X: T.Tensor((64,), "float32")):
+            scale(X, 2)
+
+        return twice
+
+    @T.prim_func
+    def half(X: T.Tensor((64,), "float32")):
+        scale(X, 0.5)
+
+    return half
+""")
+    assert [(kernel.location.line, kernel.refusal) for kernel in made.kernels] == [(14, None), (20, None)]
+
+
 def test_strided_tensors_are_read_and_written_around_their_gaps(port, load):
     made = port(text_of("Y[r, tx] += X[r, tx]", STRIDED, STRIDED))
     source, target = torch.cat([X + 9, X], 1).npu(), torch.ones(4, 128).npu()

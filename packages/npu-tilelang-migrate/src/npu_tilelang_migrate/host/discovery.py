@@ -15,10 +15,11 @@ from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.host.files import SourceFile
 from npu_tilelang_migrate.host.flow import ControlExit
 from npu_tilelang_migrate.host.guard import Budget, BudgetExhausted
-from npu_tilelang_migrate.host.host import Host, holds_kernel, launchers
+from npu_tilelang_migrate.host.host import Host, functions_in, holds_kernel, launchers, launches
 from npu_tilelang_migrate.host.kernels import Build
 from npu_tilelang_migrate.host.tensors import Tensor
 from npu_tilelang_migrate.host.values import Function, Variables
+from npu_tilelang_migrate.reader.source import last_name, names_in
 
 _STEPS_OF_A_FILE = 150_000
 _STEPS_OF_A_CALL = 30_000
@@ -90,7 +91,13 @@ def load(file: SourceFile, arguments: Mapping[str, Any] | None = None) -> Module
 
 
 def _kernels(tree: ast.AST) -> Iterator[ast.FunctionDef]:
-    return (node for node in launchers(tree) if node.decorator_list)
+    """The functions that have a launch, or that call a macro beside them which has one."""
+    own, functions = set(launchers(tree)), list(functions_in(tree))
+    macros = {node.name for node in functions if node not in own and launches(node)}
+    for node in functions:
+        calls_one = "prim_func" in map(last_name, node.decorator_list) and not macros.isdisjoint(names_in(node))
+        if calls_one or (node in own and node.decorator_list):
+            yield node
 
 
 def _roots(host: Host, file: SourceFile) -> Iterator[tuple[Function, dict[str, Any]]]:

@@ -88,10 +88,10 @@ class Builder:
         draw, start = random.Random(seed), {**known, **self._given}
         if seed:
             start |= {name: draw.choice(self._choices[name][:3]) for name in sorted(self._guessed - {*self._given})}
-        trial, errors = start, list[NotBuilt]()
+        trial, first, errors = start, start, list[NotBuilt]()
         for tried in range(_TRIES):
             try:
-                return self.build(trial)
+                return self._nearest(self.build(trial), trial, first)
             except NotBuilt as error:
                 if all(error.line != earlier.line for earlier in errors):  # These values may have got further.
                     start = trial
@@ -110,6 +110,13 @@ class Builder:
             likeliest = 4 + tried // 4  # The last candidates, such as a length of 1, check little.
             trial = start | {name: draw.choice(self._choices[name][:likeliest]) for name in changed}
         raise errors[0]  # The later ones may come from wild guesses.
+
+    def _nearest(self, built: Built, drawn: Mapping[str, Any], first: Mapping[str, Any]) -> Built:
+        """Takes back each change of the search that was not needed, since the first values are the likeliest."""
+        for name in [name for name in drawn if name in first or name in self._guessed]:
+            if drawn[name] is not (value := first[name] if name in first else self._choices[name][0]):
+                built = self.changed(built, {name: value}) or built
+        return built
 
     def guesses(self, built: Built) -> dict[str, list[Any]]:
         """The candidates of each argument that nothing gave."""
