@@ -300,6 +300,15 @@ def test_a_dtype_that_is_a_variable_keeps_its_rounding_and_its_bits(port, load, 
     assert torch.equal(bits.cpu(), x.view(torch.int16) >> 1)
 
 
+@pytest.mark.slow
+def test_a_dtype_that_the_kernel_asserts_to_be_an_integer_is_ported_as_that(port, load):
+    text = text_of("assert kind == T.int32\nY[r, tx] = X[r, tx] * 4", y="T.Tensor((rows, cols), kind)")
+    load(port(text.replace("rows=4", "kind, rows=4")).text).kernel("int32")(
+        X.npu(), y := torch.zeros(4, 64).int().npu()
+    )
+    assert torch.equal(y.cpu(), (X * 4).int())
+
+
 def test_a_kernel_is_found_behind_a_flag_that_is_off_when_its_launch_is_in_a_macro(port):
     made = port("""\
 import tilelang.language as T

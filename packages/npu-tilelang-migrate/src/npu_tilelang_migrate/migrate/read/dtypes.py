@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -112,6 +113,13 @@ class DTypes:
             if not self._seen(dtype.variable):
                 for other in _ONLY_MOVED if _is_only_moved(dtype, kernel.body) else _stored_in(dtype, kernel.body):
                     self._reader.decide(Meta(_is(dtype.variable, other)))
+
+    def specialise_asserted(self, test: str) -> None:
+        """Raise `Fork` if the kernel asserts that what has been taken for a float is one of the integers."""
+        for text, dtype in itertools.product(sorted(self._symbolic), _ALL_INTEGERS):
+            if test == f'{text} == "{dtype}"':
+                self._reader.decide(Meta(_is(text, dtype)))
+                raise ValueNotGiven(f"the kernel asserts that {test}")
 
     def with_exact_widths(self, bitcast: Any) -> m.Expr:
         """A bit cast from or to a symbolic dtype gets a variant for each float that is as wide as the other dtype."""

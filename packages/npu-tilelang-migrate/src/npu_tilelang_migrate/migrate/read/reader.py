@@ -108,6 +108,8 @@ class SymbolicReader(StaticValues):
             case ast.Expr(ast.Call(function) as call) if isinstance(self.value(function), m.Expr):
                 raise _unknown_call(ast.unparse(function))
             case ast.Assert(test) if is_python(holds := self.value(test)) and isinstance(holds, m.Expr):
+                if not self._kept and not self._macro_arms:  # In a compile-time branch it holds only for some cases.
+                    self.dtypes.specialise_asserted(python(holds))
                 if not self.depth:
                     self.assume(python(holds))
             case _:
