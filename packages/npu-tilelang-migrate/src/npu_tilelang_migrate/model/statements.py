@@ -74,6 +74,13 @@ class Call(Statement):
         """The name, or for one of npuir's aliases such as `npuir_add`, the name that it stands for."""
         return self.instruction.name if self.name.startswith("npuir_") else self.name
 
+    @property
+    def is_self_copy(self) -> bool:
+        """Whether it is `T.copy(x, x)` of a whole buffer on the chip."""
+        source, target, size = map(self.arguments.get, ("src", "dst", "size"))
+        is_local = isinstance(source, Buffer) and source.scope != "global"
+        return self.name == "copy" and is_local and source is target and not size
+
     def operands(self) -> tuple[tuple[Any, ...], tuple[Memory, ...]]:
         """The sources and the results among the arguments, as the instruction declares them."""
         given = dict(self.arguments)

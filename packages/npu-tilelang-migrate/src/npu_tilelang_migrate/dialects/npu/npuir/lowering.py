@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from npu_core import ir
@@ -11,6 +12,8 @@ from npu_core.chips import Chip, Pipe, Space
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.lowering import CompileRequest, Program, launches
 from npu_tilelang_migrate.dialects.npu.npuir import limits, masks, memory
+from npu_tilelang_migrate.dialects.npu.npuir.lost_writes import lost_writes
+from npu_tilelang_migrate.dialects.npu.npuir.slices import IgnoredSlice, ignored_slices
 from npu_tilelang_migrate.dialects.npu.shared.lowering import NpuLowering, UbSaving
 from npu_tilelang_migrate.dialects.npu.shared.program import Policy, build, only_launch
 from npu_tilelang_migrate.errors import TileLangError
@@ -65,6 +68,7 @@ class NpuirLowering(NpuLowering):
     is_expert = False
     adds_flags = True
     """Whether the compiler orders different pipes."""
+    ignored: Mapping[m.Call, IgnoredSlice] = {}
     _vectorised: frozenset[m.Store | None] = frozenset()
     _casts_on_vector_unit = False
 
@@ -80,6 +84,14 @@ class NpuirLowering(NpuLowering):
                 hint=f"set {ASCEND_MODE.variable} to Developer, or name the memory, as with `T.alloc_ub`",
                 kind="WRONG_MODE",
             )
+
+    def on_call(self, statement: m.Call) -> None:
+        if (found := self.ignored.get(statement)) is not None:
+            if found.as_compiled is None:
+                raise found.error
+            self.warn("IGNORED_SLICE", found.message, found.hint)
+            statement = found.as_compiled
+        super().on_call(statement)
 
     def on_loop(self, statement: m.Loop, stages: int = 1) -> None:
         self._vectorised |= {limits.vectorised_store(loop) for loop in m.find(statement, m.Loop)}
@@ -113,6 +125,9 @@ def _lower_launch(
     (launch,) = kernel.launches
     out = NpuirLowering(kernel, launch, chip, ub_saving)
     out.is_expert, out.adds_flags = is_expert, adds_flags
+    if not is_expert:
+        out.ignored = {found.call: found for found in ignored_slices(kernel)}
+        out.warnings += lost_writes(launch.body)
     if not is_expert and not ub_saving:
         out.packed_masks = masks.packed_masks(launch.body)
     doubles = bool(request.pass_configs.get("npuir.enable_auto_multi_buffer", True))

@@ -49,6 +49,8 @@ def copy(out: NpuirLowering, src: Any, dst: Any, coalesced_width: Any = None, si
             hint="with `size=`, name the corner alone, as in X[row, col]",
             kind="SLICE_WITH_SIZE",
         )
+    if out.call.is_self_copy and not out.is_expert:
+        return  # The compiler only gives the buffer the value that it has.
     target, source = _copy_windows(out, src, dst, size)
     if ir.DType.BOOL in (target.dtype, source.dtype):
         raise UnsupportedDTypeError(

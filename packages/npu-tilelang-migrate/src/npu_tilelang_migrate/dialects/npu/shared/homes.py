@@ -37,6 +37,8 @@ def _needs(statement: m.Statement, copies: list[tuple[m.Buffer, m.Buffer]]) -> I
     if not isinstance(statement, m.Call):
         yield from ((load.buffer, Space.UB) for load in m.find(m.head(statement), m.Load))
         return
+    if statement.is_self_copy:
+        return
     name, arguments = statement.main_name, statement.arguments
     memory = {key: value.buffer for key, value in arguments.items() if isinstance(value, m.Memory)}
     if name in (*_GEMMS, "mma"):
