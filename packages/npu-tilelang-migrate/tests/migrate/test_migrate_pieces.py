@@ -1,5 +1,7 @@
 """Blocks that cannot be cut into tiles, and fit UB only in pieces."""
 
+import ast
+
 import pytest
 import torch
 
@@ -43,6 +45,14 @@ def test_a_block_that_takes_most_of_ub_is_converted_in_pieces(port, load, rows, 
     assert torch.equal(top.cpu(), groups.abs().amax(2))
     expected = (groups / groups.abs().amax(2, keepdim=True)).view(rows, cols).to(torch.float8_e4m3fn)
     assert torch.equal(y.cpu().float(), expected.float())
+
+
+def test_the_column_constants_of_a_conversion_are_broadcast_before_the_loop_over_pieces(port):
+    text = port(HEAD + QUANTISE).text
+    loops = [ast.unparse(node) for node in ast.walk(ast.parse(text)) if isinstance(node, ast.For)]
+    converting = min((loop for loop in loops if "T.vln" in loop), key=len)
+    for broadcast in ("T.vbrc(const_448,", "T.vbrc(log2e,"):
+        assert broadcast in text and broadcast not in converting
 
 
 CARRIED = """\

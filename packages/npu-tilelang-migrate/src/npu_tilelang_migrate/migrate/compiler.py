@@ -241,7 +241,7 @@ class _Compilation:
             tiles = self._transform(program, pieces := PieceSizes(self._fresh))
             out = maps.lower(program)
             is_looped = len(found) == 1 and turns.takes_turns(program) and not pieces  # A loop doubles buffers.
-            body = buffers.optimise(out.body, self._all_long, tiles if is_looped else None, is_in_pieces=bool(pieces))
+            body = buffers.optimise(out.body, self._all_long, tiles if is_looped else None, pieces)
             body = wide_selects.separate_masks(body)
             bodies.append(body := hangs.separate_compares(body, program.notes))
             share = "" if len(found) == 1 else f" // {len(found)}"

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from npu_tilelang_migrate import model as m
-from npu_tilelang_migrate.migrate.emit import constants, dataflow, turns
+from npu_tilelang_migrate.migrate.emit import carries, constants, dataflow, turns
 from npu_tilelang_migrate.migrate.emit.cases import cases
 from npu_tilelang_migrate.migrate.emit.emitter import Serial
 from npu_tilelang_migrate.migrate.emit.instructions import PortCall, has_sizes, is_large, kind
@@ -17,17 +17,19 @@ from npu_tilelang_migrate.migrate.transform.tiling import AxisTiling
 
 
 def optimise(
-    block: m.Block, saves_ub: bool = False, looped_tiles: Sequence[AxisTiling] | None = None, is_in_pieces: bool = False
+    block: m.Block,
+    saves_ub: bool = False,
+    looped_tiles: Sequence[AxisTiling] | None = None,
+    pieces: Container[object] = (),
 ) -> m.Block:
     """Remove the instructions that a port does not need, and let its values share buffers.
 
     With `looped_tiles`, the block becomes the body of a core's loop over its tiles, which have these axes.
-    Work in pieces has no room to spare for constants or columns, since a piece may be all column.
+    Work in `pieces` of these sizes has no room to spare for columns, since a piece may be all column.
     """
     for _ in range(2):
         block = dataflow.without_unused_scalars(_without_dead_writes(dataflow.forward_copies(block, {}, {})))
-    if not is_in_pieces:
-        block = constants.hoisted(block, 0 if saves_ub else constants.MOST_WHOLE_TILES)
+    block = constants.hoisted(block, 0 if saves_ub else constants.MOST_WHOLE_TILES, pieces)
     setup: m.Block = ()
     early: dict[m.Buffer, object] = {}
     if looped_tiles is not None:
@@ -36,8 +38,8 @@ def optimise(
         sizes = [tile.size for tile in looped_tiles]
         setup, block = constants.set_up_once(block, sizes, constants.MOST_WHOLE_TILES if has_room else 0)
         early = _loaded_early(block, sizes)
-    slots = _shared_buffers((*setup, *block), {fill.result for fill in m.find(setup, PortCall)}, early, is_in_pieces)
-    setup, block = nodes.substituted((setup, block), slots)
+    slots = _shared_buffers((*setup, *block), {fill.result for fill in m.find(setup, PortCall)}, early, bool(pieces))
+    setup, block = nodes.substituted((setup, carries.with_carries(block, slots)), slots)
     if looped_tiles is not None:
         block = turns.with_inner_stages(block, sizes)
     block = nodes.each_statement(block, lambda step: () if _is_no_op(step) else step)

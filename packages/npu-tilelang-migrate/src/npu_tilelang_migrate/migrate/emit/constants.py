@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.migrate.emit import dataflow
@@ -17,8 +17,12 @@ MOST_WHOLE_TILES = 4
 """A constant that has left its loop keeps a buffer to itself. More whole tiles would shrink all tiles too much."""
 
 
-def hoisted(block: m.Block, whole_tiles: int) -> m.Block:
-    """Before each loop, up to `whole_tiles` constants that fill a tile are broadcast, and all that fill a column."""
+def hoisted(block: m.Block, whole_tiles: int, pieces: Container[object] = ()) -> m.Block:
+    """Before each loop, up to `whole_tiles` constants that fill a tile are broadcast, and all that fill a column.
+
+    Work in `pieces` moves only the constants that are small beside a piece. A few as large as one would halve the
+    pieces, which costs more than their broadcasts do.
+    """
     read_only = _read_only(block)
 
     def visit(steps: m.Block) -> m.Block:
@@ -26,6 +30,7 @@ def hoisted(block: m.Block, whole_tiles: int) -> m.Block:
         for step in steps:
             if isinstance(step, Serial):
                 fills = [fill for fill in _invariant_fills(step.body, step, False) if fill.result in read_only]
+                fills = _small_beside_pieces(fills, step, pieces) if pieces else fills
                 made += _before_loop(step, fills, whole_tiles)
             else:
                 made.append(nodes.with_blocks(step, visit))
@@ -55,6 +60,12 @@ def set_up_once(block: m.Block, sizes: Collection[Meta], whole_tiles: int) -> tu
     counts = [step for step in counts if step not in branching][:whole_tiles]
     setup += (dataclasses.replace(step, location=None) for step in counts)
     return tuple(setup), nodes.without(m.inside(rest), counts)
+
+
+def _small_beside_pieces(fills: list[PortCall], loop: Serial, pieces: Container[object]) -> list[PortCall]:
+    """Those of one element, or of a column of a wider piece. If nothing wider has its rows, a column is the piece."""
+    rows = [buffer.shape[0] for buffer in m.find(loop, m.Buffer) if is_large(buffer) and buffer.shape[0] in pieces]
+    return [fill for fill in fills if not is_large(fill.result) and has_sizes(fill.result, rows)]
 
 
 def _read_only(block: m.Block) -> set[m.Buffer | None]:

@@ -33,7 +33,7 @@ def footprints(block: m.Block, widths: Mapping[SymbolicFloat, m.Scalar], pads: b
 
     With `pads`, rows whose length is a variable are rounded up as the chip pads them. That counts where they are short.
     """
-    steps = list(m.find(block, PortCall))
+    steps = [step for step in m.find(block, PortCall) if not step.is_self_copy]
     operands = {buffer for step in steps if step.name == "gemm" for buffer in step.args[:2]}
     loads = [step for step in steps if step.name == "clear" or (step.name == "copy" and nodes.is_global(step.args[0]))]
     others = [step for step in steps if step.name != "gemm" and step not in loads]

@@ -100,7 +100,7 @@ def is_large(buffer: m.Buffer) -> bool:
     return m.static(buffer.shape[-1]) != 1
 
 
-def has_sizes(buffer: m.Buffer, sizes: Collection[m.Expr]) -> bool:
+def has_sizes(buffer: m.Buffer, sizes: Collection[m.Scalar]) -> bool:
     """Whether each axis of more than one element has one of these very sizes."""
     return all(m.static(size) == 1 or any(size is other for other in sizes) for size in buffer.shape)
 

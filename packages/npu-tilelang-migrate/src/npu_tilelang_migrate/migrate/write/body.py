@@ -95,6 +95,8 @@ class _Writer:
     def _statement(self, statement: m.Statement) -> Iterator[str]:
         match statement:
             case PortCall(name, args=args, options=options):
+                if statement.is_self_copy:
+                    yield "# This moves nothing. Without it, npuir loses the write when the block ends."
                 given = [*map(self._text, args), *(f"{key}={self._text(value)}" for key, value in options.items())]
                 yield f"{self._T}.{name}({', '.join(given)})"
             case m.Allocate(buffer):
