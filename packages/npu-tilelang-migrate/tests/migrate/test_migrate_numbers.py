@@ -116,6 +116,14 @@ def test_half_precision_is_rounded_where_the_last_bit_decides(run):
 
 
 @pytest.mark.slow
+def test_a_term_that_is_in_base_two_already_takes_the_only_product(port, run):
+    text = kernel("T.exp2(x[i, j] * LOG2E - z[i, j])")
+    x, z = torch.rand(2, 5, 40)
+    torch.testing.assert_close(run(text, x, z), x.exp() / z.exp2())
+    assert port(text).text.partition("def main")[2].partition("return main")[0].count("T.vmul") == 1
+
+
+@pytest.mark.slow
 def test_base_two_becomes_base_e(port, run):
     text = kernel("T.exp2(x[i, j] * scale - z[i, j] * scale) + T.log2(z[i, j]) * 0.69314718 + T.exp2(x[i, j] * 0.5)")
     x, z = torch.rand(2, 5, 40) + 0.5

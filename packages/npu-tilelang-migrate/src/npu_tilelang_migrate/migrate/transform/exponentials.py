@@ -48,7 +48,15 @@ def _divided(value: m.Scalar, constant: float) -> m.Scalar | None:
         return m.Op("mul", (factor, 1 / constant), m.FLOAT32) if is_python(factor) else None
 
     found = _in_each_term(value, cancelled)
-    return _in_each_term(value, folded) if found is None else found
+    found = _in_each_term(value, folded) if found is None else found
+    if found is None and isinstance(value, m.Op) and value.op in ("add", "sub") and value.dtype == m.FLOAT32:
+        # In `x * log2(e) - y`, the product that the first term loses pays for one on the second.
+        terms = [_in_each_term(term, cancelled) for term in value.args]
+        if any(new is not None and not is_python(old) for new, old in zip(terms, value.args, strict=True)):
+            scaled = (m.Op("mul", (term, 1 / constant), m.FLOAT32) for term in value.args)
+            chosen = (other if term is None else term for term, other in zip(terms, scaled, strict=True))
+            return m.Op(value.op, tuple(chosen), m.FLOAT32)
+    return found
 
 
 def _in_each_term(value: m.Scalar, change: Callable[[m.Scalar], m.Scalar | None]) -> m.Scalar | None:
