@@ -64,6 +64,28 @@ def mixed(M, N, strip=32):
 
     return main
 """
+PARTIAL_SUMS = """
+import tilelang
+import tilelang.language as T
+
+
+@tilelang.jit(out_idx=[-1])
+def dots(M, N, strip=32):
+    @T.prim_func
+    def main(X: T.Tensor((M, N), "float32"), Y: T.Tensor((M,), "float32")):
+        with T.Kernel(T.ceildiv(M, 4), threads=32) as block:
+            x, acc = T.alloc_fragment((4, strip), "float32"), T.alloc_fragment((4, strip), "float32")
+            total = T.alloc_fragment((4,), "float32")
+            T.clear(acc)
+            for turn in T.serial(T.ceildiv(N, strip)):
+                T.copy(X[block * 4, turn * strip], x)
+                for i, j in T.Parallel(4, strip):
+                    acc[i, j] += {term}
+            T.reduce_sum(acc, total, dim=1)
+            T.copy(total, Y[block * 4])
+
+    return main
+"""
 GATHER = """
 import tilelang
 import tilelang.language as T
@@ -120,6 +142,16 @@ def test_a_gather_goes_in_runs_where_those_are_aligned(port, load, size):
     assert torch.equal(got, (wrapped + 64 * repeated).where(wrapped > 3, swapped))
     assert size < 1000 or launch.timing.busy["vector"]["S"] < 40  # To read one gather by elements takes 47 us.
     assert launch.timing.block_dim == 48
+
+
+@pytest.mark.parametrize("is_carried", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_sums_by_column_become_sums_of_whole_rows_unless_a_turn_reads_them(port, load, is_carried):
+    text = port(PARTIAL_SUMS.format(term="x[i, j] + 1 + acc[i, j]" if is_carried else "x[i, j] + 1")).text
+    x = torch.randint(-4, 4, (7, 75)).float()
+    strips = torch.nn.functional.pad(x, (0, 21)).view(7, 3, 32) + 1  # The zeros past the edge count too.
+    expected = (strips.sum(2) * torch.tensor([4, 2, 1] if is_carried else 1)).sum(1)
+    assert torch.equal(load(text).dots(7, 75)(x.npu()).cpu(), expected)
+    assert ("for turn2 in" in text) == is_carried
 
 
 def test_a_core_loads_its_next_tile_while_it_works_on_one(port, load):

@@ -13,21 +13,23 @@ from npu_tilelang_migrate.migrate.symbolic.meta import Counter, is_static, numbe
 from npu_tilelang_migrate.migrate.transform import axes, nodes
 from npu_tilelang_migrate.migrate.transform.loops import accumulated
 from npu_tilelang_migrate.migrate.transform.nodes import For, Map, MapProgram
+from npu_tilelang_migrate.migrate.transform.partial_sums import summed_in_each_turn
 
 
 def keep_rows(program: MapProgram) -> None:
     for lane in axes.all_lanes(program.body):
-        if (body := _whole_rows(program.body, lane)) is not None:
+        summed = summed_in_each_turn(program.body, lane)
+        if (body := _whole_rows(summed or program.body, lane, least_loops=1 if summed else 2)) is not None:
             program.body = body
             program.changes.append("the loops over blocks of columns became work on whole rows, which are read once")
     program.body = _without_starts(_without_copies(_shared_loads(program.body)))
 
 
-def _whole_rows(block: m.Block, lane: Counter) -> m.Block | None:
-    """Without the loops that only move a lane along a row, if there are several and each turn stands for itself."""
+def _whole_rows(block: m.Block, lane: Counter, least_loops: int) -> m.Block | None:
+    """Without the loops that only move a lane along a row, if there are enough and each turn stands for itself."""
     holders = [step for step in block if nodes.among(lane, axes.all_lanes(step))]
     loops = [step for step in holders if isinstance(step, For)]
-    if len(loops) < 2 or len(loops) < len(holders) or not axes.is_regular(block, lane):
+    if len(loops) < least_loops or len(loops) < len(holders) or not axes.is_regular(block, lane):
         return None
     turn, width = loops[0].counter, lane.extent
     bodies = [_single_iteration(loop, lane, block) for loop in loops]
