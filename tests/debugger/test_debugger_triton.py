@@ -7,6 +7,7 @@ import torch
 
 import npu_triton.standin as triton
 import npu_triton.standin.language as tl
+from npu_core import ir, pipeline
 from npu_debug.debugger import NonFiniteError, record
 
 
@@ -46,3 +47,33 @@ def test_an_overflow_is_traced_past_the_masks_infinities(line, monkeypatch):
     with pytest.raises(NonFiniteError, match=r"`exp` makes the float32 inf .* = 100\. .* out_ptr\[1, ") as caught:
         launch(x)
     assert caught.value.diagnostic.location.line == line("tl.exp(")
+
+
+@triton.jit
+def product(a_ptr, b_ptr, out_ptr, depth, BLOCK: tl.constexpr):
+    index = tl.arange(0, BLOCK)
+    offsets = index[:, None] * BLOCK + index[None, :]
+    a_ptrs, b_ptrs, sums = a_ptr + offsets, b_ptr + offsets, tl.zeros((BLOCK, BLOCK), tl.float32)
+    for step in range(depth):
+        a, b = tl.load(a_ptrs + step * BLOCK * BLOCK), tl.load(b_ptrs + step * BLOCK * BLOCK)
+        sums += tl.dot(a, b)
+    tl.store(out_ptr + offsets, sums)
+
+
+def test_a_product_whose_named_blocks_outgrow_ub_is_recorded_once_and_launched_as_ever(line, monkeypatch):
+    built, build = [], pipeline.build_once
+    monkeypatch.setattr(pipeline, "build_once", lambda *args: built.append(build(*args)) or built[-1])
+    a, b = torch.randn(2, 2, 128, 128).half()
+    args = a.npu(), b.npu(), torch.empty(128, 128).npu(), 2
+    product.warmup(*args, BLOCK=128)
+    with record(line("sums += ")) as recording:
+        product[(1,)](*args, BLOCK=128)
+
+    def reference(at):
+        sums, offsets = (a.float() @ b.float()).cumsum(0), torch.arange(128 * 128).view(128, 128)
+        return {"a": a[at["step"]], "sums": sums[at["step"]], "a_ptrs": offsets, "offsets": offsets}
+
+    verdict = recording.compare(reference, rtol=1e-4, atol=1e-4)
+    assert verdict.ok and verdict.compared == 2, verdict
+    plain, watched = ([call.op for call in ir.calls(one.artifact.kernel.body)] for one in built)
+    assert watched == plain

@@ -12,6 +12,7 @@ from npu_core.ndarrays.cleanup import coalesce_copies, remove_dead_buffers
 from npu_core.ndarrays.emitter import ArrayEmitter
 from npu_core.ndarrays.narrowing import narrow_to_reads
 from npu_core.ndarrays.products import accumulate_in_l0c, load_factors_to_l1
+from npu_core.ops.breakpoints import without_marks
 from npu_core.passes.dead_code import remove_dead_code
 from npu_core.tracing.emitter import flattened
 
@@ -29,22 +30,24 @@ class Grid:
         self.indices: Sequence[ir.Expr] = self._program % x, self._program // x % y, self._program // (x * y)
         out.counters.update((*self.sizes, self._program))
 
-    def kernel(self, name: str, pipelined: bool) -> ir.Kernel:
-        """The kernel whose programs each do what has been emitted. With `pipelined`, inner loops overlap transfers."""
+    def kernels(self, name: str, pipelined: bool) -> tuple[ir.Kernel, ir.Kernel | None]:
+        """The kernel whose programs each do what has been emitted and, if it has marks, its form for a debugger.
+
+        That form keeps a buffer for each name. With `pipelined`, inner loops overlap transfers.
+        """
+        builder, (x, y, z) = self._out.builder, self.sizes
+        traced, programs = flattened(builder.body), builder.on_host("programs", x * y * z)
+        body = coalesce_copies(remove_dead_buffers(without_marks(traced)))
+        body = remove_dead_buffers(load_factors_to_l1(accumulate_in_l0c(body, builder.names), builder.names))
+        kernel = self._finish(name, programs, narrow_to_reads(body), pipelined)
+        return kernel, self._finish(name, programs, remove_dead_code(traced), False) if self._out.marks_lines else None
+
+    def _finish(self, name: str, programs: ir.Expr, body: ir.Block, pipelined: bool) -> ir.Kernel:
         builder, chip = self._out.builder, self._out.chip
-        body = flattened(builder.body)
-        if self._out.marks_lines:
-            body = remove_dead_code(body)
-        else:
-            body = coalesce_copies(remove_dead_buffers(body))
-            body = remove_dead_buffers(load_factors_to_l1(accumulate_in_l0c(body, builder.names), builder.names))
-            body = narrow_to_reads(body)
         body = ir.replace_statements(body, ir.Return, lambda one: (ir.Continue(location=one.location),))
         uses_cube = ir.Unit.CUBE in units_in(body)
         if uses_cube:
             body = _with_shared_scalars(body, builder.names)
-        x, y, z = self.sizes
-        programs = builder.on_host("programs", x * y * z)
         loop = self._share(programs, body)
         builder.body = [*(_pipelined((loop,)) if pipelined else (loop,))]
         return builder.finish(name, block_dim=ir.minimum(programs, chip.cube_cores if uses_cube else chip.vector_cores))

@@ -41,6 +41,10 @@ def is_mark(statement: ir.Statement) -> TypeGuard[ir.Call]:
     return isinstance(statement, ir.Call) and statement.op == BREAKPOINT
 
 
+def without_marks(block: ir.Block) -> ir.Block:
+    return ir.replace_statements(block, ir.Call, lambda call: () if is_mark(call) else (call,))
+
+
 def kind_of(call: ir.Call) -> MarkKind:
     return MarkKind(str(dict(call.attributes).get("kind", MarkKind.STOP)))
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from npu_core import ir, ops
 from npu_core.analysis.units import unit_of, units_in
 from npu_core.errors import InvalidKernelError
-from npu_core.ops.breakpoints import BREAKPOINT, is_mark
+from npu_core.ops.breakpoints import BREAKPOINT, is_mark, without_marks
 from npu_core.passes.dead_code import remove_dead_code
 
 _Loop = ir.For | ir.While
@@ -64,7 +64,7 @@ def _with_own_marks(block: ir.Block, foreign: set[ir.Var]) -> ir.Block:
             operands = (value if foreign.isdisjoint(ir.find(value, ir.Var)) else None for value in statement.operands)
             kept.append(replace(statement, operands=tuple(operands)))
         elif ir.variables_read(statement) & foreign:
-            kept += ir.replace_statements((statement,), ir.Call, lambda call: () if is_mark(call) else (call,))
+            kept += without_marks((statement,))
         else:
             kept.append(ir.map_blocks(statement, functools.partial(_with_own_marks, foreign=foreign)))
     return tuple(kept)

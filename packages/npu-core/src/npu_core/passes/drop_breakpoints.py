@@ -5,13 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from npu_core import ir
-from npu_core.ops.breakpoints import is_mark
+from npu_core.ops.breakpoints import is_mark, without_marks
 from npu_core.passes.dead_code import remove_dead_code
 
 
 def drop_breakpoints(kernel: ir.Kernel) -> ir.Kernel:
     if not any(map(is_mark, ir.walk(kernel.body))):
         return kernel
-    body = ir.replace_statements(kernel.body, ir.Call, lambda call: () if is_mark(call) else (call,))
     # The marks have kept alive the variables that only a debugger reads.
-    return replace(kernel, body=remove_dead_code(body))
+    return replace(kernel, body=remove_dead_code(without_marks(kernel.body)))

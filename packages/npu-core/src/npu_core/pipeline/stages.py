@@ -42,8 +42,11 @@ def build(kernel: Kernel, options: Options | None = None) -> CompiledKernel:
     return CompiledKernel(builds.get().artifact, lambda *args: builds.get().launch(*args))
 
 
-def build_once(kernel: Kernel, options: Options | None = None) -> CompiledKernel:
-    """`build`, for a front end that follows the settings by itself, with `PerSettings` or `settings_key`."""
+def build_once(kernel: Kernel, options: Options | None = None, marked: Kernel | None = None) -> CompiledKernel:
+    """`build`, for a front end that follows the settings by itself, with `PerSettings` or `settings_key`.
+
+    A front end whose marks for a debugger need work of their own leaves them out of `kernel`, and passes `marked` too.
+    """
     if SANITIZE.get():
         require_sanitizer(SANITIZE.variable)
     options = options or Options()
@@ -53,8 +56,8 @@ def build_once(kernel: Kernel, options: Options | None = None) -> CompiledKernel
             offered = {"kernel": kernel, "options": options}
             changed = implementation.function(*(offered[name] for name in implementation.argnames))
             options = changed if isinstance(changed, Options) else options
-        _warn_of_ignored_stops(kernel, options)
-        return build_lowered(lower(kernel, options), options, kernel)
+        _warn_of_ignored_stops(marked or kernel, options)
+        return build_lowered(lower(kernel, options), options, marked or kernel)
     except NpuError as error:
         hooks.npu_diagnostic(diagnostic=error.diagnostic)
         raise

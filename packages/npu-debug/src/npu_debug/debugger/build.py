@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 from npu_core import ir, pipeline
 from npu_core.chips import Space, Unit
 from npu_core.diagnostics import Location
-from npu_core.ops.breakpoints import MarkKind, is_mark, kind_of
+from npu_core.errors import MemoryOverflowError
+from npu_core.ops.breakpoints import MarkKind, is_mark, kind_of, without_marks
 from npu_core.ops.debug import PRINTING
+from npu_core.pipeline.stages import lower_as_written
 from npu_core.simulator import Simulation
 from npu_debug.debugger import marks
 from npu_debug.debugger.keeping import named_buffers
@@ -20,6 +22,7 @@ from npu_debug.debugger.nan_probes import NanProbes
 from npu_debug.debugger.probes import ADDRESS, PROBE, probe
 
 _VALUES_PER_PROBE = 16
+_UB_PAGE_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,10 @@ class DebugBuild:
         follows_nans: bool = False,
     ) -> None:
         options = replace(options, target="sim", mode="step", wrapper=False, rebuild=False, keeps_breakpoints=True)
+        self._has_values = unlowered is not None and any(one.is_value for one in ir.find(unlowered.body, ir.Buffer))
+        """Whether a compiler made the buffers. Their names are on the vector core, and the cube core has none."""
+        if wants and unlowered is not None and self._has_values:
+            options = _with_room(unlowered, options)
         self.marks: list[Mark] = []
         self.slots: dict[Hashable, int] = {}
         """The number under which the kernel exposes each variable, and each space, register and buffer by name."""
@@ -86,6 +93,8 @@ class DebugBuild:
                 if name in self._kept_bytes:
                     number, _ = self.kept.setdefault(name, (len(self.kept), self._kept_bytes[name]))
                     yield probe("keep", number, *filter(None, values), location=statement.location)
+            case ir.Section(Unit.CUBE, body) if self._has_values:
+                yield replace(statement, body=self._with_probes(without_marks(body), thread))
             case ir.VectorFunction(body):
                 registers = {register.name: register for register in ir.find(body, ir.Register)}
                 exposed = [self._expose({name: register}) for name, register in registers.items() if self.marks]
@@ -149,6 +158,17 @@ class DebugBuild:
 def _scalars(scopes: ir.Scopes) -> tuple[ir.Expr, ...]:
     """All derived marks of a kernel share their scopes."""
     return scopes.scalars()
+
+
+def _with_room(unlowered: ir.Kernel, options: pipeline.Options) -> pipeline.Options:
+    """A chip with enough UB for a buffer under each name. Whether the kernel fits is for its real build to say."""
+    try:
+        lower_as_written(unlowered, options)
+    except MemoryOverflowError as overflow:
+        memory = options.chip.memory
+        size = max(ir.round_up(overflow.needed, _UB_PAGE_BYTES), memory[Space.UB])
+        return replace(options, chip=replace(options.chip, memory={**memory, Space.UB: size}))
+    return options
 
 
 def _with_marks(lowered: ir.Kernel, unlowered: ir.Kernel | None, options: pipeline.Options) -> ir.Kernel:

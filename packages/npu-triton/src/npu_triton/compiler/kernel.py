@@ -33,6 +33,8 @@ class CompileOptions:
 class Traced:
     kernel: ir.Kernel
     """Its parameters are those of the arguments, and then the three sizes of the grid."""
+    marked: ir.Kernel | None
+    """The same for a debugger, if one watches it."""
     takes_addresses: bool
     """Whether further parameters follow: the tensors that are reached by address, and each tensor's address."""
     unfoldable: str
@@ -53,8 +55,8 @@ def trace(function: FunctionType, kinds: Mapping[str, Kind], chip: Chip, options
     except InvalidKernelError as error:
         raise as_triton_error(error) from None
     out.builder.location = place
-    kernel = out.grid.kernel(function.__name__, options.multibuffer)
-    return Traced(kernel, bool(out.addresses), out.unfoldable, "".join(out.printed.values()))
+    kernel, marked = out.grid.kernels(function.__name__, options.multibuffer)
+    return Traced(kernel, marked, bool(out.addresses), out.unfoldable, "".join(out.printed.values()))
 
 
 def as_triton_error(error: InvalidKernelError) -> CompilationError:

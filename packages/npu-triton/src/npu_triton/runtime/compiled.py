@@ -15,7 +15,7 @@ import torch
 
 from npu_core import chips, device, ir, ops, pipeline
 from npu_core.errors import InvalidKernelError, MemoryOverflowError
-from npu_triton.compiler.kernel import CompileOptions, as_triton_error, trace
+from npu_triton.compiler.kernel import CompileOptions, Traced, as_triton_error, trace
 from npu_triton.compiler.parameters import Kind
 from npu_triton.errors import BadLaunchError, OutOfResources
 from npu_triton.runtime.addresses import reached_by
@@ -37,11 +37,11 @@ class CompiledKernel:
         self._by_reach: dict[int, pipeline.CompiledKernel] = {}
         """A kernel that takes addresses is built for each count of tensors that they lead into."""
         if not traced.takes_addresses:
-            self._by_reach[0] = self._build(traced.kernel)
+            self._by_reach[0] = self._build(traced)
 
-    def _build(self, kernel: ir.Kernel) -> pipeline.CompiledKernel:
+    def _build(self, traced: Traced) -> pipeline.CompiledKernel:
         try:
-            return pipeline.build_once(kernel, pipeline.Options(self._chip, extras=EXTRAS))
+            return pipeline.build_once(traced.kernel, pipeline.Options(self._chip, extras=EXTRAS), traced.marked)
         except MemoryOverflowError as error:
             found = error.diagnostic
             sizes = {"needed": error.needed, "available": error.available}
@@ -77,7 +77,7 @@ class CompiledKernel:
         count = 1 << (len(reached) - 1).bit_length()
         if count not in self._by_reach:
             options = dataclasses.replace(self._options, reached=count)
-            self._by_reach[count] = self._build(trace(self._function, self._kinds, self._chip, options).kernel)
+            self._by_reach[count] = self._build(trace(self._function, self._kinds, self._chip, options))
         addresses = [one.data_ptr() for one in (*passed, *reached) if isinstance(one, torch.Tensor)]
         for tensor in reached:
             passed += tensor, tensor.numel()
