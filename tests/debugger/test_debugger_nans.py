@@ -185,13 +185,15 @@ def test_with_pdb_an_overflow_in_a_register_stops_at_its_line(line, type_in, mon
 
 @pytest.mark.slow
 def test_a_compiled_graph_is_traced_to_the_models_line(line):
-    def model(x):
+    def model(x, y):
         shifted = x - 1
         logs = shifted.log()  # The model's line
-        return (logs * 2).sum(1)
+        harmless = (y + 1).log()
+        again = (logs * logs + 1).log()
+        return (again * 2 + harmless).sum(1)
 
     with pytest.raises(NonFiniteError, match="`log` makes the float32 NaN") as caught:
-        torch.compile(model)(torch.linspace(0, 4, 256).view(4, 64).npu() + 1e-3)
+        torch.compile(model)(torch.linspace(0, 4, 256).view(4, 64).npu() + 1e-3, torch.ones(4, 64).npu())
     assert caught.value.diagnostic.location.line == line("# The model's")
 
 

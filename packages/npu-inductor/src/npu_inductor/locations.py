@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import site
-from collections import defaultdict
 from collections.abc import Iterable
 
 import torch
@@ -15,8 +14,6 @@ import npu_core
 from npu_core.diagnostics import Location
 
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
-_HANDLERS = {"div": "truediv"}
-"""Inductor's handlers whose names are not those of their operators."""
 _KEY = re.compile(r"""(?:\._modules)?\[['"]?(.*?)['"]?\]""")
 _RUNNING_MODULE = re.compile(r"L\['(?:self|fn)'\]")
 """Dynamo's names for the module whose `forward` it traces. It calls one of torch's own modules as `fn`."""
@@ -36,19 +33,6 @@ def location_of(origins: Iterable[Node]) -> Location | None:
         if place is not None:
             return place
     return None
-
-
-def operator_locations(origins: Iterable[Node]) -> dict[str, Location]:
-    """The line of each operator among some nodes, by the name of Inductor's handler for it.
-
-    A loop body does not say which node each of its operations came from. So an operator that stands on several lines
-    is left out.
-    """
-    places: defaultdict[str, set[Location | None]] = defaultdict(set)
-    for origin in origins:
-        name = getattr(origin.target, "_opname", "")
-        places[_HANDLERS.get(name, name)].add(location_of([origin]))
-    return {name: place for name, found in places.items() if len(found) == 1 and (place := found.pop())}
 
 
 def users_line(node: Node) -> str:

@@ -16,14 +16,14 @@ from torch._inductor.virtualized import V
 
 from npu_core.diagnostics import Location
 from npu_core.ir import INDEX, DType
-from npu_inductor.ascir.builder import GraphBuilder
 from npu_inductor.ascir.graph import DYNAMIC_HINT, Axis, Graph, Node, in_order
 from npu_inductor.ascir.indexing import evaluate, is_integer_step
 from npu_inductor.backend.arithmetic import Literal, RawBits, Value, compute_dtype
 from npu_inductor.backend.domain import Domain, is_made_of
+from npu_inductor.backend.own_lines import AtOwnLines
 from npu_inductor.backend.parameters import Parameters, chip_lacks, real_name
 from npu_inductor.backend.random_numbers import RandomArithmetic
-from npu_inductor.locations import location_of, operator_locations
+from npu_inductor.locations import location_of
 
 _COMBINE = {"sum": "sum", "prod": "prod", "max": "max", "min": "min", "any": "max"}
 _COMBINE_BOOL = {"sum": "max", "prod": "min"}
@@ -57,30 +57,6 @@ def trace(nodes: Sequence[SchedulerNode], domain: Domain) -> tuple[Graph, list[s
     return tracer.finish()
 
 
-class _AtOwnLines:
-    """Passes Inductor's calls on to a handler, and gives each operator its own line where that is known.
-
-    Inductor inlines the operators of many lines into one loop body, which has only the line of the last.
-    """
-
-    def __init__(self, handler: object, builder: GraphBuilder, locations: dict[str, Location]) -> None:
-        self._handler, self._builder, self._locations = handler, builder, locations
-
-    def __getattr__(self, name: str) -> Any:
-        method = getattr(self._handler, name)
-        if name not in self._locations:
-            return method
-
-        def located(*args: Any, **kwargs: Any) -> Any:
-            outer, self._builder.location = self._builder.location, self._locations[name]
-            try:
-                return method(*args, **kwargs)
-            finally:
-                self._builder.location = outer
-
-        return located
-
-
 class _Tracer(RandomArithmetic):
     def __init__(self, domain: Domain, written: set[str]) -> None:
         super().__init__()
@@ -108,7 +84,7 @@ class _Tracer(RandomArithmetic):
         self._builder.location = location_of(origins)
         self._indexing_location = location_of(indexing) or self._builder.location
         self._is_scatter = is_made_of(node, Scatter)
-        with V.set_ops_handler(cast(Any, _AtOwnLines(self, self._builder, operator_locations(origins)))):
+        with V.set_ops_handler(cast(Any, AtOwnLines(self, self._builder, origins))):
             node._body(*self._domain.loop_indices(node), allow_same_symbol_in_index=True)
 
     def finish(self) -> tuple[Graph, list[str]]:
