@@ -61,3 +61,16 @@ def test_an_autotuner_drops_what_does_not_fit_and_heuristics_see_its_choice():
     out = torch.zeros(4, device="npu")
     kernel[lambda meta: (triton.cdiv(48, meta["SIZE"]),)](out, 48)
     assert (kernel.best_config.kwargs, out.tolist()) == ({"SIZE": 16}, [17, 17, 17, 0])
+
+
+def test_an_autotuner_offers_the_options_that_tell_its_configurations_apart(monkeypatch):
+    offered = []
+    monkeypatch.setattr("npu_core.autotuning.choose", lambda search: offered.extend(search.configs) or 0)
+
+    @triton.autotune([triton.Config({"SIZE": 8}, multibuffer=flag, num_warps=2) for flag in (False, True)], key=[])
+    @triton.jit
+    def kernel(out, SIZE: tl.constexpr):
+        tl.store(out, SIZE)
+
+    kernel[(1,)](torch.zeros(1, device="npu"))
+    assert offered == [{"SIZE": 8, "multibuffer": False}, {"SIZE": 8, "multibuffer": True}]

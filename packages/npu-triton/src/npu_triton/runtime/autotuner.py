@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -107,7 +108,13 @@ class Autotuner(_Wrapper):
         def build(index: int) -> object:
             return self.fn.run(*args, grid=None, warmup=True, **configs[index].all_kwargs() | kwargs)
 
-        choices = [config.kwargs for config in configs]
+        # An option such as `multibuffer` is named only where it tells configurations apart.
+        pairs = itertools.pairwise(config.all_kwargs() for config in configs)
+        varied = {name for one, other in pairs for name in one | other if one.get(name) != other.get(name)}
+        choices = [
+            {name: value for name, value in config.all_kwargs().items() if name in varied or name in config.kwargs}
+            for config in configs
+        ]
         return autotuning.choose(autotuning.Search(self.__name__, self.kernel.location, key, choices, build))
 
 
