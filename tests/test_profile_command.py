@@ -115,6 +115,26 @@ for _ in range(2):
     assert json.loads((tmp_path / "old" / "profile.json").read_text())["version"] == 2
 
 
+RAGGED = """\
+import torch, triton, triton.language as tl
+@triton.jit
+def clear(out, lengths, scale, BLOCK: tl.constexpr):
+    for start in range(0, tl.load(lengths), BLOCK):
+        tl.store(out + start + tl.arange(0, BLOCK), scale)
+for row, length in zip(torch.empty(4, 4096).npu(), (64, 60, 4096, 64)):
+    clear[(1,)](row, torch.tensor([length]).npu(), 0.0, BLOCK=64)
+"""
+
+
+@pytest.mark.slow
+def test_rows_follow_the_work_that_integers_ask_for_and_not_the_size_of_a_storage(tmp_path):
+    result = npu_profile(tmp_path, RAGGED)
+    assert result.returncode == 0, result.stderr
+    kernels = json.loads((tmp_path / "npu_profile" / "profile.json").read_text())["kernels"]
+    assert sorted((one["gm_bytes_written"], one["launches"]) for one in kernels) == [(64 * 4, 3), (4096 * 4, 1)]
+    assert {one["arguments"] for one in kernels} == {"[4096], [1], BLOCK=64, grid [1, 1, 1]"}
+
+
 def test_a_script_without_kernels_is_an_error(tmp_path):
     result = npu_profile(tmp_path, "")
     assert result.returncode == 1 and "error[NO_KERNELS]" in result.stderr

@@ -143,3 +143,18 @@ def test_the_peak_of_memory_outlasts_a_reset_by_the_script():
 
     peaks = []
     assert record(work).peak_memory_bytes == peaks[0] > peaks[1]
+
+
+def test_products_in_place_count_their_arithmetic_and_a_comparison_has_a_row():
+    def work(x):
+        x @ x
+        x.clone().addmm_(x, x)
+        x.clone()[None].baddbmm_(x[None], x[None])
+        x.addbmm(x[None], x[None])
+        x.equal(x.t())
+
+    found = {operator.name.removeprefix("aten::"): operator for operator in record(work).operators}
+    assert {found[name].least_arithmetic_us for name in ("addmm_", "baddbmm_", "addbmm")} == {
+        found["mm"].least_arithmetic_us
+    }
+    assert found["equal"].gm_bytes == 2 * 64 * 64 * 4

@@ -20,6 +20,8 @@ from npu_core.torch_compat.uncompiled import never_compiled
 
 _HOST_ONLY = frozenset({"_unsafe_view", "lift_fresh", "record_stream", "resize_", "resize_as_", "set_"})
 _COPIES = frozenset({"copy_", "_to_copy", "_copy_from"})
+_COMPARISONS = frozenset({"equal", "allclose"})
+"""These read whole tensors on the device, and give the host a bool."""
 _OVERWRITES = ("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_", "_like")
 """The endings of the operators that do not read their first argument. Nor do those that begin with `new_`."""
 
@@ -137,6 +139,8 @@ def _as_kernel(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result
     if name.endswith(_OVERWRITES) or name.startswith("new_"):
         inputs = inputs[1:]
     reads, writes = _on_device(inputs), _on_device((changed, result))
+    if name in _COMPARISONS and reads:
+        return Kernel(name, reads, [], flops, func.namespace)
     if not any(tensor.numel() for tensor in writes) or (name in _COPIES and not reads):
         return None  # Copies to and from the host are no kernels.
     return Kernel(name, reads, writes, flops, func.namespace)
@@ -162,6 +166,9 @@ def _flop_formulas() -> Mapping[Any, Any]:
     attention, backward = aten._scaled_dot_product_flash_attention, aten._scaled_dot_product_flash_attention_backward
     return flop_registry | {
         aten._int_mm: flop_registry[aten.mm],
+        aten.addmm_: flop_registry[aten.addmm],
+        aten._addmm_activation: flop_registry[aten.addmm],
+        **dict.fromkeys((aten.baddbmm_, aten.addbmm, aten.addbmm_), flop_registry[aten.baddbmm]),
         aten._scaled_dot_product_flash_attention_for_cpu: flop_registry[attention],
         aten._scaled_dot_product_flash_attention_for_cpu_backward: flop_registry[backward],
     }

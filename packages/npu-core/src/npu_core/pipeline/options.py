@@ -52,6 +52,14 @@ class Options:
         return "generated" in self.extras
 
     @property
+    def signature(self) -> str | None:
+        """How a profile writes a launch, if a front end passes more than the user's arguments.
+
+        The extra `signature` is a template for `str.format`, which gets each integer and each tensor's shape.
+        """
+        return self.extras.get("signature")
+
+    @property
     def is_dry_run(self) -> bool:
         """Whether step mode only shows its observer each instruction that touches memory, and does not do it."""
         return "dry_run" in self.extras

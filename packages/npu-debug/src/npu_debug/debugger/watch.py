@@ -111,7 +111,7 @@ class Watch:
 
     def __init__(self, build: DebugBuild, args: Sequence[Any], wanted_origin: int = NO_ORIGIN) -> None:
         copies = Copies((arg for arg in args if isinstance(arg, torch.Tensor)), "cpu")
-        self.build, self.args = build, [copies.of(arg) if isinstance(arg, torch.Tensor) else arg for arg in args]
+        self.build, self.args = build, copies.in_place_of(args)
         self.is_armed = (ctypes.c_bool * len(build.marks))()
         """For each mark, whether every core stops there."""
         kept_bytes = (ctypes.c_int64 * len(build.kept))(*(size for _, size in build.kept.values()))

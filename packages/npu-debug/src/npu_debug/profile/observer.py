@@ -21,6 +21,7 @@ from npu_debug import builds
 from npu_debug.profile import costs
 from npu_debug.profile.checked_range import find_unchecked
 from npu_debug.profile.records import PIPES, Burst, Core, Profile, StatementTotals, TileUse
+from npu_debug.storages import digest, has_elements
 
 _PACKAGE = Path(__file__).parents[1]
 _SOURCES = _PACKAGE / "sanitizer" / "native" / "footprint.h", _PACKAGE / "profile" / "native" / "profiler.cpp"
@@ -34,15 +35,21 @@ def _library() -> ctypes.PyDLL:
     return library
 
 
-def describe(kernel: ir.Kernel, args: Sequence[Any]) -> str:
-    """What tells launches of one kernel apart: their tensors' shapes, and their integers."""
-    words = []
-    for param, value in zip(kernel.params, args, strict=False):  # A wrong count is the launcher's to refuse.
-        if isinstance(param, ir.Pointer):
-            words += [list(value.shape)] if isinstance(value, torch.Tensor) else []
-        elif not param.dtype.is_float:
-            words.append(value.tolist() if isinstance(value, torch.Tensor | np.generic) else value)
-    return ", ".join(map(str, words))
+def describe(artifact: pipeline.Artifact, args: Sequence[Any]) -> str:
+    """The shapes of a launch's tensors, and its integers."""
+    given = zip(artifact.kernel.params, args, strict=False)  # A wrong count is the launcher's to refuse.
+    words = [_word(param, value) for param, value in given]
+    if (signature := artifact.options.signature) is not None and len(words) == len(artifact.kernel.params):
+        return signature.format(*words)
+    return ", ".join(filter(None, words))
+
+
+def _word(param: ir.Pointer | ir.Var, value: Any) -> str:
+    if isinstance(param, ir.Pointer):
+        return str(list(value.shape)) if isinstance(value, torch.Tensor) else ""
+    return (
+        "" if param.dtype.is_float else str(value.tolist() if isinstance(value, torch.Tensor | np.generic) else value)
+    )
 
 
 def _text(codes: list[int]) -> str:
@@ -65,10 +72,21 @@ class Profiler:
     """
 
     def __init__(self, artifact: pipeline.Artifact, *, dry_run: bool = False) -> None:
-        is_dry = dry_run and not _is_steered_by_data(artifact.kernel)
+        kernel = artifact.kernel
+        is_steered, write_only = _is_steered_by_data(kernel), ops.write_only_pointers(kernel)
+        self._steering = [at for at, param in enumerate(kernel.params) if is_steered and param.name not in write_only]
+        is_dry = dry_run and not is_steered
         artifact = self._artifact = builds.dry(artifact) if is_dry else builds.observable(artifact)
         self._simulation = simulator.Simulation(artifact)
         self._costs = [costs.cost_of(site, artifact.options.chip) for site in artifact.sources.sites]
+
+    def key(self, args: Sequence[Any]) -> tuple[str, ...]:
+        """Launches with the same key take the same time.
+
+        Tensors of integers, such as the lengths of sequences, can steer loops and addresses. Floats are taken not to.
+        """
+        tensors = (arg for at, arg in enumerate(args) if at in self._steering and has_elements(arg))
+        return describe(self._artifact, args), *(digest(one) for one in tensors if not one.is_floating_point())
 
     def run(self, args: Sequence[Any]) -> Profile:
         library, chip = _library(), self._artifact.options.chip
@@ -103,7 +121,7 @@ class Profiler:
         read, written, *distinct = report["gm"]
         return Profile(
             kernel=kernel.name,
-            arguments=describe(kernel, args),
+            arguments=describe(self._artifact, args),
             chip=chip.name,
             block_dim=block_dim,
             gm_bytes_read=read,

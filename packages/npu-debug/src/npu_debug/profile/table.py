@@ -26,7 +26,7 @@ def print_details(label: str, profile: Profile) -> None:
     print(f"\n{label}({profile.arguments}) on {chip.name}, block_dim {profile.block_dim}")
     pipes = (f"{pipe} {busy / cycles:.0%}" for pipe in PIPES if (busy := profile.modelled_busy_cycles(pipe)))
     bottleneck = profile.modelled_bottleneck
-    rows = {} if label == profile.kernel else {"Full name": profile.kernel}
+    rows = {} if label.partition(" #")[0] == profile.kernel else {"Full name": profile.kernel}
     rows |= facts(profile) | {
         "Modelled time": f"{profile.microseconds(profile.modelled_cycles):.1f} us, {profile.modelled_cycles} cycles",
         "Modelled parts": time_parts(profile),

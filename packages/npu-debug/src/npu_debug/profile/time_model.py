@@ -15,7 +15,7 @@ from npu_core.ops.debug import PRINTING
 from npu_core.pipeline import Artifact
 from npu_core.profiling.timing import Account, HotSpot, Timing
 from npu_debug.profile.costs import OPERATION_CYCLES
-from npu_debug.profile.observer import Profiler, describe
+from npu_debug.profile.observer import Profiler
 from npu_debug.profile.records import PIPES, Profile
 from npu_debug.sanitizer import ledger
 from npu_debug.storages import Copies
@@ -33,26 +33,23 @@ def can_model(artifact: Artifact) -> bool:
 
 
 class TimeModel:
-    """Runs a kernel once more for each set of sizes, on copies. The real launch keeps its checks and its dump."""
+    """Runs a kernel once more for each `Profiler.key`, on copies. The real launch keeps its checks and its dump."""
 
     def __init__(self, artifact: Artifact) -> None:
-        self._kernel, self._profiler = artifact.kernel, Profiler(artifact, dry_run=True)
-        self._known: dict[str, Timing] = {}
+        self._profiler = Profiler(artifact, dry_run=True)
+        self._known: dict[tuple[str, ...], Timing] = {}
 
     def __call__(self, *args: Any) -> Timing | None:
-        sizes = describe(self._kernel, args)
-        if sizes not in self._known:
+        if (key := self._profiler.key(args)) not in self._known:
             tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
             copies = Copies(tensors, str(next(tensor.device for tensor in tensors if tensor.device.type == "npu")))
             try:
                 with ledger.ignoring_diagnostics():
-                    found = self._profiler.run(
-                        [copies.of(arg) if isinstance(arg, torch.Tensor) else arg for arg in args]
-                    )
+                    found = self._profiler.run(copies.in_place_of(args))
             except NpuError:
                 return None  # The real launch goes on to raise it.
-            self._known[sizes] = _timing(found)
-        return self._known[sizes]
+            self._known[key] = _timing(found)
+        return self._known[key]
 
 
 def _timing(profile: Profile) -> Timing:

@@ -55,7 +55,7 @@ class SanitizedKernel:
         if not self._device:
             return self._checker.run(args)
         copies = Copies((arg for arg in args if isinstance(arg, torch.Tensor)), "cpu")
-        outcome = self._checker.run([copies.of(arg) if isinstance(arg, torch.Tensor) else arg for arg in args])
+        outcome = self._checker.run(copies.in_place_of(args))
         copies.write_back(args[position] for position in self._checker.outputs if args[position] is not None)
         return outcome
 

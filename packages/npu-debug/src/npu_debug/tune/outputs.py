@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import weakref
 from collections.abc import Mapping, Sequence
 
 import torch
 
 from npu_core import ir
+from npu_debug.storages import bytes_of, digest
 from npu_debug.tune.records import Output, Values
 
 _POISON_BYTE = 0xFF
@@ -16,12 +16,8 @@ _SUM = "aten::sum"
 _IN_NUMPY = (torch.float16, torch.float32, torch.float64)
 
 
-def digest(tensor: torch.Tensor) -> str:
-    return hashlib.sha256(_bytes(tensor).numpy().data).hexdigest()
-
-
 def is_unwritten(tensor: torch.Tensor) -> bool:
-    return bool((_bytes(tensor) == _POISON_BYTE).all())
+    return bool((bytes_of(tensor) == _POISON_BYTE).all())
 
 
 def storage_size(tensor: torch.Tensor) -> int:
@@ -94,9 +90,3 @@ def _whole(tensor: torch.Tensor) -> torch.Tensor:
     """All elements of a tensor's storage, in the tensor's own shape if it has them all."""
     size = storage_size(tensor)
     return tensor if tensor.numel() == size else tensor.detach().as_strided((size,), (1,), 0)
-
-
-def _bytes(tensor: torch.Tensor) -> torch.Tensor:
-    flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
-    flat.view(tensor.shape).copy_(tensor.detach())
-    return flat.view(torch.uint8)

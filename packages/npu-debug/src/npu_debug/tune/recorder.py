@@ -12,7 +12,6 @@ from typing import Any, NoReturn, Protocol
 import torch
 
 from npu_core import autotuning, ir, ops
-from npu_core.base.tensor_memory import is_readable
 from npu_core.diagnostics import Diagnostic, Severity
 from npu_core.errors import NpuError
 from npu_core.hookspecs import hookimpl
@@ -22,8 +21,8 @@ from npu_debug import builds
 from npu_debug.profile.observer import Profiler
 from npu_debug.sanitizer.checker import Checker
 from npu_debug.sanitizer.streams.checker import StreamChecker
-from npu_debug.storages import Copies
-from npu_debug.tune.outputs import OutputTracker, digest, is_unwritten, storage_size
+from npu_debug.storages import Copies, digest, has_elements
+from npu_debug.tune.outputs import OutputTracker, is_unwritten, storage_size
 from npu_debug.tune.records import Cost, Launch, Offer, Run
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -106,13 +105,13 @@ class Recorder:
                     self._is_recording = False
 
     def _record_operator(self, name: str, reads: Sequence[torch.Tensor], writes: Sequence[torch.Tensor]) -> None:
-        reads, writes = ([tensor for tensor in tensors if _has_elements(tensor)] for tensors in (reads, writes))
+        reads, writes = ([tensor for tensor in tensors if has_elements(tensor)] for tensors in (reads, writes))
         self._run.eager_bytes += sum(tensor.nbytes for tensor in (*reads, *writes))
         self._tracker.note_operator(name, reads, writes)
 
     def _record_launch(self, kernel: _Kernel, args: Sequence[Any]) -> None:
         named = {param.name: arg for param, arg in zip(kernel.ir.params, args, strict=False)}
-        tensors = {name: arg for name, arg in named.items() if _has_elements(arg)}
+        tensors = {name: arg for name, arg in named.items() if has_elements(arg)}
         reads = {name: tensor for name, tensor in tensors.items() if name not in kernel.write_only}
         writes = {name: tensor for name, tensor in tensors.items() if name in kernel.written}
         has_plain_output = bool(writes.keys() - reads.keys())
@@ -143,7 +142,7 @@ class Recorder:
         for finding in kernel.checker.run(args).findings:
             if finding.severity is Severity.ERROR:
                 self._reporter.fail(finding)
-        profile = kernel.profiler.run([copies.of(arg) if isinstance(arg, torch.Tensor) else arg for arg in args])
+        profile = kernel.profiler.run(copies.in_place_of(args))
         return Cost(profile.microseconds(profile.modelled_cycles), profile.modelled_bottleneck, profile.least_gm_bytes)
 
 
@@ -170,11 +169,6 @@ class _OperatorObserver(StreamChecker):
     ) -> None:
         super().access(name, device, stream, reads, writes)
         self._tell(name, reads, writes)
-
-
-def _has_elements(arg: object) -> bool:
-    """A tensor that cannot be read is left to the launch, which refuses it."""
-    return isinstance(arg, torch.Tensor) and arg.layout is torch.strided and arg.numel() > 0 and is_readable(arg)
 
 
 def _describe(arg: object) -> object:

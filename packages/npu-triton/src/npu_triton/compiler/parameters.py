@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import itertools
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -48,3 +49,24 @@ def declare(out: Emitter, name: str, kind: Kind) -> Value:
     # The launcher is quickest with 64-bit scalars.
     passed = ir.DType.F32 if kind.is_floating() else ir.DType.U64 if kind.is_uint64() else ir.INDEX
     return cast(out, out.builder.scalar(name, passed), kind)
+
+
+def signature(kinds: Mapping[str, Kind]) -> str:
+    """For `Options.signature`: the user's shapes and integers, and the grid. The sizes of storages are left out."""
+    positions = itertools.count()
+
+    def words(name: str, kind: Kind) -> Iterator[str]:
+        if isinstance(kind, Constant):
+            yield from [f"{name}={kind.value}"] if isinstance(kind.value, int) else []
+        elif isinstance(kind, Several):
+            yield from (word for place, one in enumerate(kind.kinds) for word in words(f"{name}[{place}]", one))
+        elif isinstance(kind, dtypes.pointer_type):
+            yield field_at(next(positions))
+            next(positions)
+        else:
+            position = next(positions)
+            yield from [] if kind.is_floating() else [field_at(position)]
+
+    field_at = "{{{}}}".format
+    arguments = [word for name, kind in kinds.items() for word in words(name, kind)]
+    return ", ".join([*arguments, f"grid [{', '.join(map(field_at, itertools.islice(positions, 3)))}]"])

@@ -16,7 +16,7 @@ import torch
 from npu_core import chips, device, ir, ops, pipeline
 from npu_core.errors import InvalidKernelError, MemoryOverflowError
 from npu_triton.compiler.kernel import CompileOptions, Traced, as_triton_error, trace
-from npu_triton.compiler.parameters import Kind
+from npu_triton.compiler.parameters import Kind, signature
 from npu_triton.errors import BadLaunchError, OutOfResources
 from npu_triton.runtime.addresses import reached_by
 from npu_triton.runtime.checks import EXTRAS
@@ -40,8 +40,9 @@ class CompiledKernel:
             self._by_reach[0] = self._build(traced)
 
     def _build(self, traced: Traced) -> pipeline.CompiledKernel:
+        options = pipeline.Options(self._chip, extras=EXTRAS | {"signature": signature(self._kinds)})
         try:
-            return pipeline.build_once(traced.kernel, pipeline.Options(self._chip, extras=EXTRAS), traced.marked)
+            return pipeline.build_once(traced.kernel, options, traced.marked)
         except MemoryOverflowError as error:
             found = error.diagnostic
             sizes = {"needed": error.needed, "available": error.available}

@@ -1,8 +1,9 @@
-"""Profiles the first launch of a kernel with each set of sizes, and counts the others."""
+"""Profiles the first launch of a kernel with each set of sizes and integers, and counts the others."""
 
 from __future__ import annotations
 
 import hashlib
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,8 @@ from npu_debug.profile.records import Profile
 from npu_debug.profile.run import Operator
 from npu_debug.sanitizer.switches import is_sanitized
 
+_LIKE_TIMES = 1.02
+
 
 def printing(artifact: Artifact, launcher: Launcher) -> Launcher:
     """Prints each profile, for a script that does not run under `npu profile`."""
@@ -30,7 +33,7 @@ def printing(artifact: Artifact, launcher: Launcher) -> Launcher:
     seen: set[str] = set()
 
     def launch(*args: Any) -> None:
-        if (arguments := describe(artifact.kernel, args)) in seen:
+        if (arguments := describe(artifact, args)) in seen:
             launcher(*args)
         else:
             table.print_details(artifact.kernel.name, profiler.run(args))
@@ -46,28 +49,35 @@ def reporting(artifact: Artifact, launcher: Launcher, address: str) -> Launcher:
     # Generated kernels that differ only in their lines share a folder, and each has a page of its own.
     identity = f"{artifact.folder.name} {kernel.location} {[str(site.location) for site in artifact.sources.sites]}"
     identity = hashlib.sha256(identity.encode(errors="replace")).hexdigest()
-    seen: set[str] = set()
+    rows: dict[tuple[str, ...], str] = {}
 
-    def launch_first(arguments: str, args: tuple[Any, ...], origin: Origin) -> Operator:
+    def launch_first(args: tuple[Any, ...], origin: Origin) -> Operator:
         if profiler is not None:
             return estimates.from_cycle_model(_with_lines(profiler.run(args), origin))
         launcher(*args)
         work = roofline.work_of("", [arg for arg in args if isinstance(arg, torch.Tensor)], [])
-        return estimates.from_roofline(kernel.name, arguments, work, chip)
+        return estimates.from_roofline(kernel.name, describe(artifact, args), work, chip)
 
     @never_compiled
     def launch(*args: Any) -> None:
         with listening.hidden():
-            arguments, origin, operator = describe(kernel, args), recorder.origin_of_launch(), None
-            if arguments in seen:
+            origin, operator = recorder.origin_of_launch(), None
+            if (key := profiler.key(args) if profiler else (describe(artifact, args),)) in rows:
                 launcher(*args)
             else:
-                operator = launch_first(arguments, args, origin)
-                seen.add(arguments)
+                operator = launch_first(args, origin)
+                rows[key] = _row_of(operator)
             devices = {arg.device for arg in args if isinstance(arg, torch.Tensor) and arg.device.type == "npu"}
-            recorder.add(f"{identity} {arguments}", operator, origin, chip, devices)
+            recorder.add(f"{identity} {rows[key]}", operator, origin, chip, devices)
 
     return launch
+
+
+def _row_of(operator: Operator) -> str:
+    """Launches on other integers share a row if they do the same work in about the same time, as lookups do."""
+    work = [(step.count, step.gm_bytes) for step in operator.profile.steps] if operator.profile else []
+    time_class = round(math.log(operator.modelled_us, _LIKE_TIMES)) if operator.modelled_us else None
+    return f"{operator.arguments} {hashlib.sha256(repr(work).encode()).hexdigest()} {time_class}"
 
 
 def _profiler(artifact: Artifact, consequence: str) -> Profiler | None:

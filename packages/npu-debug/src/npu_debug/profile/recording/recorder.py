@@ -51,9 +51,9 @@ class Recorder(Watcher):
         work, chip = roofline.work_of(kernel.name, kernel.reads, kernel.writes, kernel.flops), current_chip()
         operator = estimates.from_roofline(name, _describe(kernel.reads or kernel.writes), work, chip)
         key = f"{name} {operator.arguments} {work} {chip.name}"
-        origin, device = self._callers.origin(is_eager=True), kernel.writes[0].device
-        add = functools.partial(self.add, key, operator, origin, chip, [device])
-        if not (stream := streams.recording_stream(kernel.writes)) or stream in streams.backlogs:
+        origin, tensors = self._callers.origin(is_eager=True), kernel.writes or kernel.reads
+        add = functools.partial(self.add, key, operator, origin, chip, [tensors[0].device])
+        if not (stream := streams.recording_stream(tensors)) or stream in streams.backlogs:
             add()
         elif capture := capture_of(stream):
             capture.recording.on_replay.append(add)
