@@ -56,7 +56,8 @@ def product(a_ptr, b_ptr, out_ptr, depth, BLOCK: tl.constexpr):
     a_ptrs, b_ptrs, sums = a_ptr + offsets, b_ptr + offsets, tl.zeros((BLOCK, BLOCK), tl.float32)
     for step in range(depth):
         a, b = tl.load(a_ptrs + step * BLOCK * BLOCK), tl.load(b_ptrs + step * BLOCK * BLOCK)
-        sums += tl.dot(a, b)
+        part = tl.dot(a, b)
+        sums += part
     tl.store(out_ptr + offsets, sums)
 
 
@@ -70,8 +71,8 @@ def test_a_product_whose_named_blocks_outgrow_ub_is_recorded_once_and_launched_a
         product[(1,)](*args, BLOCK=128)
 
     def reference(at):
-        sums, offsets = (a.float() @ b.float()).cumsum(0), torch.arange(128 * 128).view(128, 128)
-        return {"a": a[at["step"]], "sums": sums[at["step"]], "a_ptrs": offsets, "offsets": offsets}
+        step, parts, offsets = at["step"], a.float() @ b.float(), torch.arange(128 * 128).view(128, 128)
+        return {"a": a[step], "part": parts[step], "sums": parts.cumsum(0)[step], "a_ptrs": offsets}
 
     verdict = recording.compare(reference, rtol=1e-4, atol=1e-4)
     assert verdict.ok and verdict.compared == 2, verdict

@@ -55,15 +55,14 @@ class ArrayEmitter(Emitter):
         return array if isinstance(array.element, ir.Element) else self.copied(array)
 
     def shown(self, array: NdArray) -> ir.Expr | ir.View:
-        """A scalar, or a buffer that holds an array in its own shape, for a debugger or for printing."""
+        """A scalar, or a buffer in UB that holds an array in its own shape, for a debugger or for printing."""
         if not array.shape:
             return self.scalar(array.element)
         indices = tuple(AXES[axis] if size > 1 else ir.ZERO for axis, size in enumerate(array.shape))
         held = array.element
-        if not isinstance(held, ir.Element) or (held.indices, getattr(held.base, "shape", None)) != (
-            indices,
-            array.shape,
-        ):
+        # A debugger cannot see a buffer in GM, such as the one through which a product leaves the cube core.
+        base = held.base if isinstance(held, ir.Element) and held.indices == indices else None
+        if not isinstance(base, ir.Buffer) or (base.shape, base.space) != (array.shape, Space.UB):
             if ("shown", array) not in self.facts:
                 self.facts["shown", array] = copy = ir.Element(self.buffer(array.dtype, array.shape), indices)
                 self.write(copy, array)
