@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from npu_core.diagnostics import Diagnostic, Location, Related
 from npu_core.errors import InvalidKernelError, LaunchError, MemoryOverflowError, NpuError, UnsupportedError
 
 
@@ -35,6 +40,36 @@ class OutOfResources(MLIRCompilationError, MemoryOverflowError):
     """A Triton kernel's blocks do not fit an on-chip memory."""
 
     kind = "MEMORY_OVERFLOW"
+    _diagnostic: Diagnostic
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        needed: int,
+        available: int,
+        hint: str | Callable[[], str],
+        location: Location | None,
+        related: Iterable[Related] = (),
+    ) -> None:
+        """A function as `hint` runs when the error is first read. An autotuner drops most of these errors unread."""
+        super().__init__(message, needed=needed, available=available, hint="", location=location)
+        self._diagnostic = replace(self._diagnostic, related=tuple(related))
+        self._hint: str | Callable[[], str] | None = hint
+
+    @property
+    def diagnostic(self) -> Diagnostic:
+        if (hint := self._hint) is not None:
+            self._diagnostic, self._hint = replace(self._diagnostic, hint=hint() if callable(hint) else hint), None
+        return self._diagnostic
+
+    @diagnostic.setter
+    def diagnostic(self, value: Diagnostic) -> None:
+        self._diagnostic = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.diagnostic = self.diagnostic  # A function cannot be pickled.
+        return super().__reduce__()
 
 
 class BadLaunchError(TritonError, LaunchError, ValueError, TypeError):

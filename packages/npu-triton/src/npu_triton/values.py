@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any, ClassVar
@@ -40,6 +40,43 @@ class Argument:
         return ir.Tensor(self.pointer, held_as, (self.size // held_as.bytes_for(1),), (ir.ONE,))
 
 
+@dataclass(frozen=True, slots=True)
+class Step(ir.Statement):
+    """An operator or a built-in as the user wrote it. It is only for the verdict on UB, and is not built."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    results: tuple[Tensor, ...]
+    target: str
+    """The variable that its line assigns."""
+
+    @property
+    def first(self) -> Any:
+        return next(iter(self.arguments.values()))
+
+    @property
+    def dtype(self) -> ir.DType:
+        """That of its first result."""
+        return self.results[0].array.dtype
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return _tensors_in(tuple(self.arguments.values()))
+
+
+@dataclass(frozen=True, slots=True)
+class Moves(ir.Statement):
+    """On a way into a join: each block after the join, with what it is on this way. Like a `Step`, it is not built."""
+
+    pairs: tuple[tuple[NdArray, NdArray], ...]
+
+
+def _tensors_in(value: Value) -> list[Tensor]:
+    if isinstance(value, tuple):
+        return [tensor for part in value for tensor in _tensors_in(part)]
+    return [value] if isinstance(value, Tensor) else []
+
+
 class Emitter(ArrayEmitter):
     grid: Grid
     inline: Callable[..., Value]
@@ -69,6 +106,16 @@ class Emitter(ArrayEmitter):
                 self.add_argument("by_address", ir.DType.U8)
             self.addresses = [self.builder.scalar(f"{one.pointer.name}_address") for one in self.arguments]
         return range(len(self.arguments) - self._reached, len(self.arguments))
+
+    def noted(self, name: str, arguments: Mapping[str, Value], result: Value) -> Value:
+        """Put an operation on blocks, or a write, into the trace as a `Step`, and give its result."""
+        step = Step(name, arguments, tuple(_tensors_in(result)), self.target, location=self.builder.location)
+        if name.startswith(("store", "atomic")) or any(tensor.shape for tensor in (*step.tensors, *step.results)):
+            self.builder.body.append(step)
+        return result
+
+    def note_moves(self, moves: Sequence[tuple[NdArray, NdArray]]) -> None:
+        self.builder.body.append(Moves(tuple(move for move in moves if move[0].axes)))
 
     def held_as(self, dtype: dtypes.dtype) -> ir.DType:
         """The IR's dtype for one that the chip has."""
@@ -164,7 +211,7 @@ class Tensor(RuntimeValue[Emitter]):
             case "numel":
                 return math.prod(self.shape)
             case "T":
-                return METHODS["trans"].lower(emitter, self)
+                return emitter.noted("trans", {"input": self}, METHODS["trans"].lower(emitter, self))
         return MethodType(METHODS[name], self) if name in METHODS else super().attribute(emitter, name)
 
     def item(self, emitter: Emitter, index: Value) -> Value:
@@ -175,7 +222,7 @@ class Tensor(RuntimeValue[Emitter]):
             elif not isinstance(part, slice) or part != slice(None):
                 hint = "take a part with extract_slice or get_element of triton.language.extra.cann.extension"
                 raise TraceError(Reason.INDEX, "a block can be indexed only with `:` and `None`", hint)
-        return result
+        return emitter.noted("index", {"input": self}, result)
 
     def truth(self) -> Scalar:
         if self.array.long_axes:

@@ -48,6 +48,9 @@ class ArrayEmitter(Emitter):
         is_data = any(axes_in(read) == array.axes for read in ir.find(array.element, ir.Element))
         return self.computed(array) if is_data or array.dtype.is_float or not array.axes else array
 
+    def note_moves(self, moves: Sequence[tuple[NdArray, NdArray]]) -> None:
+        """Called on each way into a join, with each joined array and what it is there. A language may record that."""
+
     def computed(self, array: NdArray) -> NdArray:
         """The same values, in a variable or a buffer."""
         if not array.axes:

@@ -132,6 +132,7 @@ class NdArray(Joinable["ArrayEmitter"]):
 
     @classmethod
     def enter(cls, emitter: ArrayEmitter, moves: Sequence[tuple[NdArray, NdArray]]) -> dict[ir.Var, ir.Expr]:
+        emitter.note_moves(moves)
         scalars: dict[ir.Var, ir.Expr] = {}
         copies: dict[ir.Element, NdArray] = {}
         for joined, part in (move for move in moves if move[0] != move[1]):

@@ -11,12 +11,13 @@ from npu_core.chips import Chip
 from npu_core.errors import InvalidKernelError, TooLargeError, UnsupportedError
 from npu_core.ndarrays.program import Grid
 from npu_core.tracing import statements
+from npu_core.tracing.emitter import flattened
 from npu_core.tracing.source import definition_of
 from npu_triton.compiler.functions import OuterNames
 from npu_triton.compiler.language import Triton
 from npu_triton.compiler.parameters import Kind, declare
 from npu_triton.errors import CompilationError, UnsupportedLanguageConstruct
-from npu_triton.values import Emitter
+from npu_triton.values import Emitter, Moves, Step
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class CompileOptions:
 
     debug: bool = False
     multibuffer: bool = True
+    is_simt: bool = False
+    """Whether the vendor would run it as threads, which keep no blocks in UB."""
     reached: int = 1
     """How many tensors its pointers from integers may lead into."""
 
@@ -35,6 +38,8 @@ class Traced:
     """Its parameters are those of the arguments, and then the three sizes of the grid."""
     marked: ir.Kernel | None
     """The same for a debugger, if one watches it."""
+    outline: ir.Block
+    """What one program does, before any clean-up and with each `Step` of the user's."""
     takes_addresses: bool
     """Whether further parameters follow: the tensors that are reached by address, and each tensor's address."""
     unfoldable: str
@@ -55,8 +60,10 @@ def trace(function: FunctionType, kinds: Mapping[str, Kind], chip: Chip, options
     except InvalidKernelError as error:
         raise as_triton_error(error) from None
     out.builder.location = place
+    outline = flattened(out.builder.body)
+    out.builder.body = [*ir.replace_statements(outline, Step | Moves, lambda note: ())]  # type: ignore[arg-type]
     kernel, marked = out.grid.kernels(function.__name__, options.multibuffer)
-    return Traced(kernel, marked, bool(out.addresses), out.unfoldable, "".join(out.printed.values()))
+    return Traced(kernel, marked, outline, bool(out.addresses), out.unfoldable, "".join(out.printed.values()))
 
 
 def as_triton_error(error: InvalidKernelError) -> CompilationError:

@@ -53,18 +53,19 @@ class Triton(Language):
         return ir.as_expr(values[0]).dtype
 
     def operate(self, op: str, *operands: Value) -> Value:
-        return (arithmetic.unary if len(operands) == 1 else arithmetic.binary)(self.emitter, op, *operands)
+        result = (arithmetic.unary if len(operands) == 1 else arithmetic.binary)(self.emitter, op, *operands)
+        return self.emitter.noted(op, dict(zip("xy", unwrapped(operands), strict=False)), result)
 
     def logical(self, op: str, first: Value, *rest: Callable[[], Value]) -> Value:
         """On tensors these work element by element, and only a constant cuts the other side short."""
         if not isinstance(first, Tensor):
             return NotImplemented
         if op == "not":
-            return False if first.dtype.is_ptr() else arithmetic.unary(self.emitter, "invert", first)
+            return False if first.dtype.is_ptr() else self.operate("invert", first)
         second = rest[0]()
         if is_constant(second):
             return second if bool(ir.static(truth_of(second))) == (op == "or") else first
-        return arithmetic.logical(self.emitter, op, first, second)
+        return self.emitter.noted(op, {"x": first, "y": second}, arithmetic.logical(self.emitter, op, first, second))
 
     def stored(self, value: Value) -> Value:
         if type(value) is tuple:
@@ -79,7 +80,7 @@ class Triton(Language):
         if type(value) is tuple:
             return tuple(map(self.assigned, value))
         if isinstance(value, Tensor) and not (value.dtype.is_ptr() and value.array.axes):
-            return value.rearranged(self.emitter.assigned)
+            return self.emitter.noted("assign", {"x": value}, value.rearranged(self.emitter.assigned))
         return value
 
     def unpacked(self, values: tuple[Value, ...], count: int) -> tuple[Value, ...]:
@@ -149,13 +150,20 @@ class Triton(Language):
         bound = call.bind(builtin.signature)
         self.emitter.inline, self.emitter.is_result_used = inline, call.node is not self._discarded
         keywords = {name: unwrapped(value) for name, value in bound.kwargs.items()}
-        return builtin.lower(self.emitter, *unwrapped(bound.args), **keywords)
+        result = builtin.lower(self.emitter, *unwrapped(bound.args), **keywords)
+        return self.emitter.noted(
+            builtin.__name__, {name: unwrapped(one) for name, one in bound.arguments.items()}, result
+        )
 
     def _extremum(self, function: Callable[..., Any], call: Call) -> Value:
         if is_constant(call.args) or len(call.args) < 2:
             return _call_at_compile_time(function, call)
         rule = call.kwargs.get("propagate_nan", PropagateNan.NONE)
-        pair = functools.partial(arithmetic.extremum, self.emitter, function.__name__, propagate_nan=rule)
+
+        def pair(x: Value, y: Value) -> Value:
+            result = arithmetic.extremum(self.emitter, function.__name__, x, y, rule)
+            return self.emitter.noted(f"{function.__name__}imum", {"x": x, "y": y, "propagate_nan": rule}, result)
+
         return functools.reduce(pair, call.args)
 
 

@@ -15,11 +15,13 @@ import torch
 
 from npu_core import chips, device, ir, ops, pipeline
 from npu_core.errors import InvalidKernelError, MemoryOverflowError
+from npu_triton.capacity.verdict import require_fit
 from npu_triton.compiler.kernel import CompileOptions, Traced, as_triton_error, trace
-from npu_triton.compiler.parameters import Kind, signature
+from npu_triton.compiler.parameters import Constant, Kind, signature
 from npu_triton.errors import BadLaunchError, OutOfResources
 from npu_triton.runtime.addresses import reached_by
 from npu_triton.runtime.checks import EXTRAS
+from npu_triton.settings import CHECK_UB
 
 _MAX_GRID_SIZE = 2**31 - 1
 
@@ -33,11 +35,22 @@ class CompiledKernel:
         self._traced = traced = trace(function, kinds, self._chip, options)
         sys.stdout.write(traced.printed)
         self.name = traced.kernel.name
+        if CHECK_UB.get() and not options.is_simt:
+            self._require_fit()
         self.metadata = SimpleNamespace(name=self.name, shared=0, debug=options.debug, multibuffer=options.multibuffer)
         self._by_reach: dict[int, pipeline.CompiledKernel] = {}
         """A kernel that takes addresses is built for each count of tensors that they lead into."""
         if not traced.takes_addresses:
             self._by_reach[0] = self._build(traced)
+
+    def _require_fit(self) -> None:
+        def retrace(name: str, value: int) -> ir.Block:
+            kinds = {**self._kinds, name: Constant(value, value)}
+            return trace(self._function, kinds, self._chip, self._options).outline
+
+        constants = {name: kind.value for name, kind in self._kinds.items() if isinstance(kind, Constant)}
+        sizes = {name: value for name, value in constants.items() if type(value) is int and value > 1}
+        require_fit(self.name, self._traced.outline, self._chip, sizes, retrace)
 
     def _build(self, traced: Traced) -> pipeline.CompiledKernel:
         options = pipeline.Options(self._chip, extras=EXTRAS | {"signature": signature(self._kinds)})
@@ -45,8 +58,9 @@ class CompiledKernel:
             return pipeline.build_once(traced.kernel, options, traced.marked)
         except MemoryOverflowError as error:
             found = error.diagnostic
-            sizes = {"needed": error.needed, "available": error.available}
-            raise OutOfResources(found.message, **sizes, hint=found.hint, location=found.location) from None
+            raise OutOfResources(
+                found.message, needed=error.needed, available=error.available, hint=found.hint, location=found.location
+            ) from None
         except InvalidKernelError as error:
             raise as_triton_error(error) from None
 

@@ -34,5 +34,7 @@ LAUNCH_KEYWORDS = frozenset(_NAMES.split())
 
 def compile_options(keywords: Mapping[str, Any], debug: bool | None) -> CompileOptions:
     return CompileOptions(
-        bool(keywords.get("debug", debug)) or is_debugging(), keywords.get("multibuffer") is not False
+        bool(keywords.get("debug", debug)) or is_debugging(),
+        keywords.get("multibuffer") is not False,
+        bool(keywords.get("force_simt_only")) or keywords.get("compile_mode") == "simt_only",
     )

@@ -1,0 +1,1 @@
+"""Whether a kernel fits UB when the vendor's compiler builds it."""
