@@ -99,6 +99,10 @@ class Scattered {
   NPU_INLINE explicit Scattered(const Window& window) : window_(window) {}
   NPU_APART typename T::Held load(int64 row, int64 col, int count) const {
     if constexpr (same<T, mask>) {
+      if (is_whole_bytes(row, col, count)) {
+        const int32 bits = kLanes > 8 ? peek<uint16>(byte_of(row, col)) : peek<uint8>(byte_of(row, col));
+        return -(repeat<Ints>(bits) >> lane_numbers() & 1);
+      }
       Ints value{};
       for (int lane = 0; lane < count; ++lane) value[lane] = -int32(window_.bit(row, col + lane));
       return value;
@@ -109,6 +113,12 @@ class Scattered {
     }
   }
   NPU_APART void store(int64 row, int64 col, int count, typename T::Held value) const {
+    if constexpr (same<T, mask>) {
+      if (is_whole_bytes(row, col, count)) {
+        const int32 bits = bits_of_lanes(value);
+        return kLanes > 8 ? poke(byte_of(row, col), uint16(bits)) : poke(byte_of(row, col), uint8(bits));
+      }
+    }
     for (int lane = 0; lane < count; ++lane) {
       if constexpr (same<T, mask>) window_.set_bit(row, col + lane, value[lane]);
       else poke<typename T::Stored>(window_.at(row, col + lane), T::pack(value)[lane]);
@@ -116,6 +126,20 @@ class Scattered {
   }
 
  private:
+  // Most vectors of a mask are whole bytes, which are far quicker to reach than single bits.
+  NPU_INLINE bool is_whole_bytes(int64 row, int64 col, int count) const {
+    return kLanes % 8 == 0 && count == kLanes && window_.col.stride == 1 && !window_.col.blocked() && window_.offset(row, col) % 8 == 0;
+  }
+  NPU_INLINE char* byte_of(int64 row, int64 col) const { return window_.data + (window_.offset(row, col) >> 3); }
+
+  NPU_INLINE static int32 bits_of_lanes(Ints value) {
+    Ints bits = (value != 0) & (repeat<Ints>(1) << lane_numbers());
+    if constexpr (kLanes > 8) bits |= swap_lanes<8>(bits);
+    if constexpr (kLanes > 4) bits |= swap_lanes<4>(bits);
+    bits |= swap_lanes<2>(bits);
+    return (bits | swap_lanes<1>(bits))[0];
+  }
+
   Window window_;
 };
 
