@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 @hookimpl
 def npu_standins() -> Iterable[tuple[str, str]]:
     package = "npu_core.device.torch_npu"
-    return [("torch_npu", package), *((name, f"{package}.dynamo.{name}") for name in ("torchair", "npugraph_ex"))]
+    compilers = ((name, f"{package}.dynamo.{name}") for name in ("torchair", "npugraph_ex"))
+    return [("torch_npu", package), *compilers, ("tbe", "npu_core.device.tbe")]
 
 
 @hookimpl

@@ -19,8 +19,8 @@ _DEVICE = "torch_npu"
 _TRITON = "triton"
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd")
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
-DEVICE_NAMES = (_DEVICE, "torchair", "npugraph_ex")
-"""torch_npu and the packages that come with it. Their stand-ins serve only the simulator."""
+DEVICE_NAMES = (_DEVICE, "torchair", "npugraph_ex", "tbe")
+"""torch_npu and the packages that come with it or with CANN. Their stand-ins serve only the simulator."""
 _TOOLKIT_NAMES = (*DEVICE_NAMES, "pypto", "tilelang", _TRITON)
 """Plugins are asked about these even if they were installed after `npu enable`."""
 

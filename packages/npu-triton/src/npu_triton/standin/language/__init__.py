@@ -138,7 +138,17 @@ from npu_triton.dtypes import (
     uint64,
     void,
 )
-from npu_triton.standin.language import core, extra, math
+from npu_triton.standin.language import core, extra, math, standard
+
+# Triton-Ascend 3.2.0, which is the newest on PyPI, has these extensions here.
+from npu_triton.standin.language.extra.cann.extension import (
+    compile_hint,
+    extract_slice,
+    get_element,
+    insert_slice,
+    multibuffer,
+    parallel,
+)
 from npu_triton.values import MAX_ELEMENTS as TRITON_MAX_TENSOR_NUMEL
 from npu_triton.values import Builtin as _Builtin
 from npu_triton.values import Descriptor as tensor_descriptor

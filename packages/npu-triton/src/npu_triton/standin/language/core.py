@@ -5,7 +5,11 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from npu_triton.dtypes import constexpr, unwrapped
 from npu_triton.errors import UnsupportedLanguageConstruct
+
+CONSTEXPR_0 = constexpr(0)
+_unwrap_if_constexpr = unwrapped
 
 
 def _aggregate(cls: type) -> type:

@@ -1,3 +1,3 @@
 """`triton.language.extra`."""
 
-from npu_triton.standin.language.extra import cann, libdevice
+from npu_triton.standin.language.extra import ascend, cann, libdevice
