@@ -6,7 +6,7 @@ import torch
 import npu_triton.standin as triton
 import npu_triton.standin.language as tl
 from npu_core.device.tbe.common import platform
-from npu_triton.errors import UnsupportedLanguageConstruct
+from npu_triton.errors import BadLaunchError, UnsupportedLanguageConstruct
 from npu_triton.standin.experimental import gluon
 from npu_triton.standin.tools.tensor_descriptor import TensorDescriptor
 
@@ -41,3 +41,38 @@ def test_the_names_of_the_wheel_3_2_0_and_of_tritons_own_library():
     x, out = torch.arange(1.0, 17), torch.empty(16, device="npu")
     kernel[(1,)](x.npu(), out)
     torch.testing.assert_close(out.cpu(), x.roll(8) ** 4)
+
+
+@triton.jit
+def fill(out, count, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, BLOCK, mask=at < count)
+
+
+def test_a_built_kernel_is_launched_again_only_with_arguments_that_fit_it():
+    out = torch.zeros(8, dtype=torch.int32, device="npu")
+    built = fill.warmup(out, 8, 4)
+    built[(2, 1, 1)](out, 5, 4)
+    assert out.tolist() == [4] * 5 + [0] * 3
+    built[(2, 1, 1)](out.zero_(), 1)
+    assert out.tolist() == [4] + [0] * 7
+    for args, words in [((out, 8, 2), "4 as `BLOCK`"), ((out.float(), 8), "as `out`"), ((out,), "takes out, count")]:
+        with pytest.raises(BadLaunchError, match=words):
+            built[(2, 1, 1)](*args)
+
+
+def test_a_library_can_derive_a_tuner_with_a_search_of_its_own():
+    class Tuner(triton.runtime.Autotuner):
+        def run(self, *args, **kwargs):
+            self.nargs = dict(zip(self.arg_names, args, strict=False))
+            best = min(self.prune_configs(kwargs), key=lambda config: self._bench(*args, config=config, **kwargs))
+            self.pre_hook(self.nargs, reset_only=True)
+            return self.fn.run(*args, **kwargs, **best.all_kwargs())
+
+    def prune(configs, named, **kwargs):
+        return [config for config in configs if config.kwargs["BLOCK"] < named["count"]]
+
+    configs = [triton.Config({"BLOCK": size}) for size in (16, 4)]
+    tuner = Tuner(fill, fill.arg_names, configs, [], None, None, prune_configs_by={"early_config_prune": prune})
+    tuner[(2,)](out := torch.zeros(8, dtype=torch.int32, device="npu"), 8)
+    assert out.tolist() == [4] * 8

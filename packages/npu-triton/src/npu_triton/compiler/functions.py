@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import ast
 import functools
+import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType
 from typing import Any
 
 from npu_core.tracing.functions import visible_names
+from npu_core.tracing.source import definition_of
 from npu_core.tracing.texts import keep_function
 from npu_triton.dtypes import unwrapped
+from npu_triton.errors import CompilationError
 
 _PLAIN_DATA = (int, float, str, tuple, list, dict)
 
@@ -22,6 +26,15 @@ class JITCallable:
         functools.update_wrapper(self, fn)  # type: ignore[arg-type]
         self.fn = fn
         keep_function(fn)
+
+    @functools.cached_property
+    def src(self) -> str:
+        return ast.unparse(definition_of(self.fn, CompilationError).node)
+
+    @functools.cached_property
+    def cache_key(self) -> str:
+        """FlagGems names its generated files and its stored tuning results by this."""
+        return hashlib.sha256(self.src.encode()).hexdigest()
 
 
 def constexpr_function(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -102,6 +103,24 @@ class KernelParam:
         if (pointer := _pointer_to(dtype)) is None:
             raise BadLaunchError(f"`{self.name}` is a tensor of {dtype}, which Triton has no type for")
         return pointer
+
+
+def read_for_build(function: FunctionType, kinds: Mapping[str, Kind], args: Sequence[Any]) -> list[Any]:
+    """What a kernel that was built for `kinds` takes at run time. Triton would not check that the arguments fit it."""
+    params = [KernelParam.of(*one, ()) for one in enumerate(inspect.signature(function).parameters.values())]
+    if len(args) != len(params):
+        params = [param for param in params if not param.is_constexpr]
+    if len(args) != len(params):
+        names = ", ".join(param.name for param in params)
+        raise BadLaunchError(f"the built `{function.__name__}` takes {names}, but got {len(args)} arguments")
+    passed: list[Any] = []
+    for param, value in zip(params, args, strict=True):
+        kind = kinds[param.name]
+        if replace(param, do_not_specialize=isinstance(kind, dtypes.dtype)).read(value, passed) != kind:
+            built_for = kind.value if isinstance(kind, Constant) else kind
+            hint = "launch the function that has @triton.jit, which builds a kernel for each kind of argument"
+            raise BadLaunchError(f"this `{function.__name__}` was built for {built_for} as `{param.name}`", hint=hint)
+    return passed
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from npu_core import autotuning, pipeline
 from npu_core.torch_compat.uncompiled import constant_in_trace
 from npu_core.tracing.dynamo import untraced
-from npu_triton.errors import BadLaunchError, UnsupportedLanguageConstruct
+from npu_triton.errors import BadLaunchError, OutOfResources, UnsupportedLanguageConstruct
 from npu_triton.runtime import graphs
 from npu_triton.runtime.jit import JITFunction, KernelInterface
 
@@ -62,12 +63,31 @@ class Heuristics(_Wrapper):
 
 
 class Autotuner(_Wrapper):
-    """It times nothing, so the kernel runs once for each launch, and no argument needs to be reset or restored."""
+    """It times nothing, so the kernel runs once for each launch, and no argument needs to be reset or restored.
+
+    flash-linear-attention and FlagGems derive their own tuners from it, so it has Triton's constructor and hooks.
+    """
 
     def __init__(
-        self, fn: JITFunction | _Wrapper, configs: Sequence[Config], key: Sequence[str], pruning: Mapping[str, Any]
+        self,
+        fn: JITFunction | _Wrapper,
+        arg_names: Sequence[str],
+        configs: Sequence[Config],
+        key: Sequence[str],
+        reset_to_zero: Sequence[str] | None = None,
+        restore_value: Sequence[str] | None = None,
+        pre_hook: Callable[..., object] | None = None,
+        post_hook: Callable[..., object] | None = None,
+        prune_configs_by: Mapping[str, Any] | None = None,
+        **timing: Any,
     ) -> None:
         super().__init__(fn)
+        pruning = prune_configs_by or {}
+        self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
+        self.pre_hook, self.post_hook = pre_hook or _no_hook, post_hook or _no_hook
+        self.user_defined_pre_hook, self.user_defined_post_hook = pre_hook is not None, post_hook is not None
+        self.nargs: dict[str, Any] | None = None
+        """The positional arguments by name, which a derived tuner sets before it calls `prune_configs`."""
         self.configs, self.keys, self._pruning = list(configs) or [Config({})], list(key), pruning
         self.cache: dict[Hashable, Config] = {}
         self.best_config: Config | None = None
@@ -91,13 +111,27 @@ class Autotuner(_Wrapper):
         types = [str(value.dtype).removeprefix("torch.") for value in named.values() if isinstance(value, torch.Tensor)]
         text = ", ".join([*sizes, *dict.fromkeys(types)])
         if (key := (text, *types, pipeline.settings_key())) not in self.cache:
-            configs, prune = self.configs, self._pruning.get("early_config_prune")
-            configs = list(prune(configs, positional, **kwargs)) if prune and len(configs) > 1 else configs
+            configs = self._pruned(positional, kwargs)
             self.cache[key] = configs[self.choose(text, configs, args, kwargs)]
         self.best_config = config = self.cache[key]
         if config.pre_hook is not None and not warmup:
             config.pre_hook(named | config.all_kwargs())
         return self.fn.run(*args, grid=grid, warmup=warmup, **config.all_kwargs() | kwargs)
+
+    def prune_configs(self, kwargs: dict[str, Any]) -> list[Config]:
+        return self._pruned(self.nargs or {}, kwargs)
+
+    def _pruned(self, positional: dict[str, Any], kwargs: dict[str, Any]) -> list[Config]:
+        prune = self._pruning.get("early_config_prune")
+        return list(prune(self.configs, positional, **kwargs)) if prune and len(self.configs) > 1 else self.configs
+
+    def _bench(self, *args: Any, config: Config, **kwargs: Any) -> list[float]:
+        """For a derived tuner's own search. All that fit get the same three times, so it takes the first of them."""
+        try:
+            self.fn.run(*args, **config.all_kwargs() | kwargs | {"grid": None, "warmup": True})
+        except OutOfResources:
+            return [math.inf] * 3
+        return [1.0] * 3
 
     def choose(self, key: str, configs: list[Config], args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
         named = dict(zip(self.arg_names, args, strict=False)) | kwargs
@@ -123,6 +157,10 @@ def _index_for_graph(tuner: Autotuner, /, **placeholders: Any) -> Any:
     return tuner.choose("in a compiled graph", tuner.configs, (), placeholders)
 
 
+def _no_hook(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
 def _in_key(value: Any) -> Any:
     return list(value.shape) if isinstance(value, torch.Tensor) else value
 
@@ -133,7 +171,7 @@ def autotune(
     """Take the first configuration that fits the chip, or the one that `npu tune` asks for."""
 
     def decorate(fn: Any) -> Autotuner:
-        tuner = Autotuner(fn, configs, key, prune_configs_by or {})
+        tuner = Autotuner(fn, getattr(fn, "arg_names", ()), configs, key, prune_configs_by=prune_configs_by)
         if not configs and (timing.get("hints") or isinstance(key, Mapping)):
             message = "the toolkit does not have the autotuner's own search for block sizes"
             raise UnsupportedLanguageConstruct(message, hint="list them in `configs`", location=tuner.kernel.location)

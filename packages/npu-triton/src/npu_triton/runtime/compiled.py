@@ -7,7 +7,7 @@ import math
 import operator
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -20,6 +20,7 @@ from npu_triton.compiler.kernel import CompileOptions, Traced, as_triton_error, 
 from npu_triton.compiler.parameters import Constant, Kind, signature
 from npu_triton.errors import BadLaunchError, OutOfResources
 from npu_triton.runtime.addresses import reached_by
+from npu_triton.runtime.arguments import read_for_build
 from npu_triton.runtime.checks import EXTRAS
 from npu_triton.settings import CHECK_UB
 
@@ -79,6 +80,10 @@ class CompiledKernel:
 
     def _init_handles(self) -> None:
         """Triton's tutorials call this to load a kernel before they read its metadata."""
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        """Launch this very build. Triton 3.2 leaves out the `tl.constexpr` arguments here, and later ones pass them."""
+        return lambda *args, stream=None: self.launch(grid, read_for_build(self._function, self._kinds, args))
 
     def launch(self, grid: Any, passed: Sequence[Any]) -> None:
         sizes = self._sizes(grid)

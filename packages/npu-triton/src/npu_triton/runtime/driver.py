@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from npu_core import device
 from npu_core.chips import current_chip
+from npu_triton.runtime.timing import do_bench
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,9 @@ class NPUDriver:
     def get_device_interface(self) -> Any:
         device.ensure_device()
         return torch.npu  # type: ignore[attr-defined]
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        return do_bench
 
     def get_current_device(self) -> int:
         return int(self.get_device_interface().current_device())
