@@ -1,12 +1,14 @@
 """What vLLM, SGLang and the kernel libraries ask of Triton, besides its documented language."""
 
+import runpy
+
 import pytest
 import torch
 
 import npu_triton.standin as triton
 import npu_triton.standin.language as tl
 from npu_core.device.tbe.common import platform
-from npu_triton.errors import BadLaunchError, UnsupportedLanguageConstruct
+from npu_triton.errors import BadLaunchError, CompilationError, UnsupportedLanguageConstruct
 from npu_triton.standin.experimental import gluon
 from npu_triton.standin.tools.tensor_descriptor import TensorDescriptor
 
@@ -47,6 +49,23 @@ def test_the_names_of_the_wheel_3_2_0_and_of_tritons_own_library():
 def fill(out, count, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out + at, BLOCK, mask=at < count)
+
+
+def test_a_helper_in_a_short_file_unwraps_a_constexpr_and_is_refused_at_its_own_line(tmp_path, refusal):
+    (path := tmp_path / "helper.py").write_text("def width(dtype):\n    return dtype.value.int_bitwidth\n")
+    width = triton.jit(runpy.run_path(str(path))["width"])
+
+    @triton.jit
+    def kernel(out, dtype: tl.constexpr):
+        tl.store(out, width(dtype))
+
+    kernel[(1,)](out := torch.zeros(1, dtype=torch.int32, device="npu"), tl.int16)
+    assert out.item() == 16
+    assert refusal(CompilationError, kernel, out, 3)[1] == "return dtype.value.int_bitwidth"
+
+
+def test_the_source_of_a_function_starts_at_its_def():
+    assert fill.src.startswith("def fill(out, count, BLOCK: tl.constexpr):\n")
 
 
 def test_a_built_kernel_is_launched_again_only_with_arguments_that_fit_it():

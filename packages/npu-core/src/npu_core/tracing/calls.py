@@ -90,13 +90,15 @@ def inline(
         helper.source, helper.outer_names, builder.location, target, returned=returned, outer_nesting=nesting
     )
     tracer.frames.append(frame)
-    for name, value in bound.arguments.items():
-        tracer.bind(name, as_value(value))
-    facts, start = dict(emitter.facts), len(builder.body)
-    if tracer.execute(tracer, frame.source.body):
-        leave(tracer, None)
-    result, depth = _result_slot(tracer), len(tracer.frames)
-    tracer.frames.pop()
+    try:
+        for name, value in bound.arguments.items():
+            tracer.bind(name, as_value(value))
+        facts, start = dict(emitter.facts), len(builder.body)
+        if tracer.execute(tracer, frame.source.body):
+            leave(tracer, None)
+        result, depth = _result_slot(tracer), len(tracer.frames)
+    finally:  # As an error passes through the caller, its nodes are looked up in the caller's file.
+        tracer.frames.pop()
     builder.location, emitter.target = frame.caller, target
 
     for edge in frame.returns:

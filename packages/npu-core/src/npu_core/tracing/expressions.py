@@ -187,7 +187,7 @@ def _attribute(node: ast.Attribute, tracer: Tracer) -> Value:
     if isinstance(owner, ir.Expr):
         return tracer.language.scalar_attribute(owner, node.attr)
     try:
-        return as_value(getattr(owner, node.attr))
+        return as_value(tracer.language.constant_attribute(owner, node.attr))
     except AttributeError:
         close = difflib.get_close_matches(node.attr, dir(owner), n=1)
         raise TraceError(

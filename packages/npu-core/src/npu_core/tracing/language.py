@@ -146,6 +146,10 @@ class Language(abc.ABC):
         """The values that an assignment to `count` names takes of a sequence."""
         return values
 
+    def constant_attribute(self, value: Any, name: str) -> Any:
+        """An attribute of a compile-time value. If there is none, it raises an AttributeError."""
+        return getattr(value, name)
+
     def scalar_attribute(self, value: ir.Expr, name: str) -> Value:
         raise TraceError(Reason.UNKNOWN_ATTRIBUTE, f"a scalar has no attribute `{name}`", "check which value this is")
 

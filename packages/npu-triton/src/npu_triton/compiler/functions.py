@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import hashlib
 import os
@@ -29,7 +30,10 @@ class JITCallable:
 
     @functools.cached_property
     def src(self) -> str:
-        return ast.unparse(definition_of(self.fn, CompilationError).node)
+        """The source from `def` on, which FlagGems pastes into the files that it generates."""
+        node = copy.copy(definition_of(self.fn, CompilationError).node)
+        node.decorator_list = []
+        return ast.unparse(node) + "\n"
 
     @functools.cached_property
     def cache_key(self) -> str:

@@ -135,6 +135,10 @@ class Triton(Language):
     def trace_with(self, value: Value, body: Callable[[], bool]) -> bool:
         return body() if isinstance(value, extension.scope) else super().trace_with(value, body)
 
+    def constant_attribute(self, value: Any, name: str) -> Any:
+        """In Triton a compile-time value is wrapped in a `tl.constexpr`, and kernels take it out with `.value`."""
+        return getattr(value, name, value) if name == "value" else getattr(value, name)
+
     def tuple_item(self, items: tuple[Value, ...], index: Scalar) -> Value:
         return unwrapped(super().tuple_item(items, index))
 
