@@ -42,7 +42,8 @@ def keep_inductors_unbuilt(namespace):
 
 def examples_for(chip):
     """Those of PyPTO Pro are written for the 950, and `exception_dump` waits for its fault."""
-    folders = ["tilelang/atree", "tilelang/npuir", "tilelang/npu", *(["pypto"] if chip.arch is Arch.A5 else [])]
+    folders = ["tilelang/atree", "tilelang/npuir", "tilelang/npu", "triton-ascend"]
+    folders += ["pypto"] if chip.arch is Arch.A5 else []
     paths = [path for folder in folders for path in sorted((EXAMPLES / folder).glob("*.py"))]
     return [EXAMPLES / "add_sum.py", *(path for path in paths if path.stem != "exception_dump")]
 

@@ -240,6 +240,15 @@ def test_a_script_of_each_dialect_passes_its_own_check(shell):
     assert all("ok" in said.split() for said in shell(0, 0, 0))
 
 
+@types(
+    "npu run examples/triton-ascend/attention.py",
+    "npu run --sanitize --soc Ascend910B examples/triton-ascend/layer_norm.py",
+)
+def test_the_triton_examples_pass_their_own_checks(shell):
+    Path("examples").symlink_to(EXAMPLES)
+    assert all("with torch" in said for said in shell(0, 0))
+
+
 @types("npu profile examples/pypto/softmax.py")
 def test_the_profilers_guide_shows_what_it_prints(shell, block):
     Path("examples").symlink_to(EXAMPLES)

@@ -20,6 +20,7 @@ from npu_core.device import torch_npu
 from npu_core.device.torch_npu.dynamo import torchair
 from npu_core.errors import AICError
 from npu_tilelang_migrate import standin
+from npu_triton import standin as triton
 
 ROOT = Path(__file__).parents[2]
 RUN = []
@@ -207,6 +208,14 @@ def test_a_dump_gives_the_line_and_the_tensors(example, monkeypatch, capsys):
         f"{caught.value.core} {caught.value.diagnostic.location}",
         "x input torch.Size([1, 64])",
     ]
+
+
+@runs("docs/guides/triton.md", "def row_norms")
+def test_the_first_triton_kernel_gives_the_norms(example, monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", triton)
+    monkeypatch.setitem(sys.modules, "triton.language", triton.language)
+    module = example()
+    assert module.out.min() > 25
 
 
 @runs("docs/guides/debugging.md", "import compare")
