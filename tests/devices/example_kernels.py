@@ -28,7 +28,7 @@ def note(kernel, options, lower=stages.lower):
     return lower(kernel, options)
 
 
-def keep_unbuilt(kernel, options):
+def keep_unbuilt(kernel, options, unlowered):
     artifact = Artifact(kernel, options, Sources({}, "empty.so", "", ()), Path.cwd(), None)
     artifact.library.touch()  # PyPTO Pro copies it to its build folder.
     return stages.CompiledKernel(artifact, skip)

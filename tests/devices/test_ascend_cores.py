@@ -126,7 +126,7 @@ def test_all_that_the_target_writes_is_instantiated_without_an_error(everything)
 
 @pytest.mark.slow
 def test_no_instruction_with_a_spelling_is_left_out(everything):
-    spelled = {name for name, instruction in ops.table().items() if "ascend" in instruction.spelling}
+    spelled = {name for name, instruction in ops.table().items() if instruction.spelling.get("ascend")}
     assert spelled - everything.instructions == set(), "add a call to BY_HAND in ascend_kernels.py"
 
 
