@@ -58,6 +58,6 @@ def test_a_fix_leaves_no_new_error(rule, script, found, fixed):
 
 
 def test_codes_never_change():
-    groups = {0: 5, 1: 8, 2: 6, 3: 10, 4: 12, 5: 17}
+    groups = {0: 5, 1: 8, 2: 6, 3: 10, 4: 13, 5: 17}
     codes = {f"NPU{group}{number:02}" for group, count in groups.items() for number in range(1, count + 1)}
     assert sorted(rule.code for rule in RULES) == sorted(codes)

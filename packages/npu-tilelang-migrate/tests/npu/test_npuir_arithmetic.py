@@ -125,4 +125,4 @@ def test_instructions_that_rearrange(check_each):
         "T.copy(a, c); T.interleave(c[:, :4], c[:, 4:], c)": torch.stack(a.chunk(2, 1), 2).reshape(4, 8),
         "T.copy(a, c); T.pad(c[:, :5], c, 9.0, [0, 1], [0, 2])": torch.nn.functional.pad(a[:, :5], (1, 2), value=9),
     }
-    check_each("Developer", cases, a=a, b=b, index=index)
+    check_each("Expert", cases, a=a, b=b, index=index)

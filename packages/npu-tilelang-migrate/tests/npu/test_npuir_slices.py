@@ -3,8 +3,6 @@
 import pytest
 import torch
 
-from npu_core import pipeline
-
 BUFFERS = """\
 x = T.alloc_shared((16, 16), "float32"); y = T.alloc_shared((16, 16), "float32")
 h = T.alloc_shared((16, 16), "float16"); mask = T.alloc_shared((16, 16), "bool")
@@ -68,18 +66,42 @@ def test_expert_mode_honours_the_slice(run, warned):
     assert warned == []
 
 
+MASKED = f"{BUFFERS}T.vcmp(x, y, mask, 'gt')\n"
+
+
 @pytest.mark.parametrize(
-    ("statements", "words"),
+    ("statements", "call"),
     [
-        ("if cid == 0: T.clear(y)", "loses this write of `y` when its branch ends"),
-        ("for k in T.serial(2): T.vselect(mask, x, y, y)", "loses this write of `y` when its loop ends"),
-        ("T.transpose(x, y, [1, 0])", "drops the result of `T.transpose`"),
-        ("if cid == 0: T.clear(y); T.copy(y, y)", None),
-        ("if cid == 0: T.clear(y); T.vadd(x, y, x)", None),
-        ("for k in T.serial(2): T.vcast(x, h); T.vcast(h, y); T.vadd(y, y, y)", None),
+        ("if cid == 0:\n    {}", "T.clear(y)"),
+        ("if cid == 0:\n    {}\nT.copy(X[0:8, :], y[0:8, :])", "T.clear(y)"),
+        ("for k in T.serial(2):\n    {}", "T.vselect(mask, x, y, y)"),
+        ("for k in T.serial(2):\n    T.copy(y, X)\n    {}\nT.copy(x, y)", "T.clear(y)"),
+        ("for k in T.serial(2):\n    if k == 0:\n        {}\n        T.copy(y, x)\n    T.copy(y, y)", "T.clear(y)"),
+        ("{}", "T.transpose(x, y, [1, 0])"),
+        ("{}", "T.npuir_flip(x, y, 0)"),
+        ("{}", "T.concat(small, small, y, 0)"),
+        ("{}", "T.pad(small, y, one, [4, 0], [4, 0])"),
+        ("{}", "T.interleave(x[:, 0:8], x[:, 8:16], y)"),
+        ("{}", "T.deinterleave(x, y[:, 0:8], index_mode='CHANNEL_0')"),
+        ("index = T.alloc_shared((16, 16), 'int32'); T.clear(index)\n{}", "T.gather(x, y, index)"),
     ],
 )
-def test_a_write_that_the_compiler_loses_gives_a_warning(build, warned, monkeypatch, statements, words):
-    monkeypatch.setattr(pipeline, "build_once", pipeline.lower)
-    build("Developer", f"{BUFFERS}T.vcmp(x, y, mask, 'gt')\n{statements}\nT.copy(y, X)", X=X)
-    assert [words in warning.message for warning in warned] == ([True] if words else [])
+def test_a_write_that_the_compiler_loses_is_refused(failure, statements, call):
+    body = f"{MASKED}{statements.format(call)}\nT.copy(y, X)"
+    assert failure("Developer", body, X=X)[:2] == ("LOST_WRITE", call)
+
+
+def test_writes_that_the_compiler_keeps(run):
+    body = """\
+if cid == 0: T.clear(y); T.copy(y, y)
+T.copy(y, Copied)
+if cid == 0: T.vbrc(one, y); T.vadd(x, y, x)
+for k in T.serial(2): T.vcast(x, h); T.vcast(h, x); T.vadd(x, y, x)
+T.copy(x, Added)
+for k in T.serial(1): T.vcast(x, h)
+T.vcast(h, y)
+T.copy(y, Once)
+"""
+    outputs = {name: torch.ones(16, 16) for name in ("Copied", "Added", "Once")}
+    done = run("Developer", BUFFERS + body, X=X, **outputs)
+    torch.testing.assert_close([getattr(done, name) for name in outputs], [X * 0, X + 3, X + 3], rtol=0, atol=0)

@@ -16,12 +16,7 @@ ALIGNMENT = 32
 """The chip pads the rows of a buffer to this many bytes, and a copy starts at a multiple of it."""
 
 
-_FIXED_FORMS = {
-    "": Instruction(lambda lowering, buffer: None, writes="buffer"),
-    "interleave": Instruction(lambda lowering, first, second, dst: None, writes="dst"),
-    "deinterleave": Instruction(lambda lowering, src, dst, index_mode: None, writes="dst"),
-}
-"""The mark of dead values, and the forms in which a port calls the instructions that take any number of buffers."""
+_DEAD_MARK = Instruction(lambda lowering, buffer: None, writes="buffer")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,7 +41,7 @@ class PortCall(m.Call):
         **options: Any,
     ) -> PortCall:
         """`T.name(*args, **options)`. A call without a name is not written: it marks a buffer's values as dead."""
-        instruction = _FIXED_FORMS.get(name) or vocabulary("npuir")[name]
+        instruction = vocabulary("npuir")[name] if name else _DEAD_MARK
         arguments = dict(zip(instruction.signature.parameters, args, strict=False)) | options
         return cls(
             name,

@@ -75,8 +75,16 @@ def fetch(out: Emitter, load: m.Load, frame: TileFrame, needed: Sequence[m.Scala
     high = expression.evaluate(ir.apply("floor", both * (1 / 16)), halved)
     low = expression.evaluate(both - ir.apply("floor", both * (1 / 16) + 0.5) * 16.0, halved)
     codes = out.temporary("codes", m.FLOAT32, frame)
-    out.call("interleave", low.buffer, high.buffer, codes.buffer)
+    out.call("", codes.buffer)
+    for half, place in zip((low, high), _halves(codes, halved), strict=True):
+        transfers.put(out, half, place, (), singly=True)
     return codes
+
+
+def _halves(codes: TileValue, halved: TileFrame) -> list[m.Load]:
+    """The low and the high element of each byte. They move one by one, since Developer mode cannot interleave."""
+    assert halved.col is not None
+    return [m.Load(codes.buffer, (*codes.element.starts[:-1], halved.col * 2 + odd)) for odd in (0, 1)]
 
 
 def _picked(load: m.Load) -> m.Expr:
@@ -94,10 +102,8 @@ def put(out: Emitter, codes: TileValue, target: m.Load, tests: Sequence[m.Scalar
             hint="write runs of its last axis that start and end at even places",
         )
     packed, halved, tests = found
-    low, high = (out.temporary("", m.FLOAT32, halved) for _ in range(2))
+    low, high = (transfers.fetch(out, place, halved, ()) for place in _halves(codes, halved))
     expression = TileExpression(out, halved)
-    for channel, half in enumerate((low, high)):
-        out.call("deinterleave", codes.buffer, half.buffer, index_mode=f"CHANNEL_{channel}")
     borrowed = ir.apply("floor", expression.tile(low) * (1 / 16))
     both = expression.evaluate((expression.tile(high) - borrowed) * 16.0 + expression.tile(low), halved)
     transfers.put(out, converted(out, both, INT8, f"{target.buffer.name.lower()}_ub"), packed, tests)

@@ -37,12 +37,16 @@ def as_tile(out: Emitter, load: m.Load) -> TileValue | None:
 
 
 def oriented(out: Emitter, tile: TileValue, frame: TileFrame) -> TileValue:
-    """The tile with its lanes where `frame` has them."""
+    """The tile with its lanes where `frame` has them. Developer mode has no `T.transpose` that works."""
     wanted = frame.only(tile.frame.lanes)
     if tile.frame.matches(wanted):
         return tile
-    turned = out.temporary(tile.buffer.name and f"{tile.buffer.name}_t", tile.dtype, wanted)
-    out.call("transpose", tile.buffer, turned.buffer, [1, 0])
+    turned = out.temporary(f"{tile.buffer.name}_t" if tile.buffer.name else "turned", tile.dtype, wanted)
+    if len(wanted.lanes) == 1:
+        out.call("reshape", tile.buffer, turned.buffer)
+    else:
+        out.call("", turned.buffer)
+        put(out, tile, turned.element, (), singly=True)
     return turned
 
 

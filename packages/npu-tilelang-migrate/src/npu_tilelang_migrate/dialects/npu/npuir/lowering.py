@@ -12,7 +12,7 @@ from npu_core.chips import Chip, Pipe, Space
 from npu_tilelang_migrate import model as m
 from npu_tilelang_migrate.dialects.lowering import CompileRequest, Program, launches
 from npu_tilelang_migrate.dialects.npu.npuir import limits, masks, memory
-from npu_tilelang_migrate.dialects.npu.npuir.lost_writes import lost_writes
+from npu_tilelang_migrate.dialects.npu.npuir.lost_writes import LostWrite, lost_writes
 from npu_tilelang_migrate.dialects.npu.npuir.slices import IgnoredSlice, ignored_slices
 from npu_tilelang_migrate.dialects.npu.shared.lowering import NpuLowering, UbSaving
 from npu_tilelang_migrate.dialects.npu.shared.program import Policy, build, only_launch
@@ -69,6 +69,7 @@ class NpuirLowering(NpuLowering):
     adds_flags = True
     """Whether the compiler orders different pipes."""
     ignored: Mapping[m.Call, IgnoredSlice] = {}
+    lost: Mapping[m.Call, LostWrite] = {}
     _vectorised: frozenset[m.Store | None] = frozenset()
     _casts_on_vector_unit = False
 
@@ -86,12 +87,15 @@ class NpuirLowering(NpuLowering):
             )
 
     def on_call(self, statement: m.Call) -> None:
+        lost = self.lost.get(statement)
         if (found := self.ignored.get(statement)) is not None:
             if found.as_compiled is None:
                 raise found.error
             self.warn("IGNORED_SLICE", found.message, found.hint)
             statement = found.as_compiled
         super().on_call(statement)
+        if lost is not None:  # A mistake in the call itself is reported first.
+            raise lost.error
 
     def on_loop(self, statement: m.Loop, stages: int = 1) -> None:
         self._vectorised |= {limits.vectorised_store(loop) for loop in m.find(statement, m.Loop)}
@@ -127,7 +131,7 @@ def _lower_launch(
     out.is_expert, out.adds_flags = is_expert, adds_flags
     if not is_expert:
         out.ignored = {found.call: found for found in ignored_slices(kernel)}
-        out.warnings += lost_writes(launch.body)
+        out.lost = {found.call: found for found in lost_writes(launch.body)}
     if not is_expert and not ub_saving:
         out.packed_masks = masks.packed_masks(launch.body)
     doubles = bool(request.pass_configs.get("npuir.enable_auto_multi_buffer", True))

@@ -160,7 +160,7 @@ def arange(out: NpuirLowering, dst: Any, strides: Any, offset: Any = 0) -> None:
 @_declare_with_alias("cumsum", writes="dst")
 def cumsum(out: NpuirLowering, src: Any, dst: Any = None, dim: int = 0, reverse: bool = False) -> None:
     if reverse:
-        raise DialectError("the npuir compiler has no `reverse=True`", hint="use `T.flip` before and after")
+        raise DialectError("the npuir compiler has no `reverse=True`", hint="reverse the elements before and after")
     source, target = _windows(out, None, src, src if dst is None else dst)
     axis = _axis(source, dim)
     if source.sizes != target.sizes:
