@@ -30,12 +30,13 @@ def close(got, expected, tolerance=1e-4):
     torch.testing.assert_close(got.cpu().float(), expected.float(), rtol=tolerance, atol=tolerance)
 
 
-def test_all_are_ported_and_only_gathers_and_flips_are_slow(ported):
+def test_all_are_ported_and_only_gathers_flips_and_transposes_are_slow(ported):
     assert [kernel.refusal.render() for kernel in ported.kernels if kernel.refusal] == []
     notes = {(kernel.name, "one by one" in note.message) for kernel in ported.kernels for note in kernel.notes}
     assert notes == {
         ("histogram", True),
         ("causal_attention", False),
+        ("shifted_difference", True),
         ("suffix_sums", False),
         ("suffix_sums", True),
     }
