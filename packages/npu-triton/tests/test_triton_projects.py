@@ -64,7 +64,8 @@ def test_a_helper_in_a_short_file_unwraps_a_constexpr_and_is_refused_at_its_own_
     assert refusal(CompilationError, kernel, out, 3)[1] == "return dtype.value.int_bitwidth"
 
 
-def test_the_source_of_a_function_starts_at_its_def():
+def test_a_function_can_be_pasted_into_a_generated_file():
+    assert fill.__globals__ is globals()
     assert fill.src.startswith("def fill(out, count, BLOCK: tl.constexpr):\n")
 
 

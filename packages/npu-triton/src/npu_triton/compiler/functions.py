@@ -25,7 +25,7 @@ class JITCallable:
 
     def __init__(self, fn: FunctionType) -> None:
         functools.update_wrapper(self, fn)  # type: ignore[arg-type]
-        self.fn = fn
+        self.fn, self.__globals__ = fn, fn.__globals__
         keep_function(fn)
 
     @functools.cached_property
