@@ -1,6 +1,7 @@
 """What vLLM, SGLang and the kernel libraries ask of Triton, besides its documented language."""
 
 import runpy
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -67,6 +68,14 @@ def test_a_helper_in_a_short_file_unwraps_a_constexpr_and_is_refused_at_its_own_
 def test_a_function_can_be_pasted_into_a_generated_file():
     assert fill.__globals__ is globals()
     assert fill.src.startswith("def fill(out, count, BLOCK: tl.constexpr):\n")
+
+
+def test_an_object_that_points_into_its_tensor_stands_for_one():
+    out = torch.zeros(8, dtype=torch.int32, device="npu")
+    fill[(1,)](SimpleNamespace(base=out, dtype=out.dtype, data_ptr=lambda: out.data_ptr() + 8), 3, 4)
+    assert out.tolist() == [0, 0, 4, 4, 4, 0, 0, 0]
+    with pytest.raises(BadLaunchError, match="SimpleNamespace"):
+        fill[(1,)](SimpleNamespace(dtype=out.dtype, data_ptr=out.data_ptr), 3, 4)
 
 
 def test_a_built_kernel_is_launched_again_only_with_arguments_that_fit_it():

@@ -32,7 +32,8 @@ class JITCallable:
     def src(self) -> str:
         """The source from `def` on, which FlagGems pastes into the files that it generates."""
         node = copy.copy(definition_of(self.fn, CompilationError).node)
-        node.decorator_list = []
+        if isinstance(node, ast.FunctionDef):
+            node.decorator_list = []
         return ast.unparse(node) + "\n"
 
     @functools.cached_property

@@ -69,6 +69,8 @@ class KernelParam:
             return self._constant(value)
         if isinstance(value, torch.dtype):  # `warmup` takes a dtype for a tensor.
             return self._pointer(value)
+        if (wrapped := _wrapped_tensor(value)) is not None:
+            return self.read(wrapped, passed)
         hint = "pass a tensor, an int, a float, a bool or None, or annotate the parameter as tl.constexpr"
         raise BadLaunchError(f"`{self.name}` cannot be a {type(value).__module__}.{type(value).__name__}", hint=hint)
 
@@ -121,6 +123,23 @@ def read_for_build(function: FunctionType, kinds: Mapping[str, Kind], args: Sequ
             hint = "launch the function that has @triton.jit, which builds a kernel for each kind of argument"
             raise BadLaunchError(f"this `{function.__name__}` was built for {built_for} as `{param.name}`", hint=hint)
     return passed
+
+
+def _wrapped_tensor(value: Any) -> torch.Tensor | None:
+    """Triton takes any object with `data_ptr` and `dtype` for a tensor, and FlagGems wraps its tensors in such.
+
+    The bounds of the memory must be known here, so the object has to hold the tensor that it points into.
+    """
+    if not hasattr(value, "data_ptr") or not isinstance(dtype := getattr(value, "dtype", None), torch.dtype):
+        return None
+    for held in getattr(value, "__dict__", {}).values():
+        if isinstance(held, torch.Tensor):
+            storage = held.untyped_storage()
+            start = value.data_ptr() - storage.data_ptr()
+            if 0 <= start <= storage.nbytes() and start % dtype.itemsize == 0:
+                first, count = start // dtype.itemsize, (storage.nbytes() - start) // dtype.itemsize
+                return held.new_empty(0, dtype=dtype, requires_grad=False).set_(storage, first, (count,), (1,))
+    return None
 
 
 @functools.cache

@@ -127,8 +127,9 @@ class Autotuner(_Wrapper):
 
     def _bench(self, *args: Any, config: Config, **kwargs: Any) -> list[float]:
         """For a derived tuner's own search. All that fit get the same three times, so it takes the first of them."""
+        keywords = config.all_kwargs() | {name: kwargs[name] for name in kwargs.keys() - {"grid", "warmup"}}
         try:
-            self.fn.run(*args, **config.all_kwargs() | kwargs | {"grid": None, "warmup": True})
+            self.fn.run(*args, grid=None, warmup=True, **keywords)
         except OutOfResources:
             return [math.inf] * 3
         return [1.0] * 3

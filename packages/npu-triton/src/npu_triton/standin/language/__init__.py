@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from npu_triton.builtins import extension as _extension
 from npu_triton.builtins.creation import arange, full, num_programs, program_id, static_range, zeros, zeros_like
 from npu_triton.builtins.creation import range_ as range
 from npu_triton.builtins.debugging import (
@@ -139,21 +140,15 @@ from npu_triton.dtypes import (
     void,
 )
 from npu_triton.standin.language import core, extra, math, standard
-
-# Triton-Ascend 3.2.0, which is the newest on PyPI, has these extensions here.
-from npu_triton.standin.language.extra.cann.extension import (
-    compile_hint,
-    extract_slice,
-    get_element,
-    insert_slice,
-    multibuffer,
-    parallel,
-)
 from npu_triton.values import MAX_ELEMENTS as TRITON_MAX_TENSOR_NUMEL
 from npu_triton.values import Builtin as _Builtin
 from npu_triton.values import Descriptor as tensor_descriptor
 from npu_triton.values import Tensor as tensor
 from npu_triton.values import missing as _missing
+
+# Triton-Ascend 3.2.0, which is the newest on PyPI, has these extensions here.
+compile_hint, multibuffer, parallel = _extension.compile_hint, _extension.multibuffer, range
+extract_slice, insert_slice, get_element = _extension.extract_slice, _extension.insert_slice, _extension.get_element
 
 to_tensor = _Builtin(_to_tensor)
 inline_asm_elementwise = _missing("inline_asm_elementwise", "write it with the language's functions")
