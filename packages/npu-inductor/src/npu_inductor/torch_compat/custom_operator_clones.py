@@ -12,6 +12,7 @@ from unittest import mock
 
 from torch import Tensor
 from torch._prims_common import compute_required_storage_length
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from npu_core.torch_compat.patching import Patch
 
@@ -22,6 +23,9 @@ def patch() -> Patch:
 
 
 def _copy_at_the_same_place(x: Tensor) -> Tensor:
+    if statically_known_true(x.storage_offset() == 0):
+        # A symbolic length such as `n - 1 + 1` would leave a dead node in the trace, on which Inductor asserts.
+        return x.new_empty_strided(x.shape, x.stride()).copy_(x)
     place: tuple[Any, Any, Any] = x.shape, x.stride(), x.storage_offset()
     storage = x.new_empty_strided([compute_required_storage_length(*place)], [1])
     return storage.as_strided(*place).copy_(x)
