@@ -71,3 +71,34 @@ def test_a_function_with_kernels_has_its_gradient_compiled():
     x = torch.arange(50.0).npu().requires_grad_()
     torch.compile(lambda x: (Triple.apply(x) * x).sum(), fullgraph=True)(x).backward()
     assert x.grad.tolist() == [6.0 * n for n in range(50)]
+
+
+@triton.jit
+def copy_after_write(written, read):
+    index = tl.arange(0, 8)
+    tl.store(written + index, 7.0)
+    tl.debug_barrier()
+    tl.store(written + 8 + index, tl.load(read + index) + 1)
+
+
+@pytest.mark.parametrize("alias", [lambda y: y.view(2, 8), lambda y: y.detach()])
+def test_arguments_that_share_memory_still_do_in_a_graph(alias):
+    @torch.compile(fullgraph=True)
+    def function(x):
+        y = x * 2
+        copy_after_write[(1,)](y, alias(y))
+        return y + 1
+
+    assert function(torch.zeros(16).npu()).tolist() == [8] * 8 + [9] * 8
+
+
+def test_a_kernel_works_in_place_on_a_value_that_was_read_before_at_any_size():
+    @torch.compile(fullgraph=True, dynamic=True)
+    def function(x):
+        y = x * 2
+        before = y + 1
+        scale[(1,)](y, y, x.numel(), 3.0, BLOCK=64)
+        scale[(1,)](y, x, x.numel(), 2.0, BLOCK=64)
+        return y + before + x
+
+    assert function(torch.arange(40.0).npu()).tolist() == [20 * n + 1 for n in range(40)]

@@ -66,7 +66,8 @@ def assume(out: Emitter, cond: Value) -> None:
 
 @Builtin
 def debug_barrier(out: Emitter, sync_mode: Value = None) -> None:
-    """The passes already order all that one program does."""
+    """The passes order a program's accesses through one argument. This also orders those through two that overlap."""
+    out.builder.call("barrier", pipe="ALL")
 
 
 def _hint(name: str) -> Builtin:

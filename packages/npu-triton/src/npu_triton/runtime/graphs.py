@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import torch
 
 from npu_core.torch_compat.uncompiled import constant_in_trace
+from npu_triton.runtime import bases
 
 _LIBRARY = torch.library.Library("npu_triton", "DEF")
-_LIBRARY.define(
-    "launch(int plan, Tensor(a!)[] written, Tensor[] read, SymInt[] integers, Scalar[] floats, SymInt[] grid) -> ()",
-    tags=(torch.Tag.needs_exact_strides,),
-)
+_ARGUMENTS = "int plan, Tensor(a!)[] written, Tensor[] read, SymInt[] integers, Scalar[] floats, SymInt[] grid"
+_LIBRARY.define(f"launch({_ARGUMENTS}) -> ()")
+_LIBRARY.define(f"launch_in_bases({_ARGUMENTS}, SymInt[] places) -> ()", tags=(torch.Tag.needs_exact_strides,))
 
 
 class _Plan(NamedTuple):
@@ -25,6 +25,8 @@ class _Plan(NamedTuple):
     constants: dict[str, Any]
     names: tuple[str, ...]
     """Those of the operator's tensors and numbers, in order."""
+    dtypes: tuple[torch.dtype, ...]
+    """Those of its tensors."""
 
 
 _plans: list[_Plan] = []
@@ -54,7 +56,7 @@ def record(kernel: Any, grid: Sequence[int], named: Mapping[str, Any], run_time_
     tensors = tuple(name for name, value in values.items() if isinstance(value, torch.Tensor))
     integers = tuple(name for name, value in values.items() if isinstance(value, int) and not isinstance(value, bool))
     floats = tuple(name for name, value in values.items() if isinstance(value, float))
-    if any(isinstance(value, tuple) for value in values.values()):
+    if any(isinstance(value, tuple) or _is_wrapper(value) for value in values.values()):
         return False
     fixed = [name for name in named if name not in run_time_names]
     plan, written = _add_plan(kernel, tensors, (*integers, *floats), **placeholders(named, fixed))
@@ -65,6 +67,10 @@ def record(kernel: Any, grid: Sequence[int], named: Mapping[str, Any], run_time_
     return True
 
 
+def _is_wrapper(value: Any) -> bool:
+    return not isinstance(value, (torch.Tensor, int, float)) and value is not None and hasattr(value, "data_ptr")
+
+
 @constant_in_trace
 def _add_plan(kernel: Any, tensors: tuple[str, ...], numbers: tuple[str, ...], /, **named: Any) -> Any:
     """The index of a new plan, and the names of the tensors that the kernel writes."""
@@ -72,15 +78,24 @@ def _add_plan(kernel: Any, tensors: tuple[str, ...], numbers: tuple[str, ...], /
         return -1, ()
     written = tuple(name for name, is_written in zip(tensors, flags, strict=True) if is_written)
     names = (*written, *(name for name in tensors if name not in written), *numbers)
-    _plans.append(_Plan(kernel.run, {name: value for name, value in named.items() if name not in names}, names))
+    constants = {name: value for name, value in named.items() if name not in names}
+    _plans.append(_Plan(kernel.run, constants, names, tuple(named[name] for name in names[: len(tensors)])))
     return len(_plans) - 1, written
 
 
-def _launch(plan: int, *groups: Sequence[Any]) -> None:
-    launch, constants, names = _plans[plan]
-    values = (value for group in groups[:-1] for value in group)
-    launch(**constants, **dict(zip(names, values, strict=True)), grid=tuple(groups[-1]), warmup=False)
+def _launch(plan: int, written: list[torch.Tensor], read: list[torch.Tensor], *numbers: Sequence[Any]) -> None:
+    """torch's tracer replaces the operator by this, and so sees which memory the kernel reaches."""
+    written_bases, read_bases, places = bases.split(written, read)
+    torch.ops.npu_triton.launch_in_bases(plan, written_bases, read_bases, *numbers, places)
 
 
-_LIBRARY.impl("launch", _launch, "CompositeExplicitAutograd")
-torch.library.register_fake("npu_triton::launch", lambda *args: None, lib=_LIBRARY)
+def _launch_in_bases(plan: int, written: list[torch.Tensor], read: list[torch.Tensor], *numbers: Sequence[Any]) -> None:
+    launch, constants, names, dtypes = _plans[plan]
+    integers, floats, grid, places = numbers
+    values = (*bases.views([*written, *read], places, dtypes), *integers, *floats)
+    launch(**constants, **dict(zip(names, values, strict=True)), grid=tuple(grid), warmup=False)
+
+
+_LIBRARY.impl("launch", _launch, "CompositeImplicitAutograd")
+_LIBRARY.impl("launch_in_bases", _launch_in_bases, "CompositeExplicitAutograd")
+torch.library.register_fake("npu_triton::launch_in_bases", lambda *args: None, lib=_LIBRARY)
