@@ -266,3 +266,16 @@ def test_what_triton_refuses_is_refused_at_its_line(refusal, case, words, line):
     message, text = refusal(CompilationError, broken, empty(8), 3, case)
     assert words in message
     assert text == line
+
+
+def test_a_list_comprehension_makes_blocks_and_shapes():
+    @triton.jit
+    def kernel(out, SIZES: tl.constexpr):
+        part = tl.arange(0, 4)
+        ones = tl.full([2 * size for size in SIZES], 1, tl.int32)
+        first, second = [part * 10 for part in (part, ones)]
+        tl.store(out + part, first + second + part)
+
+    out = torch.zeros(4, dtype=torch.int32, device="npu")
+    kernel[(1,)](out, (2,))
+    assert out.tolist() == [10, 21, 32, 43]

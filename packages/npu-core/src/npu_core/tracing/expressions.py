@@ -135,6 +135,12 @@ def _evaluate(node: ast.expr, tracer: Tracer) -> Value:
             f"kernels cannot use this kind of expression ({type(node).__name__})",
             "write it with assignments, `if` and helper functions",
         )
+    match node:
+        case ast.ListComp(element, [ast.comprehension(ast.Name(name), items, [])]) if (
+            tracer.language.unrolls_comprehensions
+        ):
+            if isinstance(sequence := evaluate(tracer, items), tuple):
+                return _unrolled(tracer, element, name, elements(tracer, sequence))
     # These have no run-time form, so Python itself evaluates them.
     free = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)} - assigned_names(node)
     names = {name: tracer.lookup(name) for name in sorted(free)}
@@ -148,6 +154,19 @@ def _evaluate(node: ast.expr, tracer: Tracer) -> Value:
         )
     value = evaluate_in_python(node, tracer.locate(node).file, names)
     return elements(tracer, value) if isinstance(node, ast.GeneratorExp) else as_value(value)
+
+
+def _unrolled(tracer: Tracer, element: ast.expr, name: str, items: tuple[Value, ...]) -> tuple[Value, ...]:
+    """The values of an expression with a name bound to each item in turn. As in Python, the name is its own."""
+    slot = tracer.slot(name)
+    outer = {slot: tracer.emitter.state[slot]} if slot in tracer.emitter.state else {}
+    values = []
+    for item in items:
+        tracer.bind(name, item)
+        values.append(evaluate(tracer, element))
+    tracer.emitter.state.pop(slot, None)
+    tracer.emitter.state.update(outer)
+    return tuple(values)
 
 
 def _with_fields_evaluated(tracer: Tracer, text: ast.JoinedStr) -> tuple[ast.JoinedStr, dict[str, Value]]:

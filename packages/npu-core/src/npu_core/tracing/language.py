@@ -67,6 +67,8 @@ class Language(abc.ABC):
     """One object serves one trace. A language defines the abstract methods, and overrides what else differs."""
 
     wording: ClassVar[Mapping[Reason, Wording]] = {}
+    unrolls_comprehensions: ClassVar[bool] = False
+    """Whether a list comprehension is traced for each item, and so can make run-time values."""
     libraries: ClassVar[frozenset[str]] = sys.stdlib_module_names | {"numpy", "torch", "npu_core"}
     """The packages whose functions Python evaluates. All other functions are the user's helpers, and are inlined."""
     builtins: Mapping[Callable[..., Any], Callable[..., Value]] = {}

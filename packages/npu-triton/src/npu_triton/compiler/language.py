@@ -25,6 +25,7 @@ from npu_triton.values import Builtin, Emitter, Tensor
 class Triton(Language):
     emitter: Emitter
     is_statically_typed = True
+    unrolls_comprehensions = True
     libraries = Language.libraries | {"npu_triton"}
     wording: ClassVar[Mapping[Reason, Wording]] = {
         **dict.fromkeys(Reason, Wording(CompilationError)),
