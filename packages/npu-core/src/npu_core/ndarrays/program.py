@@ -30,15 +30,18 @@ class Grid:
         self.indices: Sequence[ir.Expr] = self._program % x, self._program // x % y, self._program // (x * y)
         out.counters.update((*self.sizes, self._program))
 
-    def kernels(self, name: str, pipelined: bool) -> tuple[ir.Kernel, ir.Kernel | None]:
+    def kernels(self, name: str, pipelined: bool, may_overlap: bool = False) -> tuple[ir.Kernel, ir.Kernel | None]:
         """The kernel whose programs each do what has been emitted and, if it has marks, its form for a debugger.
 
-        That form keeps a buffer for each name. With `pipelined`, inner loops overlap transfers.
+        That form keeps a buffer for each name. With `pipelined`, inner loops overlap transfers. If arguments
+        `may_overlap`, the vector cores make all the accesses, since the two kinds of core wait for each other only at
+        those through the same argument.
         """
         builder, (x, y, z) = self._out.builder, self.sizes
         traced, programs = flattened(builder.body), builder.on_host("programs", x * y * z)
         body = coalesce_copies(remove_dead_buffers(without_marks(traced)))
-        body = remove_dead_buffers(load_factors_to_l1(accumulate_in_l0c(body, builder.names), builder.names))
+        body = accumulate_in_l0c(body, builder.names)
+        body = remove_dead_buffers(body if may_overlap else load_factors_to_l1(body, builder.names))
         kernel = self._finish(name, programs, narrow_to_reads(body), pipelined)
         return kernel, self._finish(name, programs, remove_dead_code(traced), False) if self._out.marks_lines else None
 
@@ -99,17 +102,25 @@ def _with_shared_scalars(block: ir.Block, names: ir.Names) -> ir.Block:
 def _steering_the_cube(block: ir.Block) -> set[ir.Var]:
     """The variables that the cube's instructions and the jumps depend on, by data or by control."""
     needed: set[ir.Var] = set()
+    on_cube = tuple(call for call in ir.calls(block) if ir.Unit.CUBE in units_in((call,)))
+    shared = {*ir.find(on_cube, ir.Pointer), *(one for one in ir.find(on_cube, ir.Buffer) if one.space is Space.GM)}
+
+    def meets_the_cube(statement: ir.Statement) -> bool:
+        """Whether the cores may have to wait for each other here, so that both must take the branches around it."""
+        written = tuple(store.base for store in ir.find(statement, ir.Store))
+        pointers = ir.find(written if isinstance(statement, ir.Parallel) else statement, ir.Pointer)
+        return not shared.isdisjoint((*pointers, *ir.find(statement, ir.Buffer)))
 
     def matters(statement: ir.Statement) -> bool:
         if isinstance(statement, ir.Parallel):
-            return False
+            return meets_the_cube(statement)
         inner = [matters(one) for body in ir.blocks_of(statement) for one in reversed(body)]
         head = ir.without_blocks(statement)
         is_needed = isinstance(head, ir.Break | ir.Continue) or not needed.isdisjoint(ir.assigned((head,)))
         found = any(inner) or is_needed or ir.Unit.CUBE in units_in((head,))
         if found:
             needed.update(ir.variables_read(statement))
-        return found
+        return found or (isinstance(head, ir.Call) and head.op in ("setval", "atomic") and meets_the_cube(head))
 
     size = -1
     while len(needed) != size:

@@ -28,6 +28,8 @@ class CompileOptions:
     multibuffer: bool = True
     is_simt: bool = False
     """Whether the vendor would run it as threads, which keep no blocks in UB."""
+    may_overlap: bool = False
+    """Whether a tensor that it writes shares its storage with another argument."""
     reached: int = 1
     """How many tensors its pointers from integers may lead into."""
 
@@ -62,7 +64,7 @@ def trace(function: FunctionType, kinds: Mapping[str, Kind], chip: Chip, options
     out.builder.location = place
     outline = flattened(out.builder.body)
     out.builder.body = [*ir.replace_statements(outline, Step | Moves, lambda note: ())]  # type: ignore[arg-type]
-    kernel, marked = out.grid.kernels(function.__name__, options.multibuffer)
+    kernel, marked = out.grid.kernels(function.__name__, options.multibuffer, options.may_overlap)
     return Traced(kernel, marked, outline, bool(out.addresses), out.unfoldable, "".join(out.printed.values()))
 
 

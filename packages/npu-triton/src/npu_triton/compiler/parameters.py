@@ -11,6 +11,7 @@ from npu_core import ir
 from npu_core.ndarrays.value import NdArray
 from npu_core.tracing.values import Value
 from npu_triton import dtypes
+from npu_triton.arithmetic import binary
 from npu_triton.conversion import cast
 from npu_triton.values import Emitter, Tensor
 
@@ -31,7 +32,14 @@ class Several(NamedTuple):
     """Its class."""
 
 
-Kind: TypeAlias = Constant | dtypes.dtype | Several
+@dataclass(frozen=True)
+class Inside:
+    """A pointer that may lead either way in a storage. It is passed as all of that, and then its offset."""
+
+    pointer: dtypes.pointer_type
+
+
+Kind: TypeAlias = Constant | dtypes.dtype | Several | Inside
 """What a kernel is built for. A tensor is its `pointer_type`, and is passed with the bytes that it reaches."""
 
 
@@ -39,6 +47,8 @@ def declare(out: Emitter, name: str, kind: Kind) -> Value:
     """Add the IR's parameters for an argument, and give what the kernel sees."""
     if isinstance(kind, Constant):
         return kind.value
+    if isinstance(kind, Inside):
+        return binary(out, "add", declare(out, name, kind.pointer), declare(out, f"{name}_offset", dtypes.int64))
     if isinstance(kind, Several):
         parts: Iterator[Value] = (declare(out, f"{name}_{place}", one) for place, one in enumerate(kind.kinds))
         return tuple(parts) if kind.make is tuple else kind.make(*parts)
@@ -58,6 +68,8 @@ def signature(kinds: Mapping[str, Kind]) -> str:
     def words(name: str, kind: Kind) -> Iterator[str]:
         if isinstance(kind, Constant):
             yield from [f"{name}={kind.value}"] if isinstance(kind.value, int) else []
+        elif isinstance(kind, Inside):
+            yield from words(name, Several((kind.pointer, dtypes.int64)))
         elif isinstance(kind, Several):
             yield from (word for place, one in enumerate(kind.kinds) for word in words(f"{name}[{place}]", one))
         elif isinstance(kind, dtypes.pointer_type):

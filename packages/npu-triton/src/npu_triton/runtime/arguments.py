@@ -14,8 +14,9 @@ import torch
 from npu_core.tracing.keys import NoKeyError, value_key
 from npu_triton import dtypes
 from npu_triton.compiler.functions import JITCallable, is_constexpr_annotation
-from npu_triton.compiler.parameters import Constant, Kind, Several
+from npu_triton.compiler.parameters import Constant, Inside, Kind, Several
 from npu_triton.errors import BadLaunchError
+from npu_triton.runtime.addresses import reached_by
 
 _ANNOTATIONS = {
     **{f"{sign}{bits}": f"{'u' if sign == 'u' else ''}int{bits}" for sign in "iu" for bits in (8, 16, 32, 64)},
@@ -69,10 +70,24 @@ class KernelParam:
             return self._constant(value)
         if isinstance(value, torch.dtype):  # `warmup` takes a dtype for a tensor.
             return self._pointer(value)
-        if (wrapped := _wrapped_tensor(value)) is not None:
-            return self.read(wrapped, passed)
+        if hasattr(value, "data_ptr") and isinstance(getattr(value, "dtype", None), torch.dtype):
+            return self._wrapped(value, passed)
         hint = "pass a tensor, an int, a float, a bool or None, or annotate the parameter as tl.constexpr"
         raise BadLaunchError(f"`{self.name}` cannot be a {type(value).__module__}.{type(value).__name__}", hint=hint)
+
+    def _wrapped(self, wrapper: Any, passed: list[Any]) -> Kind:
+        """Triton takes anything with `data_ptr` and `dtype`. FlagGems passes such objects, to have negative strides."""
+        address, pointer, width = wrapper.data_ptr(), self._pointer(wrapper.dtype), wrapper.dtype.itemsize
+        held = [one for one in getattr(wrapper, "__dict__", {}).values() if isinstance(one, torch.Tensor)]
+        for tensor in (one for one in held or reached_by([address]) if one.device.type == "npu"):
+            storage = tensor.untyped_storage()
+            offset = address - storage.data_ptr() if address else 0  # A tensor without elements has no address.
+            if 0 <= offset <= storage.nbytes() and offset % width == 0:
+                whole = tensor.new_empty(0, dtype=wrapper.dtype).set_(storage)
+                passed += whole, storage.nbytes(), offset // width
+                return Inside(pointer)
+        message = f"the `data_ptr()` of `{self.name}` is not that of an element of a tensor on the npu"
+        raise BadLaunchError(message, hint="move the tensor that it wraps with `.npu()`")
 
     def _number(self, value: float, passed: list[Any]) -> Kind:
         if isinstance(value, float):
@@ -123,23 +138,6 @@ def read_for_build(function: FunctionType, kinds: Mapping[str, Kind], args: Sequ
             hint = "launch the function that has @triton.jit, which builds a kernel for each kind of argument"
             raise BadLaunchError(f"this `{function.__name__}` was built for {built_for} as `{param.name}`", hint=hint)
     return passed
-
-
-def _wrapped_tensor(value: Any) -> torch.Tensor | None:
-    """Triton takes any object with `data_ptr` and `dtype` for a tensor, and FlagGems wraps its tensors in such.
-
-    The bounds of the memory must be known here, so the object has to hold the tensor that it points into.
-    """
-    if not hasattr(value, "data_ptr") or not isinstance(dtype := getattr(value, "dtype", None), torch.dtype):
-        return None
-    for held in getattr(value, "__dict__", {}).values():
-        if isinstance(held, torch.Tensor):
-            storage = held.untyped_storage()
-            start = value.data_ptr() - storage.data_ptr()
-            if 0 <= start <= storage.nbytes() and start % dtype.itemsize == 0:
-                first, count = start // dtype.itemsize, (storage.nbytes() - start) // dtype.itemsize
-                return held.new_empty(0, dtype=dtype, requires_grad=False).set_(storage, first, (count,), (1,))
-    return None
 
 
 @functools.cache

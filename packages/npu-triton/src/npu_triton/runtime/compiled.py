@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import operator
 import os
@@ -90,13 +91,34 @@ class CompiledKernel:
         if all(sizes) and self._traced.takes_addresses:
             self._launch_with_addresses([*passed, *sizes])
         elif all(sizes):
-            self._by_reach[0].launch(*passed, *sizes)
+            (self._for_overlaps if self._overlaps(passed) else self._by_reach[0]).launch(*passed, *sizes)
+
+    def _overlaps(self, passed: Sequence[Any]) -> bool:
+        """Whether the cube core would read, through one argument, a storage that is written through another."""
+        return any(
+            passed[read].untyped_storage() is passed[written].untyped_storage() for read, written in self._hazards
+        )
+
+    @functools.cached_property
+    def _hazards(self) -> list[tuple[int, int]]:
+        """The pairs of the place of an argument that the cube core loads, and that of another one that is written."""
+        kernel = self._traced.kernel
+        loads = tuple(call for call in ir.calls(kernel.body) if call.op == "load")
+        places = {param.name: place for place, param in enumerate(kernel.params)}
+        read = {pointer.name for pointer in ir.find(loads, ir.Pointer)}
+        written = ops.written_pointers(self._by_reach[0].artifact.kernel) if read else ()
+        return [(places[one], places[other]) for one in read for other in written if other in places and one != other]
+
+    @functools.cached_property
+    def _for_overlaps(self) -> pipeline.CompiledKernel:
+        options = dataclasses.replace(self._options, may_overlap=True)
+        return self._build(trace(self._function, self._kinds, self._chip, options))
 
     def _launch_with_addresses(self, passed: list[Any]) -> None:
         reached = reached_by(passed)
         count = 1 << (len(reached) - 1).bit_length()
         if count not in self._by_reach:
-            options = dataclasses.replace(self._options, reached=count)
+            options = dataclasses.replace(self._options, reached=count, may_overlap=True)
             self._by_reach[count] = self._build(trace(self._function, self._kinds, self._chip, options))
         addresses = [one.data_ptr() for one in (*passed, *reached) if isinstance(one, torch.Tensor)]
         for tensor in reached:
