@@ -43,6 +43,19 @@ def test_a_reduction_decides_on_a_store_that_a_product_reads():
         assert out.tolist() == [expected] * 256
 
 
+def test_a_product_starts_where_a_loop_of_reductions_says():
+    @triton.jit
+    def kernel(x, steps, out, count):
+        start = 0
+        for _ in range(count):
+            start += tl.max(tl.load(steps + start + tl.arange(0, 8)))
+        tl.store(out + square(), tl.dot(tl.load(x + start + square()), tl.full([16, 16], 1, tl.float32)))
+
+    x, out = torch.arange(512.0), torch.zeros(16, 16, device="npu")
+    kernel[(1,)](x.npu(), torch.arange(64, dtype=torch.int32).npu(), out, 3)
+    assert torch.equal(out.cpu(), x[49:305].view(16, 16) @ torch.ones(16, 16))
+
+
 @triton.jit
 def strided(x, out, stride):
     tl.store(out + tl.arange(0, 4), tl.load(x + tl.arange(0, 4) * stride))

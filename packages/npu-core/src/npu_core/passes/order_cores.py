@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from npu_core import ir, ops
 from npu_core.analysis.units import unit_of, units_in
 from npu_core.chips import Pipe
+from npu_core.passes.core_shares import share_of
 
 _LAST_PIPE = {ir.Unit.CUBE: Pipe.FIX, ir.Unit.VECTOR: Pipe.MTE3}
 
@@ -50,12 +52,28 @@ def order_cores(block: ir.Block, is_ours: Callable[[str], bool], event: int) -> 
         found |= {_VectorAccess(*use, is_by_both=unit is None) for use in tensors if unit is not ir.Unit.CUBE}
         return found | {_Access(who, *use) for use in tensors for who in ([unit] if unit else ir.Unit)}
 
+    @functools.cache
+    def scalar_reads(unit: ir.Unit) -> set[ir.Call]:
+        return {call for call in ir.calls(share_of(block, unit)) if call.op == "getval"}
+
+    def concerns_both(statement: ir.Statement) -> bool:
+        """Whether both kinds of core work in a statement, or one writes there a scalar that steers the other."""
+        units = units_in((statement,))
+        if len(units) != 1 or unit_of(statement) is not None:
+            return len(units) > 1
+        (unit,) = units
+        changed = {base for inner in ir.walk((statement,)) for base, writes in _memory_used(inner) if writes}
+        reads = [call for call in ir.calls((statement,)) if call.op == "getval" and unit_of(call) is None]
+        ours = {base for base in changed if isinstance(base, ir.Tensor) and is_ours(base.name)}
+        stale = [call for call in reads if any(base in ours for base, _ in _memory_used(call))]
+        return any(call in scalar_reads(unit.other) for call in stale)
+
     def visit(statements: ir.Block, pending: _Accesses) -> ir.Block:
         """`pending` is what the other kind of core has not yet waited for. It is updated."""
         ordered: list[ir.Statement] = []
         for statement in statements:
             mine = accesses(statement)
-            is_mixed, is_loop = len(units_in((statement,))) > 1, isinstance(statement, ir.For | ir.While)
+            is_mixed, is_loop = concerns_both(statement), isinstance(statement, ir.For | ir.While)
             # What came before a loop is handed over once, before it. An event in each turn, with none that answers it,
             # could overflow its counter.
             if is_loop or not is_mixed:
