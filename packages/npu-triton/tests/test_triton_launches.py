@@ -74,3 +74,15 @@ def test_an_autotuner_offers_the_options_that_tell_its_configurations_apart(monk
 
     kernel[(1,)](torch.zeros(1, device="npu"))
     assert offered == [{"SIZE": 8, "multibuffer": False}, {"SIZE": 8, "multibuffer": True}]
+
+
+def test_an_autotuner_clears_an_argument_at_the_first_launch_of_a_key_only():
+    @triton.autotune([triton.Config({"STEP": 1}, num_warps=count) for count in (2, 4)], key=[], reset_to_zero=["out"])
+    @triton.jit
+    def kernel(out, STEP: tl.constexpr):
+        tl.atomic_add(out, STEP)
+
+    out = torch.full([1], 100.0, device="npu")
+    for expected in (1, 2):
+        kernel[(1,)](out)
+        assert out.item() == expected

@@ -63,7 +63,7 @@ class Heuristics(_Wrapper):
 
 
 class Autotuner(_Wrapper):
-    """It times nothing, so the kernel runs once for each launch, and no argument needs to be reset or restored.
+    """It times nothing, so the kernel runs once for each launch, and no argument needs to be restored.
 
     flash-linear-attention and FlagGems derive their own tuners from it, so it has Triton's constructor and hooks.
     """
@@ -84,7 +84,7 @@ class Autotuner(_Wrapper):
         super().__init__(fn)
         pruning = prune_configs_by or {}
         self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
-        self.pre_hook, self.post_hook = pre_hook or _no_hook, post_hook or _no_hook
+        self.pre_hook, self.post_hook = pre_hook or self._reset, post_hook or _no_hook
         self.user_defined_pre_hook, self.user_defined_post_hook = pre_hook is not None, post_hook is not None
         self.nargs: dict[str, Any] | None = None
         """The positional arguments by name, which a derived tuner sets before it calls `prune_configs`."""
@@ -113,10 +113,18 @@ class Autotuner(_Wrapper):
         if (key := (text, *types, pipeline.settings_key())) not in self.cache:
             configs = self._pruned(positional, kwargs)
             self.cache[key] = configs[self.choose(text, configs, args, kwargs)]
+            if len(self.configs) > 1 and not warmup:
+                # Triton clears the arguments after it has timed the configurations, so only at a key's first launch.
+                self.pre_hook(named | self.cache[key].all_kwargs(), reset_only=True)
         self.best_config = config = self.cache[key]
         if config.pre_hook is not None and not warmup:
             config.pre_hook(named | config.all_kwargs())
         return self.fn.run(*args, grid=grid, warmup=warmup, **config.all_kwargs() | kwargs)
+
+    def _reset(self, named: Mapping[str, Any], reset_only: bool = False) -> None:
+        for name in self.reset_to_zero:
+            if named.get(name) is not None:
+                named[name].detach().zero_()
 
     def prune_configs(self, kwargs: dict[str, Any]) -> list[Config]:
         return self._pruned(self.nargs or {}, kwargs)
@@ -172,7 +180,7 @@ def autotune(
     """Take the first configuration that fits the chip, or the one that `npu tune` asks for."""
 
     def decorate(fn: Any) -> Autotuner:
-        tuner = Autotuner(fn, getattr(fn, "arg_names", ()), configs, key, prune_configs_by=prune_configs_by)
+        tuner = Autotuner(fn, getattr(fn, "arg_names", ()), configs, key, prune_configs_by=prune_configs_by, **timing)
         if not configs and (timing.get("hints") or isinstance(key, Mapping)):
             message = "the toolkit does not have the autotuner's own search for block sizes"
             raise UnsupportedLanguageConstruct(message, hint="list them in `configs`", location=tuner.kernel.location)
