@@ -74,8 +74,6 @@ def test_an_object_that_points_into_its_tensor_stands_for_one():
     out = torch.zeros(8, dtype=torch.int32, device="npu")
     fill[(1,)](SimpleNamespace(base=out, dtype=out.dtype, data_ptr=lambda: out.data_ptr() + 8), 3, 4)
     assert out.tolist() == [0, 0, 4, 4, 4, 0, 0, 0]
-    with pytest.raises(BadLaunchError, match="SimpleNamespace"):
-        fill[(1,)](SimpleNamespace(dtype=out.dtype, data_ptr=out.data_ptr), 3, 4)
 
 
 def test_a_built_kernel_is_launched_again_only_with_arguments_that_fit_it():

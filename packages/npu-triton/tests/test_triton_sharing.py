@@ -56,6 +56,21 @@ def test_a_product_starts_where_a_loop_of_reductions_says():
     assert torch.equal(out.cpu(), x[49:305].view(16, 16) @ torch.ones(16, 16))
 
 
+def test_a_branch_with_only_vector_work_steers_a_later_product():
+    @triton.jit
+    def kernel(x, out, count):
+        turns, total = 0, tl.load(x + square())
+        if count > 1:
+            total, turns = total * 2, count
+        for _ in range(turns):
+            total = tl.dot(total, tl.load(x + square())) - 1
+        tl.store(out + square(), total)
+
+    x, out = torch.ones(256, device="npu"), torch.zeros(256, device="npu")
+    kernel[(1,)](x, out, 2)
+    assert out.tolist() == [495] * 256
+
+
 @triton.jit
 def strided(x, out, stride):
     tl.store(out + tl.arange(0, 4), tl.load(x + tl.arange(0, 4) * stride))

@@ -107,18 +107,34 @@ def _follow_foreign_values(
     return foreign
 
 
-def on_first_subblock(block: ir.Block) -> ir.Block:
-    """The vector cores' share, with the second of them only keeping in step."""
-    first = ir.apply("eq", ir.SUBBLOCK_IDX, 0)
-    kept: list[ir.Statement] = []
-    for statement in block:
-        if _concerns_both_subblocks(statement) or not (units_in((statement,)) or is_mark(statement)):
-            kept.append(ir.map_blocks(statement, on_first_subblock))
-        elif kept and isinstance(last := kept[-1], ir.If) and last.condition is first:
-            kept[-1] = replace(last, body=(*last.body, statement))
-        else:
-            kept.append(ir.If(first, (statement,), location=statement.location))
-    return tuple(kept)
+def on_first_subblock(block: ir.Block, cube: ir.Block) -> ir.Block:
+    """The vector cores' share, with the second of them only keeping in step.
+
+    To meet the same events it must take the cube core's branches, and so set the variables that the `cube` share sets.
+    """
+    first, mentions = ir.apply("eq", ir.SUBBLOCK_IDX, 0), Counter(ir.find(block, ir.Var))
+    on_cube = {one for one in ir.walk(cube) if isinstance(one, ir.Assign | ir.Call)}
+
+    def steers_later_work(statement: ir.Statement) -> bool:
+        if unit_of(statement) is not None:
+            return False
+        shared = (one for one in ir.walk((statement,)) if isinstance(one, ir.Assign | ir.Call) and one in on_cube)
+        inside = Counter(ir.find(statement, ir.Var))
+        return any(inside[var] < mentions[var] for var in ir.assigned(tuple(shared)))
+
+    def visit(statements: ir.Block) -> ir.Block:
+        kept: list[ir.Statement] = []
+        for statement in statements:
+            is_work = units_in((statement,)) or is_mark(statement)
+            if not is_work or _concerns_both_subblocks(statement) or steers_later_work(statement):
+                kept.append(ir.map_blocks(statement, visit))
+            elif kept and isinstance(last := kept[-1], ir.If) and last.condition is first:
+                kept[-1] = replace(last, body=(*last.body, statement))
+            else:
+                kept.append(ir.If(first, (statement,), location=statement.location))
+        return tuple(kept)
+
+    return visit(block)
 
 
 def _concerns_both_subblocks(statement: ir.Statement) -> bool:

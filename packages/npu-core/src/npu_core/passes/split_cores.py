@@ -43,7 +43,7 @@ def split(kernel: ir.Kernel, is_ordered: Callable[[str], bool], one_subblock: bo
         return replace(kernel, body=(ir.Section(ir.Unit.CUBE, kernel.body),)) if ir.Unit.CUBE in units else kernel
     block = order_cores(kernel.body, lambda name: name in unordered if name in channels else is_ordered(name), plain)
     cube, vector = share_of(block, ir.Unit.CUBE), share_of(block, ir.Unit.VECTOR)
-    vector = on_first_subblock(vector) if one_subblock else vector
+    vector = on_first_subblock(vector, cube) if one_subblock else vector
     return replace(kernel, body=(ir.Section(ir.Unit.CUBE, cube), ir.Section(ir.Unit.VECTOR, vector)))
 
 
