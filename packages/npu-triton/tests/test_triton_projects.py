@@ -103,3 +103,20 @@ def test_a_library_can_derive_a_tuner_with_a_search_of_its_own():
     tuner = Tuner(fill, fill.arg_names, configs, [], None, None, prune_configs_by={"early_config_prune": prune})
     tuner[(2,)](out := torch.zeros(8, dtype=torch.int32, device="npu"), 8)
     assert out.tolist() == [4] * 8
+
+
+def test_a_benchmark_prints_and_saves_its_table(tmp_path, capsys):
+    benchmark = triton.testing.Benchmark(["m", "n"], [2, (3, 4)], "way", [1, 10], ["one", "ten"], "areas", {"plus": 5})
+    report = triton.testing.perf_report(benchmark)(lambda m, n, way, plus: (m * n * way + plus, 0, 0))
+    report.run(print_data=True, show_plots=True, save_path=tmp_path / "out")
+    assert (tmp_path / "out" / "areas.csv").read_text().split() == ["m,n,one,ten", "2,2,9,45", "3,4,17,125"]
+    assert capsys.readouterr().out.split()[-4:] == ["3", "4", "17", "125"]
+
+
+def test_an_argument_that_became_a_constant_is_explained():
+    @triton.jit
+    def kernel(out, count):
+        tl.store(out, count.to(tl.float32))
+
+    with pytest.raises(CompilationError, match="do_not_specialize"):
+        kernel[(1,)](torch.zeros(1, device="npu"), 1)

@@ -138,6 +138,9 @@ class Triton(Language):
 
     def constant_attribute(self, value: Any, name: str) -> Any:
         """In Triton a compile-time value is wrapped in a `tl.constexpr`, and kernels take it out with `.value`."""
+        if name == "to" and type(value) is int:
+            hint = "use tl.cast. An integer argument that is 1 becomes a constant, unless `do_not_specialize` names it"
+            raise CompilationError(f"the constant {value} has no method `to`", hint=hint)
         return getattr(value, name, value) if name == "value" else getattr(value, name)
 
     def tuple_item(self, items: tuple[Value, ...], index: Scalar) -> Value:
