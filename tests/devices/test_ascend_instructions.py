@@ -109,8 +109,9 @@ def test_every_instruction_is_written_with_no_word_left_over(dtype, chip):
     assert not set(text) & set("$@")
 
 
-def test_every_instruction_of_every_front_end_has_a_form_for_the_chip():
-    assert [name for name, op in ops.table().items() if not op.expand and "ascend" not in op.spelling] == []
+def test_only_the_instruction_that_the_guide_lists_has_no_form_for_the_chip():
+    """PTO has no atomic on one element that returns its old value."""
+    assert [name for name, op in ops.table().items() if not op.expand and "ascend" not in op.spelling] == ["atomic"]
 
 
 @pytest.mark.slow

@@ -240,6 +240,7 @@ def test_a_script_of_each_dialect_passes_its_own_check(shell):
     assert all("ok" in said.split() for said in shell(0, 0, 0))
 
 
+@pytest.mark.slow
 @types(
     "npu run examples/triton-ascend/attention.py",
     "npu run --sanitize --soc Ascend910B examples/triton-ascend/layer_norm.py",

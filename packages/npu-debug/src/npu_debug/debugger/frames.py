@@ -18,7 +18,7 @@ from npu_core.diagnostics import Location
 from npu_debug.debugger.switches import real_path
 
 _LIBRARIES = ("npu_core", "npu_debug", "npu_inductor", "npu_pypto", "npu_tilelang_migrate", "npu_triton")
-_PLUMBING = ("torch", "contextlib", "runpy", "pluggy", "_pytest", "pytest", "typer", "click", "inductor_npu_ext")
+_PLUMBING = ("torch", "contextlib", "runpy", "pluggy", "typer", "click", "inductor_npu_ext")
 """The packages whose frames a user does not want to see between their own."""
 
 
@@ -39,8 +39,9 @@ def host_frames() -> list[FrameType]:
     while frame is not None:
         module = frame.f_globals.get("__spec__") and frame.f_globals["__spec__"].name
         package = str(module or frame.f_globals.get("__name__")).partition(".")[0]
-        is_launcher = frame.f_code.co_filename.endswith(("/bin/npu", "/bin/pytest"))
-        if package not in (*_LIBRARIES, *_PLUMBING) and not is_launcher:
+        if package == "_pytest":  # All further frames are the runner's.
+            break
+        if package not in (*_LIBRARIES, *_PLUMBING) and not frame.f_code.co_filename.endswith("/bin/npu"):
             frames.append(frame)
         frame = frame.f_back
     return frames[::-1]
