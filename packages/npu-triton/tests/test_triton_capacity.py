@@ -100,6 +100,35 @@ def scaled_product(x, y, out, n, BLOCK: tl.constexpr):
     tl.store(out + rows * 64 + columns, total * tl.erf(total))
 
 
+@triton.jit
+def transposed(x, y, out, n, BLOCK: tl.constexpr):
+    rows, columns = tl.arange(0, BLOCK)[:, None], tl.arange(0, 16)[None, :]
+    tl.store(out + rows * 16 + columns, tl.load(x + rows + columns * 4096) * 2)
+
+
+@triton.jit
+def rms_norm(x, y, out, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)[:, None] * n + tl.arange(0, 256)[None, :]
+    rows = tl.load(x + at)
+    tl.store(out + at, rows * tl.rsqrt(tl.sum(rows * rows, axis=1))[:, None])
+
+
+@triton.jit
+def sum_of_squares(x, y, out, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    wide = tl.load(x + at).to(tl.float32)
+    tl.store(out, tl.sum(tl.where(at < n, wide * wide, 0.0)))
+
+
+@triton.jit
+def two_results(x, y, out, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    wide = tl.load(x + at, mask=at < n, other=0.0).to(tl.float32)
+    other = tl.load(y + at, mask=at < n, other=0.0)
+    tl.store(out + at, wide * other, mask=at < n)
+    tl.store(out + n + at, wide + other, mask=at < n)
+
+
 def needed(kernel, dtype, block, chip):
     pointer = dtypes.pointer_type(dtypes.dtype(dtype))
     kinds = {"x": pointer, "y": pointer, "out": pointer, "n": dtypes.int32, "BLOCK": Constant(block, block)}
@@ -123,6 +152,7 @@ def needed(kernel, dtype, block, chip):
         (short_rows, "fp32", A2, 3072, 3080),
         (moments, "fp16", A2, 13824, 14080),
         (scaled_product, "fp16", A2, 384, 400),
+        (transposed, "fp32", A2, 336, 344),
         (add, "fp32", A5, 31744, 31752),
         (gate, "bf16", A5, 63488, 63744),
         (floor_at_zero, "fp32", A5, 63488, 63744),
@@ -130,6 +160,9 @@ def needed(kernel, dtype, block, chip):
         (lower_triangle, "fp32", A5, 992, 1000),
         (column, "fp16", A5, 126976, 127232),
         (short_rows, "fp32", A5, 10576, 10584),
+        (rms_norm, "fp32", A5, 123, 124),
+        (sum_of_squares, "fp16", A5, 25344, 25600),
+        (two_results, "fp16", A5, 31744, 32000),
     ],
     ids=lambda value: getattr(value, "__name__", None),
 )
@@ -175,6 +208,19 @@ def test_an_overflow_names_the_bytes_the_lines_and_a_size_that_fits(vectors):
         ("400,000 bytes for `right`", "right"),
     ]
     assert found.hint.startswith("it fits with BLOCK=16384.")
+
+
+def test_a_kernel_of_many_blocks_gets_a_margin_and_is_told_so(vectors):
+    @triton.jit
+    def copies(x, out, COUNT: tl.constexpr):
+        at = tl.arange(0, 248 * 256)
+        for _ in tl.static_range(COUNT):
+            tl.store(out + at, tl.load(x + at, mask=at < 100), mask=at < 100)
+
+    copies[(1,)](*vectors[:2], COUNT=16)
+    with pytest.raises(OutOfResources, match="includes a margin of 7,618, since") as caught:
+        copies[(1,)](*vectors[:2], COUNT=17)
+    assert "gaps" not in caught.value.diagnostic.message
 
 
 def test_no_size_is_offered_that_the_kernel_refuses(vectors):

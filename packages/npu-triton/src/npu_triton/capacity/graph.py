@@ -40,6 +40,8 @@ class Node:
     is_reduction: bool = False
     is_in_place: bool = False
     """Whether it can write over an operand of its own shape that nothing reads later."""
+    needs_equal_size: bool = False
+    """Whether that operand must also have elements of its own width."""
     pads_rows: bool = False
     """Whether it works row by row. Each row of its operands and of its result then starts on a block."""
     pads_elements: bool = False
@@ -47,7 +49,7 @@ class Node:
     is_padded: bool = False
     is_masked: bool = False
     is_indivisible: bool = False
-    """Whether it is a load that transposes by a run-time stride, which two cores cannot share."""
+    """Whether two cores may be unable to share it: a load through transposed pointers, or a transposed factor."""
     is_scalar_loop: bool = False
     """Whether the scalar unit does it, element by element."""
     has_effect: bool = False

@@ -18,7 +18,8 @@ def sizes_of(root: Region, pads: bool) -> dict[Node, int]:
     by_rows = _sharing_a_layout(
         nodes, lambda node: pads and node.pads_rows and len(node.shape + _operand_shape(node)) > 2
     )
-    halved = split_nodes(nodes)
+    # The Ascend950 often keeps whole products, and stages factors for L1 besides. No sharing is the safe guess there.
+    halved = split_nodes(nodes) if pads else set()
     sizes: dict[Node, int] = {}
     for node in nodes:
         count, bits = math.prod(node.shape), node.bits
@@ -29,6 +30,8 @@ def sizes_of(root: Region, pads: bool) -> dict[Node, int]:
         node.is_padded = count * bits > math.prod(node.shape) * node.bits
         if node.is_padded and node.op.startswith(("cast", "narrow")):
             node.is_in_place = False  # Only a cast of one unbroken run can work in place.
+        if node in by_elements and len(node.shape) > 1 and node.is_elementwise:
+            node.is_in_place = False  # Rows of padded elements become a scalar loop, which writes a new block.
         if node.is_reduction and not by_elements.isdisjoint(node.operands):
             node.scratch = sizes[node.operands[0]]
         if node in halved and (len(node.shape) > 1 or len(_operand_shape(node)) > 1):
@@ -52,10 +55,10 @@ def split_nodes(nodes: list[Node]) -> set[Node]:
 
 
 def _has_obstacle(nodes: list[Node]) -> bool:
-    """A tensor that is both read and written, a gather, or a masked vector that serves as a row and as a column."""
+    """A tensor that is both read and written, a gather, a transpose, or a masked vector that is a row and a column."""
     written = {tensor for node in nodes if node.op == "store" for tensor in node.tensors}
-    return any(
-        written & load.tensors or load.is_scalar_loop or load.is_indivisible or (load.is_masked and len(load.views) > 1)
+    return any(node.is_indivisible for node in nodes) or any(
+        written & load.tensors or load.is_scalar_loop or (load.is_masked and len(load.views) > 1)
         for load in nodes
         if load.op == "load"
     )

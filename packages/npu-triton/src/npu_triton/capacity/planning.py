@@ -44,6 +44,8 @@ class Plan:
     peak: Location | None = None
     """The line at which the most is live."""
     holders: list[Holder] = field(default_factory=list)
+    margin: int = 0
+    """The part of `needed` that only allows for the model's errors."""
 
 
 class _Timeline:
@@ -93,6 +95,10 @@ def plan(root: Region, sizes: dict[Node, int], capacity: int) -> Plan:
     # The compiler tries again with other choices of the operands that results overwrite.
     other = _plan_of(_storages(timeline, sizes, prefers_last=True), timeline, capacity)
     return min(found, other, key=lambda one: one.needed)
+
+
+def is_large(size: int, capacity: int) -> bool:
+    return _SMALL * size > capacity
 
 
 def _plan_of(storages: list[Storage], timeline: _Timeline, capacity: int) -> Plan:
@@ -178,14 +184,15 @@ def _freed_storages(
         for operand in (node.operands[:1] if node.op in ("insert", "carried") else node.operands)
         if (storage := held.get(operand)) and storage.end == timeline.times[node] and not storage.is_reserved
         if sizes[operand] >= sizes[node] and math.prod(operand.shape) == math.prod(node.shape)
+        if operand.bits == node.bits or not node.needs_equal_size
     ]
 
 
 def _highest_address(storages: list[Storage], capacity: int) -> int:
     """The compiler first keeps buffers apart, so that pipes overlap. When UB is full, it takes back more and more."""
     ordered = sorted(storages, key=_turn)
-    large = [storage for storage in ordered if _SMALL * storage.size > capacity]
-    large_first = [*large, *(storage for storage in ordered if _SMALL * storage.size <= capacity)]
+    large = [storage for storage in ordered if is_large(storage.size, capacity)]
+    large_first = [*large, *(storage for storage in ordered if not is_large(storage.size, capacity))]
     ends = itertools.accumulate(storage.size for storage in large)
     least = _first_fit(ordered, 0)
     for apart in range(sum(end <= capacity for end in ends) + 1):

@@ -6,6 +6,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from npu_core import ir
 from npu_core.chips import Arch, Chip, Space
@@ -13,11 +14,13 @@ from npu_core.diagnostics import Location, Related
 from npu_core.errors import NpuError
 from npu_triton.capacity.fusion import fuse
 from npu_triton.capacity.layout import sizes_of
-from npu_triton.capacity.planning import Holder, Plan, plan
+from npu_triton.capacity.planning import Holder, Plan, is_large, plan
 from npu_triton.capacity.reading import graph_of
 from npu_triton.errors import OutOfResources
 from npu_triton.settings import CHECK_UB
 
+_MANY_BLOCKS, _MARGIN_PERCENT = 16, 3
+"""With more large blocks than that, the vendor's order and placement are a guess, so a share of UB is kept free."""
 _LINES_SHOWN = 6
 _LIKE_A_BLOCK_SIZE = re.compile(r"(?i:block|tile|chunk)|^B[A-Z]$")
 
@@ -30,7 +33,11 @@ def plan_for(outline: ir.Block, chip: Chip) -> Plan:
     graph, has_registers = graph_of(outline, chip.arch), chip.arch is Arch.A5
     if has_registers:
         fuse(graph)
-    return plan(graph, sizes_of(graph, pads=not has_registers), chip.memory[Space.UB])
+    sizes, available = sizes_of(graph, pads=not has_registers), chip.memory[Space.UB]
+    is_intricate = sum(is_large(size, available) for size in sizes.values()) > _MANY_BLOCKS
+    margin = available * _MARGIN_PERCENT // 100 if is_intricate else 0
+    found = plan(graph, sizes, available - margin)
+    return replace(found, needed=found.needed + margin, margin=margin)
 
 
 def require_fit(name: str, outline: ir.Block, chip: Chip, sizes: Mapping[str, int], retrace: Retrace) -> None:
@@ -40,7 +47,9 @@ def require_fit(name: str, outline: ir.Block, chip: Chip, sizes: Mapping[str, in
         return
     live = sum(holder.size for holder in found.holders)
     message = f"`{name}` needs {found.needed:,} bytes of UB at this line, and the {chip.name} has {available:,}"
-    if found.needed > live:
+    if found.margin:
+        message += f". That includes a margin of {found.margin:,}, since the model is not exact for so many blocks"
+    if found.needed - found.margin > live:
         message += f". Its blocks hold {live:,}, and the rest are gaps between them"
 
     def advice() -> str:

@@ -25,6 +25,9 @@ class _Access:
     mask: Block | None = None
     is_box: bool = True
     """Whether the mask only cuts the block short, which a transfer does by itself."""
+    starts_late: bool = False
+    """Whether the mask also cuts off the block's start. Padded elements are then not gathered."""
+    is_block_pointer: bool = False
 
     @property
     def is_regular(self) -> bool:
@@ -36,17 +39,23 @@ class _Access:
 
     @property
     def skips_elements(self) -> bool:
-        """With a stride of 1 along another axis, the block is moved in that order and then transposed."""
-        return self.is_regular and bool(self.strides) and ir.ONE not in self.strides.values()
+        """With a stride of 1 along another axis, the block can be moved in that order and then transposed.
+
+        The adapter of 3.2.0 does not see that in a tensor of pointers whose last stride is a constant. Later ones do.
+        """
+        if not self.is_regular or self.last_stride in (None, ir.ONE):
+            return False
+        is_hidden = not self.is_block_pointer and ir.static(self.last_stride or ir.ZERO) is not None
+        return is_hidden or ir.ONE not in self.strides.values()
 
     @property
     def is_transposed(self) -> bool:
-        return self.is_regular and self.last_stride != ir.ONE and not self.skips_elements
+        return self.is_regular and self.last_stride != ir.ONE and ir.ONE in self.strides.values()
 
     @property
     def is_every_other(self) -> bool:
         """Then the elements in between are moved too."""
-        return self.skips_elements and self.last_stride == ir.const(2)
+        return self.skips_elements and self.last_stride == ir.const(2) and not self.is_transposed
 
     @property
     def has_rows(self) -> bool:
@@ -68,18 +77,17 @@ def load(blocks: Blocks, step: Step) -> Block | None:
     node = Node("load", graph.region, access.indices, long_sizes(shape), bits_of(dtype), pads_rows=access.has_rows)
     node.pads_elements, node.tensors = access.skips_elements, _tensors(step.first)
     node.is_scalar_loop, node.is_masked = access.last_stride is None, access.mask is not None
+    node.is_indivisible = access.is_transposed and not access.is_block_pointer
     if access.is_every_other:
         node.shape, node.pads_elements = (*node.shape[:-1], 2 * node.shape[-1]), False
     key = graph.region, *(_identity(blocks, one) for one in step.arguments.values())
     if key not in blocks.loads:
         blocks.loads[key] = graph.add(node)
     block = Block(blocks.loads[key], shape, dtype, in_gm=access.is_regular)
-    if access.skips_elements and access.last_stride is not None and ir.static(access.last_stride):
+    if access.skips_elements and ir.static(access.last_stride or ir.ZERO) and not access.starts_late:
         block = Block(blocks.unit.emit("gather", shape, dtype, block).node, shape, dtype, in_gm=True)
-    elif access.is_transposed and (isinstance(step.first, BlockPointer) or ir.static(access.last_stride or ir.ZERO)):
+    elif access.is_transposed and access.is_block_pointer:
         block = Block(blocks.unit.emit("transpose", shape, dtype, block).node, shape, dtype, in_gm=True)
-    elif access.is_transposed:
-        node.is_indivisible = True
     if access.mask is None or (access.is_regular and access.is_box):
         return block
     # Every element is loaded, and the mask is applied afterwards.
@@ -140,12 +148,14 @@ def _access(blocks: Blocks, step: Step) -> _Access:
     pointer, mask = step.first, step.arguments.get("mask")
     if isinstance(pointer, BlockPointer):
         steps = [ir.cast(stride.array.element, ir.INDEX) for stride in pointer.strides]
-        return _Access(pointer.block_shape, {at: steps[at] for at, size in enumerate(pointer.block_shape) if size > 1})
+        along: dict[int, ir.Expr | None] = {at: steps[at] for at, size in enumerate(pointer.block_shape) if size > 1}
+        return _Access(pointer.block_shape, along, is_block_pointer=True)
     shape = broadcast_shape(pointer.shape, mask.shape if isinstance(mask, Tensor) else ())
     offsets = pointer.array.broadcast_to(shape)
     strides = {axis: found.steps[0] if (found := linear(offsets.element, [axis])) else None for axis in offsets.axes}
     indices = blocks.of(pointer).leaves if None in strides.values() else ()
     if not isinstance(mask, Tensor) or not mask.array.axes:
         return _Access(shape, strides, indices)
-    is_box = box_of(mask.array.element, mask.array.axes) is not None
-    return _Access(shape, strides, indices, blocks.of(mask, ir.DType.BOOL), is_box)
+    box = box_of(mask.array.element, mask.array.axes)
+    starts_late = box is not None and any(box.lows)
+    return _Access(shape, strides, indices, blocks.of(mask, ir.DType.BOOL), box is not None, starts_late)

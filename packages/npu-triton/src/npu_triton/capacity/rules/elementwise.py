@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from npu_core import ir
 from npu_core.ir import DType
+from npu_core.ndarrays.linear import box_of
 from npu_triton.arithmetic import common_type
 from npu_triton.capacity.blocks import Blocks
 from npu_triton.capacity.rules.products import accumulated
@@ -84,7 +85,13 @@ def _cast(blocks: Blocks, step: Step) -> Block:
 def _where(blocks: Blocks, step: Step) -> Block:
     test = blocks.of(step.first, DType.BOOL)
     left, right = (blocks.of(step.arguments[name], step.dtype) for name in "xy")
-    return _plain(blocks.unit.select(test, left, right), test, left, right)
+    unit, mask = blocks.unit, step.first.array
+    if unit.has_registers and mask.axes and box_of(mask.element, mask.axes) is not None:
+        # Where a mask only cuts the block short, that part is copied from one buffer into another.
+        shape = step.results[0].shape
+        copy = unit.emit("copy", shape, step.dtype, unit.spread(left, shape), right)
+        return _plain(copy, test, left, right)
+    return _plain(unit.select(test, left, right), test, left, right)
 
 
 @rule("maximum minimum clamp")

@@ -19,7 +19,9 @@ def _dot(blocks: Blocks, step: Step) -> Block:
         if not (factor.in_gm or factor.product or factor.is_scalar):
             # The cube core also transposes what the vector cores have stored.
             node = factor.node.operands[0] if factor.node.op == "transpose" else factor.node
-            graph.add_after(node, Node("store", graph.region, (node,), node.shape, has_effect=True))
+            store = Node("store", graph.region, (node,), node.shape, has_effect=True)
+            store.is_indivisible = node is not factor.node
+            graph.add_after(node, store)
     product = graph.add(Node("product", graph.region, has_effect=True))
     loaded = graph.add(Node("load", graph.region, (product,), long_sizes(shape), bits_of(dtype)))
     result = Block(loaded, shape, dtype, product=product)

@@ -79,6 +79,7 @@ def _insert_slice(blocks: Blocks, step: Step) -> Block:
     whole, part = blocks.whole(step.first), blocks.of(step.arguments["sub"])
     shape, operands = long_sizes(whole.shape), (whole.node, part.node)
     node = Node("insert", blocks.graph.region, operands, shape, bits_of(whole.dtype), is_in_place=True)
+    node.pads_rows = True
     return Block(blocks.graph.add(node), whole.shape, whole.dtype)
 
 
