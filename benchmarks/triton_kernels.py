@@ -1,6 +1,7 @@
 """The kernels of examples/triton-ascend beside eager torch on the CPU, and beside Triton's own interpreter.
 
 `triton_kernels.py PYTHON` takes the interpreter from that Python, which needs torch and the GPU's Triton.
+The interpreter of Triton 3.6 needs a NumPy before 2.4.
 """
 
 import json

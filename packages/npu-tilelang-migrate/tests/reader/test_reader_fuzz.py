@@ -29,7 +29,7 @@ KERNELS = {
         T.reduce_max(c, top, dim=1)
         T.vcmp(c, top, mask, "lt")
         T.vselect(mask, c, top, c)
-        T.transpose(c, turned, [1, 0])
+        T.reshape(c, turned)
         T.cumsum(turned, dim=0)
         for i, j in T.Parallel(16, 32):
             c[i, j] = T.exp(c[i, j] - top[i, 0]) * scale
