@@ -102,3 +102,16 @@ def test_a_kernel_works_in_place_on_a_value_that_was_read_before_at_any_size():
         return y + before + x
 
     assert function(torch.arange(40.0).npu()).tolist() == [20 * n + 1 for n in range(40)]
+
+
+def test_an_autotuner_clears_its_arguments_in_a_compiled_function_too():
+    @triton.autotune([triton.Config({"BLOCK": 8}), triton.Config({"BLOCK": 16})], key=[], reset_to_zero=["total"])
+    @triton.jit
+    def count(total, BLOCK: tl.constexpr):
+        tl.store(total, tl.load(total) + BLOCK)
+
+    def function(total):
+        count[(1,)](total)
+        return total * 2
+
+    assert torch.compile(function)(torch.full([1], 100.0).npu()).tolist() == [16]

@@ -91,9 +91,9 @@ class Autotuner(_Wrapper):
         self.configs, self.keys, self._pruning = list(configs) or [Config({})], list(key), pruning
         self.cache: dict[Hashable, Config] = {}
         self.best_config: Config | None = None
-        has_hooks = bool(pruning) or any(config.pre_hook for config in self.configs)
+        has_hooks = bool(pruning or reset_to_zero or pre_hook) or any(config.pre_hook for config in self.configs)
         self._needs_values = has_hooks or not isinstance(fn, JITFunction)
-        """Whether a choice depends on functions of the script, which must see the real arguments."""
+        """Whether a launch runs hooks or heuristics, which must see the real arguments."""
 
     def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling() or self._needs_values:
